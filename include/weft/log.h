@@ -1,0 +1,42 @@
+/*
+ * Messages. Every line reads "weft: rank N: text", or "weft: text" for WEFT_NO_RANK, and goes to
+ * stderr or NCCL_DEBUG_FILE. Any thread may call these.
+ */
+#ifndef WEFT_LOG_H
+#define WEFT_LOG_H
+
+#include "weft/types.h"
+
+#define WEFT_NO_RANK (-1)
+#define WEFT_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+/* Prints an error at any NCCL_DEBUG level, and keeps it for weft_last_error(). */
+void weft_log_error(int rank, const char *format, ...) WEFT_PRINTF(2);
+
+/* Logs an error where it starts, and has `status` as its value. Callers only pass that on. */
+#define weft_fail(status, rank, ...) (weft_log_error(rank, __VA_ARGS__), (status))
+
+/* Printed at any NCCL_DEBUG level: for things that the user should fix. */
+void weft_log_warning(int rank, const char *format, ...) WEFT_PRINTF(2);
+
+/* Printed from NCCL_DEBUG=INFO up. */
+void weft_log_info(int rank, const char *format, ...) WEFT_PRINTF(2);
+
+/* From NCCL_DEBUG=VERSION up, names Weft and its version, once in a process. */
+void weft_log_version(void);
+
+/* The process's latest error, or "". Valid until this thread asks again. */
+const char *weft_last_error(void);
+
+/* The latest error that this thread logged, without the "weft: rank N: " prefix, or "". */
+const char *weft_thread_error(void);
+
+/* Returns from the calling function unless the status is WEFT_OK. */
+#define WEFT_TRY(expression)                                                                       \
+    do {                                                                                           \
+        weft_status tried = (expression);                                                          \
+        if (tried != WEFT_OK)                                                                      \
+            return tried;                                                                          \
+    } while (0)
+
+#endif

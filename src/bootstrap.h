@@ -1,0 +1,39 @@
+/*
+ * How ranks find each other. The process that makes an ID listens on a TCP port; each rank connects
+ * there, and the ranks then exchange small records through it until their init is over.
+ */
+#ifndef WEFT_BOOTSTRAP_H
+#define WEFT_BOOTSTRAP_H
+
+#include "weft/types.h"
+
+#include <stdatomic.h>
+
+#define WEFT_BOOTSTRAP_RECORD_MAX 1024
+
+struct weft_bootstrap;
+
+/* Makes a new ID and starts to listen for its ranks. `local_only` keeps to the loopback address. */
+weft_status weft_bootstrap_make_id(struct weft_id *id, bool local_only);
+
+/* Stops listening for `id` if this process made it. Any other 128 bytes are ignored in silence. */
+void weft_bootstrap_retire_id(const struct weft_id *id);
+
+/*
+ * Returns once all ranks have joined. This and every later wait give up with WEFT_ERR_USAGE soon
+ * after `*cancel` becomes non-zero.
+ */
+weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
+                                const atomic_uint *cancel, struct weft_bootstrap **bootstrap);
+
+/* Puts each rank's `bytes` bytes in `all`, in rank order. With 0 bytes it is a barrier. */
+weft_status weft_bootstrap_allgather(struct weft_bootstrap *bootstrap, const void *mine, void *all,
+                                     size_t bytes);
+
+/*
+ * Never waits for other ranks. Unless `status` is WEFT_OK, their current or next exchange fails,
+ * with a message that names this rank and gives `reason`.
+ */
+void weft_bootstrap_leave(struct weft_bootstrap *bootstrap, weft_status status, const char *reason);
+
+#endif

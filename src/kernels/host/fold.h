@@ -1,0 +1,31 @@
+/* Reductions on host memory. Every instruction set gives the same bits as the GPU kernels. */
+#ifndef WEFT_KERNELS_HOST_FOLD_H
+#define WEFT_KERNELS_HOST_FOLD_H
+
+#include "weft/types.h"
+
+/*
+ * Folds `sources` in order, and stores the result to each target. Pointers may have any alignment.
+ * A target may be exactly one of the sources; nothing else overlaps.
+ */
+struct weft_fold {
+    weft_datatype datatype;
+    weft_op op;
+    size_t bytes;
+    int source_count; /* at least 1; WEFT_AVG divides by it */
+    int target_count; /* at least 1 */
+    const char *const *sources;
+    char *const *targets;
+    const uint64_t *scalars; /* WEFT_PREMUL_SUM: one element for each source, in the low bytes */
+};
+
+typedef enum { WEFT_ISA_PORTABLE, WEFT_ISA_AVX2, WEFT_ISA_AVX512 } weft_isa;
+
+/* The widest set that this processor has. It has all the narrower ones too. */
+weft_isa weft_isa_best(void);
+
+const char *weft_isa_name(weft_isa isa);
+
+void weft_host_fold(weft_isa isa, const struct weft_fold *fold);
+
+#endif
