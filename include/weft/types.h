@@ -58,7 +58,7 @@ typedef enum {
     WEFT_OP_COUNT
 } weft_op;
 
-/* Opaque outside src/id.c: copy it and compare it, never convert it. */
+/* Opaque outside src/bootstrap/id.c: copy it and compare it, never convert it. */
 struct weft_id {
     unsigned char bytes[WEFT_ID_BYTES];
 };
