@@ -35,4 +35,7 @@ int64_t weft_config_number(weft_setting setting);
 /* The value without surrounding spaces; "" when unset. Returns `text`. */
 char *weft_config_text(weft_setting setting, char text[WEFT_SETTING_TEXT_MAX]);
 
+/* The environment variable's name. */
+const char *weft_config_name(weft_setting setting);
+
 #endif

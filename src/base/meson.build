@@ -1,1 +1,1 @@
-engine_sources += files('types.c')
+engine_sources += files('config.c', 'log.c', 'random.c', 'thread.c', 'types.c')

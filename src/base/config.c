@@ -1,0 +1,166 @@
+#include "base/config.h"
+
+#include "weft/log.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+struct choice {
+    const char *word;
+    int value;
+};
+
+/* Each list ends with a NULL word. */
+static const struct choice booleans[] = {{"0", 0},     {"1", 1},    {"no", 0},
+                                         {"yes", 1},   {"off", 0},  {"on", 1},
+                                         {"false", 0}, {"true", 1}, {NULL, 0}};
+static const struct choice debug_levels[] = {{"NONE", WEFT_DEBUG_NONE},
+                                             {"VERSION", WEFT_DEBUG_VERSION},
+                                             {"WARN", WEFT_DEBUG_WARN},
+                                             {"INFO", WEFT_DEBUG_INFO},
+                                             {"ABORT", WEFT_DEBUG_INFO},
+                                             {"TRACE", WEFT_DEBUG_INFO},
+                                             {NULL, 0}};
+static const struct choice devices[] = {
+    {"auto", WEFT_DEVICE_AUTO}, {"host", WEFT_DEVICE_HOST}, {"gpu", WEFT_DEVICE_GPU}, {NULL, 0}};
+static const struct choice executors[] = {{"auto", WEFT_EXECUTOR_AUTO},
+                                          {"spin", WEFT_EXECUTOR_SPIN},
+                                          {"stream", WEFT_EXECUTOR_STREAM},
+                                          {NULL, 0}};
+static const struct choice simd_kinds[] = {{"auto", WEFT_SIMD_AUTO},
+                                           {"portable", WEFT_SIMD_PORTABLE},
+                                           {"avx2", WEFT_SIMD_AVX2},
+                                           {"avx512", WEFT_SIMD_AVX512},
+                                           {NULL, 0}};
+
+struct setting {
+    const char *name;
+    enum { TEXT, NUMBER, CHOICE } type;
+    int64_t fallback;
+    int64_t min, max;             /* of a NUMBER */
+    const struct choice *choices; /* of a CHOICE */
+};
+
+/* docs/settings.md describes the same names for users. */
+static const struct setting settings[WEFT_SETTING_COUNT] = {
+    /* How much is logged besides errors and warnings. */
+    [WEFT_SETTING_DEBUG] = {"NCCL_DEBUG", CHOICE, WEFT_DEBUG_NONE, .choices = debug_levels},
+    /* The log's path, with %h for the host name and %p for the process id. */
+    [WEFT_SETTING_DEBUG_FILE] = {.name = "NCCL_DEBUG_FILE", .type = TEXT},
+    /* The interfaces whose addresses go into a unique ID. */
+    [WEFT_SETTING_SOCKET_IFNAME] = {.name = "NCCL_SOCKET_IFNAME", .type = TEXT},
+    /* Overrides the host's identity. */
+    [WEFT_SETTING_HOSTID] = {.name = "NCCL_HOSTID", .type = TEXT},
+    /* Sends GPU data through host shared memory. */
+    [WEFT_SETTING_P2P_DISABLE] = {"NCCL_P2P_DISABLE", CHOICE, 0, .choices = booleans},
+    /* Bounds on a rank's thread blocks. */
+    [WEFT_SETTING_MIN_CTAS] = {"NCCL_MIN_CTAS", NUMBER, 0, .min = 0, .max = INT32_MAX},
+    [WEFT_SETTING_MAX_CTAS] = {"NCCL_MAX_CTAS", NUMBER, 0, .min = 0, .max = INT32_MAX},
+    /* Whether buffers are in GPU or host memory. */
+    [WEFT_SETTING_DEVICE] = {"WEFT_DEVICE", CHOICE, WEFT_DEVICE_AUTO, .choices = devices},
+    /* How a GPU rank waits for its peers. */
+    [WEFT_SETTING_EXECUTOR] = {"WEFT_EXECUTOR", CHOICE, WEFT_EXECUTOR_AUTO, .choices = executors},
+    /* The instructions that reduce host memory. */
+    [WEFT_SETTING_HOST_SIMD] = {"WEFT_HOST_SIMD", CHOICE, WEFT_SIMD_AUTO, .choices = simd_kinds},
+    /* The first value of flags and counters, so that tests can cross their wrap. */
+    [WEFT_SETTING_FIRST_EPOCH] = {"WEFT_FIRST_EPOCH", NUMBER, 0, .min = 0, .max = UINT32_MAX},
+};
+
+/*
+ * True the first time only. That also ends the recursion when the log, asked to print the warning,
+ * reads the same bad setting.
+ */
+static bool first_warning(weft_setting setting)
+{
+    static atomic_bool warned[WEFT_SETTING_COUNT];
+
+    return !atomic_exchange(&warned[setting], true);
+}
+
+const char *weft_config_name(weft_setting setting)
+{
+    return settings[setting].name;
+}
+
+char *weft_config_text(weft_setting setting, char text[WEFT_SETTING_TEXT_MAX])
+{
+    const char *value = getenv(settings[setting].name);
+
+    text[0] = '\0';
+    if (!value)
+        return text;
+    while (isspace((unsigned char)*value))
+        value++;
+    size_t length = strlen(value);
+    while (length > 0 && isspace((unsigned char)value[length - 1]))
+        length--;
+
+    if (length < WEFT_SETTING_TEXT_MAX)
+        snprintf(text, WEFT_SETTING_TEXT_MAX, "%.*s", (int)length, value);
+    else if (first_warning(setting))
+        weft_log_warning(WEFT_NO_RANK, "ignoring %s: it must have at most %d characters",
+                         settings[setting].name, WEFT_SETTING_TEXT_MAX - 1);
+    return text;
+}
+
+/* Decimal or 0x. A leading zero does not mean octal. */
+static bool parse_integer(const char *text, int64_t *value)
+{
+    char *end;
+
+    errno = 0;
+    *value = strtoll(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
+    return errno == 0 && *end == '\0';
+}
+
+static bool parse(const struct setting *setting, const char *text, int64_t *value)
+{
+    bool is_integer = parse_integer(text, value);
+
+    if (setting->type == NUMBER)
+        return is_integer && *value >= setting->min && *value <= setting->max;
+    if (setting->choices == booleans && is_integer)
+        return *value == 0 || *value == 1;
+    for (const struct choice *choice = setting->choices; choice && choice->word; choice++) {
+        if (strcasecmp(text, choice->word) == 0) {
+            *value = choice->value;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void warn_unreadable(const struct setting *setting, const char *text)
+{
+    char accepted[128] = "one of";
+
+    if (setting->type == NUMBER)
+        snprintf(accepted, sizeof accepted, "a whole number from %" PRId64 " to %" PRId64,
+                 setting->min, setting->max);
+    for (const struct choice *choice = setting->choices; choice && choice->word; choice++) {
+        size_t used = strlen(accepted);
+        snprintf(accepted + used, sizeof accepted - used, " %s%s", choice->word,
+                 choice[1].word ? "," : "");
+    }
+    weft_log_warning(WEFT_NO_RANK, "ignoring %s=%s: it must be %s", setting->name, text, accepted);
+}
+
+int64_t weft_config_number(weft_setting setting)
+{
+    char text[WEFT_SETTING_TEXT_MAX];
+    int64_t value;
+
+    if (weft_config_text(setting, text)[0] == '\0')
+        return settings[setting].fallback;
+    if (parse(&settings[setting], text, &value))
+        return value;
+    if (first_warning(setting))
+        warn_unreadable(&settings[setting], text);
+    return settings[setting].fallback;
+}

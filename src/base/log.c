@@ -1,0 +1,209 @@
+#include "weft/log.h"
+
+#include "base/config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Under PIPE_BUF, so that lines of different processes never mix in a pipe. */
+#define LINE_BYTES 2048
+
+struct line {
+    char text[LINE_BYTES]; /* without the newline, for which there is always room */
+    size_t prefix;         /* the length of "weft: rank N: " */
+};
+
+static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct line process_latest;
+static _Thread_local struct line thread_latest;
+
+static void lock_latest(void)
+{
+    pthread_mutex_lock(&latest_lock);
+}
+
+static void unlock_latest(void)
+{
+    pthread_mutex_unlock(&latest_lock);
+}
+
+/*
+ * A child must not inherit the lock from a thread that it lacks. Registering before any other part
+ * of the library makes fork take this lock last, so other locks may be held while logging.
+ */
+__attribute__((constructor(101))) static void guard_fork(void)
+{
+    pthread_atfork(lock_latest, unlock_latest, unlock_latest);
+}
+
+static void write_line(int fd, const char *text)
+{
+    char whole[LINE_BYTES + 1];
+    int length = snprintf(whole, sizeof whole, "%s\n", text);
+
+    while (write(fd, whole, (size_t)length) < 0 && errno == EINTR)
+        continue;
+}
+
+/* Replaces %h, %p and %%. False if the path does not fit. */
+static bool expand_path(const char *pattern, char path[PATH_MAX])
+{
+    char host[HOST_NAME_MAX + 1] = "";
+    size_t used = 0;
+
+    gethostname(host, sizeof host - 1);
+    host[strcspn(host, ".")] = '\0';
+    for (const char *at = pattern; *at && used < PATH_MAX; at++) {
+        bool escape = at[0] == '%' && at[1] && strchr("hp%", at[1]);
+        at += escape;
+        if (escape && *at == 'h')
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%s", host);
+        else if (escape && *at == 'p')
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%d", (int)getpid());
+        else
+            used += (size_t)snprintf(path + used, PATH_MAX - used, "%c", *at);
+    }
+    return used < PATH_MAX;
+}
+
+/* -1 if there is none. It is opened for each line, so no descriptor outlives a call. */
+static int open_log_file(void)
+{
+    static atomic_bool warned;
+    char pattern[WEFT_SETTING_TEXT_MAX];
+    char path[PATH_MAX];
+    int fd = -1;
+
+    if (weft_config_text(WEFT_SETTING_DEBUG_FILE, pattern)[0] == '\0')
+        return -1;
+    if (expand_path(pattern, path))
+        fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+    else
+        errno = ENAMETOOLONG;
+    if (fd < 0 && !atomic_exchange(&warned, true)) {
+        char warning[LINE_BYTES];
+        snprintf(warning, sizeof warning,
+                 "weft: cannot open NCCL_DEBUG_FILE=%s: %m; logging to stderr instead", pattern);
+        write_line(STDERR_FILENO, warning);
+    }
+    return fd;
+}
+
+static bool is_stderr(int fd)
+{
+    struct stat file;
+    struct stat error;
+
+    return fstat(fd, &file) == 0 && fstat(STDERR_FILENO, &error) == 0 &&
+           file.st_dev == error.st_dev && file.st_ino == error.st_ino;
+}
+
+/* An `urgent` line reaches stderr even when there is a log file. */
+static void emit(const char *text, bool urgent)
+{
+    int fd = open_log_file();
+    bool to_file = fd >= 0 && !is_stderr(fd);
+
+    if (to_file)
+        write_line(fd, text);
+    if (urgent || !to_file)
+        write_line(STDERR_FILENO, text);
+    if (fd >= 0)
+        close(fd);
+}
+
+/* Leaves errno as it was. */
+__attribute__((format(printf, 4, 0))) static void print(struct line *line, bool urgent, int rank,
+                                                        const char *format, va_list arguments)
+{
+    int saved = errno;
+
+    if (rank == WEFT_NO_RANK)
+        line->prefix = (size_t)snprintf(line->text, LINE_BYTES, "weft: ");
+    else
+        line->prefix = (size_t)snprintf(line->text, LINE_BYTES, "weft: rank %d: ", rank);
+    errno = saved; /* for %m */
+    vsnprintf(line->text + line->prefix, LINE_BYTES - 1 - line->prefix, format, arguments);
+    emit(line->text, urgent);
+    errno = saved;
+}
+
+static bool enabled(enum weft_debug_level level)
+{
+    int saved = errno;
+    int64_t chosen = weft_config_number(WEFT_SETTING_DEBUG);
+
+    errno = saved;
+    return chosen >= level;
+}
+
+void weft_log_error(int rank, const char *format, ...)
+{
+    struct line line; /* not thread_latest itself, which an argument may point into */
+    va_list arguments;
+
+    va_start(arguments, format);
+    print(&line, true, rank, format, arguments);
+    va_end(arguments);
+
+    thread_latest = line;
+    lock_latest();
+    process_latest = line;
+    unlock_latest();
+}
+
+void weft_log_warning(int rank, const char *format, ...)
+{
+    struct line line;
+    va_list arguments;
+
+    va_start(arguments, format);
+    print(&line, true, rank, format, arguments);
+    va_end(arguments);
+}
+
+void weft_log_info(int rank, const char *format, ...)
+{
+    struct line line;
+    va_list arguments;
+
+    if (!enabled(WEFT_DEBUG_INFO))
+        return;
+    va_start(arguments, format);
+    print(&line, false, rank, format, arguments);
+    va_end(arguments);
+}
+
+void weft_log_version(void)
+{
+    static _Atomic(pid_t) printed_by; /* a forked child prints its own */
+    int saved = errno;
+    pid_t self = getpid();
+
+    if (enabled(WEFT_DEBUG_VERSION) && atomic_exchange(&printed_by, self) != self)
+        emit("weft: Weft " WEFT_VERSION ", a drop-in for NCCL 2.32.3", false);
+    errno = saved;
+}
+
+const char *weft_last_error(void)
+{
+    static _Thread_local struct line copy;
+
+    lock_latest();
+    copy = process_latest;
+    unlock_latest();
+    return copy.text;
+}
+
+const char *weft_thread_error(void)
+{
+    return thread_latest.text + thread_latest.prefix;
+}

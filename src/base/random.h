@@ -1,0 +1,9 @@
+#ifndef WEFT_RANDOM_H
+#define WEFT_RANDOM_H
+
+#include "weft/types.h"
+
+/* Bytes from the kernel's generator, good enough for secrets. */
+weft_status weft_random(void *bytes, size_t count);
+
+#endif

@@ -1,0 +1,35 @@
+#include "base/thread.h"
+
+#include "weft/log.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+
+weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                              void *argument)
+{
+    sigset_t all;
+    sigset_t previous;
+    pthread_t started;
+
+    /* A new thread inherits the mask, so no signal can reach it before it first runs. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(&started, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (error != 0) {
+        errno = error;
+        return weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK,
+                         "cannot start the thread %s: %m; check `ulimit -u` and free memory", name);
+    }
+
+    char short_name[16];
+    snprintf(short_name, sizeof short_name, "%s", name);
+    pthread_setname_np(started, short_name);
+    if (thread)
+        *thread = started;
+    else
+        pthread_detach(started);
+    return WEFT_OK;
+}
