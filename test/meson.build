@@ -1,3 +1,4 @@
+subdir('reference')
 subdir('unit')
 subdir('kernels')
 subdir('sim')
