@@ -1,0 +1,16 @@
+/* The fold, once for each instruction set. Each expects IEEE's default floating-point mode. */
+#ifndef WEFT_KERNELS_HOST_ISA_H
+#define WEFT_KERNELS_HOST_ISA_H
+
+#include "kernels/host/fold.h"
+
+/* Unless a fold's `bytes` is a multiple of this, its buffers must be padded to the next one. */
+#define WEFT_FOLD_BLOCK 256
+
+void weft_host_fold_portable(const struct weft_fold *fold);
+
+/* Built on x86-64 only. */
+void weft_host_fold_avx2(const struct weft_fold *fold);
+void weft_host_fold_avx512(const struct weft_fold *fold);
+
+#endif
