@@ -11,7 +11,7 @@ add_project_arguments('-D_GNU_SOURCE', '-DWEFT_VERSION="@0@"'.format(meson.proje
                       '-ffp-contract=off', '-Wshadow', '-Wstrict-prototypes',
                       '-Wmissing-prototypes', language: 'c')
 
-cuda_home = get_option('cuda_home')
+cuda_home = get_option('toolkit')
 nvcc = find_program(cuda_home == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : cuda_home / 'bin/nvcc')
 if cuda_home == ''
   cuda_home = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
@@ -32,7 +32,7 @@ foreach dir : header_dirs
 endforeach
 foreach header : ['cuda.h', 'nccl.h']
   if not cc.has_header(header, args: header_args)
-    error('cannot find @0@: run tools/quickstart, or set -Dcuda_home and -Dnccl_include'.format(header))
+    error('cannot find @0@: run tools/quickstart, or set -Dtoolkit and -Dnccl_include'.format(header))
   endif
 endforeach
 nvidia_headers = declare_dependency(compile_args: header_args)
