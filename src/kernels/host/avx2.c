@@ -1,10 +1,13 @@
 /* The fold with AVX2, and F16C for float16. */
+#include "kernels/host/isa.h"
+
+#ifdef __x86_64__
+
 #define VECTOR_BYTES 32
 #define ISA_TARGET __attribute__((target("avx2,f16c")))
 
 #include <immintrin.h>
 
-#include "kernels/host/isa.h"
 #include "kernels/host/loop.h"
 
 INLINE void widen_float16(vec elements, vec planes[2])
@@ -33,3 +36,5 @@ void weft_host_fold_avx2(const struct weft_fold *fold)
 {
     kernels[fold->datatype][fold->op](fold);
 }
+
+#endif

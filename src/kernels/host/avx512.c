@@ -1,10 +1,13 @@
 /* The fold with AVX-512. Its bfloat16 instructions go unused: they flush subnormals to zero. */
+#include "kernels/host/isa.h"
+
+#ifdef __x86_64__
+
 #define VECTOR_BYTES 64
 #define ISA_TARGET __attribute__((target("avx512f,avx512bw,avx512dq")))
 
 #include <immintrin.h>
 
-#include "kernels/host/isa.h"
 #include "kernels/host/loop.h"
 
 INLINE vec join(__m256i low, __m256i high)
@@ -33,3 +36,5 @@ void weft_host_fold_avx512(const struct weft_fold *fold)
 {
     kernels[fold->datatype][fold->op](fold);
 }
+
+#endif

@@ -1,0 +1,28 @@
+/* One host fold, run in guarded buffers and checked against the reference arithmetic. */
+#ifndef TEST_KERNELS_TRIAL_H
+#define TEST_KERNELS_TRIAL_H
+
+#include "kernels/host/fold.h"
+#include "reference.h"
+
+struct trial {
+    ref_type type;
+    ref_op op;
+    size_t count;
+    int source_count;
+    int extra_targets;
+    bool misaligned; /* by a number of bytes that differs between buffers */
+    bool in_place;   /* the first target is the middle source */
+    uint64_t scalars[WEFT_MAX_RANKS];
+
+    /* The bits of an input element. Without it, inputs are random. */
+    uint64_t (*input)(const struct trial *trial, int source, size_t index);
+
+    /* Called in place of weft_host_fold(), if set. */
+    void (*fold)(weft_isa isa, const struct weft_fold *fold);
+};
+
+/* Fails the test unless each target is right, and nothing else was written. */
+void trial_run(weft_isa isa, const struct trial *trial);
+
+#endif
