@@ -185,6 +185,6 @@ set_up() {
 build() {
     local again=()
     [[ -e $1/build.ninja ]] && again=(--reconfigure)
-    meson setup "${again[@]}" "$1" -Dcuda_home="$cuda_home" -Dnccl_include="$nccl_include" "${@:2}" &&
+    meson setup "${again[@]}" "$1" -Dtoolkit="$cuda_home" -Dnccl_include="$nccl_include" "${@:2}" &&
         ninja -C "$1"
 }
