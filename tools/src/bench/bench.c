@@ -1,0 +1,191 @@
+/* The order of a benchmark run: every rank walks through the same sweeps, and rank 0 reports. */
+#include "bench.h"
+
+#include "../fail.h"
+#include "report.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+struct run {
+    struct weft_rank rank;
+    struct weft_report reports[2];
+    int report_count;
+    FILE *out;         /* the real stdout */
+    FILE *json_stream; /* into `json`, so that a run that breaks off leaves no half document */
+    char *json;
+    size_t json_bytes;
+    long long wrong;
+};
+
+/* Takes one step of every report. Only rank 0 has any. */
+#define REPORT(run, step, argument)                                                                \
+    for (int i_ = 0; i_ < (run)->report_count; i_++)                                               \
+    (run)->reports[i_].form->step(&(run)->reports[i_], argument)
+
+static FILE *opened(FILE *stream)
+{
+    if (!stream)
+        WEFT_FAIL("cannot open the output: %s", strerror(errno));
+    return stream;
+}
+
+static void close_stream(FILE *stream)
+{
+    bool failed = ferror(stream);
+    if (fclose(stream) != 0 || failed)
+        WEFT_FAIL("cannot write the results to stdout; check that it is open and has room");
+}
+
+/* NCCL libraries log to stdout, so the results take it over and leave them stderr. */
+static void take_stdout(struct run *run)
+{
+    run->out = opened(fdopen(dup(STDOUT_FILENO), "w"));
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+}
+
+static void add_report(struct run *run, const struct weft_report_form *form, FILE *out)
+{
+    struct weft_report *report = &run->reports[run->report_count++];
+    *report = (struct weft_report){.form = form, .rank = &run->rank, .out = out};
+    form->begin_run(report);
+}
+
+static void begin_reports(struct run *run)
+{
+    if (run->rank.team->rank != 0)
+        return;
+    bool json = run->rank.options->json;
+    add_report(run, &weft_report_table, json ? stdout : run->out);
+    if (json) {
+        run->json_stream = opened(open_memstream(&run->json, &run->json_bytes));
+        add_report(run, &weft_report_json, run->json_stream);
+    }
+}
+
+static void end_reports(struct run *run)
+{
+    REPORT(run, end_run, run->wrong);
+    if (run->json_stream) {
+        close_stream(run->json_stream);
+        fwrite(run->json, 1, run->json_bytes, run->out);
+        free(run->json);
+    }
+    fflush(stdout);
+    close_stream(run->out);
+}
+
+static void measure_row(struct run *run, struct weft_row *row)
+{
+    const struct weft_bench_options *options = run->rank.options;
+    for (int p = options->placements.begin; p < options->placements.end; p++) {
+        struct weft_result *results = row->results[p];
+        weft_measure(&run->rank, &row->call, (enum weft_placement)p, results);
+        for (int i = 0; i < options->libraries; i++)
+            run->wrong += MAX(results[i].wrong, 0);
+        row->ratios[p] = results[WEFT_RIVAL].seconds / results[WEFT_SUBJECT].seconds;
+    }
+}
+
+static size_t next_size(const struct weft_bench_options *options, size_t bytes)
+{
+    size_t factor = (size_t)options->step_factor;
+    if (factor <= 1)
+        return bytes + options->step_bytes;
+    return bytes > SIZE_MAX / factor ? SIZE_MAX : bytes * factor;
+}
+
+static void sweep_sizes(struct run *run, struct weft_call call)
+{
+    const struct weft_bench_options *options = run->rank.options;
+    struct weft_row row = {.call = call};
+    double mean_ratios[WEFT_PLACEMENTS] = {0};
+    int compared = 0;
+    REPORT(run, begin_sweep, &call);
+    for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
+         bytes = next_size(options, bytes)) {
+        weft_call_set_size(&row.call, bytes, options->ranks);
+        measure_row(run, &row);
+        REPORT(run, add_row, &row);
+        /* A call with no elements does nothing, so its ratio says nothing. */
+        if (options->libraries == 1 || row.call.count == 0)
+            continue;
+        compared++;
+        for (int p = options->placements.begin; p < options->placements.end; p++)
+            mean_ratios[p] += log(row.ratios[p]);
+    }
+    for (int p = 0; compared && p < WEFT_PLACEMENTS; p++)
+        mean_ratios[p] = exp(mean_ratios[p] / compared);
+    REPORT(run, end_sweep, compared ? mean_ratios : NULL);
+}
+
+static void sweep_ops_and_roots(struct run *run, struct weft_call call)
+{
+    const struct weft_bench_options *options = run->rank.options;
+    const struct weft_range none = {-1, 0};
+    struct weft_range ops = call.collective->origin == WEFT_FROM_REDUCTION ? options->ops : none;
+    struct weft_range roots = weft_collective_has_root(call.collective) ? options->roots : none;
+    for (int op = ops.begin; op < ops.end; op++) {
+        call.op = op < 0 ? NULL : &weft_bench_ops[op];
+        for (call.root = roots.begin; call.root < roots.end; call.root++)
+            sweep_sizes(run, call);
+    }
+}
+
+/* `-d all` leaves out what a library is too old for. A type asked for by name is always tried. */
+static bool is_left_out(const struct weft_rank *rank, const struct weft_bench_type *type)
+{
+    struct weft_range types = rank->options->types;
+    for (int i = 0; i < rank->options->libraries; i++) {
+        if (rank->libraries[i].version < type->since)
+            return types.end - types.begin > 1;
+    }
+    return false;
+}
+
+static void sweep_all(struct run *run)
+{
+    const struct weft_bench_options *options = run->rank.options;
+    for (int c = options->collectives.begin; c < options->collectives.end; c++) {
+        for (int t = options->types.begin; t < options->types.end; t++) {
+            struct weft_call call = {.collective = &weft_collectives[c],
+                                     .type = &weft_bench_types[t]};
+            if (!is_left_out(&run->rank, call.type))
+                sweep_ops_and_roots(run, call);
+        }
+    }
+}
+
+static int run_rank(const struct weft_team *team, const void *options)
+{
+    struct run run = {.rank = {.options = options, .team = team}};
+    weft_device_open(&run.rank.device, team);
+    if (run.rank.options->graph_launches && !run.rank.device.gpus) {
+        if (team->rank == 0)
+            weft_complain("-G needs a GPU, and this run is on host memory; leave -G out");
+        return WEFT_EXIT_USAGE;
+    }
+    take_stdout(&run);
+    weft_rank_open(&run.rank);
+    begin_reports(&run);
+    sweep_all(&run);
+    end_reports(&run);
+    /* The results are out before any rank can fail in teardown and so end the run. */
+    weft_team_barrier(team);
+    weft_rank_close(&run.rank);
+    weft_device_close(&run.rank.device);
+    return run.wrong ? WEFT_EXIT_FAILED : WEFT_EXIT_OK;
+}
+
+int weft_bench_main(int argc, char **argv)
+{
+    struct weft_bench_options options;
+    int status;
+    if (!weft_options_parse(&options, argc, argv, &status))
+        return status;
+    return weft_team_run(options.ranks, run_rank, &options);
+}

@@ -1,0 +1,8 @@
+/* `weft bench`: times and checks collectives through the NCCL API alone. */
+#ifndef WEFT_BENCH_H
+#define WEFT_BENCH_H
+
+/* Takes the arguments from "bench" on, and returns the exit status. */
+int weft_bench_main(int argc, char **argv);
+
+#endif

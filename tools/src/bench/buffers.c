@@ -1,0 +1,149 @@
+#include "buffers.h"
+
+#include <sys/param.h>
+
+/* A NaN in every float type. */
+#define POISON 0xff
+
+#define PERIOD_BYTES (WEFT_DATA_PERIOD * sizeof(uint64_t))
+
+/* Whole periods of any type, so that every chunk starts at the same point of the pattern. */
+#define READBACK_BYTES (32 * PERIOD_BYTES)
+
+void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, const struct weft_team *team,
+                       const struct weft_device *device)
+{
+    capacity = MAX(capacity, 1);
+    *buffers = (struct weft_buffers){
+        .team = team,
+        .device = device,
+        .capacity = capacity,
+        .send = weft_device_alloc(device, WEFT_MEMORY_BUFFER, capacity),
+        .recv = weft_device_alloc(device, WEFT_MEMORY_BUFFER, capacity),
+        .pattern = weft_device_alloc(device, WEFT_MEMORY_STAGING, PERIOD_BYTES),
+        .readback = weft_device_alloc(device, WEFT_MEMORY_STAGING, MIN(capacity, READBACK_BYTES)),
+        .data.ranks = team->size,
+    };
+    /* Otherwise the first timed calls on host memory would pay for page faults. */
+    weft_device_set(device, buffers->recv, POISON, capacity);
+    weft_device_wait(device);
+}
+
+void weft_buffers_close(const struct weft_buffers *buffers)
+{
+    weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->readback);
+    weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->pattern);
+    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->recv);
+    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->send);
+}
+
+/* As in nccl-tests, successive calls move through the buffers rather than reuse cached data. */
+static size_t count_slots(const struct weft_buffers *buffers, const struct weft_call *call)
+{
+    return call->bytes ? buffers->capacity / call->bytes : 1;
+}
+
+static char *input_buffer(const struct weft_buffers *buffers, enum weft_placement placement)
+{
+    return placement == WEFT_IN_PLACE ? buffers->recv : buffers->send;
+}
+
+struct weft_operands weft_buffers_place(const struct weft_buffers *buffers,
+                                        const struct weft_call *call, enum weft_placement placement,
+                                        int index)
+{
+    size_t offset = (size_t)index % count_slots(buffers, call) * call->bytes;
+    struct weft_operands at = {input_buffer(buffers, placement) + offset, buffers->recv + offset};
+    if (placement == WEFT_IN_PLACE) {
+        /* The smaller side is this rank's block of the larger. */
+        unsigned split = call->collective->shape & (WEFT_SPLIT_INPUT | WEFT_SPLIT_OUTPUT);
+        size_t own_block = (size_t)buffers->team->rank * weft_call_block_bytes(call);
+        at.send += split == WEFT_SPLIT_OUTPUT ? own_block : 0;
+        at.recv += split == WEFT_SPLIT_INPUT ? own_block : 0;
+    }
+    return at;
+}
+
+/* Uploads one period and doubles it on the device until it covers `bytes`. */
+static void fill(struct weft_buffers *buffers, const struct weft_call *call, char *to, size_t bytes)
+{
+    /* A new seed each time, so that data left inside the library by an earlier call is wrong. */
+    buffers->data.seed++;
+    buffers->data.type = call->type;
+    buffers->data.op = call->op;
+    size_t size = (size_t)call->type->size;
+    size_t done = MIN(bytes, WEFT_DATA_PERIOD * size);
+    weft_data_generate(&buffers->data, buffers->team->rank, 0, done / size, buffers->pattern);
+    weft_device_copy(buffers->device, to, buffers->pattern, done);
+    for (; done < bytes; done *= 2)
+        weft_device_copy(buffers->device, to + done, to, MIN(done, bytes - done));
+    weft_device_wait(buffers->device);
+}
+
+void weft_buffers_fill_for_timing(struct weft_buffers *buffers, const struct weft_call *call,
+                                  enum weft_placement placement, int calls)
+{
+    size_t slots = MIN(count_slots(buffers, call), (size_t)calls);
+    fill(buffers, call, input_buffer(buffers, placement), slots * call->bytes);
+}
+
+void weft_buffers_fill_for_check(struct weft_buffers *buffers, const struct weft_call *call,
+                                 enum weft_placement placement)
+{
+    bool split = call->collective->shape & WEFT_SPLIT_INPUT;
+    weft_device_set(buffers->device, buffers->recv, POISON, call->bytes);
+    fill(buffers, call, weft_buffers_place(buffers, call, placement, 0).send,
+         split ? call->bytes : weft_call_block_bytes(call));
+}
+
+static int source_of_block(const struct weft_team *team, const struct weft_call *call, int block)
+{
+    switch (call->collective->origin) {
+    case WEFT_FROM_EACH_RANK:
+        return block;
+    case WEFT_FROM_ROOT:
+        return call->root;
+    case WEFT_FROM_PREVIOUS_RANK:
+        return (team->rank + team->size - 1) % team->size;
+    default:
+        return WEFT_DATA_REDUCED;
+    }
+}
+
+/* Compares `bytes` of output with repetitions of the staged pattern. */
+static size_t compare_with_pattern(const struct weft_buffers *buffers, const char *output,
+                                   size_t bytes)
+{
+    size_t size = (size_t)buffers->data.type->size;
+    size_t period = WEFT_DATA_PERIOD * size;
+    size_t wrong = 0;
+    for (size_t start = 0; start < bytes; start += READBACK_BYTES) {
+        size_t chunk = MIN(bytes - start, READBACK_BYTES);
+        weft_device_copy(buffers->device, buffers->readback, output + start, chunk);
+        weft_device_wait(buffers->device);
+        for (size_t at = 0; at < chunk; at += period)
+            wrong += weft_data_count_wrong(&buffers->data, buffers->readback + at, buffers->pattern,
+                                           MIN(chunk - at, period) / size);
+    }
+    return wrong;
+}
+
+size_t weft_buffers_count_wrong(const struct weft_buffers *buffers, const struct weft_call *call,
+                                enum weft_placement placement)
+{
+    const struct weft_team *team = buffers->team;
+    unsigned shape = call->collective->shape;
+    if ((shape & WEFT_OUTPUT_AT_ROOT) && team->rank != call->root)
+        return 0;
+    const char *output = weft_buffers_place(buffers, call, placement, 0).recv;
+    size_t block_bytes = weft_call_block_bytes(call);
+    size_t first = shape & WEFT_SPLIT_INPUT ? (size_t)team->rank * call->count : 0;
+    int blocks = shape & WEFT_SPLIT_OUTPUT ? team->size : 1;
+    size_t wrong = 0;
+    for (int block = 0; block < blocks; block++) {
+        weft_data_generate(&buffers->data, source_of_block(team, call, block), first,
+                           MIN(call->count, WEFT_DATA_PERIOD), buffers->pattern);
+        wrong += compare_with_pattern(buffers, output + (size_t)block * block_bytes, block_bytes);
+    }
+    return wrong;
+}

@@ -1,0 +1,123 @@
+/* Results as one JSON document. */
+#include "report.h"
+
+#include <sys/param.h>
+
+static const char *const placement_keys[] = {"out_of_place", "in_place"};
+static const char *const library_keys[] = {"library", "against"};
+
+static void print_string(struct weft_report *report, const char *text)
+{
+    WEFT_PRINT(report, "\"");
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (*c < ' ' || *c == '"' || *c == '\\')
+            WEFT_PRINT(report, "\\u%04x", *c);
+        else
+            WEFT_PRINT(report, "%c", *c);
+    }
+    WEFT_PRINT(report, "\"");
+}
+
+static void print_library(struct weft_report *report, int index)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    const struct weft_library *library = &report->rank->libraries[index];
+    WEFT_PRINT(report, " \"%s\": {\"path\": ", library_keys[index]);
+    print_string(report, library->path);
+    WEFT_PRINT(report, ", \"version\": \"%d.%d.%d\", \"env\": [",
+               WEFT_VERSION_PARTS(library->version));
+    for (int v = 0; index == WEFT_RIVAL && v < options->variable_count; v++) {
+        WEFT_PRINT(report, "%s", v ? ", " : "");
+        print_string(report, options->variables[v]);
+    }
+    WEFT_PRINT(report, "]},\n");
+}
+
+static void begin_run(struct weft_report *report)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    const struct weft_device *device = &report->rank->device;
+    WEFT_PRINT(report, "{\"weft\": \"" WEFT_VERSION "\",\n");
+    for (int i = 0; i < options->libraries; i++)
+        print_library(report, i);
+    WEFT_PRINT(report, " \"ranks\": %d, \"gpus\": %d, \"mps\": %s, \"device\": ", options->ranks,
+               MIN(device->gpus, options->ranks), device->mps ? "true" : "false");
+    print_string(report, device->gpus ? device->name : "host");
+    WEFT_PRINT(report,
+               ",\n \"warmups\": %d, \"iterations\": %d, \"checks\": %d, \"repeats\": %d, "
+               "\"graph_launches\": %d, \"max_time\": %g,\n \"sweeps\": [",
+               options->warmups, options->iterations, options->checks, options->repeats,
+               options->graph_launches, options->max_seconds);
+}
+
+static void begin_sweep(struct weft_report *report, const struct weft_call *call)
+{
+    WEFT_PRINT(report,
+               "%s\n  {\"collective\": \"%s\", \"type\": \"%s\", \"redop\": \"%s\", \"root\": %d, "
+               "\"rows\": [",
+               report->needs_comma ? "," : "", call->collective->name, call->type->names[0],
+               call->op ? call->op->name : "none", call->root);
+    report->needs_comma = false;
+}
+
+static void print_result(struct weft_report *report, const struct weft_call *call,
+                         const struct weft_result *result)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    WEFT_PRINT(report, "{\"time_us\": %.7g, \"algbw\": %.7g, \"busbw\": %.7g, \"wrong\": ",
+               result->seconds * 1e6, weft_call_algbw(call, result->seconds),
+               weft_call_busbw(call, result->seconds, options->ranks));
+    if (result->wrong == WEFT_NOT_CHECKED)
+        WEFT_PRINT(report, "null");
+    else
+        WEFT_PRINT(report, "%lld", result->wrong);
+    WEFT_PRINT(report, ", \"samples_us\": [");
+    for (int i = 0; i < options->repeats; i++)
+        WEFT_PRINT(report, "%s%.7g", i ? ", " : "", result->samples[i] * 1e6);
+    WEFT_PRINT(report, "], \"iterations\": [");
+    for (int i = 0; i < options->repeats; i++)
+        WEFT_PRINT(report, "%s%d", i ? ", " : "", result->iterations[i]);
+    WEFT_PRINT(report, "]}");
+}
+
+static void add_row(struct weft_report *report, const struct weft_row *row)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    WEFT_PRINT(report, "%s\n   {\"size\": %zu, \"count\": %zu", report->needs_comma ? "," : "",
+               row->call.bytes, row->call.count);
+    for (int p = options->placements.begin; p < options->placements.end; p++) {
+        WEFT_PRINT(report, ",\n    \"%s\": {", placement_keys[p]);
+        for (int i = 0; i < options->libraries; i++) {
+            WEFT_PRINT(report, "%s\n     \"%s\": ", i ? "," : "", library_keys[i]);
+            print_result(report, &row->call, &row->results[p][i]);
+        }
+        if (options->libraries > 1)
+            WEFT_PRINT(report, ",\n     \"ratio\": %.7g", row->ratios[p]);
+        WEFT_PRINT(report, "}");
+    }
+    WEFT_PRINT(report, "}");
+    report->needs_comma = true;
+}
+
+static void end_sweep(struct weft_report *report, const double *mean_ratios)
+{
+    struct weft_range placements = report->rank->options->placements;
+    WEFT_PRINT(report, "]");
+    if (mean_ratios) {
+        WEFT_PRINT(report, ",\n   \"geomean_ratio\": {");
+        for (int p = placements.begin; p < placements.end; p++)
+            WEFT_PRINT(report, "%s\"%s\": %.7g", p > placements.begin ? ", " : "",
+                       placement_keys[p], mean_ratios[p]);
+        WEFT_PRINT(report, "}");
+    }
+    WEFT_PRINT(report, "}");
+    report->needs_comma = true;
+}
+
+static void end_run(struct weft_report *report, long long wrong)
+{
+    WEFT_PRINT(report, "],\n \"wrong\": %lld}\n", wrong);
+}
+
+const struct weft_report_form weft_report_json = {begin_run, begin_sweep, add_row, end_sweep,
+                                                  end_run};

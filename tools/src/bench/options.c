@@ -1,0 +1,332 @@
+#include "options.h"
+
+#include "../fail.h"
+#include "../locate.h"
+#include "../parse.h"
+#include "buffers.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+#define DEFAULT_BYTES ((size_t)32 << 20)
+#define SIZE_NOT_GIVEN SIZE_MAX
+
+/* Flags with no short form. */
+enum { RANKS = 256, PLACEMENT, MAX_TIME, REPEATS, LIBRARY, AGAINST, AGAINST_ENV, JSON };
+
+static const char a_size[] = "a size such as 8, 64k, 1M or 1GiB";
+static const char any_count[] = "a whole number, 0 or more";
+static const char positive_count[] = "a whole number, 1 or more";
+static const char a_library[] = "the path of a library file that exists";
+
+static const struct flag {
+    int key;
+    const char *name;
+    const char *value; /* NULL for a switch */
+    const char *help;
+    const char *expected;
+} flags[] = {
+    {RANKS, "ranks", "N", "processes to start; rank r uses GPU r % count (2)",
+     "a number from 1 to 1024"},
+    {'b', "minbytes", "SIZE", "first size, such as 8, 64k, 1M or 1GiB (32M)", a_size},
+    {'e', "maxbytes", "SIZE", "largest size (32M)", a_size},
+    {'i', "stepbytes", "SIZE", "add this from one size to the next (1M)", "a size above 0"},
+    {'f', "stepfactor", "N", "multiply by this instead", positive_count},
+    {'d', "datatype", "TYPE", "a datatype, or all (float)", "a datatype that --help lists, or all"},
+    {'o', "op", "OP", "an op, or all (sum)", "sum, prod, max, min, avg or all"},
+    {'r', "root", "RANK", "a root, or all (0)", "a rank, or all"},
+    {PLACEMENT, "placement", "WHICH", "out (of place), in, or both (both)", "out, in or both"},
+    {'n', "iters", "N", "timed calls (20)", positive_count},
+    {'w', "warmup_iters", "N", "calls before those (1)", any_count},
+    {'c', "check", "N", "calls whose results are checked (1)", any_count},
+    {'G', "cudagraph", "N", "capture the timed calls in a graph and launch it N times (0)",
+     any_count},
+    {MAX_TIME, "max-time", "SECONDS", "lower -n, down to 2, to fit each measurement in this time",
+     "a number of seconds above 0"},
+    {REPEATS, "repeats", "N", "report the median of N measurements (1; 3 with --against)",
+     "a number from 1 to 99"},
+    {LIBRARY, "library", "LIB", "the library to test (Weft)", a_library},
+    {AGAINST, "against", "LIB", "also run this NCCL library; ratio = its time / Weft's", a_library},
+    {AGAINST_ENV, "against-env", "NAME=VALUE", "a variable for that library alone; repeatable",
+     "NAME=VALUE, at most 32 times"},
+    {JSON, "json", NULL, "print one JSON document on stdout, and the table on stderr", NULL},
+    {'h', "help", NULL, "print this help", NULL},
+};
+enum { FLAGS = sizeof flags / sizeof *flags };
+
+static bool has_short_form(const struct flag *flag)
+{
+    return flag->key < RANKS;
+}
+
+static void print_help(void)
+{
+    printf("Usage: weft bench [COLLECTIVE] [FLAGS]\n\n"
+           "Times and checks collectives on local ranks: on GPUs, or else on host memory.\n\n"
+           "Flags (defaults in brackets):\n");
+    for (const struct flag *flag = flags; flag < flags + FLAGS; flag++) {
+        char form[32];
+        snprintf(form, sizeof form, "%s %s", flag->name, flag->value ? flag->value : "");
+        if (has_short_form(flag))
+            printf("  -%c, --%-19s%s\n", flag->key, form, flag->help);
+        else
+            printf("  --%-23s%s\n", form, flag->help);
+    }
+    printf("\nCollectives (the first is the default):\n ");
+    for (int i = 0; i < WEFT_COLLECTIVES; i++)
+        printf(" %s", weft_collectives[i].name);
+    printf(" all\nDatatypes:\n ");
+    for (int i = 0; i < WEFT_BENCH_TYPES; i++)
+        printf(" %s", weft_bench_types[i].names[0]);
+    printf("\nOps:\n ");
+    for (int i = 0; i < WEFT_BENCH_OPS; i++)
+        printf(" %s", weft_bench_ops[i].name);
+    printf("\n\nExamples:\n"
+           "  weft bench all_reduce --ranks 4 -b 8 -e 256M -f 2\n"
+           "  weft bench all -b 1k -e 16M -f 4 --against /usr/lib/libnccl.so.2\n");
+}
+
+/* Ignores letter case, '-' and '_', and the "_perf" that ends the names of nccl-tests' programs. */
+static bool spells(const char *text, const char *name)
+{
+    for (;; text++, name++) {
+        text += strspn(text, "-_");
+        name += strspn(name, "_");
+        if (!*name)
+            return !*text || strcasecmp(text, "perf") == 0;
+        if (tolower((unsigned char)*text) != *name)
+            return false;
+    }
+}
+
+static bool names_collective(const char *text, int index)
+{
+    return spells(text, weft_collectives[index].name);
+}
+
+static bool names_type(const char *text, int index)
+{
+    const struct weft_bench_type *type = &weft_bench_types[index];
+    for (size_t i = 0; i < sizeof type->names / sizeof *type->names; i++) {
+        if (type->names[i] && spells(text, type->names[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool names_op(const char *text, int index)
+{
+    return spells(text, weft_bench_ops[index].name);
+}
+
+static bool names_placement(const char *text, int index)
+{
+    return spells(text, index == WEFT_IN_PLACE ? "in" : "out");
+}
+
+static bool names_root(const char *text, int index)
+{
+    int root;
+    return weft_parse_int(text, index, index, &root);
+}
+
+/* Selects one of `count` choices, or all of them. */
+static bool choose(const char *text, bool (*names)(const char *, int), int count,
+                   struct weft_range *range)
+{
+    *range = (struct weft_range){0, count};
+    for (int i = 0; i < count; i++) {
+        if (names(text, i)) {
+            *range = (struct weft_range){i, i + 1};
+            return true;
+        }
+    }
+    return spells(text, "all") || (count == 2 && spells(text, "both"));
+}
+
+static bool add_variable(struct weft_bench_options *options, const char *text)
+{
+    if (*text == '=' || !strchr(text, '=') || options->variable_count == WEFT_BENCH_MAX_VARIABLES)
+        return false;
+    options->variables[options->variable_count++] = text;
+    return true;
+}
+
+static bool set_flag(struct weft_bench_options *options, int key, const char *text)
+{
+    switch (key) {
+    case RANKS:
+        return weft_parse_int(text, 1, WEFT_TEAM_MAX_RANKS, &options->ranks);
+    case 'b':
+        return weft_parse_size(text, &options->min_bytes);
+    case 'e':
+        return weft_parse_size(text, &options->max_bytes);
+    case 'i':
+        return weft_parse_size(text, &options->step_bytes) && options->step_bytes > 0;
+    case 'f':
+        return weft_parse_int(text, 1, INT_MAX, &options->step_factor);
+    case 'd':
+        return choose(text, names_type, WEFT_BENCH_TYPES, &options->types);
+    case 'o':
+        return choose(text, names_op, WEFT_BENCH_OPS, &options->ops);
+    case 'r':
+        return choose(text, names_root, WEFT_TEAM_MAX_RANKS, &options->roots);
+    case PLACEMENT:
+        return choose(text, names_placement, WEFT_PLACEMENTS, &options->placements);
+    case 'n':
+        return weft_parse_int(text, 1, INT_MAX, &options->iterations);
+    case 'w':
+        return weft_parse_int(text, 0, INT_MAX, &options->warmups);
+    case 'c':
+        return weft_parse_int(text, 0, INT_MAX, &options->checks);
+    case 'G':
+        return weft_parse_int(text, 0, INT_MAX, &options->graph_launches);
+    case MAX_TIME:
+        return weft_parse_seconds(text, &options->max_seconds);
+    case REPEATS:
+        return weft_parse_int(text, 1, WEFT_BENCH_MAX_REPEATS, &options->repeats);
+    case LIBRARY:
+        return realpath(text, options->paths[WEFT_SUBJECT]);
+    case AGAINST:
+        options->libraries = 2;
+        return realpath(text, options->paths[WEFT_RIVAL]);
+    case AGAINST_ENV:
+        return add_variable(options, text);
+    default:
+        options->json = true;
+        return true;
+    }
+}
+
+static int next_flag(int argc, char **argv)
+{
+    /* The colon makes getopt quiet, and tells a missing value from an unknown flag. */
+    char letters[2 * FLAGS + 2] = ":";
+    struct option words[FLAGS + 1] = {0};
+    for (int i = 0; i < FLAGS; i++) {
+        const struct flag *flag = &flags[i];
+        words[i] = (struct option){flag->name, flag->value ? required_argument : no_argument, NULL,
+                                   flag->key};
+        if (has_short_form(flag))
+            snprintf(strchr(letters, '\0'), 3, "%c%s", flag->key, flag->value ? ":" : "");
+    }
+    return getopt_long(argc, argv, letters, words, NULL);
+}
+
+static const struct flag *find_flag(int key)
+{
+    for (const struct flag *flag = flags; flag < flags + FLAGS; flag++) {
+        if (flag->key == key)
+            return flag;
+    }
+    return NULL;
+}
+
+/* Takes what getopt just returned. */
+static bool take_flag(struct weft_bench_options *options, int key, char **argv)
+{
+    const struct flag *flag = find_flag(key == ':' ? optopt : key);
+    if (!flag) {
+        bool is_letter = optopt && !find_flag(optopt);
+        char letter[] = {'-', (char)optopt, '\0'};
+        weft_complain("unknown flag '%s'; `weft bench --help` lists the flags",
+                      is_letter ? letter : argv[optind - 1]);
+        return false;
+    }
+    if (key == ':') {
+        weft_complain("%s needs %s", argv[optind - 1], flag->expected);
+        return false;
+    }
+    if (set_flag(options, key, optarg))
+        return true;
+    if (has_short_form(flag))
+        weft_complain("-%c (--%s) needs %s, not '%s'", key, flag->name, flag->expected, optarg);
+    else
+        weft_complain("--%s needs %s, not '%s'", flag->name, flag->expected, optarg);
+    return false;
+}
+
+static bool take_collective(struct weft_bench_options *options, int count, char **words)
+{
+    if (count > 1) {
+        weft_complain("unexpected '%s' after '%s'; give one collective, or all", words[1],
+                      words[0]);
+        return false;
+    }
+    if (count && !choose(words[0], names_collective, WEFT_COLLECTIVES, &options->collectives)) {
+        weft_complain("unknown collective '%s'; `weft bench --help` lists them", words[0]);
+        return false;
+    }
+    return true;
+}
+
+/* The defaults that depend on other flags. */
+static bool complete(struct weft_bench_options *options)
+{
+    if (options->min_bytes == SIZE_NOT_GIVEN)
+        options->min_bytes = MIN(options->max_bytes, DEFAULT_BYTES);
+    if (options->max_bytes == SIZE_NOT_GIVEN)
+        options->max_bytes = MAX(options->min_bytes, DEFAULT_BYTES);
+    if (!options->repeats)
+        options->repeats = options->libraries > 1 ? 3 : 1;
+    options->roots.end = MIN(options->roots.end, options->ranks);
+    return *options->paths[WEFT_SUBJECT] || weft_locate_library(options->paths[WEFT_SUBJECT]);
+}
+
+static const char *find_conflict(const struct weft_bench_options *options)
+{
+    if (options->min_bytes > options->max_bytes)
+        return "the first size (-b) is above the largest (-e)";
+    if (options->min_bytes == 0 && options->step_factor > 1)
+        return "-f cannot multiply a first size of 0; raise -b, or step with -i";
+    if (options->roots.begin >= options->ranks)
+        return "the root (-r) must be below the number of ranks (--ranks)";
+    if (options->max_seconds > 0 && options->warmups == 0)
+        return "--max-time goes by the warm-up's time, so -w must be 1 or more";
+    if (options->variable_count && options->libraries == 1)
+        return "--against-env needs --against";
+    if (strcmp(options->paths[WEFT_SUBJECT], options->paths[WEFT_RIVAL]) == 0)
+        return "--against names the library under test; to compare it with itself, give a copy";
+    return NULL;
+}
+
+bool weft_options_parse(struct weft_bench_options *options, int argc, char **argv, int *exit_status)
+{
+    *options = (struct weft_bench_options){
+        .collectives = {0, 1},
+        .ops = {0, 1},
+        .roots = {0, 1},
+        .placements = {0, WEFT_PLACEMENTS},
+        .ranks = 2,
+        .min_bytes = SIZE_NOT_GIVEN,
+        .max_bytes = SIZE_NOT_GIVEN,
+        .step_bytes = (size_t)1 << 20,
+        .iterations = 20,
+        .warmups = 1,
+        .checks = 1,
+        .libraries = 1,
+    };
+    set_flag(options, 'd', "float");
+    *exit_status = WEFT_EXIT_USAGE;
+    optind = 0;
+    for (int key; (key = next_flag(argc, argv)) != -1;) {
+        if (key == 'h') {
+            print_help();
+            *exit_status = WEFT_EXIT_OK;
+            return false;
+        }
+        if (!take_flag(options, key, argv))
+            return false;
+    }
+    if (!take_collective(options, argc - optind, argv + optind) || !complete(options))
+        return false;
+    const char *conflict = find_conflict(options);
+    if (conflict)
+        weft_complain("%s", conflict);
+    return !conflict;
+}

@@ -1,0 +1,48 @@
+/* The command line of `weft bench`. */
+#ifndef WEFT_BENCH_OPTIONS_H
+#define WEFT_BENCH_OPTIONS_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { WEFT_BENCH_MAX_REPEATS = 99, WEFT_BENCH_MAX_VARIABLES = 32 };
+
+/* The libraries of a run. The second is there only with --against. */
+enum { WEFT_SUBJECT, WEFT_RIVAL, WEFT_BENCH_MAX_LIBRARIES };
+
+/* Indices from `begin` up to, but not including, `end`. */
+struct weft_range {
+    int begin;
+    int end;
+};
+
+struct weft_bench_options {
+    struct weft_range collectives; /* in weft_collectives */
+    struct weft_range types;       /* in weft_bench_types */
+    struct weft_range ops;         /* in weft_bench_ops */
+    struct weft_range roots;
+    struct weft_range placements;
+    int ranks;
+    size_t min_bytes;
+    size_t max_bytes;
+    size_t step_bytes;
+    int step_factor; /* above 1, it replaces step_bytes */
+    int iterations;
+    int warmups;
+    int checks;
+    int graph_launches;
+    int repeats;
+    double max_seconds; /* 0 for no limit */
+    bool json;
+    int libraries;
+    char paths[WEFT_BENCH_MAX_LIBRARIES][PATH_MAX];
+    int variable_count;
+    const char *variables[WEFT_BENCH_MAX_VARIABLES]; /* NAME=VALUE, for the rival alone */
+};
+
+/* Returns true to go on. Otherwise it has printed help or a complaint, and set `exit_status`. */
+bool weft_options_parse(struct weft_bench_options *options, int argc, char **argv,
+                        int *exit_status);
+
+#endif

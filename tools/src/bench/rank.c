@@ -1,0 +1,65 @@
+#include "rank.h"
+
+#include "../fail.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static char *copy_text(const char *text, size_t length)
+{
+    return memcpy(weft_alloc_or_fail(length + 1, 1), text, length);
+}
+
+/* Sets the variable that `assignment` names, or removes it for NULL. Returns its old value. */
+static char *swap_variable(const char *assignment, const char *value)
+{
+    char *name = copy_text(assignment, strcspn(assignment, "="));
+    const char *old = getenv(name);
+    char *kept = old ? copy_text(old, strlen(old)) : NULL;
+    if ((value ? setenv(name, value, 1) : unsetenv(name)) != 0)
+        WEFT_FAIL("out of memory for the variable %s", name);
+    free(name);
+    return kept;
+}
+
+const struct weft_library *weft_rank_enter(struct weft_rank *rank, int library)
+{
+    for (int i = 0; library == WEFT_RIVAL && i < rank->options->variable_count; i++) {
+        const char *assignment = rank->options->variables[i];
+        rank->hidden_values[i] = swap_variable(assignment, strchr(assignment, '=') + 1);
+    }
+    return &rank->libraries[library];
+}
+
+void weft_rank_leave(struct weft_rank *rank, int library)
+{
+    /* Backwards, in case a name was given twice. */
+    for (int i = rank->options->variable_count - 1; library == WEFT_RIVAL && i >= 0; i--) {
+        free(swap_variable(rank->options->variables[i], rank->hidden_values[i]));
+        free(rank->hidden_values[i]);
+    }
+}
+
+void weft_rank_open(struct weft_rank *rank)
+{
+    const struct weft_bench_options *options = rank->options;
+    /* Without it, NVIDIA's library refuses ranks that share a GPU. */
+    if (rank->device.gpus && rank->team->size > rank->device.gpus)
+        setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
+    weft_buffers_open(&rank->buffers, options->max_bytes, rank->team, &rank->device);
+    /* The rival goes first, so that a plugin of its that asks for libnccl.so.2 gets the rival. */
+    for (int i = options->libraries - 1; i >= 0; i--) {
+        weft_rank_enter(rank, i);
+        weft_library_open(&rank->libraries[i], options->paths[i], rank->team, &rank->device);
+        weft_rank_leave(rank, i);
+    }
+    if (options->libraries > 1)
+        weft_library_check_apart(&rank->libraries[WEFT_SUBJECT], &rank->libraries[WEFT_RIVAL]);
+}
+
+void weft_rank_close(struct weft_rank *rank)
+{
+    weft_buffers_close(&rank->buffers);
+    for (int i = 0; i < rank->options->libraries; i++)
+        weft_library_close(&rank->libraries[i]);
+}

@@ -1,0 +1,120 @@
+/* Results in the columns of nccl-tests. Every line that is not a row starts with '#'. */
+#include "report.h"
+
+#include <sys/param.h>
+
+static const char *const placement_names[] = {"out-of-place", "in-place"};
+
+static void print_device(struct weft_report *report)
+{
+    const struct weft_device *device = &report->rank->device;
+    int ranks = report->rank->team->size;
+    WEFT_PRINT(report, "# ranks:   %d, on ", ranks);
+    if (device->gpus)
+        WEFT_PRINT(report, "%d x %s, MPS %s\n", MIN(device->gpus, ranks), device->name,
+                   device->mps ? "on" : "off");
+    else
+        WEFT_PRINT(report, "host memory\n");
+}
+
+static void begin_run(struct weft_report *report)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    WEFT_PRINT(report, "# weft bench " WEFT_VERSION "\n");
+    for (int i = 0; i < options->libraries; i++) {
+        const struct weft_library *library = &report->rank->libraries[i];
+        WEFT_PRINT(report, "# %s: %s, NCCL version %d.%d.%d",
+                   i == WEFT_RIVAL ? "against" : "library", library->path,
+                   WEFT_VERSION_PARTS(library->version));
+        for (int v = 0; i == WEFT_RIVAL && v < options->variable_count; v++)
+            WEFT_PRINT(report, ", %s", options->variables[v]);
+        WEFT_PRINT(report, "\n");
+    }
+    print_device(report);
+    WEFT_PRINT(report, "# calls:   %d warm-up, %d timed, %d checked; repeats: %d", options->warmups,
+               options->iterations, options->checks, options->repeats);
+    if (options->graph_launches)
+        WEFT_PRINT(report, "; graph launches: %d", options->graph_launches);
+    if (options->max_seconds > 0)
+        WEFT_PRINT(report, "; max time: %g s", options->max_seconds);
+    WEFT_PRINT(report, "\n");
+    fflush(report->out);
+}
+
+static void print_headings(struct weft_report *report, const char *const words[12])
+{
+    const struct weft_bench_options *options = report->rank->options;
+    WEFT_PRINT(report, "#%11s %11s %9s %6s %5s", words[0], words[1], words[2], words[3], words[4]);
+    for (int p = options->placements.begin; p < options->placements.end; p++) {
+        WEFT_PRINT(report, " %10s %7s %7s %6s", words[5], words[6], words[7], words[8]);
+        if (options->libraries > 1)
+            WEFT_PRINT(report, " %10s %6s %7s", words[9], words[10], words[11]);
+    }
+    WEFT_PRINT(report, "\n");
+}
+
+static void begin_sweep(struct weft_report *report, const struct weft_call *call)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    int width = options->libraries > 1 ? 60 : 34;
+    WEFT_PRINT(report, "#\n# %-45s", call->collective->name);
+    for (int p = options->placements.begin; p < options->placements.end; p++)
+        WEFT_PRINT(report, "       %-*s", p + 1 < options->placements.end ? width - 7 : 0,
+                   placement_names[p]);
+    WEFT_PRINT(report, "\n");
+    print_headings(report,
+                   (const char *[]){"size", "count", "type", "redop", "root", "time", "algbw",
+                                    "busbw", "#wrong", "other", "#wrong", "ratio"});
+    print_headings(report, (const char *[]){"(B)", "(elements)", "", "", "", "(us)", "(GB/s)",
+                                            "(GB/s)", "", "(us)", "", ""});
+    fflush(report->out);
+}
+
+static void print_wrong(struct weft_report *report, const struct weft_result *result)
+{
+    if (result->wrong == WEFT_NOT_CHECKED)
+        WEFT_PRINT(report, " %6s", "N/A");
+    else
+        WEFT_PRINT(report, " %6lld", result->wrong);
+}
+
+static void add_row(struct weft_report *report, const struct weft_row *row)
+{
+    const struct weft_bench_options *options = report->rank->options;
+    const struct weft_call *call = &row->call;
+    WEFT_PRINT(report, "%12zu %11zu %9s %6s %5d", call->bytes, call->count, call->type->names[0],
+               call->op ? call->op->name : "none", call->root);
+    for (int p = options->placements.begin; p < options->placements.end; p++) {
+        const struct weft_result *results = row->results[p];
+        double seconds = results[WEFT_SUBJECT].seconds;
+        WEFT_PRINT(report, " %10.2f %7.2f %7.2f", seconds * 1e6, weft_call_algbw(call, seconds),
+                   weft_call_busbw(call, seconds, options->ranks));
+        print_wrong(report, &results[WEFT_SUBJECT]);
+        if (options->libraries > 1) {
+            WEFT_PRINT(report, " %10.2f", results[WEFT_RIVAL].seconds * 1e6);
+            print_wrong(report, &results[WEFT_RIVAL]);
+            WEFT_PRINT(report, " %7.2f", row->ratios[p]);
+        }
+    }
+    WEFT_PRINT(report, "\n");
+    fflush(report->out);
+}
+
+static void end_sweep(struct weft_report *report, const double *mean_ratios)
+{
+    struct weft_range placements = report->rank->options->placements;
+    for (int p = placements.begin; mean_ratios && p < placements.end; p++)
+        WEFT_PRINT(report, "# geometric mean of ratios, %s: %.2f\n", placement_names[p],
+                   mean_ratios[p]);
+}
+
+static void end_run(struct weft_report *report, long long wrong)
+{
+    if (report->rank->options->checks)
+        WEFT_PRINT(report, "#\n# wrong elements: %lld %s\n", wrong, wrong ? "FAILED" : "OK");
+    else
+        WEFT_PRINT(report, "#\n# results were not checked\n");
+}
+
+const struct weft_report_form weft_report_table = {begin_run, begin_sweep, add_row, end_sweep,
+                                                   end_run};

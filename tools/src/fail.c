@@ -1,0 +1,39 @@
+#include "fail.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static char speaker[32];
+
+void weft_fail_set_rank(int rank)
+{
+    snprintf(speaker, sizeof speaker, "rank %d: ", rank);
+}
+
+void weft_complain(const char *format, ...)
+{
+    char text[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    /* One write, so that the lines of different ranks do not mix. */
+    fprintf(stderr, "weft: %s%s\n", speaker, text);
+}
+
+void weft_fail_exit(void)
+{
+    fflush(stdout);
+    /* Exit handlers of the driver or a library could wait for ever on a stuck stream. */
+    _exit(WEFT_EXIT_FAILED);
+}
+
+void *weft_alloc_or_fail(size_t count, size_t size)
+{
+    void *memory = calloc(count, size);
+    if (!memory)
+        WEFT_FAIL("out of host memory for %zu x %zu bytes", count, size);
+    return memory;
+}

@@ -1,0 +1,45 @@
+/* The `weft` command: picks a subcommand. */
+#include "bench/bench.h"
+#include "fail.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    const char *summary;
+    int (*run)(int argc, char **argv);
+} commands[] = {
+    {"bench", "time and check collectives, alone or against another NCCL library", weft_bench_main},
+    {NULL, NULL, NULL},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: weft COMMAND [ARGUMENTS]\n       weft --version\n\nCommands:\n", out);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(out, "  %-8s%s\n", command->name, command->summary);
+    fputs("\n`weft COMMAND --help` says more. Example:\n  weft bench -b 8 -e 64M -f 2\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return WEFT_EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_help(stdout);
+        return WEFT_EXIT_OK;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("weft " WEFT_VERSION);
+        return WEFT_EXIT_OK;
+    }
+    for (const struct command *command = commands; command->name; command++) {
+        if (strcmp(argv[1], command->name) == 0)
+            return command->run(argc - 1, argv + 1);
+    }
+    weft_complain("unknown command '%s'; `weft --help` lists the commands", argv[1]);
+    return WEFT_EXIT_USAGE;
+}
