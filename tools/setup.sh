@@ -96,7 +96,7 @@ conda_create() {
     have "$conda" || fetch_micromamba
 
     rm -rf "$1"
-    CONDA_PKGS_DIRS=$deps/downloads "$conda" create --yes --quiet --prefix "$1" \
+    CONDA_PKGS_DIRS=$deps/downloads "$conda" create --yes --prefix "$1" \
         --override-channels --channel conda-forge "${@:2}" ||
         die "$conda could not install ${*:2} from conda-forge"
     rm -rf "$deps/downloads"
