@@ -1,0 +1,2 @@
+engine_sources += files('address.c', 'bootstrap.c', 'dial.c', 'id.c', 'link.c', 'listener.c',
+                        'meeting.c', 'root.c', 'tcp.c')

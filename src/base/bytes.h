@@ -1,0 +1,39 @@
+/* Fields on the wire: fixed-width and little-endian, at any alignment. */
+#ifndef WEFT_BYTES_H
+#define WEFT_BYTES_H
+
+#include "weft/types.h"
+
+static inline void weft_put16(unsigned char *at, uint16_t value)
+{
+    at[0] = (unsigned char)value;
+    at[1] = (unsigned char)(value >> 8);
+}
+
+static inline void weft_put32(unsigned char *at, uint32_t value)
+{
+    weft_put16(at, (uint16_t)value);
+    weft_put16(at + 2, (uint16_t)(value >> 16));
+}
+
+static inline uint16_t weft_get16(const unsigned char *at)
+{
+    return (uint16_t)(at[0] | at[1] << 8);
+}
+
+static inline uint32_t weft_get32(const unsigned char *at)
+{
+    return weft_get16(at) | (uint32_t)weft_get16(at + 2) << 16;
+}
+
+/* Compares WEFT_ID_BYTES bytes. Its time does not tell a stranger how much of a guess was right. */
+static inline bool weft_id_matches(const struct weft_id *id, const unsigned char *bytes)
+{
+    unsigned char difference = 0;
+
+    for (size_t i = 0; i < WEFT_ID_BYTES; i++)
+        difference |= id->bytes[i] ^ bytes[i];
+    return difference == 0;
+}
+
+#endif

@@ -1,0 +1,103 @@
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Held from a descriptor's creation until it is recorded, so that no fork comes between. */
+static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool *ours; /* by descriptor */
+static size_t capacity;
+
+static void lock_table(void)
+{
+    pthread_mutex_lock(&table_lock);
+}
+
+static void unlock_table(void)
+{
+    pthread_mutex_unlock(&table_lock);
+}
+
+static void close_in_child(void)
+{
+    for (size_t fd = 0; fd < capacity; fd++) {
+        if (ours[fd])
+            close((int)fd);
+        ours[fd] = false;
+    }
+    unlock_table();
+}
+
+/* Registered before the layers above, so that fork takes their locks first, as they do. */
+__attribute__((constructor(102))) static void guard_fork(void)
+{
+    pthread_atfork(lock_table, unlock_table, close_in_child);
+}
+
+static bool make_room(size_t fd)
+{
+    if (fd < capacity)
+        return true;
+    size_t larger = 2 * fd + 1024;
+    bool *grown = realloc(ours, larger * sizeof *ours);
+    if (!grown)
+        return false;
+    memset(grown + capacity, 0, (larger - capacity) * sizeof *ours);
+    ours = grown;
+    capacity = larger;
+    return true;
+}
+
+static int record_and_unlock(int fd)
+{
+    if (fd >= 0 && !make_room((size_t)fd)) {
+        close(fd);
+        fd = -1;
+        errno = ENOMEM;
+    }
+    if (fd >= 0)
+        ours[fd] = true;
+    unlock_table();
+    return fd;
+}
+
+int weft_descriptor_socket(int domain, int type)
+{
+    lock_table();
+    return record_and_unlock(socket(domain, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+int weft_descriptor_accept(int listener)
+{
+    lock_table();
+    return record_and_unlock(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+int weft_descriptor_event(void)
+{
+    lock_table();
+    return record_and_unlock(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+void weft_descriptor_close(int fd)
+{
+    int saved = errno;
+
+    lock_table();
+    if (fd >= 0 && (size_t)fd < capacity && ours[fd]) {
+        ours[fd] = false;
+        close(fd);
+    }
+    unlock_table();
+    errno = saved;
+}
+
+bool weft_descriptor_exhausted(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM;
+}

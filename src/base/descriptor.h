@@ -1,0 +1,22 @@
+/*
+ * Descriptors that stay in this process: closed on exec, and also in the child of a fork. A peer
+ * learns of our death when our sockets close, which a child that kept them would prevent.
+ *
+ * The calls return -1 and set errno as the system's do. The descriptors are non-blocking.
+ */
+#ifndef WEFT_DESCRIPTOR_H
+#define WEFT_DESCRIPTOR_H
+
+#include <stdbool.h>
+
+int weft_descriptor_socket(int domain, int type);
+int weft_descriptor_accept(int listener);
+int weft_descriptor_event(void);
+
+/* Ignores -1, and a descriptor that a fork has closed. Keeps errno. */
+void weft_descriptor_close(int fd);
+
+/* Whether `error` says that descriptors, or the kernel's memory for them, have run out. */
+bool weft_descriptor_exhausted(int error);
+
+#endif

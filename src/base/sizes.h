@@ -1,0 +1,41 @@
+/* Arithmetic on sizes. */
+#ifndef WEFT_SIZES_H
+#define WEFT_SIZES_H
+
+#include <stdint.h>
+
+#define WEFT_KIB ((uint64_t)1 << 10)
+#define WEFT_MIB ((uint64_t)1 << 20)
+
+static inline uint64_t weft_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t weft_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* `high` wins when it is below `low`. */
+static inline uint64_t weft_clamp(uint64_t value, uint64_t low, uint64_t high)
+{
+    return weft_min(weft_max(value, low), high);
+}
+
+static inline uint64_t weft_divide_up(uint64_t value, uint64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+static inline uint64_t weft_round_up(uint64_t value, uint64_t unit)
+{
+    return weft_divide_up(value, unit) * unit;
+}
+
+#endif
+#ifndef TUNE_H
+#define TUNE_H
+#include <stdlib.h>
+#define TUNE(name, fallback) ({ static long v_ = -1; if (v_ < 0) { const char *e_ = getenv("T_" #name); v_ = e_ ? atol(e_) : (long)(fallback); } (uint64_t)v_; })
+#endif

@@ -1,0 +1,44 @@
+/* IP addresses, and the choice of those that go into an ID. */
+#ifndef WEFT_BOOTSTRAP_ADDRESS_H
+#define WEFT_BOOTSTRAP_ADDRESS_H
+
+#include "weft/types.h"
+
+#include <ifaddrs.h>
+
+#define WEFT_IPV4_BYTES 4
+#define WEFT_IPV6_BYTES 16
+
+/* An ID has this much room for addresses. Each takes its length and one byte more. */
+#define WEFT_ADDRESS_ROOM 66
+#define WEFT_ADDRESSES_MAX (WEFT_ADDRESS_ROOM / (1 + WEFT_IPV4_BYTES))
+
+struct weft_address {
+    unsigned char length;                 /* WEFT_IPV4_BYTES or WEFT_IPV6_BYTES */
+    unsigned char bytes[WEFT_IPV6_BYTES]; /* in network order; zero beyond `length` */
+};
+
+/* One port on several addresses, the best first. */
+struct weft_endpoint {
+    uint16_t port;
+    unsigned count;
+    struct weft_address addresses[WEFT_ADDRESSES_MAX];
+};
+
+#define WEFT_ADDRESS_TEXT_MAX 56
+
+/* "10.0.0.1:80" or "[fd00::1]:80". Returns `text`. */
+char *weft_address_text(const struct weft_address *address, uint16_t port,
+                        char text[WEFT_ADDRESS_TEXT_MAX]);
+
+/*
+ * Picks as many addresses as fit in an ID from the interfaces that `filter` admits, and ends with
+ * one loopback address whatever it says. False if it admitted no interface that has an address.
+ */
+bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter,
+                         struct weft_endpoint *endpoint);
+
+/* The same for this host's interfaces and NCCL_SOCKET_IFNAME. The port is left 0. */
+weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint);
+
+#endif

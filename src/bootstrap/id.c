@@ -1,0 +1,132 @@
+/*
+ * An ID is 128 printable characters:
+ *
+ *     "Weft" | version: 4 hex digits | body: 112 digits of 6 bits | checksum: 8 hex digits
+ *
+ * Every version keeps that frame, so that another version can be told from a damaged ID. The
+ * body's 84 bytes are the secret, the port, and addresses, each after its length; then zeros.
+ */
+#include "bootstrap/id.h"
+
+#include "base/bytes.h"
+#include "base/protocol.h"
+#include "base/random.h"
+#include "weft/log.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAGIC "Weft"
+#define FIRST_DIGIT '0' /* the body's digits run from '0' to 'o' */
+
+enum { VERSION_AT = 4, BODY_AT = 8, CHECKSUM_AT = 120, CHECKSUM_DIGITS = 8 };
+enum { SECRET_BYTES = 16, PORT_AT = SECRET_BYTES, ADDRESSES_AT = PORT_AT + 2, BODY_BYTES = 84 };
+
+_Static_assert(BODY_BYTES * 8 == (CHECKSUM_AT - BODY_AT) * 6, "the body fills its digits");
+_Static_assert(ADDRESSES_AT + WEFT_ADDRESS_ROOM == BODY_BYTES, "addresses fill the body");
+_Static_assert(CHECKSUM_AT + CHECKSUM_DIGITS == WEFT_ID_BYTES, "the checksum ends the ID");
+
+/* FNV-1a, which catches every change to one byte. */
+static void compute_checksum(const struct weft_id *id, char digits[CHECKSUM_DIGITS + 1])
+{
+    uint32_t hash = 2166136261U;
+
+    for (size_t i = 0; i < CHECKSUM_AT; i++)
+        hash = (hash ^ id->bytes[i]) * 16777619U;
+    snprintf(digits, CHECKSUM_DIGITS + 1, "%08" PRIx32, hash);
+}
+
+static void encode_body(const unsigned char body[BODY_BYTES], unsigned char *digits)
+{
+    for (size_t at = 0; at < BODY_BYTES; at += 3) {
+        uint32_t bits = weft_get16(body + at) | (uint32_t)body[at + 2] << 16;
+        for (int shift = 0; shift < 24; shift += 6)
+            *digits++ = FIRST_DIGIT + (bits >> shift & 63);
+    }
+}
+
+static void decode_body(const unsigned char *digits, unsigned char body[BODY_BYTES])
+{
+    for (size_t at = 0; at < BODY_BYTES; at += 3) {
+        uint32_t bits = 0;
+        for (int shift = 0; shift < 24; shift += 6)
+            bits |= ((uint32_t)(*digits++ - FIRST_DIGIT) & 63) << shift;
+        weft_put16(body + at, (uint16_t)bits);
+        body[at + 2] = (unsigned char)(bits >> 16);
+    }
+}
+
+weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id)
+{
+    unsigned char body[BODY_BYTES] = {0};
+    char text[CHECKSUM_DIGITS + 1];
+    size_t at = ADDRESSES_AT;
+
+    WEFT_TRY(weft_random(body, SECRET_BYTES));
+    weft_put16(body + PORT_AT, root->port);
+    for (unsigned i = 0; i < root->count && at + root->addresses[i].length < BODY_BYTES; i++) {
+        body[at] = root->addresses[i].length;
+        memcpy(body + at + 1, root->addresses[i].bytes, body[at]);
+        at += 1 + body[at];
+    }
+
+    snprintf(text, sizeof text, MAGIC "%04x", version & 0xffff);
+    memcpy(id->bytes, text, BODY_AT);
+    encode_body(body, id->bytes + BODY_AT);
+    compute_checksum(id, text);
+    memcpy(id->bytes + CHECKSUM_AT, text, CHECKSUM_DIGITS);
+    return WEFT_OK;
+}
+
+static bool read_endpoint(const struct weft_id *id, struct weft_endpoint *root)
+{
+    unsigned char body[BODY_BYTES];
+
+    decode_body(id->bytes + BODY_AT, body);
+    memset(root, 0, sizeof *root);
+    root->port = weft_get16(body + PORT_AT);
+    for (size_t at = ADDRESSES_AT; at < BODY_BYTES && body[at] != 0; at += 1 + body[at]) {
+        unsigned char length = body[at];
+        if ((length != WEFT_IPV4_BYTES && length != WEFT_IPV6_BYTES) || at + length >= BODY_BYTES)
+            return false;
+        root->addresses[root->count].length = length;
+        memcpy(root->addresses[root->count++].bytes, body + at + 1, length);
+    }
+    return root->count > 0;
+}
+
+static unsigned long read_version(const struct weft_id *id)
+{
+    char digits[BODY_AT - VERSION_AT + 1] = "";
+
+    memcpy(digits, id->bytes + VERSION_AT, BODY_AT - VERSION_AT);
+    return strtoul(digits, NULL, 16);
+}
+
+weft_status weft_id_parse(const struct weft_id *id, int rank, struct weft_endpoint *root)
+{
+    char checksum[CHECKSUM_DIGITS + 1];
+
+    if (memcmp(id->bytes, MAGIC, VERSION_AT) != 0)
+        return weft_fail(WEFT_ERR_ARGUMENT, rank,
+                         "the unique ID is not one of Weft's: it was altered, never filled in, or "
+                         "made by NVIDIA's NCCL; load Weft in every process, and pass on all %d "
+                         "bytes from ncclGetUniqueId",
+                         WEFT_ID_BYTES);
+
+    compute_checksum(id, checksum);
+    bool intact = memcmp(id->bytes + CHECKSUM_AT, checksum, CHECKSUM_DIGITS) == 0;
+    if (intact && read_version(id) != WEFT_PROTOCOL_VERSION)
+        return weft_fail(WEFT_ERR_ARGUMENT, rank,
+                         "the unique ID was made by a Weft with protocol version %lu, but this one "
+                         "(" WEFT_VERSION ") has version %d; load the same Weft in every process",
+                         read_version(id), WEFT_PROTOCOL_VERSION);
+    if (!intact || !read_endpoint(id, root))
+        return weft_fail(WEFT_ERR_ARGUMENT, rank,
+                         "the unique ID was altered after ncclGetUniqueId made it; pass on all %d "
+                         "bytes unchanged",
+                         WEFT_ID_BYTES);
+    return WEFT_OK;
+}

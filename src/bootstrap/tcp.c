@@ -1,0 +1,114 @@
+#include "bootstrap/tcp.h"
+
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+};
+
+static socklen_t convert(const struct weft_address *address, uint16_t port,
+                         union socket_address *converted)
+{
+    if (address->length == WEFT_IPV4_BYTES) {
+        converted->ipv4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+        memcpy(&converted->ipv4.sin_addr, address->bytes, WEFT_IPV4_BYTES);
+        return sizeof converted->ipv4;
+    }
+    converted->ipv6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    memcpy(&converted->ipv6.sin6_addr, address->bytes, WEFT_IPV6_BYTES);
+    return sizeof converted->ipv6;
+}
+
+/* A socket works without these options, so a refusal is ignored. */
+static void set_option(int fd, int level, int option, int value)
+{
+    setsockopt(fd, level, option, &value, sizeof value);
+}
+
+static void tune(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+
+    /* Notices a host that vanished within 45 s. The kernel of a stopped process still answers. */
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 15);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
+int weft_tcp_listen(const struct weft_address *address, uint16_t *port)
+{
+    union socket_address local;
+    socklen_t length = convert(address, *port, &local);
+    int fd = weft_descriptor_socket(local.any.sa_family, SOCK_STREAM);
+
+    if (fd < 0)
+        return -1;
+    if (bind(fd, &local.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        getsockname(fd, &local.any, &length) != 0) {
+        weft_descriptor_close(fd);
+        return -1;
+    }
+    *port = ntohs(local.any.sa_family == AF_INET ? local.ipv4.sin_port : local.ipv6.sin6_port);
+    return fd;
+}
+
+int weft_tcp_accept(int listener)
+{
+    int fd = weft_descriptor_accept(listener);
+
+    if (fd >= 0)
+        tune(fd);
+    return fd;
+}
+
+int weft_tcp_connect(const struct weft_address *address, uint16_t port)
+{
+    union socket_address remote;
+    socklen_t length = convert(address, port, &remote);
+    int fd = weft_descriptor_socket(remote.any.sa_family, SOCK_STREAM);
+
+    if (fd < 0)
+        return -1;
+    tune(fd);
+    if (connect(fd, &remote.any, length) != 0 && errno != EINPROGRESS && errno != EINTR) {
+        weft_descriptor_close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
+{
+    ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
+
+    return sent < 0 && errno == EAGAIN ? 0 : sent;
+}
+
+ssize_t weft_tcp_receive(int fd, void *bytes, size_t count)
+{
+    ssize_t received = TEMP_FAILURE_RETRY(recv(fd, bytes, count, 0));
+
+    if (received == 0) {
+        errno = ECONNRESET;
+        return -1;
+    }
+    return received < 0 && errno == EAGAIN ? 0 : received;
+}
+
+void weft_tcp_reset(int fd)
+{
+    struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    weft_descriptor_close(fd);
+}
