@@ -118,22 +118,30 @@ static double sum_input(const struct weft_data *data, struct draw draw)
     return unit * (double)signed_up_to(draw.own, units / (uint64_t)data->ranks);
 }
 
+static double round_to_precision(double value, int precision)
+{
+    int exponent;
+    double fraction = frexp(value, &exponent);
+    return ldexp(rint(ldexp(fraction, precision)), exponent - precision);
+}
+
 /*
  * N times a small power of two, so that a library that first scales each input by a rounded 1/N
- * gets back that power, or the float just below, and sums them with next to no rounding. All ranks
- * share a sign, since cancellation would magnify the error. If the type cannot hold N, only one
- * rank is non-zero. The common scale keeps inputs and scaled terms within float8's range.
+ * gets that power back and sums exactly. For an N where it would not, only one rank is non-zero,
+ * so that errors cannot add up. Ranks share a sign, since cancellation would magnify any error, and
+ * a scale that keeps both inputs and scaled terms within float8's range.
  */
 static double average_input(const struct weft_data *data, struct draw draw)
 {
     int precision = data->type->precision;
-    int top = ilogb(data->ranks);
-    int cut = top < precision ? 0 : top + 1 - precision;
-    int held = data->ranks >> cut << cut;
+    double ranks = round_to_precision(data->ranks, precision);
+    double scale = round_to_precision(1.0 / data->ranks, precision);
+    bool exact = ranks == data->ranks && round_to_precision(ranks * scale, precision) == 1;
     int powers = precision < 8 ? 2 : 4;
-    if (draw.seat >= (held == data->ranks ? bit(precision - powers + 1) : 1))
+    if (draw.seat >= (exact ? bit(precision - powers + 1) : 1))
         return 0;
-    return ldexp(draw.common & 1 ? -held : held, (int)(draw.own % (uint64_t)powers) - top / 2);
+    int exponent = (int)(draw.own % (uint64_t)powers) - ilogb(ranks) / 2;
+    return ldexp(draw.common & 1 ? -ranks : ranks, exponent);
 }
 
 /* A random sign and significand, with a magnitude in [1, 2). */

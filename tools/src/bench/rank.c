@@ -59,7 +59,7 @@ void weft_rank_open(struct weft_rank *rank)
 
 void weft_rank_close(struct weft_rank *rank)
 {
-    weft_buffers_close(&rank->buffers);
     for (int i = 0; i < rank->options->libraries; i++)
         weft_library_close(&rank->libraries[i]);
+    weft_buffers_close(&rank->buffers);
 }

@@ -1,0 +1,162 @@
+/* Sizes and flags of `weft bench`. */
+#include "bench/buffers.h"
+#include "bench/options.h"
+#include "parse.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+static struct weft_bench_options options;
+
+/* Returns the exit status, or -1 if the run would go ahead. */
+static int parse(const char *arguments)
+{
+    static char line[256];
+    char *argv[48];
+    int argc = 0;
+    int status;
+    /* The parser only needs the library to be a file that exists. */
+    snprintf(line, sizeof line, "bench --library /dev/null %s", arguments);
+    for (char *word = strtok(line, " "); word; word = strtok(NULL, " "))
+        argv[argc++] = word;
+    argv[argc] = NULL;
+    return weft_options_parse(&options, argc, argv, &status) ? -1 : status;
+}
+
+static void assert_selects(struct weft_range range, int begin, int end)
+{
+    assert_int_equal(range.begin, begin);
+    assert_int_equal(range.end, end);
+}
+
+static void sizes_are_read_as_typed(void **state)
+{
+    static const struct {
+        const char *text;
+        size_t bytes;
+    } sizes[] = {{"0", 0},          {"8", 8},          {"8B", 8},         {"64k", 65536},
+                 {"64KB", 65536},   {"1M", 1048576},   {"1.5m", 1572864}, {"2 MiB", 2097152},
+                 {"1GiB", 1 << 30}, {"8G", 8589934592}};
+    (void)state;
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        size_t bytes = 1;
+        assert_true(weft_parse_size(sizes[i].text, &bytes));
+        assert_int_equal(bytes, sizes[i].bytes);
+    }
+}
+
+static void other_text_is_no_size(void **state)
+{
+    static const char *const texts[] = {"",    "M",   "-1",  "1.5", "1.2.3k", "1x",      "1MM",
+                                        "1iB", "inf", "1e3", "0x8", "8k8",    "9999999T"};
+    (void)state;
+    for (size_t i = 0; i < COUNT(texts); i++) {
+        size_t bytes;
+        if (weft_parse_size(texts[i], &bytes))
+            fail_msg("'%s' was read as %zu", texts[i], bytes);
+    }
+}
+
+static void defaults_are_those_of_nccl_tests(void **state)
+{
+    (void)state;
+    assert_int_equal(parse(""), -1);
+    assert_string_equal(weft_collectives[options.collectives.begin].name, "all_reduce");
+    assert_int_equal(weft_bench_types[options.types.begin].id, ncclFloat32);
+    assert_int_equal(weft_bench_ops[options.ops.begin].id, ncclSum);
+    assert_selects(options.roots, 0, 1);
+    assert_selects(options.placements, 0, 2);
+    assert_int_equal(options.min_bytes, 32 << 20);
+    assert_int_equal(options.max_bytes, 32 << 20);
+    assert_int_equal(options.iterations, 20);
+    assert_int_equal(options.checks, 1);
+    assert_int_equal(options.ranks, 2);
+    assert_int_equal(options.repeats, 1);
+}
+
+static void short_and_long_flags_agree(void **state)
+{
+    static const char *const lines[] = {
+        "-b 8 -e1M -i 4k -f 4 -n 7 -w 3 -c 2 -G 5 -d bf16 -o avg -r 1",
+        "--minbytes 8 --maxbytes=1M --stepbytes 4k --stepfactor 4 --iters 7 --warmup_iters 3 "
+        "--check 2 --cudagraph 5 --datatype bfloat16 --op avg --root 1"};
+    (void)state;
+    for (size_t i = 0; i < COUNT(lines); i++) {
+        assert_int_equal(parse(lines[i]), -1);
+        assert_int_equal(options.min_bytes, 8);
+        assert_int_equal(options.max_bytes, 1 << 20);
+        assert_int_equal(options.step_bytes, 4096);
+        assert_int_equal(options.step_factor, 4);
+        assert_int_equal(options.iterations, 7);
+        assert_int_equal(options.warmups, 3);
+        assert_int_equal(options.checks, 2);
+        assert_int_equal(options.graph_launches, 5);
+        assert_string_equal(weft_bench_types[options.types.begin].names[0], "bfloat16");
+        assert_int_equal(weft_bench_ops[options.ops.begin].id, ncclAvg);
+        assert_selects(options.roots, 1, 2);
+    }
+}
+
+static void defaults_follow_other_flags(void **state)
+{
+    (void)state;
+    assert_int_equal(parse("-r all -d all -o all all --ranks 5 -e 1k --against /dev/zero"), -1);
+    assert_selects(options.collectives, 0, 9);
+    assert_selects(options.types, 0, 12);
+    assert_selects(options.ops, 0, 5);
+    assert_selects(options.roots, 0, 5);
+    assert_int_equal(options.min_bytes, 1024);
+    assert_int_equal(options.repeats, 3);
+    assert_int_equal(parse("-b 1G --placement in"), -1);
+    assert_int_equal(options.max_bytes, 1 << 30);
+    assert_selects(options.placements, WEFT_IN_PLACE, WEFT_IN_PLACE + 1);
+}
+
+static void collectives_have_several_spellings(void **state)
+{
+    static const char *const spellings[][2] = {
+        {"allreduce", "all_reduce"},         {"all-reduce", "all_reduce"},
+        {"all_reduce_perf", "all_reduce"},   {"reduce_perf", "reduce"},
+        {"ReduceScatter", "reduce_scatter"}, {"all-to-all", "alltoall"},
+        {"send_recv", "sendrecv"},           {"gather", "gather"}};
+    (void)state;
+    for (size_t i = 0; i < COUNT(spellings); i++) {
+        assert_int_equal(parse(spellings[i][0]), -1);
+        assert_int_equal(options.collectives.end - options.collectives.begin, 1);
+        assert_string_equal(weft_collectives[options.collectives.begin].name, spellings[i][1]);
+    }
+}
+
+static void bad_arguments_give_status_2(void **state)
+{
+    char lines[] = "allreduse;reduce gather;-x;--nope;--json=1;-b;-b big;-b 2M -e 1M;-i 0;"
+                   "-b 0 -f 2;-n 0;-n 5x;-w -1;-d quad;-o xor;-o both;-r 2;-r -1;--ranks 0;"
+                   "--ranks 1025;--placement up;--repeats 0;--max-time 0;--max-time 1 -w 0;"
+                   "--against /no/such/file;--against /dev/null;--against-env A=1;"
+                   "--against /dev/zero --against-env A";
+    (void)state;
+    for (char *rest = lines, *line; (line = strsep(&rest, ";"));) {
+        if (parse(line) != 2)
+            fail_msg("'%s' was not refused", line);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sizes_are_read_as_typed),
+        cmocka_unit_test(other_text_is_no_size),
+        cmocka_unit_test(defaults_are_those_of_nccl_tests),
+        cmocka_unit_test(short_and_long_flags_agree),
+        cmocka_unit_test(defaults_follow_other_flags),
+        cmocka_unit_test(collectives_have_several_spellings),
+        cmocka_unit_test(bad_arguments_give_status_2),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
