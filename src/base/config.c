@@ -156,8 +156,11 @@ int64_t weft_config_number(weft_setting setting)
     char text[WEFT_SETTING_TEXT_MAX];
     int64_t value;
 
-    if (weft_config_text(setting, text)[0] == '\0')
+    size_t length = strlen(weft_config_text(setting, text));
+    if (length == 0)
         return settings[setting].fallback;
+    if (length > 1 && text[length - 1] == ',')
+        text[length - 1] = '\0';
     if (parse(&settings[setting], text, &value))
         return value;
     if (first_warning(setting))

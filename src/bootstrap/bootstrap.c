@@ -18,6 +18,7 @@ struct weft_bootstrap {
     const atomic_uint *cancel;
     int fd;
     bool joined;
+    unsigned char beside_root[]; /* by rank: it is in the root's process; all 0 until joined */
 };
 
 static weft_status wait_for(const struct weft_bootstrap *bootstrap, short events)
@@ -51,15 +52,27 @@ static weft_status send_bytes(const struct weft_bootstrap *bootstrap, const unsi
     return WEFT_OK;
 }
 
+static weft_status report_lost_root(const struct weft_bootstrap *bootstrap)
+{
+    const unsigned char *maker = memchr(bootstrap->beside_root, true, (size_t)bootstrap->nranks);
+
+    if (maker)
+        return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
+                         "rank %d, which made the unique ID, has gone during init: %m; see its own "
+                         "output",
+                         (int)(maker - bootstrap->beside_root));
+    return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
+                     "the process that made the unique ID (usually rank 0) has gone during init: "
+                     "%m; see its own output");
+}
+
 static weft_status receive_bytes(const struct weft_bootstrap *bootstrap, void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
         ssize_t received =
             weft_tcp_receive(bootstrap->fd, (unsigned char *)bytes + done, count - done);
         if (received < 0)
-            return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
-                             "the process that made the unique ID (usually rank 0) has gone during "
-                             "init: %m; see its own output");
+            return report_lost_root(bootstrap);
         if (received == 0)
             WEFT_TRY(wait_for(bootstrap, POLLIN));
         done += (size_t)received;
@@ -101,9 +114,10 @@ static weft_status enter(struct weft_bootstrap *bootstrap)
 
     weft_put32(body, (uint32_t)bootstrap->rank);
     weft_put32(body + 4, (uint32_t)bootstrap->nranks);
-    weft_put32(body + 8, weft_root_serves(&bootstrap->id));
+    body[8] = weft_root_serves(&bootstrap->id);
     WEFT_TRY(weft_dial(&bootstrap->id, bootstrap->rank, bootstrap->cancel, &bootstrap->fd));
-    WEFT_TRY(ask(bootstrap, WEFT_WIRE_JOIN, body, sizeof body, NULL, 0));
+    WEFT_TRY(ask(bootstrap, WEFT_WIRE_JOIN, body, sizeof body, bootstrap->beside_root,
+                 (size_t)bootstrap->nranks));
     bootstrap->joined = true;
     return WEFT_OK;
 }
@@ -117,7 +131,7 @@ weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
                          "cannot be rank %d of %d: ranks count from 0 to one below the size", rank,
                          nranks);
 
-    struct weft_bootstrap *made = malloc(sizeof *made);
+    struct weft_bootstrap *made = calloc(1, sizeof *made + (size_t)nranks);
     if (!made)
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory during init");
     *made = (struct weft_bootstrap){

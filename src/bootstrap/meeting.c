@@ -183,13 +183,13 @@ static bool join(struct weft_meeting *meeting, struct weft_link *link, const uns
     }
 
     link->rank = (int)rank;
-    link->beside_root = weft_get32(body + 8) != 0;
+    link->beside_root = body[8] != 0;
     meeting->arrivals++;
     if (!meeting->failed_at)
         claim(meeting, (int)rank, (int)nranks);
     if ((int)nranks > meeting->nranks)
         meeting->nranks = (int)nranks;
-    contribute(meeting, link, body, 0);
+    contribute(meeting, link, body + 8, 1);
     return true;
 }
 

@@ -7,7 +7,7 @@
  *     the ID                               ->
  *                                          <-   WELCOME
  *     JOIN: rank, size, beside the root    ->
- *                                          <-   RESULT, empty, once all have joined
+ *                                          <-   RESULT: who is beside it, once all have joined
  *     RECORD: its bytes                    ->
  *                                          <-   RESULT: every rank's bytes
  *     ... any number of records ...
@@ -36,7 +36,7 @@ enum weft_wire_kind {
 enum weft_wire_fault { WEFT_WIRE_FAULT_PEER = 1, WEFT_WIRE_FAULT_USAGE = 2 };
 
 #define WEFT_WIRE_HEADER_BYTES 8
-#define WEFT_WIRE_JOIN_BYTES 12
+#define WEFT_WIRE_JOIN_BYTES 9
 #define WEFT_WIRE_FAULT_BYTES 4
 
 /* Bounds every message but RESULT. */
