@@ -1,0 +1,225 @@
+/* The root facing strangers, and a rank facing bad addresses. The test owns both ends of each. */
+#include "ranks.h"
+
+#include "base/descriptor.h"
+#include "base/protocol.h"
+#include "bootstrap/id.h"
+#include "bootstrap/tcp.h"
+#include "bootstrap/wire.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+static struct weft_endpoint endpoint_of(const struct weft_id *id)
+{
+    struct weft_endpoint endpoint;
+
+    assert_int_equal(weft_id_parse(id, 0, &endpoint), WEFT_OK);
+    return endpoint;
+}
+
+static void say(int fd, const void *bytes, size_t count)
+{
+    assert_int_equal(weft_tcp_send(fd, bytes, count), count);
+}
+
+/* Gives a blocking connection to the root of `id`, on which `bytes` have been sent. */
+static int call(const struct weft_id *id, const void *bytes, size_t count)
+{
+    struct weft_endpoint root = endpoint_of(id);
+    int fd = weft_tcp_connect(&root.addresses[0], root.port);
+
+    assert_int_equal(fcntl(fd, F_SETFL, 0), 0);
+    say(fd, bytes, count);
+    return fd;
+}
+
+static void assert_ignored(int fd)
+{
+    assert_true(hangs_up_in_silence(fd));
+    weft_descriptor_close(fd);
+}
+
+static void assert_hears(int fd, enum weft_wire_kind kind)
+{
+    unsigned char header[WEFT_WIRE_HEADER_BYTES];
+
+    assert_int_equal(recv(fd, header, sizeof header, MSG_WAITALL), sizeof header);
+    assert_int_equal(weft_wire_kind(header), kind);
+}
+
+static void strangers_learn_nothing_and_stall_nobody(void **state)
+{
+    struct weft_id id = new_id();
+    struct weft_endpoint root = endpoint_of(&id);
+    struct weft_id wrong_secret;
+    unsigned char garbage[1000];
+
+    (void)state;
+    memset(garbage, 0xff, sizeof garbage);
+    assert_int_equal(weft_id_make(WEFT_PROTOCOL_VERSION, &root, &wrong_secret), WEFT_OK);
+    int silent = call(&id, "", 0);
+    int three_bytes = call(&id, &id, 3);
+    weft_tcp_reset(call(&id, &id, WEFT_ID_BYTES - 1));
+    assert_ignored(call(&id, garbage, sizeof garbage));
+    assert_ignored(call(&id, &wrong_secret, WEFT_ID_BYTES));
+
+    assert_ranks_meet(&id, 3);
+    assert_ignored(silent);
+    assert_ignored(three_bytes);
+}
+
+static void a_silent_crowd_is_thinned(void **state)
+{
+    struct weft_id id = new_id();
+    int crowd[300];
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(crowd); i++)
+        crowd[i] = call(&id, "", 0);
+    assert_ranks_meet(&id, 2);
+    for (size_t i = 0; i < COUNT(crowd); i++)
+        assert_ignored(crowd[i]);
+}
+
+static void fields_are_bounded_even_after_the_id(void **state)
+{
+    /* kind, length, rank, size */
+    static const uint32_t messages[][4] = {
+        {WEFT_WIRE_JOIN, UINT32_MAX, 0, 2},
+        {WEFT_WIRE_JOIN, 4, 0, 2},
+        {WEFT_WIRE_JOIN, WEFT_WIRE_JOIN_BYTES, 2, 2},
+        {WEFT_WIRE_JOIN, WEFT_WIRE_JOIN_BYTES, 0, UINT32_MAX},
+        {WEFT_WIRE_RECORD, WEFT_WIRE_JOIN_BYTES, 0, 2},
+    };
+    struct weft_id id = new_id();
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(messages); i++) {
+        unsigned char message[WEFT_WIRE_HEADER_BYTES + WEFT_WIRE_JOIN_BYTES] = {0};
+        for (size_t field = 0; field < 4; field++)
+            weft_put32(message + 4 * field, messages[i][field]);
+        int fd = call(&id, &id, WEFT_ID_BYTES);
+        assert_hears(fd, WEFT_WIRE_WELCOME);
+        say(fd, message, sizeof message);
+        assert_ignored(fd);
+    }
+    assert_ranks_meet(&id, 2);
+}
+
+static int accept_one(int listener)
+{
+    unsigned char id[WEFT_ID_BYTES];
+
+    assert_int_equal(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, 20000), 1);
+    int fd = weft_tcp_accept(listener);
+    assert_int_equal(fcntl(fd, F_SETFL, 0), 0);
+    assert_int_equal(recv(fd, id, sizeof id, MSG_WAITALL), sizeof id);
+    return fd;
+}
+
+/* Listens on each address of a made-up root, and starts a rank that looks for it. */
+static void impersonate_root(struct weft_endpoint *root, int *listeners, struct rank *rank)
+{
+    for (unsigned i = 0; i < root->count; i++) {
+        listeners[i] = weft_tcp_listen(&root->addresses[i], &root->port);
+        if (listeners[i] < 0 && root->addresses[i].length == WEFT_IPV6_BYTES)
+            skip();
+        assert_true(listeners[i] >= 0);
+    }
+    *rank = (struct rank){.size = 1};
+    assert_int_equal(weft_id_make(WEFT_PROTOCOL_VERSION, root, &rank->id), WEFT_OK);
+    start_rank(rank);
+}
+
+/* The rank can only repeat the text if it has come through on this listener. */
+static void assert_rank_arrives(int listener, struct rank *rank)
+{
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+    int fd = accept_one(listener);
+
+    weft_wire_put_header(message, WEFT_WIRE_WELCOME, 0);
+    say(fd, message, WEFT_WIRE_HEADER_BYTES);
+    assert_hears(fd, WEFT_WIRE_JOIN);
+    say(fd, message, weft_wire_put_failure(message, WEFT_WIRE_FAULT_USAGE, "you found me"));
+    assert_rank(rank, WEFT_ERR_USAGE, "you found me");
+    weft_descriptor_close(fd);
+    weft_descriptor_close(listener);
+}
+
+static void a_silent_first_address_is_passed_over(void **state)
+{
+    struct weft_endpoint root = {0, 2, {{4, {127, 0, 0, 2}}, {4, {127, 0, 0, 1}}}};
+    int listeners[2];
+    struct rank rank;
+
+    (void)state;
+    impersonate_root(&root, listeners, &rank);
+    assert_rank_arrives(listeners[1], &rank);
+    weft_descriptor_close(listeners[0]);
+}
+
+static void ipv6_alone_is_enough(void **state)
+{
+    struct weft_endpoint root = {0, 1, {{16, {[15] = 1}}}};
+    int listener;
+    struct rank rank;
+
+    (void)state;
+    impersonate_root(&root, &listener, &rank);
+    assert_rank_arrives(listener, &rank);
+}
+
+static void a_failure_lists_the_addresses_tried(void **state)
+{
+    struct weft_endpoint root = {0, 2, {{4, {127, 0, 0, 2}}, {4, {127, 0, 0, 3}}}};
+    int listeners[2];
+    struct rank rank;
+
+    (void)state;
+    impersonate_root(&root, listeners, &rank);
+    for (int i = 0; i < 2; i++) {
+        int fd = accept_one(listeners[i]);
+        say(fd, "not a welcome", 13);
+        weft_descriptor_close(fd);
+        weft_descriptor_close(listeners[i]);
+    }
+    assert_rank(&rank, WEFT_ERR_REMOTE, "tried 127.0.0.2:");
+    assert_contains(rank.error, "(Protocol error), 127.0.0.3:");
+}
+
+static void a_result_of_the_wrong_length_is_refused(void **state)
+{
+    struct weft_endpoint root = {0, 1, {{4, {127, 0, 0, 1}}}};
+    unsigned char headers[2][WEFT_WIRE_HEADER_BYTES];
+    int listener;
+    struct rank rank;
+
+    (void)state;
+    impersonate_root(&root, &listener, &rank);
+    int fd = accept_one(listener);
+    weft_wire_put_header(headers[0], WEFT_WIRE_WELCOME, 0);
+    weft_wire_put_header(headers[1], WEFT_WIRE_RESULT, UINT32_MAX);
+    say(fd, headers, sizeof headers);
+    assert_rank(&rank, WEFT_ERR_REMOTE, "malformed");
+    weft_descriptor_close(fd);
+    weft_descriptor_close(listener);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        tidy_test(strangers_learn_nothing_and_stall_nobody),
+        tidy_test(a_silent_crowd_is_thinned),
+        tidy_test(fields_are_bounded_even_after_the_id),
+        tidy_test(a_silent_first_address_is_passed_over),
+        tidy_test(ipv6_alone_is_enough),
+        tidy_test(a_failure_lists_the_addresses_tried),
+        tidy_test(a_result_of_the_wrong_length_is_refused),
+    };
+
+    clear_settings();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

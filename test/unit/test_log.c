@@ -1,0 +1,134 @@
+#include "support.h"
+
+#include "base/thread.h"
+#include "weft/log.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define VERSION_LINE "weft: Weft " WEFT_VERSION ", a drop-in for NCCL 2.32.3\n"
+#define URGENT_LINES "weft: rank 3: error 1\nweft: warning 2\n"
+#define INFO_LINE "weft: rank 0: info 3\n"
+
+static int log_one_of_each(void *unused)
+{
+    (void)unused;
+    errno = EDOM;
+    weft_log_version();
+    weft_log_version();
+    weft_log_error(3, "error %d", 1);
+    weft_log_warning(WEFT_NO_RANK, "warning %d", 2);
+    weft_log_info(0, "info %d", 3);
+    return errno != EDOM;
+}
+
+/* In a child, since some lines come once in a process. */
+static pid_t assert_stderr(const char *level, const char *file, const char *expected)
+{
+    setenv("NCCL_DEBUG", level, 1);
+    setenv("NCCL_DEBUG_FILE", file, 1);
+    begin_capture();
+    pid_t child = start_child(log_one_of_each, NULL);
+    int status = finish_child(child);
+    clear_settings();
+    assert_string_equal(end_capture(), expected);
+    assert_int_equal(status, 0);
+    return child;
+}
+
+static void levels_choose_the_lines(void **state)
+{
+    (void)state;
+    assert_stderr("", "", URGENT_LINES);
+    assert_stderr("VERSION", "", VERSION_LINE URGENT_LINES);
+    assert_stderr("WARN", "", VERSION_LINE URGENT_LINES);
+    assert_stderr("INFO", "", VERSION_LINE URGENT_LINES INFO_LINE);
+}
+
+static void a_file_gets_every_line(void **state)
+{
+    char folder[] = "/tmp/weft-log-XXXXXX";
+    char host[HOST_NAME_MAX + 1] = "";
+    char path[PATH_MAX];
+
+    (void)state;
+    assert_non_null(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/%%h.%%p.%%%%p.%%x", folder);
+    pid_t child = assert_stderr("INFO", path, URGENT_LINES);
+
+    gethostname(host, sizeof host - 1);
+    snprintf(path, sizeof path, "%s/%.*s.%d.%%p.%%x", folder, (int)strcspn(host, "."), host, child);
+    assert_string_equal(read_file(path), VERSION_LINE URGENT_LINES INFO_LINE);
+    unlink(path);
+    assert_int_equal(rmdir(folder), 0);
+}
+
+static void a_file_that_is_stderr_gets_each_line_once(void **state)
+{
+    (void)state;
+    assert_stderr("INFO", "/dev/stderr", VERSION_LINE URGENT_LINES INFO_LINE);
+}
+
+static void a_bad_file_falls_back_to_stderr(void **state)
+{
+    (void)state;
+    assert_stderr("INFO", "/dev/null/log",
+                  "weft: cannot open NCCL_DEBUG_FILE=/dev/null/log: Not a directory; logging to "
+                  "stderr instead\n" VERSION_LINE URGENT_LINES INFO_LINE);
+}
+
+static void *fail_on_a_thread(void *started_clean)
+{
+    *(bool *)started_clean = weft_thread_error()[0] == '\0';
+    weft_log_error(WEFT_NO_RANK, "theirs");
+    return NULL;
+}
+
+static void errors_are_kept_for_the_process_and_the_thread(void **state)
+{
+    pthread_t thread;
+    bool started_clean = false;
+
+    (void)state;
+    assert_string_equal(weft_last_error(), "");
+    errno = ENOENT;
+    assert_int_equal(weft_fail(WEFT_ERR_USAGE, 12, "mine: %m"), WEFT_ERR_USAGE);
+    weft_log_warning(12, "not an error");
+    assert_string_equal(weft_last_error(), "weft: rank 12: mine: No such file or directory");
+
+    assert_int_equal(weft_thread_start(&thread, "test", fail_on_a_thread, &started_clean), WEFT_OK);
+    pthread_join(thread, NULL);
+    assert_true(started_clean);
+    assert_string_equal(weft_last_error(), "weft: theirs");
+    weft_log_error(1, "again %s", weft_thread_error());
+    assert_string_equal(weft_thread_error(), "again mine: No such file or directory");
+}
+
+static void a_long_line_is_cut_but_ended(void **state)
+{
+    (void)state;
+    begin_capture();
+    weft_log_warning(0, "%*s", 3 * PIPE_BUF, "end");
+    const char *text = end_capture();
+    assert_in_range(strlen(text), 1024, PIPE_BUF);
+    assert_string_equal(strchr(text, '\n'), "\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(levels_choose_the_lines),
+        cmocka_unit_test(a_file_gets_every_line),
+        cmocka_unit_test(a_file_that_is_stderr_gets_each_line_once),
+        cmocka_unit_test(a_bad_file_falls_back_to_stderr),
+        cmocka_unit_test(errors_are_kept_for_the_process_and_the_thread),
+        cmocka_unit_test(a_long_line_is_cut_but_ended),
+    };
+
+    clear_settings();
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
