@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 static const char *const placement_keys[] = {"out_of_place", "in_place"};
-static const char *const library_keys[] = {"library", "against"};
 
 static void print_string(struct weft_report *report, const char *text)
 {
@@ -22,7 +21,7 @@ static void print_library(struct weft_report *report, int index)
 {
     const struct weft_bench_options *options = report->rank->options;
     const struct weft_library *library = &report->rank->libraries[index];
-    WEFT_PRINT(report, " \"%s\": {\"path\": ", library_keys[index]);
+    WEFT_PRINT(report, " \"%s\": {\"path\": ", weft_report_role(index));
     print_string(report, library->path);
     WEFT_PRINT(report, ", \"version\": \"%d.%d.%d\", \"env\": [",
                WEFT_VERSION_PARTS(library->version));
@@ -88,7 +87,7 @@ static void add_row(struct weft_report *report, const struct weft_row *row)
     for (int p = options->placements.begin; p < options->placements.end; p++) {
         WEFT_PRINT(report, ",\n    \"%s\": {", placement_keys[p]);
         for (int i = 0; i < options->libraries; i++) {
-            WEFT_PRINT(report, "%s\n     \"%s\": ", i ? "," : "", library_keys[i]);
+            WEFT_PRINT(report, "%s\n     \"%s\": ", i ? "," : "", weft_report_role(i));
             print_result(report, &row->call, &row->results[p][i]);
         }
         if (options->libraries > 1)

@@ -32,6 +32,12 @@ struct weft_report_form {
 extern const struct weft_report_form weft_report_table;
 extern const struct weft_report_form weft_report_json;
 
+/* What reports call a library: the name of the flag that chooses it. */
+static inline const char *weft_report_role(int library)
+{
+    return library == WEFT_RIVAL ? "against" : "library";
+}
+
 /* Write errors are found once, when the stream is closed. */
 #define WEFT_PRINT(report, ...) fprintf((report)->out, __VA_ARGS__)
 

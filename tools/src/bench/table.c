@@ -23,8 +23,7 @@ static void begin_run(struct weft_report *report)
     WEFT_PRINT(report, "# weft bench " WEFT_VERSION "\n");
     for (int i = 0; i < options->libraries; i++) {
         const struct weft_library *library = &report->rank->libraries[i];
-        WEFT_PRINT(report, "# %s: %s, NCCL version %d.%d.%d",
-                   i == WEFT_RIVAL ? "against" : "library", library->path,
+        WEFT_PRINT(report, "# %s: %s, NCCL version %d.%d.%d", weft_report_role(i), library->path,
                    WEFT_VERSION_PARTS(library->version));
         for (int v = 0; i == WEFT_RIVAL && v < options->variable_count; v++)
             WEFT_PRINT(report, ", %s", options->variables[v]);
