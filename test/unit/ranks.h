@@ -23,9 +23,8 @@ struct rank {
 /* Gathers records of several sizes. WEFT_ERR_INTERNAL if a byte is wrong. */
 weft_status exchange_records(struct rank *rank, struct weft_bootstrap *bootstrap);
 
-/* Joins, runs the body and leaves. Takes a struct rank and returns its status, as start_child()
- * needs. */
-int run_rank(void *rank);
+/* Joins, runs the body and leaves. Takes a struct rank, and returns its status. */
+int run_rank(void *argument);
 
 /* On a thread. */
 void start_rank(struct rank *rank);
