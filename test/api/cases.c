@@ -1,0 +1,25 @@
+#include "cases.h"
+
+struct call varied(struct driver *driver, const struct team *team, call_kind kind, size_t bytes)
+{
+    size_t size = (size_t)(team ? team->size : driver->world_size);
+    struct call call = {.kind = kind, .team = team, .bytes = bytes};
+
+    call.type = (ref_type)draw(driver, REF_TYPE_COUNT);
+    call.op = (ref_op)draw(driver, REF_OP_COUNT);
+    call.device_scalar = draw(driver, 2);
+    call.root = (int)draw(driver, size);
+    call.peer = (call.root + 1 + (int)draw(driver, size > 1 ? size - 1 : 1)) % (int)size;
+    call.in_place = draw(driver, 2) && kind != ALL_TO_ALL;
+    call.null_if_unused = draw(driver, 2);
+    call.skew = (call_skew)draw(driver, OFF_BY_BYTES + 1);
+    return call;
+}
+
+void exercise(struct driver *driver, const struct team *team)
+{
+    batch_add(driver, varied(driver, team, ALL_REDUCE, SMALL));
+    batch_add_ring(driver, varied(driver, team, TRANSFER, SMALL), 1);
+    batch_add(driver, varied(driver, team, ALL_REDUCE, LARGE));
+    batch_run(driver);
+}

@@ -1,0 +1,34 @@
+/* Each list ends with a case that has no name. */
+#ifndef TEST_CASES_H
+#define TEST_CASES_H
+
+#include "batch.h"
+
+#define CASE(function, topics, applies)                                                            \
+    {                                                                                              \
+#function, function, topics, applies                                                       \
+    }
+
+extern const struct test_case setup_cases[];
+extern const struct test_case collective_cases[];
+extern const struct test_case arithmetic_cases[];
+extern const struct test_case group_cases[];
+extern const struct test_case stream_cases[];
+extern const struct test_case graph_cases[];
+extern const struct test_case lifetime_cases[];
+extern const struct test_case argument_cases[];
+extern const struct test_case scale_cases[];
+
+/* A number below `limit`, the same in every driver. */
+static inline size_t draw(struct driver *driver, size_t limit)
+{
+    return (size_t)(ref_random(&driver->random) % limit);
+}
+
+/* Gives a call of some kind and size a random type, op, root, peer and layout. */
+struct call varied(struct driver *driver, const struct team *team, call_kind kind, size_t bytes);
+
+/* A short checked exchange, to show that a communicator works. NULL: that of all ranks. */
+void exercise(struct driver *driver, const struct team *team);
+
+#endif

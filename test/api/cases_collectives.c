@@ -1,0 +1,144 @@
+/* Each call on its own: sizes, layouts and roots. */
+#include "cases.h"
+
+#include <unistd.h>
+
+static void every_call(struct driver *driver)
+{
+    for (size_t size = 0; size < LENGTH(path_sizes); size++) {
+        for (call_kind kind = 0; kind < KIND_COUNT; kind++) {
+            struct call plain = {.kind = kind, .type = REF_FLOAT32, .bytes = path_sizes[size]};
+            struct call in_place = varied(driver, NULL, kind, path_sizes[size]);
+            plain.peer = 1;
+            in_place.in_place = true;
+            batch_queue(driver, plain);
+            batch_queue(driver, in_place);
+        }
+    }
+    batch_run(driver);
+}
+
+static void many_chunks(struct driver *driver)
+{
+    batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_FLOAT32, .bytes = MANY_CHUNKS});
+    for (call_kind kind = 0; kind < KIND_COUNT; kind++)
+        batch_queue(driver, varied(driver, NULL, kind, MANY_CHUNKS));
+    batch_run(driver);
+}
+
+static void queue_count(struct driver *driver, call_kind kind, size_t count)
+{
+    struct call call = varied(driver, NULL, kind, 0);
+    call.count = count;
+    batch_queue(driver, call);
+}
+
+static void small_counts(struct driver *driver)
+{
+    for (size_t count = 1; count <= 36; count++) {
+        queue_count(driver, ALL_REDUCE, count);
+        queue_count(driver, REDUCE_SCATTER, count);
+        queue_count(driver, (call_kind)(REDUCE + count % (KIND_COUNT - REDUCE)), count);
+    }
+    batch_run(driver);
+}
+
+/* Wherever one way of moving data ends and the next begins, it is likely to be here. */
+static void counts_around_powers_of_two(struct driver *driver)
+{
+    for (size_t power = 64; power <= MIB; power *= 2) {
+        for (size_t count = power - 1; count <= power + 1; count++) {
+            struct call call = {.kind = ALL_REDUCE, .count = count};
+            batch_queue(driver, call);
+            call.kind = TRANSFER;
+            call.peer = 1;
+            batch_queue(driver, call);
+            call.kind = (call_kind)(1 + draw(driver, COLLECTIVE_KINDS - 1));
+            batch_queue(driver, call);
+        }
+    }
+    batch_run(driver);
+}
+
+/* In the end one rank alone makes an empty collective, which must not count as a call. */
+static void zero_counts(struct driver *driver)
+{
+    for (call_kind kind = 0; kind < KIND_COUNT; kind++) {
+        batch_add(driver, (struct call){.kind = kind, .peer = 1});
+        batch_add(driver, (struct call){.kind = kind, .peer = 1, .null_if_unused = true});
+        batch_add(driver, (struct call){.kind = kind, .peer = 1, .count = 5});
+    }
+    batch_run(driver);
+
+    if (driver_has(driver, 0))
+        NCCL(ncclAllReduce(NULL, NULL, 0, ncclFloat32, ncclSum, driver->everyone.comms[0],
+                           driver->ranks->streams[0]));
+    exercise(driver, NULL);
+}
+
+static void any_alignment(struct driver *driver)
+{
+    for (call_kind kind = 0; kind < KIND_COUNT; kind++) {
+        for (size_t round = 0; round < 12; round++) {
+            struct call call = varied(driver, NULL, kind, path_sizes[round % LENGTH(path_sizes)]);
+            call.skew = OFF_BY_BYTES;
+            batch_queue(driver, call);
+        }
+    }
+    batch_run(driver);
+}
+
+static void bfloat16_off_by_one_element(struct driver *driver)
+{
+    batch_add(driver, (struct call){.kind = ALL_REDUCE,
+                                    .type = REF_BFLOAT16,
+                                    .count = (1 << 22) + 1,
+                                    .skew = OFF_BY_ELEMENTS});
+    batch_run(driver);
+}
+
+static const call_kind rooted_kinds[] = {REDUCE, BROADCAST, BCAST, GATHER, SCATTER};
+
+static void every_root(struct driver *driver)
+{
+    for (size_t kind = 0; kind < LENGTH(rooted_kinds); kind++) {
+        for (int root = 0; root < driver->world_size; root++) {
+            for (size_t variant = 0; variant < 4; variant++) {
+                size_t bytes = path_sizes[(variant + (size_t)root) % LENGTH(path_sizes)];
+                struct call call = varied(driver, NULL, rooted_kinds[kind], bytes);
+                call.root = root;
+                call.in_place = variant & 1;
+                call.null_if_unused = variant & 2;
+                batch_queue(driver, call);
+            }
+        }
+    }
+    batch_run(driver);
+}
+
+/* The ranks that only send must not overwrite what a late rank has yet to read. */
+static void ranks_run_ahead(struct driver *driver)
+{
+    for (size_t kind = 0; kind < LENGTH(rooted_kinds); kind++) {
+        int late = kinds[rooted_kinds[kind]].output_on_root ? 0 : driver->world_size - 1;
+        for (int i = 0; i < 40; i++) {
+            size_t bytes = i < 20 ? SMALL : path_sizes[i % LENGTH(path_sizes)];
+            struct call call = varied(driver, NULL, rooted_kinds[kind], bytes);
+            call.root = 0;
+            batch_add(driver, call);
+        }
+        batch_start(driver);
+        if (driver_has(driver, late))
+            usleep(20000);
+        batch_issue(driver);
+        batch_finish(driver);
+    }
+}
+
+const struct test_case collective_cases[] = {
+    CASE(every_call, BASIC, NULL),         CASE(many_chunks, BASIC, NULL),
+    CASE(zero_counts, BASIC, NULL),        CASE(bfloat16_off_by_one_element, BASIC, NULL),
+    CASE(small_counts, THOROUGH, NULL),    CASE(counts_around_powers_of_two, THOROUGH, NULL),
+    CASE(any_alignment, THOROUGH, NULL),   CASE(every_root, THOROUGH, NULL),
+    CASE(ranks_run_ahead, THOROUGH, NULL), {0},
+};

@@ -1,0 +1,252 @@
+/* Calls captured in CUDA graphs. */
+#include "cases.h"
+
+typedef enum {
+    GRAPH_PER_RANK,
+    FORKED_STREAMS, /* one graph for all the ranks of a thread, each on its own stream */
+    ONE_STREAM,     /* the same, with all on one stream */
+} graph_shape;
+
+/* Graph i belongs to the driver's rank i, and runs on that rank's stream 0. */
+struct graphs {
+    int count;
+    CUgraph graphs[MAX_RANKS];
+    CUgraphExec executables[MAX_RANKS];
+};
+
+static void stream_follows(const struct rank *later, const struct rank *earlier)
+{
+    rank_select(earlier);
+    CU(cuEventRecord(earlier->event, earlier->streams[0]));
+    rank_select(later);
+    CU(cuStreamWaitEvent(later->streams[0], earlier->event, 0));
+}
+
+/*
+ * Captures the batch's first `calls`. The meetings keep this test's other threads away from CUDA
+ * during a global capture, and keep a graph from running while a sibling still prepares its own.
+ */
+static void capture(struct driver *driver, struct graphs *graphs, int calls, graph_shape shape,
+                    CUstreamCaptureMode mode)
+{
+    struct rank *ranks = driver->ranks;
+
+    graphs->count = shape == GRAPH_PER_RANK ? driver->rank_count : 1;
+    board_meet();
+    for (int i = 0; i < graphs->count; i++) {
+        rank_select(&ranks[i]);
+        CU(cuStreamBeginCapture(ranks[i].streams[0], mode));
+    }
+    for (int i = graphs->count; shape == FORKED_STREAMS && i < driver->rank_count; i++)
+        stream_follows(&ranks[i], &ranks[0]);
+    batch_issue_range(driver, 0, calls);
+    for (int i = graphs->count; shape == FORKED_STREAMS && i < driver->rank_count; i++)
+        stream_follows(&ranks[0], &ranks[i]);
+    for (int i = 0; i < graphs->count; i++) {
+        rank_select(&ranks[i]);
+        CU(cuStreamEndCapture(ranks[i].streams[0], &graphs->graphs[i]));
+    }
+    board_meet();
+
+    report_doing("instantiating graphs");
+    for (int i = 0; i < graphs->count; i++) {
+        rank_select(&ranks[i]);
+        CU(cuGraphInstantiateWithFlags(&graphs->executables[i], graphs->graphs[i], 0));
+        CU(cuGraphUpload(graphs->executables[i], ranks[i].streams[0]));
+        rank_wait(&ranks[i], ranks[i].streams[0]);
+    }
+    board_meet();
+}
+
+static void launch(struct driver *driver, const struct graphs *graphs)
+{
+    report_doing("launching graphs");
+    for (int i = 0; i < graphs->count; i++) {
+        rank_select(&driver->ranks[i]);
+        CU(cuGraphLaunch(graphs->executables[i], driver->ranks[i].streams[0]));
+    }
+    /* What comes next on the other ranks' streams must follow a graph that holds their calls. */
+    for (int i = graphs->count; i < driver->rank_count; i++)
+        stream_follows(&driver->ranks[i], &driver->ranks[0]);
+}
+
+static void destroy_graphs(struct driver *driver, const struct graphs *graphs)
+{
+    board_meet();
+    report_doing("destroying graphs");
+    for (int i = 0; i < graphs->count; i++) {
+        rank_select(&driver->ranks[i]);
+        CU(cuGraphExecDestroy(graphs->executables[i]));
+        CU(cuGraphDestroy(graphs->graphs[i]));
+    }
+    board_meet();
+}
+
+/* Gives the batch's first `calls` new inputs in the same buffers, and drops the rest. */
+static void renew_inputs(struct driver *driver, int calls)
+{
+    batch_clear(driver);
+    for (int i = 0; i < calls; i++) {
+        struct call call = driver->calls[i];
+        call.seed = 0;
+        batch_add(driver, call);
+    }
+}
+
+/* Replays the first `calls` with new inputs. Every other time, an eager call follows at once. */
+static void replay(struct driver *driver, const struct graphs *graphs, int calls, int times)
+{
+    const struct team *team = driver->calls[0].team;
+
+    for (int i = 0; i < times; i++) {
+        renew_inputs(driver, calls);
+        if (i % 2) {
+            call_kind kind = i % 4 == 1 ? ALL_REDUCE : (call_kind)draw(driver, KIND_COUNT);
+            batch_add(driver, varied(driver, team, kind, i % 5 ? SMALL : MEDIUM));
+        }
+        batch_start(driver);
+        launch(driver, graphs);
+        batch_issue_range(driver, calls, driver->call_count);
+        batch_finish(driver);
+    }
+}
+
+/* Captures and replays the whole batch, whose buffers must not depend on its seeds. */
+static void capture_and_replay(struct driver *driver, graph_shape shape, CUstreamCaptureMode mode,
+                               int times)
+{
+    struct graphs graphs;
+    int calls = driver->call_count;
+
+    capture(driver, &graphs, calls, shape, mode);
+    replay(driver, &graphs, calls, times);
+    destroy_graphs(driver, &graphs);
+}
+
+static void add_all_reduce(struct driver *driver, const struct team *team, size_t bytes)
+{
+    batch_add(driver,
+              (struct call){.kind = ALL_REDUCE, .type = REF_FLOAT32, .bytes = bytes, .team = team});
+}
+
+static void add_assorted_calls(struct driver *driver, const struct team *team, int stream)
+{
+    struct call call = {.type = REF_BFLOAT16,
+                        .op = REF_PREMUL_SUM,
+                        .device_scalar = true,
+                        .team = team,
+                        .stream = stream};
+
+    for (call.kind = 0; call.kind < COLLECTIVE_KINDS; call.kind++) {
+        call.bytes = path_sizes[call.kind % LENGTH(path_sizes)];
+        call.root = (int)call.kind % driver->world_size;
+        batch_add(driver, call);
+    }
+    for (size_t size = 0; size < LENGTH(path_sizes); size++) {
+        call.bytes = path_sizes[size];
+        batch_add_ring(driver, call, 1);
+    }
+}
+
+static void graph_replayed_1000_times(struct driver *driver)
+{
+    add_all_reduce(driver, NULL, SMALL);
+    capture_and_replay(driver, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL, 1000);
+}
+
+/* Every size and peer first appears during the capture. */
+static void graph_of_every_call(struct driver *driver)
+{
+    struct team team;
+
+    team_open(driver, &team, 0, driver->world_size);
+    add_assorted_calls(driver, &team, 0);
+    capture_and_replay(driver, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, 4);
+    team_close(driver, &team);
+}
+
+static void graph_of_many_chunks(struct driver *driver)
+{
+    add_all_reduce(driver, NULL, MANY_CHUNKS);
+    batch_add_ring(driver, (struct call){.bytes = MANY_CHUNKS / 4}, 1);
+    capture_and_replay(driver, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL, 3);
+}
+
+static void graph_of_all_ranks(struct driver *driver)
+{
+    add_assorted_calls(driver, NULL, 0);
+    capture_and_replay(driver, FORKED_STREAMS, CU_STREAM_CAPTURE_MODE_GLOBAL, 4);
+}
+
+static void graph_of_all_ranks_on_one_stream(struct driver *driver)
+{
+    if (gpu.count > 1) {
+        report_skipped("ranks on different GPUs cannot share a stream");
+        return;
+    }
+    add_assorted_calls(driver, NULL, SHARED_STREAM);
+    capture_and_replay(driver, ONE_STREAM, CU_STREAM_CAPTURE_MODE_GLOBAL, 4);
+}
+
+/* A flag left over from the replay before would let a rank run ahead, and spoil what follows. */
+static void graph_of_one_call_back_to_back(struct driver *driver)
+{
+    static const call_kind tried[] = {ALL_REDUCE, BROADCAST, TRANSFER};
+
+    for (size_t i = 0; i < 2 * LENGTH(tried); i++) {
+        struct graphs graphs;
+        batch_add(driver,
+                  (struct call){.kind = tried[i / 2], .bytes = i % 2 ? LARGE : SMALL, .peer = 1});
+        capture(driver, &graphs, 1, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        batch_start(driver);
+        for (int times = 0; times < 9; times++)
+            launch(driver, &graphs);
+        batch_finish(driver);
+        replay(driver, &graphs, 1, 3);
+        destroy_graphs(driver, &graphs);
+    }
+}
+
+static void graph_outlives(struct driver *driver, ncclResult_t (*end)(ncclComm_t))
+{
+    struct team team;
+    struct graphs graphs;
+
+    team_open(driver, &team, 0, driver->world_size);
+    add_all_reduce(driver, &team, MEDIUM);
+    capture(driver, &graphs, 1, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    replay(driver, &graphs, 1, 1);
+    board_meet();
+    FOR_EACH_RANK (rank, driver)
+        NCCL(end(team_comm(&team, rank)));
+    exercise(driver, NULL);
+    destroy_graphs(driver, &graphs);
+    exercise(driver, NULL);
+}
+
+static void graph_outlives_destroy(struct driver *driver)
+{
+    graph_outlives(driver, ncclCommDestroy);
+}
+
+static void graph_outlives_abort(struct driver *driver)
+{
+    graph_outlives(driver, ncclCommAbort);
+}
+
+static bool thread_drives_gpu_ranks(const struct world *world)
+{
+    return world->gpu && world->ranks_per_thread > 1;
+}
+
+const struct test_case graph_cases[] = {
+    CASE(graph_of_all_ranks, BASIC, thread_drives_gpu_ranks),
+    CASE(graph_of_all_ranks_on_one_stream, BASIC, thread_drives_gpu_ranks),
+    CASE(graph_of_one_call_back_to_back, BASIC, world_on_gpu),
+    CASE(graph_of_every_call, BASIC, world_on_gpu),
+    CASE(graph_of_many_chunks, THOROUGH, world_on_gpu),
+    CASE(graph_replayed_1000_times, MANY_REPLAYS, world_on_gpu),
+    CASE(graph_outlives_destroy, BASIC, world_on_gpu),
+    CASE(graph_outlives_abort, BASIC, world_on_gpu),
+    {0},
+};

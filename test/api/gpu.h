@@ -1,0 +1,62 @@
+/* The CUDA driver, opened at run time so that the suite runs where there is none. */
+#ifndef TEST_GPU_H
+#define TEST_GPU_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+/* cuda.h renames many of these, as in cuMemAlloc_v2. Fields, look-ups and uses all follow it. */
+#define GPU_FUNCTIONS(X)                                                                           \
+    X(cuInit)                                                                                      \
+    X(cuGetErrorName)                                                                              \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxSetCurrent)                                                                             \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemRelease)                                                                                \
+    X(cuMemsetD8Async)                                                                             \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyDtoHAsync)                                                                           \
+    X(cuMemcpyDtoDAsync)                                                                           \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
+    X(cuStreamBeginCapture)                                                                        \
+    X(cuStreamEndCapture)                                                                          \
+    X(cuLaunchHostFunc)                                                                            \
+    X(cuEventCreate)                                                                               \
+    X(cuEventRecord)                                                                               \
+    X(cuGraphInstantiateWithFlags)                                                                 \
+    X(cuGraphUpload)                                                                               \
+    X(cuGraphLaunch)                                                                               \
+    X(cuGraphExecDestroy)                                                                          \
+    X(cuGraphDestroy)
+
+#define GPU_FIELD(name) __typeof__(name) *(name);
+
+extern struct gpu {
+    int count; /* 0 in a world on host memory */
+    GPU_FUNCTIONS(GPU_FIELD)
+} gpu;
+
+/* Returns NULL, or why there is no GPU to use. */
+const char *gpu_open(void);
+
+bool gpu_under_mps(void);
+
+/* Of the current context's GPU. */
+size_t gpu_free_bytes(void);
+
+void gpu_check(CUresult result, const char *call);
+
+#define CU(call) gpu_check(gpu.call, #call)
+
+#endif

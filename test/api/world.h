@@ -1,0 +1,79 @@
+/*
+ * A world is a number of ranks in one arrangement of processes and threads. Each of its threads is
+ * a driver: it runs every case, and makes the calls of its own ranks.
+ */
+#ifndef TEST_WORLD_H
+#define TEST_WORLD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MAX_RANKS 64
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Starting a world on the GPU is slow, and so are some cases: each world picks what it is for. */
+enum topic {
+    BASIC = 1 << 0,
+    THOROUGH = 1 << 1,
+    ARITHMETIC = 1 << 2,
+    MANY_REPLAYS = 1 << 3,
+    MANY_COMMS = 1 << 4,
+    RANK_COUNTS = 1 << 5,
+    HUGE_COUNTS = 1 << 6,
+    FOOTPRINT = 1 << 7,
+    ALL_TOPICS = (1 << 8) - 1,
+};
+
+struct world {
+    const char *name;
+    bool gpu;
+    int processes;
+    int threads; /* in each process */
+    int ranks_per_thread;
+    unsigned topics;
+    bool init_all;        /* ncclCommInitAll, not a group of ncclCommInitRank */
+    bool mixed_executors; /* even processes spin, odd ones use stream waits */
+    char *settings[2];    /* for putenv */
+};
+
+struct driver;
+
+struct test_case {
+    const char *name;
+    void (*run)(struct driver *driver);
+    unsigned topics;
+    bool (*applies)(const struct world *world); /* NULL: to all */
+};
+
+struct options {
+    int watchdog_seconds;
+    int max_kills;
+    uint64_t seed;
+    bool expect_mps;
+    bool wait_after_each_call;
+};
+
+extern struct options options;
+
+/* Ends with a world that has no name. */
+extern const struct world worlds[];
+
+static inline int world_drivers(const struct world *world)
+{
+    return world->processes * world->threads;
+}
+
+static inline int world_ranks(const struct world *world)
+{
+    return world_drivers(world) * world->ranks_per_thread;
+}
+
+static inline bool world_on_gpu(const struct world *world)
+{
+    return world->gpu;
+}
+
+#endif
