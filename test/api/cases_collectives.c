@@ -21,8 +21,10 @@ static void every_call(struct driver *driver)
 static void many_chunks(struct driver *driver)
 {
     batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_FLOAT32, .bytes = MANY_CHUNKS});
-    for (call_kind kind = 0; kind < KIND_COUNT; kind++)
+    for (call_kind kind = 0; kind < KIND_COUNT; kind++) {
         batch_queue(driver, varied(driver, NULL, kind, MANY_CHUNKS));
+        batch_add(driver, varied(driver, NULL, kind, MANY_CHUNKS / 4));
+    }
     batch_run(driver);
 }
 

@@ -98,12 +98,14 @@ size_t arena_take(struct rank *rank, size_t bytes)
     return offset;
 }
 
-/* Where the CPU finds the bytes at `offset`, or NULL if only the GPU has them. */
+static bool is_on_host(size_t offset)
+{
+    return !gpu.count || offset < MIRROR_BYTES;
+}
+
 static char *on_host(const struct rank *rank, size_t offset)
 {
-    if (!gpu.count)
-        return rank->arena.base + offset;
-    return offset < MIRROR_BYTES ? rank->mirror + offset : NULL;
+    return (gpu.count ? rank->mirror : rank->arena.base) + offset;
 }
 
 static CUdeviceptr on_gpu(const struct rank *rank, size_t offset)
@@ -113,9 +115,8 @@ static CUdeviceptr on_gpu(const struct rank *rank, size_t offset)
 
 void arena_set(const struct rank *rank, size_t offset, size_t bytes, unsigned char value)
 {
-    char *target = on_host(rank, offset);
-    if (target) {
-        memset(target, value, bytes);
+    if (is_on_host(offset)) {
+        memset(on_host(rank, offset), value, bytes);
     } else if (bytes > 0) {
         rank_select(rank);
         CU(cuMemsetD8Async(on_gpu(rank, offset), value, bytes, rank->streams[0]));
@@ -133,11 +134,10 @@ static void repeat_on_host(char *target, size_t bytes, const void *pattern, size
 void arena_repeat(const struct rank *rank, size_t offset, size_t bytes, const void *pattern,
                   size_t pattern_bytes)
 {
-    char *target = on_host(rank, offset);
     if (bytes == 0)
         return;
-    if (target) {
-        repeat_on_host(target, bytes, pattern, pattern_bytes);
+    if (is_on_host(offset)) {
+        repeat_on_host(on_host(rank, offset), bytes, pattern, pattern_bytes);
         return;
     }
 
@@ -170,9 +170,8 @@ void arena_download(const struct rank *rank, CUstream stream)
 
 const char *arena_view(const struct rank *rank, size_t offset, size_t bytes)
 {
-    const char *source = on_host(rank, offset);
-    if (source)
-        return source;
+    if (is_on_host(offset))
+        return on_host(rank, offset);
     char *staging = rank->mirror + MIRROR_BYTES;
     rank_select(rank);
     CU(cuMemcpyDtoHAsync(staging, on_gpu(rank, offset), bytes, rank->streams[0]));

@@ -80,7 +80,7 @@ static bool is_float(ref_type type)
 
 static uint64_t top_bit(ref_type type)
 {
-    return UINT64_C(1) << (8 * formats[type].bytes - 1);
+    return UINT64_C(1) << ((8 * formats[type].bytes - 1) % 64);
 }
 
 static uint64_t wrap(ref_type type, uint64_t bits)
