@@ -1,1 +1,2 @@
+subdir('cuda')
 subdir('host')

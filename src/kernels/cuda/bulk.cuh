@@ -1,0 +1,123 @@
+// Moves slices whose flags travel apart from the data. Each warp takes tiles of a few rows.
+#pragma once
+
+#include "reduce.cuh"
+#include "vector.cuh"
+
+// Copies from[i] to to[i], for `count` slices of at most `most` bytes.
+template <bool RAGGED>
+__device__ __forceinline__ void bulk_pairwise(const Move &move, uint32_t count, uint32_t most)
+{
+    constexpr int ROWS = RAGGED ? 4 : 8;
+    uint32_t tiles = count * ((most + ROWS * ROW - 1) / (ROWS * ROW));
+    for (uint32_t tile = team_thread() / WARP; tile < tiles; tile += TEAM_WARPS) {
+        uint32_t i = tile % count;
+        uint32_t offset = tile / count * ROWS * ROW + warp_thread() * sizeof(Vector);
+        End from = move.from[i];
+        Load<RAGGED> loads[ROWS];
+        Vector v[ROWS];
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            loads[r].start(from, offset + r * ROW);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            v[r] = loads[r].finish(from, offset + r * ROW);
+        store_rows<RAGGED>(End(move.to[i]), offset, v);
+    }
+}
+
+// Reduces `sources` slices and stores the result to `targets` more. A thread has ROWS x BATCH
+// loads in flight.
+template <bool RAGGED, int ROWS, int BATCH, typename R>
+__device__ __forceinline__ void bulk_fan(const Move &move, int sources, int targets, R reducer)
+{
+    uint32_t bytes = move.from[0].bytes;
+    for (uint32_t at = team_thread() / WARP * ROWS * ROW; at < bytes;
+         at += TEAM_WARPS * ROWS * ROW) {
+        uint32_t offset = at + warp_thread() * sizeof(Vector);
+        typename R::Total low[ROWS] = {}, high[ROWS] = {};
+#pragma unroll 1
+        for (int base = 0; base < sources; base += BATCH) {
+            Load<RAGGED> loads[BATCH][ROWS];
+#pragma unroll
+            for (int s = 0; s < BATCH; s++)
+#pragma unroll
+                for (int r = 0; r < ROWS; r++)
+                    if (base + s < sources)
+                        loads[s][r].start(End(move.from[base + s]), offset + r * ROW);
+#pragma unroll
+            for (int s = 0; s < BATCH; s++)
+#pragma unroll
+                for (int r = 0; r < ROWS; r++)
+                    if (base + s < sources) {
+                        Vector v = loads[s][r].finish(move.from[base + s], offset + r * ROW);
+                        reducer.take(low[r], v.low, base + s);
+                        reducer.take(high[r], v.high, base + s);
+                    }
+        }
+        Vector v[ROWS];
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            v[r] = {reducer.result(low[r]), reducer.result(high[r])};
+#pragma unroll 1
+        for (int t = 0; t < targets; t++)
+            store_rows<RAGGED>(End(move.to[t]), offset, v);
+    }
+}
+
+__device__ __forceinline__ void bulk_copy_pairs(const Move &move, uint32_t count, uint32_t most,
+                                                bool even)
+{
+    if (even)
+        bulk_pairwise<false>(move, count, most);
+    else
+        bulk_pairwise<true>(move, count, most);
+}
+
+__device__ __forceinline__ void bulk_copy(const Move &move, int targets, bool even)
+{
+    if (even)
+        bulk_fan<false, 8, 1>(move, 1, targets, Identity());
+    else
+        bulk_fan<true, 4, 1>(move, 1, targets, Identity());
+}
+
+template <typename Format>
+__device__ __forceinline__ void bulk_sum(const Move &move, int sources, int targets)
+{
+    Reducer<Format, true> reducer(WEFT_SUM, sources, nullptr);
+    if (sources == 2)
+        bulk_fan<false, 4, 2>(move, 2, targets, reducer);
+    else if (sources <= 4)
+        bulk_fan<false, 2, 4>(move, sources, targets, reducer);
+    else
+        bulk_fan<false, 1, 8>(move, sources, targets, reducer);
+}
+
+template <typename Format>
+__device__ __forceinline__ void bulk_reduce(const Move &move, int sources, int targets, int op,
+                                            const uint64_t *scalars)
+{
+    constexpr int ROWS = Format::INTEGER || Format::COUNT == 8 ? 1 : 2;
+    bulk_fan<true, ROWS, 4>(move, sources, targets, Reducer<Format>(op, sources, scalars));
+}
+
+__device__ __forceinline__ void bulk_fold(const Move &move, int sources, int targets, int datatype,
+                                          int op, const uint64_t *scalars, bool even)
+{
+    if (even && op == WEFT_SUM) {
+        if (datatype == WEFT_FLOAT32)
+            return bulk_sum<FormatFLOAT32>(move, sources, targets);
+        if (datatype == WEFT_BFLOAT16)
+            return bulk_sum<FormatBFLOAT16>(move, sources, targets);
+        if (datatype == WEFT_FLOAT16)
+            return bulk_sum<FormatFLOAT16>(move, sources, targets);
+    }
+    switch (datatype) {
+#define CASE(NAME, ...)                                                                            \
+    case WEFT_##NAME:                                                                              \
+        return bulk_reduce<Format##NAME>(move, sources, targets, op, scalars);
+        WEFT_DATATYPES(CASE)
+#undef CASE
+    }
+}

@@ -1,0 +1,31 @@
+gpu_archs = get_option('gpu_archs')
+if gpu_archs.length() == 0
+  known = run_command(nvcc, '--list-gpu-arch', check: true).stdout().split()
+  # Code for one architecture also runs on later ones of the same major number.
+  foreach arch : ['75', '80', '90', '100', '120']
+    if 'compute_' + arch in known
+      gpu_archs += arch
+    endif
+  endforeach
+endif
+
+nvcc_args = ['-std=c++17', '-O3', '-fmad=false', '-Xfatbin', '-compress-all', '--threads', '0',
+             '-I' + meson.project_source_root() / 'include',
+             '-I' + meson.project_source_root() / 'src']
+if get_option('werror')
+  nvcc_args += ['-Werror', 'all-warnings']
+endif
+foreach arch : gpu_archs
+  nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+endforeach
+# PTX, for the driver to compile on any other GPU.
+nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(gpu_archs[0])
+
+fatbin = custom_target('fatbin', input: 'kernels.cu', output: 'kernels.fatbin',
+                       depfile: 'kernels.d',
+                       command: [nvcc, nvcc_args, '-fatbin', '-MD', '-MF', '@DEPFILE@',
+                                 '-o', '@OUTPUT@', '@INPUT@'])
+
+engine_sources += custom_target('fatbin-assembly', input: [files('embed.S.in'), fatbin],
+                                output: 'embed.S', capture: true,
+                                command: ['sed', 's|FATBIN_PATH|@INPUT1@|', '@INPUT0@'])

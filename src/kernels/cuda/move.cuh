@@ -1,0 +1,56 @@
+// One step of one round, staged in shared memory for a team to move.
+#pragma once
+
+#include "team.cuh"
+
+// A slice's source or target.
+struct alignas(16) End {
+    char *at;
+    uint32_t flag; // 0 in the caller's memory; in a mailbox, what packed words carry
+    uint32_t bytes;
+};
+
+struct Move {
+    End from[WEFT_MAX_RANKS], to[WEFT_MAX_RANKS];
+};
+
+// Flags have the top bit set, so cleared memory never passes for data.
+constexpr uint32_t FLAG_SET = 0x80000000;
+
+__device__ __forceinline__ End user_end(const char *at, uint32_t bytes)
+{
+    return {const_cast<char *>(at), 0, bytes};
+}
+
+__device__ __forceinline__ End slot_end(char *mailbox, const weft_channel &channel, uint32_t lane,
+                                        uint32_t count, uint32_t bytes)
+{
+    return {weft_slot_of(mailbox, &channel, lane, count), count | FLAG_SET, bytes};
+}
+
+// Whether 16-byte accesses alone can move this end.
+__device__ __forceinline__ bool is_even(const End &end)
+{
+    return end.bytes == 0 || (uintptr_t(end.at) | end.bytes) % 16 == 0;
+}
+
+// Up to 8 bytes at any address. Volatile, so that they may be a mailbox's.
+__device__ __forceinline__ uint64_t load_bytes(const char *at, int bytes)
+{
+    uint64_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        if (i < bytes)
+            bits |= uint64_t(load_relaxed(reinterpret_cast<const uint8_t *>(at) + i)) << (8 * i);
+    return bits;
+}
+
+// Stores bytes [begin, end) of the 16 that belong at `at`.
+__device__ __forceinline__ void store_bytes(char *at, uint64_t low, uint64_t high, int begin,
+                                            int end)
+{
+    __builtin_assume(__isGlobal(at));
+#pragma unroll 1
+    for (int i = begin; i < end; i++)
+        at[i] = char((i < 8 ? low : high) >> (i % 8 * 8));
+}

@@ -1,0 +1,80 @@
+// How a team reads the launch's program, and what it keeps in shared memory.
+#pragma once
+
+#include "move.cuh"
+
+struct Desk {
+    weft_crew crew;
+    weft_plan plan;
+    Move moves[WEFT_MAX_STEPS];
+    uint64_t scalars[WEFT_MAX_RANKS];
+    uint32_t tally; // a word for the team to agree on
+};
+
+class Program
+{
+  public:
+    __device__ explicit Program(const weft_run_args &args) : args(args)
+    {
+    }
+
+    __device__ uint32_t word(uint32_t at) const
+    {
+        return args.table ? args.table[at / 4] : args.words[at / 4];
+    }
+
+    // This thread reads the item at byte `at` for itself.
+    template <typename T>
+    __device__ T read(uint32_t at) const
+    {
+        uint32_t words[sizeof(T) / 4];
+#pragma unroll
+        for (uint32_t i = 0; i < sizeof(T) / 4; i++)
+            words[i] = word(at + 4 * i);
+        T item;
+        memcpy(&item, words, sizeof item);
+        return item;
+    }
+
+    // The team copies the item at byte `at`, once nobody reads the previous one.
+    template <typename T>
+    __device__ void share(T &item, uint32_t at) const
+    {
+        team_sync();
+        if (team_thread() < sizeof(T) / 4) {
+            uint32_t bits = word(at + 4 * team_thread());
+            memcpy(__builtin_assume_aligned(reinterpret_cast<char *>(&item) + 4 * team_thread(), 4),
+                   &bits, 4);
+        }
+        team_sync();
+    }
+
+    __device__ void share_crew(Desk &desk) const
+    {
+        uint32_t at = 0;
+        if (args.crew_count > 1) {
+            for (uint32_t i = team_thread(); i < args.crew_count; i += WEFT_TEAM_THREADS) {
+                weft_crew crew = read<weft_crew>(i * sizeof crew);
+                if (blockIdx.x - crew.first_block < crew.blocks)
+                    desk.tally = i * sizeof crew;
+            }
+            team_sync();
+            at = desk.tally;
+        }
+        share(desk.crew, at);
+    }
+
+  private:
+    const weft_run_args &args;
+};
+
+// Teams are numbered across the crew's blocks first, so that few lanes still get an SM each.
+__device__ __forceinline__ uint32_t team_in_crew(const weft_crew &crew)
+{
+    return team_index() * crew.blocks + blockIdx.x - crew.first_block;
+}
+
+__device__ __forceinline__ uint32_t crew_teams(const weft_crew &crew)
+{
+    return blockDim.x / WEFT_TEAM_THREADS * crew.blocks;
+}

@@ -1,0 +1,256 @@
+// The arithmetic of docs/numerics.md. Data passes in and out as raw bits, 8 bytes at a time.
+#pragma once
+
+#include "weft/types.h"
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <string.h>
+
+// A format widens 8 bytes to COUNT accumulators, and narrows them again.
+template <typename T, typename Accumulator = T>
+struct Plain {
+    using Value = Accumulator;
+    static constexpr int COUNT = 8 / sizeof(T);
+    static constexpr bool INTEGER = T(1) / T(2) == T(0);
+
+    static __device__ void widen(uint64_t bits, Value (&values)[COUNT])
+    {
+        T elements[COUNT];
+        memcpy(elements, &bits, 8);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            values[i] = elements[i];
+    }
+
+    static __device__ uint64_t narrow(const Value (&values)[COUNT])
+    {
+        T elements[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            elements[i] = T(values[i]);
+        uint64_t bits;
+        memcpy(&bits, elements, 8);
+        return bits;
+    }
+
+    // 8-bit sums are kept in 32 bits, and must wrap before they are divided.
+    static __device__ Value divide(Value sum, int divisor)
+    {
+        return Value(T(sum)) / Value(divisor);
+    }
+};
+
+// Floats narrower than float32, converted two at a time by `Pair`.
+template <typename Pair>
+struct Narrow {
+    using Value = float;
+    static constexpr int COUNT = 128 / Pair::BITS;
+    static constexpr bool INTEGER = false;
+
+    static __device__ void widen(uint64_t bits, float (&values)[COUNT])
+    {
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) {
+            float2 pair = Pair::widen(uint32_t(bits >> (i * Pair::BITS)));
+            values[2 * i] = pair.x;
+            values[2 * i + 1] = pair.y;
+        }
+    }
+
+    static __device__ uint64_t narrow(const float (&values)[COUNT])
+    {
+        uint64_t bits = 0;
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++)
+            bits |= uint64_t(Pair::narrow({values[2 * i], values[2 * i + 1]})) << (i * Pair::BITS);
+        return bits;
+    }
+};
+
+struct HalfPair {
+    static constexpr int BITS = 32;
+
+    static __device__ float2 widen(uint32_t bits)
+    {
+        return __half22float2(__half2_raw{uint16_t(bits), uint16_t(bits >> 16)});
+    }
+
+    static __device__ uint32_t narrow(float2 pair)
+    {
+        __half2_raw raw = __float22half2_rn(pair);
+        return raw.x | uint32_t(raw.y) << 16;
+    }
+};
+
+struct BfloatPair {
+    static constexpr int BITS = 32;
+
+    static __device__ float2 widen(uint32_t bits)
+    {
+        return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+    }
+
+    static __device__ uint32_t narrow(float2 pair)
+    {
+        __nv_bfloat162_raw raw = __float22bfloat162_rn(pair);
+        return raw.x | uint32_t(raw.y) << 16;
+    }
+};
+
+// Before sm_89 these conversions are long software routines, which are kept out of line.
+#if __CUDA_ARCH__ >= 890
+#define FLOAT8_CONVERSION __forceinline__
+#else
+#define FLOAT8_CONVERSION __noinline__
+#endif
+
+template <__nv_fp8_interpretation_t KIND>
+struct Float8Pair {
+    static constexpr int BITS = 16;
+
+    static __device__ FLOAT8_CONVERSION float2 widen(uint32_t bits)
+    {
+        return __half22float2(__nv_cvt_fp8x2_to_halfraw2(uint16_t(bits), KIND));
+    }
+
+    static __device__ FLOAT8_CONVERSION uint32_t narrow(float2 pair)
+    {
+        return __nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, KIND);
+    }
+};
+
+// One name for each row of WEFT_DATATYPES.
+using FormatINT8 = Plain<int8_t, int32_t>;
+using FormatUINT8 = Plain<uint8_t, uint32_t>;
+using FormatINT32 = Plain<int32_t>;
+using FormatUINT32 = Plain<uint32_t>;
+using FormatINT64 = Plain<int64_t>;
+using FormatUINT64 = Plain<uint64_t>;
+using FormatFLOAT16 = Narrow<HalfPair>;
+using FormatFLOAT32 = Plain<float>;
+using FormatFLOAT64 = Plain<double>;
+using FormatBFLOAT16 = Narrow<BfloatPair>;
+using FormatFLOAT8E4M3 = Narrow<Float8Pair<__NV_E4M3>>;
+using FormatFLOAT8E5M2 = Narrow<Float8Pair<__NV_E5M2>>;
+
+// The _rn forms are never fused. Signed integers wrap by way of unsigned ones.
+template <typename T>
+__device__ __forceinline__ T add(T a, T b)
+{
+    return T(uint64_t(a) + uint64_t(b));
+}
+
+template <typename T>
+__device__ __forceinline__ T multiply(T a, T b)
+{
+    return T(uint64_t(a) * uint64_t(b));
+}
+
+__device__ __forceinline__ float add(float a, float b)
+{
+    return __fadd_rn(a, b);
+}
+
+__device__ __forceinline__ double add(double a, double b)
+{
+    return __dadd_rn(a, b);
+}
+
+__device__ __forceinline__ float multiply(float a, float b)
+{
+    return __fmul_rn(a, b);
+}
+
+__device__ __forceinline__ double multiply(double a, double b)
+{
+    return __dmul_rn(a, b);
+}
+
+// A reducer's Total takes the sources' bits in order, and gives the result's.
+// With ONLY_SUM the op is known when compiling, and the branches on it disappear.
+template <typename Format, bool ONLY_SUM = false>
+class Reducer
+{
+    using Value = typename Format::Value;
+    static constexpr int COUNT = Format::COUNT;
+
+  public:
+    struct Total {
+        Value values[COUNT];
+    };
+
+    __device__ Reducer(int op, int sources, const uint64_t *scalars)
+        : op(ONLY_SUM ? WEFT_SUM : op), sources(sources), scalars(scalars)
+    {
+        if constexpr (!Format::INTEGER && !ONLY_SUM)
+            if (op == WEFT_AVG)
+                share = Value(1) / Value(sources);
+    }
+
+    __device__ void take(Total &total, uint64_t bits, int source) const
+    {
+        Total term;
+        Format::widen(bits, term.values);
+        if (op == WEFT_PREMUL_SUM || (op == WEFT_AVG && !Format::INTEGER)) {
+            Value scale = op == WEFT_AVG ? share : scalar(source);
+            combine(term, term, [=](Value x, Value) { return multiply(x, scale); });
+        }
+        // On floats, the GPU's min and max ignore a NaN operand and put -0 below +0.
+        if (source == 0)
+            total = term;
+        else if (op == WEFT_PROD)
+            combine(total, term, [](Value a, Value b) { return multiply(a, b); });
+        else if (op == WEFT_MAX)
+            combine(total, term, [](Value a, Value b) { return max(a, b); });
+        else if (op == WEFT_MIN)
+            combine(total, term, [](Value a, Value b) { return min(a, b); });
+        else
+            combine(total, term, [](Value a, Value b) { return add(a, b); });
+    }
+
+    __device__ uint64_t result(Total total) const
+    {
+        if constexpr (Format::INTEGER)
+            if (op == WEFT_AVG)
+                combine(total, total,
+                        [n = sources](Value a, Value) { return Format::divide(a, n); });
+        return Format::narrow(total.values);
+    }
+
+  private:
+    int op, sources;
+    const uint64_t *scalars;
+    Value share = 0;
+
+    __device__ Value scalar(int source) const
+    {
+        Total widened;
+        Format::widen(scalars[source], widened.values);
+        return widened.values[0];
+    }
+
+    template <typename Function>
+    static __device__ void combine(Total &total, const Total &term, Function function)
+    {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            total.values[i] = function(total.values[i], term.values[i]);
+    }
+};
+
+// The reducer of a copy, which has one source.
+struct Identity {
+    using Total = uint64_t;
+
+    __device__ void take(Total &total, uint64_t bits, int) const
+    {
+        total = bits;
+    }
+
+    __device__ uint64_t result(Total total) const
+    {
+        return total;
+    }
+};

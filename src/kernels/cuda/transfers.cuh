@@ -1,0 +1,138 @@
+// Runs sends and receives. Each thread follows one lane of one queue, and never waits: the team
+// moves whichever slices are ready and polls again, so no peer can hold up another's transfers.
+#pragma once
+
+#include "bulk.cuh"
+#include "port.cuh"
+#include "program.cuh"
+
+class Cursor
+{
+  public:
+    __device__ Cursor(const Program &program, const weft_crew &crew)
+        : program(program), crew(crew), channel(crew.view.channels[WEFT_CHANNEL_PAIR])
+    {
+        uint32_t item = team_in_crew(crew) + team_thread() * crew_teams(crew);
+        uint32_t queue = item / crew.lanes;
+        lane = item % crew.lanes;
+        if (queue >= crew.queue_count)
+            return;
+        index = program.word(crew.queues_at + 4 * queue);
+        end = program.word(crew.queues_at + 4 * queue + 4);
+        seek();
+        if (!done() && is_remote())
+            port.open(crew.view, channel, lane, peer);
+    }
+
+    __device__ bool done() const
+    {
+        return index == end;
+    }
+
+    __device__ bool ready() const
+    {
+        if (done() || !is_remote())
+            return !done();
+        return receiving ? port.has_slices(channel, lane, 1) : port.has_room(channel, lane, 1);
+    }
+
+    __device__ void stage(End &from, End &to) const
+    {
+        weft_transfer transfer = current();
+        weft_slice slice = weft_transfer_slice(&transfer, chunk, lane);
+        from = user_end(transfer.input + slice.at, slice.bytes);
+        to = user_end(transfer.output + slice.at, slice.bytes);
+        if (receiving)
+            from = slot_end(port.in, channel, lane, port.counts.received, slice.bytes);
+        else if (is_remote())
+            to = slot_end(port.out, channel, lane, port.counts.sent, slice.bytes);
+    }
+
+    __device__ void advance()
+    {
+        if (is_remote()) {
+            port.signal(crew.view, channel, lane, peer, {!receiving, receiving}, true);
+            // The other direction's count is another thread's.
+            weft_counts *home = Port::home(crew.view, channel, lane, peer);
+            if (receiving)
+                home->received = port.counts.received;
+            else
+                home->sent = port.counts.sent;
+        }
+        if (++chunk == chunk_end) {
+            index++;
+            seek();
+        }
+    }
+
+  private:
+    const Program &program;
+    const weft_crew &crew;
+    const weft_channel &channel;
+    uint32_t lane, index = 0, end = 0, chunk, chunk_end;
+    int peer;
+    bool receiving;
+    Port port;
+
+    __device__ bool is_remote() const
+    {
+        return peer != crew.view.rank;
+    }
+
+    __device__ weft_transfer current() const
+    {
+        return program.read<weft_transfer>(crew.work_at + index * sizeof(weft_transfer));
+    }
+
+    // Goes on to the first transfer that uses this lane.
+    __device__ void seek()
+    {
+        for (; !done(); index++) {
+            weft_transfer transfer = current();
+            peer = transfer.peer;
+            receiving = transfer.receiving;
+            chunk = crew.begin;
+            chunk_end = min(crew.end, transfer.chunks);
+            if (lane < transfer.lanes)
+                return;
+        }
+    }
+};
+
+// Returns false, on the whole team, after an abort.
+__device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk)
+{
+    const weft_view &view = desk.crew.view;
+    Move &move = desk.moves[0];
+    Cursor cursor(program, desk.crew);
+    Patience patience(view.board);
+    bool alive = !*view.halted;
+    while (!team_all(cursor.done())) {
+        if (team_thread() == 0) {
+            desk.tally = 0;
+            alive = alive && !patience.ran_out();
+        }
+        bool chosen = cursor.ready(), even = true;
+        if (!team_all(alive))
+            return false;
+        if (chosen) {
+            uint32_t i = atomicAdd(&desk.tally, 1);
+            chosen = i < WEFT_MAX_RANKS;
+            if (chosen) {
+                cursor.stage(move.from[i], move.to[i]);
+                even = is_even(move.from[i]) && is_even(move.to[i]);
+            }
+        }
+        even = team_all(even);
+        uint32_t count = min(desk.tally, WEFT_MAX_RANKS), most = 0;
+        if (count == 0)
+            continue;
+        for (uint32_t i = 0; i < count; i++)
+            most = max(most, move.from[i].bytes);
+        bulk_copy_pairs(move, count, most, even);
+        team_sync();
+        if (chosen)
+            cursor.advance();
+    }
+    return true;
+}

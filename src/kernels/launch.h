@@ -1,0 +1,79 @@
+/*
+ * The arguments of the CUDA kernels.
+ *
+ * weft_run takes a program: crews, then their work. A crew is a range of blocks that runs one
+ * rank's plans in order, or its transfers side by side. Each block holds one or more teams of
+ * threads, and a team runs one lane at a time.
+ */
+#ifndef WEFT_KERNELS_LAUNCH_H
+#define WEFT_KERNELS_LAUNCH_H
+
+#include "kernels/mailbox.h"
+
+#ifndef WEFT_TEAM_THREADS
+#define WEFT_TEAM_THREADS 256
+#endif
+
+/* A block has its SM to itself, so while one team waits for a flag the other keeps it busy. */
+#define WEFT_BLOCK_TEAMS (512 / WEFT_TEAM_THREADS)
+
+/* One rank, as kernels see it. */
+struct weft_view {
+    const struct weft_link *links; /* by peer */
+    struct weft_counts *counts;    /* by lane, then peer */
+    uint32_t *halted; /* set by the first kernel that gives up; later ones do nothing */
+    struct weft_board *board;
+    uint16_t rank, nranks;
+    struct weft_channel channels[WEFT_CHANNEL_COUNT];
+};
+
+struct weft_crew {
+    struct weft_view view;
+    uint16_t first_block, blocks;
+    uint16_t queue_count; /* 0 for plans */
+    uint16_t lanes;       /* the most that any of its work has */
+    uint32_t begin, end;  /* which rounds of each plan, or chunks of each transfer, to run */
+    uint32_t work_at, work_count;
+    uint32_t queues_at; /* where each queue starts among the transfers, then their count */
+};
+
+/*
+ * Large arguments slow a launch down. A program that does not fit here is first put in the rank's
+ * table by weft_upload, so that a captured graph holds all of it and nothing is allocated.
+ */
+#define WEFT_INLINE_WORDS 252
+
+struct weft_run_args {
+    const uint32_t *table; /* NULL when the program is in `words` */
+    uint32_t crew_count;
+    uint32_t words[WEFT_INLINE_WORDS];
+};
+
+#define WEFT_UPLOAD_WORDS 1016
+
+struct weft_upload_args {
+    uint32_t *table;
+    uint32_t count;
+    uint32_t words[WEFT_UPLOAD_WORDS];
+};
+
+/* weft_arm clears our bells, and asks peers to ring them. */
+struct weft_arm_args {
+    struct weft_view view;
+    uint32_t channel;
+    int8_t waits[WEFT_MAX_RANKS]; /* for that many slices if positive, free slots if negative */
+};
+
+/* weft_prepare runs once for each phase, with one block for each rank. */
+enum weft_prepare_phase {
+    WEFT_PREPARE_RESET, /* start the counts and mailboxes, and write a probe to each peer */
+    WEFT_PREPARE_CHECK, /* note on the board whose probes arrived */
+};
+
+struct weft_prepare_args {
+    struct weft_view view;
+    uint32_t phase, first_epoch;
+    uint64_t probe;
+};
+
+#endif

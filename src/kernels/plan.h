@@ -1,0 +1,148 @@
+/*
+ * The work that executors run, as plain data, with the arithmetic that says what it means. The
+ * host executor, the CUDA kernels and the simulator all read work through these functions.
+ *
+ * A call's data is cut into chunks, and each chunk into one slice per lane. Lanes are independent:
+ * each has FIFOs of its own, and runs the plan's rounds in order. In a round, a lane
+ *   1. waits until every slice it will read has arrived, and every slot it will write is free;
+ *   2. runs each step on chunk (round - lag), where that chunk exists;
+ *   3. tells its peers what it sent, and what it has finished reading.
+ * A step sends or receives its slice even when that is empty, so the counts on both sides agree.
+ */
+#ifndef WEFT_KERNELS_PLAN_H
+#define WEFT_KERNELS_PLAN_H
+
+#include "weft/types.h"
+
+#ifdef __CUDACC__
+#define WEFT_INLINE static __host__ __device__ __forceinline__
+#else
+#define WEFT_INLINE static inline
+#endif
+
+#define WEFT_MAX_STEPS 3
+#define WEFT_NO_SKIP UINT16_MAX
+
+/* `count` ranks from `first` up, passing over `skip`. */
+struct weft_set {
+    uint16_t first, count, skip;
+};
+
+/* Our own rank stands for the call's input in `from`, and for its output in `to`. */
+enum weft_step_kind {
+    WEFT_STEP_COPY,    /* the one member of `from` to every member of `to` */
+    WEFT_STEP_FOLD,    /* all of `from`, reduced in rank order, to every member of `to` */
+    WEFT_STEP_SCATTER, /* part i of the input to member i of `to`, except ourselves */
+    WEFT_STEP_GATHER,  /* member i of `from`, except ourselves, to part i of the output */
+    WEFT_STEP_KEEP,    /* part i of the input to part i of the output */
+};
+
+struct weft_step {
+    uint64_t input_at, output_at;
+    uint64_t bytes; /* of all parts together, where there are parts */
+    struct weft_set from, to;
+    uint16_t parts; /* 0 in a copy or fold */
+    uint8_t kind, lag;
+};
+
+struct weft_plan {
+    const char *input;
+    char *output;
+    const void *scalar_at; /* WEFT_PREMUL_SUM: read when the plan runs, unless NULL */
+    uint64_t scalar;       /* WEFT_PREMUL_SUM: used when scalar_at is NULL */
+    uint64_t part_bytes;
+    uint32_t slice_bytes, chunks;
+    uint32_t rounds; /* the same on every rank, as are all the sizes */
+    uint16_t lanes;
+    uint8_t channel, datatype, op, step_count;
+    struct weft_step steps[WEFT_MAX_STEPS];
+};
+
+/*
+ * One send or receive, or a copy when the peer is ourselves. Transfers with one peer and direction
+ * form a queue, which runs in order. Queues and lanes make progress independently.
+ */
+struct weft_transfer {
+    const char *input;
+    char *output;
+    uint64_t bytes;
+    uint32_t slice_bytes, chunks;
+    uint16_t lanes, peer;
+    bool receiving;
+};
+
+/* A slice's place, counted from the step's input_at or output_at. */
+struct weft_slice {
+    uint64_t at;
+    uint32_t bytes;
+};
+
+/* Slices that one lane exchanges with one peer in one round. */
+struct weft_traffic {
+    uint32_t sends, receives;
+};
+
+/* The position of `rank` in the set, or -1. */
+WEFT_INLINE int weft_set_find(struct weft_set set, int rank)
+{
+    int position = rank - set.first - (rank > set.skip);
+    return rank != set.skip && position >= 0 && position < set.count ? position : -1;
+}
+
+WEFT_INLINE int weft_set_member(struct weft_set set, int position)
+{
+    int rank = set.first + position;
+    return rank + (rank >= set.skip);
+}
+
+/* How much of [at, at + most) lies below `end`. */
+WEFT_INLINE uint64_t weft_span(uint64_t at, uint64_t most, uint64_t end)
+{
+    return at >= end ? 0 : end - at < most ? end - at : most;
+}
+
+WEFT_INLINE bool weft_step_runs(const struct weft_plan *plan, const struct weft_step *step,
+                                uint32_t round)
+{
+    return round >= step->lag && round - step->lag < plan->chunks;
+}
+
+/* `part` is ignored in a copy or fold. */
+WEFT_INLINE struct weft_slice weft_step_slice(const struct weft_plan *plan,
+                                              const struct weft_step *step, uint32_t round,
+                                              uint32_t lane, int part)
+{
+    uint64_t at = ((uint64_t)(round - step->lag) * plan->lanes + lane) * plan->slice_bytes;
+    uint64_t end = step->bytes;
+    if (step->parts) {
+        uint64_t part_at = (uint64_t)part * plan->part_bytes;
+        at += part_at;
+        end = part_at + weft_span(part_at, plan->part_bytes, step->bytes);
+    }
+    struct weft_slice slice = {at, (uint32_t)weft_span(at, plan->slice_bytes, end)};
+    return slice;
+}
+
+WEFT_INLINE struct weft_traffic weft_plan_traffic(const struct weft_plan *plan, uint32_t round,
+                                                  int peer)
+{
+    struct weft_traffic traffic = {0, 0};
+    for (int i = 0; i < plan->step_count; i++) {
+        const struct weft_step *step = &plan->steps[i];
+        if (weft_step_runs(plan, step, round)) {
+            traffic.sends += weft_set_find(step->to, peer) >= 0;
+            traffic.receives += weft_set_find(step->from, peer) >= 0;
+        }
+    }
+    return traffic;
+}
+
+WEFT_INLINE struct weft_slice weft_transfer_slice(const struct weft_transfer *transfer,
+                                                  uint32_t chunk, uint32_t lane)
+{
+    uint64_t at = ((uint64_t)chunk * transfer->lanes + lane) * transfer->slice_bytes;
+    struct weft_slice slice = {at, (uint32_t)weft_span(at, transfer->slice_bytes, transfer->bytes)};
+    return slice;
+}
+
+#endif
