@@ -1,0 +1,38 @@
+/* One communication call, as the program made it. */
+#ifndef WEFT_CALL_H
+#define WEFT_CALL_H
+
+#include "weft/types.h"
+
+typedef enum {
+    WEFT_ALL_REDUCE,
+    WEFT_REDUCE_SCATTER,
+    WEFT_ALL_GATHER,
+    WEFT_REDUCE,
+    WEFT_BROADCAST,
+    WEFT_ALL_TO_ALL,
+    WEFT_GATHER,
+    WEFT_SCATTER,
+    WEFT_SEND,
+    WEFT_RECV,
+    WEFT_COLLECTIVE_COUNT
+} weft_collective;
+
+struct weft_call {
+    weft_collective collective;
+    weft_datatype datatype;
+    weft_op op;
+    int peer; /* or the root */
+    size_t count;
+    const void *input;
+    void *output;
+    void *stream;
+    /* For WEFT_PREMUL_SUM the caller names the op, and the engine fills in its scalar. */
+    int premul;
+    uint64_t scalar;
+    const void *scalar_at;
+};
+
+const char *weft_collective_name(weft_collective collective);
+
+#endif

@@ -1,0 +1,89 @@
+#include "plan/layout.h"
+
+#include "base/sizes.h"
+#include "kernels/launch.h"
+
+#define PAGE_BYTES (64 * WEFT_KIB)
+#define SLOT_UNIT (1 * WEFT_KIB)
+
+/* What one rank's inbox gives a channel. */
+struct allowance {
+    uint64_t bytes;
+    uint64_t least_slot, most_slot; /* rather than shrink slots further, use fewer lanes */
+    uint64_t lanes;
+    uint32_t depth;
+};
+
+static void allow_host(struct allowance allowances[WEFT_CHANNEL_COUNT], uint64_t peers)
+{
+    /* Slices that stay in a core's cache between the write and the read. */
+    uint64_t slot = weft_clamp(256 * WEFT_KIB / peers, 16 * WEFT_KIB, 128 * WEFT_KIB);
+    struct allowance each = {WEFT_INBOX_BYTES / 3, slot, slot, 1, WEFT_MAX_DEPTH};
+
+    allowances[WEFT_CHANNEL_BULK] = allowances[WEFT_CHANNEL_PAIR] = each;
+}
+
+static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace pace,
+                      uint64_t peers, uint64_t teams, uint64_t sharers)
+{
+    /* Ports and rounding to pages take up to a page of each mailbox, and a little more. */
+    uint64_t bytes = WEFT_INBOX_BYTES - peers * PAGE_BYTES - WEFT_MIB / 4;
+    uint64_t pair_bytes = 16 * WEFT_MIB, bulk_bytes = bytes - pair_bytes;
+
+    if (pace == WEFT_PACE_CONCURRENT) {
+        uint64_t packed_bytes = 4 * WEFT_MIB;
+
+        allowances[WEFT_CHANNEL_PACKED] = (struct allowance){
+            packed_bytes, TUNE(PSLOT, 8) * WEFT_KIB, TUNE(PSLOT, 8) * WEFT_KIB, teams, 2};
+        /* The slices in flight on a GPU should stay in its L2 cache. */
+        bulk_bytes = weft_min(bulk_bytes - packed_bytes, TUNE(L2, 34) * WEFT_MIB / sharers);
+    }
+    allowances[WEFT_CHANNEL_BULK] =
+        (struct allowance){bulk_bytes, 2 * WEFT_KIB, 4 * WEFT_MIB, teams, WEFT_MAX_DEPTH};
+    /* Even one team must have a thread for each lane of each queue: two a peer, and our own. */
+    uint64_t pair_lanes = WEFT_TEAM_THREADS / (2 * peers + 1);
+    allowances[WEFT_CHANNEL_PAIR] =
+        (struct allowance){pair_bytes, 16 * WEFT_KIB, 4 * WEFT_MIB,
+                           weft_min(teams / WEFT_BLOCK_TEAMS, pair_lanes), WEFT_MAX_DEPTH};
+}
+
+static struct weft_channel fit_channel(const struct allowance *allowance, uint64_t peers)
+{
+    if (allowance->lanes == 0)
+        return (struct weft_channel){0};
+    uint64_t per_slot = allowance->bytes / peers / allowance->depth;
+    uint64_t lanes = weft_clamp(per_slot / allowance->least_slot, 1, allowance->lanes);
+    uint64_t slot = per_slot / lanes / SLOT_UNIT * SLOT_UNIT;
+
+    return (struct weft_channel){
+        .lanes = (uint16_t)lanes,
+        .depth = allowance->depth,
+        .slot_bytes = (uint32_t)weft_clamp(slot, SLOT_UNIT, allowance->most_slot),
+    };
+}
+
+struct weft_layout weft_layout_make(weft_pace pace, int nranks, int blocks, int sharers)
+{
+    struct weft_layout layout = {.pace = pace, .nranks = nranks};
+    struct allowance allowances[WEFT_CHANNEL_COUNT] = {0};
+    uint64_t peers = (uint64_t)nranks - 1;
+
+    if (pace == WEFT_PACE_HOST)
+        allow_host(allowances, weft_max(peers, 1));
+    else
+        allow_gpu(allowances, pace, peers, (uint64_t)blocks * WEFT_BLOCK_TEAMS, (uint64_t)sharers);
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
+        layout.channels[i] = fit_channel(&allowances[i], weft_max(peers, 1));
+        layout.channels[i].first_lane = (uint16_t)layout.lanes;
+        layout.lanes += layout.channels[i].lanes;
+    }
+    uint64_t at = weft_round_up(WEFT_PORTS_AT + layout.lanes * sizeof(struct weft_port), SLOT_UNIT);
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
+        struct weft_channel *channel = &layout.channels[i];
+
+        channel->slots_at = (uint32_t)at;
+        at += (uint64_t)channel->lanes * channel->depth * channel->slot_bytes;
+    }
+    layout.mailbox_bytes = weft_round_up(at, PAGE_BYTES);
+    return layout;
+}

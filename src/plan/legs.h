@@ -1,0 +1,53 @@
+/*
+ * Cuts work into legs for the stream executor, which launches each leg behind stream waits.
+ *
+ * Kernels check the flags themselves, so these waits only spare them from spinning. A wait may ask
+ * for less than its leg needs. It must never ask for something that could depend on the leg itself.
+ * Waits are given by peer: for that many slices on lane 0 if positive, free slots if negative.
+ */
+#ifndef WEFT_PLAN_LEGS_H
+#define WEFT_PLAN_LEGS_H
+
+#include "plan/layout.h"
+
+/* Fills in what to wait for before `round`, and returns whether that is anything. */
+bool weft_legs_round_waits(const struct weft_plan *plan, uint32_t round, int rank, int nranks,
+                           int8_t waits[WEFT_MAX_RANKS]);
+
+/* The order that a rank's transfers must be sorted in: sends and copies, then receives. */
+static inline int weft_queue_key_of(int peer, bool receiving)
+{
+    return receiving * WEFT_MAX_RANKS + peer;
+}
+
+static inline int weft_queue_key(const struct weft_transfer *transfer)
+{
+    return weft_queue_key_of(transfer->peer, transfer->receiving);
+}
+
+/* Where the queue that starts at `first` ends. */
+static inline size_t weft_queue_end(const struct weft_transfer *transfers, size_t count,
+                                    size_t first)
+{
+    size_t end = first + 1;
+
+    while (end < count && weft_queue_key(&transfers[end]) == weft_queue_key(&transfers[first]))
+        end++;
+    return end;
+}
+
+#define WEFT_QUEUE_KEYS (2 * WEFT_MAX_RANKS)
+
+/* Chunks [begin, end) of `count` transfers from `first` on. */
+struct weft_leg {
+    size_t first, count;
+    uint32_t begin, end;
+    bool has_waits;
+    int8_t waits[WEFT_MAX_RANKS];
+};
+
+/* Moves `leg`, which starts zeroed, to the next leg of sorted transfers. False after the last. */
+bool weft_legs_next(const struct weft_layout *layout, int rank,
+                    const struct weft_transfer *transfers, size_t count, struct weft_leg *leg);
+
+#endif

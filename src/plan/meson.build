@@ -1,0 +1,1 @@
+engine_sources += files('layout.c', 'legs.c', 'planner.c')

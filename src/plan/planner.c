@@ -1,0 +1,342 @@
+/*
+ * Every algorithm is direct: a rank writes straight into the inbox of the rank that needs the data.
+ * A step that reads a slice has a lag one above the step that wrote it. A reduction is always one
+ * fold over all ranks in rank order, so the choice of algorithm never changes a result.
+ */
+#include "plan/planner.h"
+
+#include "base/sizes.h"
+
+/* Parts and slices start on a cache line of their buffer, and so on an element. */
+#define CUT_UNIT 128
+
+struct request {
+    const struct weft_layout *layout;
+    const struct weft_call *call;
+    int rank, nranks;
+    uint64_t bytes; /* of `count` elements */
+    struct weft_plan *plan;
+};
+
+static struct weft_set only(int rank)
+{
+    return (struct weft_set){(uint16_t)rank, 1, WEFT_NO_SKIP};
+}
+
+static struct weft_set everyone(const struct request *request)
+{
+    return (struct weft_set){0, (uint16_t)request->nranks, WEFT_NO_SKIP};
+}
+
+static struct weft_set all_but(const struct request *request, int rank)
+{
+    return (struct weft_set){0, (uint16_t)(request->nranks - 1), (uint16_t)rank};
+}
+
+static void add(const struct request *request, struct weft_step step)
+{
+    request->plan->steps[request->plan->step_count++] = step;
+}
+
+static void add_scatter(const struct request *request, struct weft_set to, uint64_t bytes)
+{
+    add(request,
+        (struct weft_step){.kind = WEFT_STEP_SCATTER, .to = to, .parts = to.count, .bytes = bytes});
+}
+
+static void add_gather(const struct request *request, struct weft_set from, uint64_t bytes, int lag)
+{
+    add(request, (struct weft_step){.kind = WEFT_STEP_GATHER,
+                                    .from = from,
+                                    .parts = from.count,
+                                    .bytes = bytes,
+                                    .lag = lag});
+}
+
+/* Copies `count` elements of our input to `to`, leaving out our output if they are there already.
+ */
+static void add_copy(const struct request *request, uint64_t input_at, struct weft_set to,
+                     uint64_t output_at)
+{
+    const struct weft_plan *plan = request->plan;
+
+    if (weft_set_find(to, request->rank) >= 0 &&
+        plan->input + input_at == plan->output + output_at) {
+        if (to.count == 1)
+            return;
+        to = all_but(request, request->rank);
+    }
+    add(request, (struct weft_step){.kind = WEFT_STEP_COPY,
+                                    .from = only(request->rank),
+                                    .to = to,
+                                    .input_at = input_at,
+                                    .output_at = output_at,
+                                    .bytes = request->bytes});
+}
+
+/* Takes in `count` elements that `root` sent in the round before. */
+static void add_receive(const struct request *request, int root)
+{
+    add(request, (struct weft_step){.kind = WEFT_STEP_COPY,
+                                    .from = only(root),
+                                    .to = only(request->rank),
+                                    .bytes = request->bytes,
+                                    .lag = 1});
+}
+
+static void add_fold(const struct request *request, uint64_t input_at, struct weft_set to,
+                     uint64_t output_at, uint64_t bytes)
+{
+    add(request, (struct weft_step){.kind = WEFT_STEP_FOLD,
+                                    .from = everyone(request),
+                                    .to = to,
+                                    .input_at = input_at,
+                                    .output_at = output_at,
+                                    .bytes = bytes,
+                                    .lag = 1});
+}
+
+static uint64_t part_of(uint64_t bytes, int parts)
+{
+    return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), CUT_UNIT);
+}
+
+/* What one chunk of a channel holds. Half of a packed slot is flags. */
+static uint64_t chunk_bytes(const struct weft_layout *layout, int kind)
+{
+    const struct weft_channel *channel = &layout->channels[kind];
+
+    return (uint64_t)channel->lanes * channel->slot_bytes / (kind == WEFT_CHANNEL_PACKED ? 2 : 1);
+}
+
+/*
+ * Packing doubles the bytes moved, so it pays only while latency is what counts. A packed plan has
+ * one chunk, since the channel's two slots cannot hold a pipeline.
+ */
+static bool packs(const struct request *request, uint64_t part_bytes)
+{
+    return request->call->op != WEFT_PREMUL_SUM &&
+           part_bytes <= chunk_bytes(request->layout, WEFT_CHANNEL_PACKED) &&
+           part_bytes * (uint64_t)(request->nranks - 1) <= TUNE(PACK, 512) * WEFT_KIB;
+}
+
+/* Whether to save a round by sending the whole message to, or from, each peer. */
+static bool goes_whole(const struct request *request)
+{
+    const struct weft_layout *layout = request->layout;
+    uint64_t sent = request->bytes * (uint64_t)(request->nranks - 1);
+
+    if (layout->pace == WEFT_PACE_SLICED)
+        return request->bytes <= chunk_bytes(layout, WEFT_CHANNEL_BULK);
+    if (layout->pace == WEFT_PACE_HOST)
+        return sent <= 16 * WEFT_KIB;
+    /* Two ranks send the same bytes either way, and only store more. */
+    return sent <= (request->nranks == 2 ? TUNE(WHOLE2, 2048) : TUNE(WHOLE, 256)) * WEFT_KIB;
+}
+
+/* Each planner adds this rank's steps, sets part_bytes, and returns the largest lag of any rank. */
+
+/*
+ * Small: everyone sends everything to whoever wants the result, and they each fold it. Large: rank
+ * r folds part r and passes it on, so that no link carries much more than the message twice.
+ */
+static int plan_reduction(const struct request *request, struct weft_set to)
+{
+    int rank = request->rank;
+    bool wants = weft_set_find(to, rank) >= 0;
+    uint64_t bytes = request->bytes;
+
+    if (goes_whole(request) || (to.count == 1 && request->nranks == 2)) {
+        if (!wants || to.count > 1)
+            add_copy(request, 0, wants ? all_but(request, rank) : to, 0);
+        if (wants)
+            add_fold(request, 0, only(rank), 0, bytes);
+        return 1;
+    }
+    uint64_t part = request->plan->part_bytes = part_of(bytes, request->nranks);
+    uint64_t mine = (uint64_t)rank * part;
+
+    add_scatter(request, everyone(request), bytes);
+    add_fold(request, mine, to, mine, weft_span(mine, part, bytes));
+    if (wants)
+        add_gather(request, everyone(request), bytes, 2);
+    return 2;
+}
+
+static int plan_all_reduce(const struct request *request)
+{
+    return plan_reduction(request, everyone(request));
+}
+
+static int plan_reduce(const struct request *request)
+{
+    return plan_reduction(request, only(request->call->peer));
+}
+
+static int plan_reduce_scatter(const struct request *request)
+{
+    add_scatter(request, everyone(request), request->bytes * (uint64_t)request->nranks);
+    add_fold(request, request->bytes * (uint64_t)request->rank, only(request->rank), 0,
+             request->bytes);
+    return 1;
+}
+
+static int plan_all_gather(const struct request *request)
+{
+    add_copy(request, 0, everyone(request), request->bytes * (uint64_t)request->rank);
+    add_gather(request, everyone(request), request->bytes * (uint64_t)request->nranks, 1);
+    return 1;
+}
+
+/*
+ * Small: the root sends everything to everyone. Large: it sends each of the others one part, which
+ * they pass on, so that the message leaves the root only once.
+ */
+static int plan_broadcast(const struct request *request)
+{
+    int root = request->call->peer;
+    struct weft_set others = all_but(request, root);
+    uint64_t bytes = request->bytes;
+
+    if (goes_whole(request) || request->nranks == 2) {
+        if (request->rank == root)
+            add_copy(request, 0, everyone(request), 0);
+        else
+            add_receive(request, root);
+        return 1;
+    }
+    uint64_t part = request->plan->part_bytes = part_of(bytes, others.count);
+
+    if (request->rank == root) {
+        add_scatter(request, others, bytes);
+        if (request->plan->input != request->plan->output)
+            add(request,
+                (struct weft_step){.kind = WEFT_STEP_KEEP, .parts = others.count, .bytes = bytes});
+        return 2;
+    }
+    uint64_t mine = (uint64_t)weft_set_find(others, request->rank) * part;
+
+    add(request, (struct weft_step){.kind = WEFT_STEP_COPY,
+                                    .from = only(root),
+                                    .to = others,
+                                    .output_at = mine,
+                                    .bytes = weft_span(mine, part, bytes),
+                                    .lag = 1});
+    add_gather(request, others, bytes, 2);
+    return 2;
+}
+
+static int plan_all_to_all(const struct request *request)
+{
+    uint64_t mine = request->bytes * (uint64_t)request->rank;
+    uint64_t all = request->bytes * (uint64_t)request->nranks;
+
+    add_scatter(request, everyone(request), all);
+    add_copy(request, mine, only(request->rank), mine);
+    add_gather(request, everyone(request), all, 1);
+    return 1;
+}
+
+static int plan_gather(const struct request *request)
+{
+    int root = request->call->peer;
+
+    add_copy(request, 0, only(root), request->bytes * (uint64_t)root);
+    if (request->rank == root)
+        add_gather(request, everyone(request), request->bytes * (uint64_t)request->nranks, 1);
+    return 1;
+}
+
+static int plan_scatter(const struct request *request)
+{
+    int root = request->call->peer;
+
+    if (request->rank == root) {
+        add_scatter(request, everyone(request), request->bytes * (uint64_t)request->nranks);
+        add_copy(request, request->bytes * (uint64_t)root, only(root), 0);
+    } else {
+        add_receive(request, root);
+    }
+    return 1;
+}
+
+/* With one rank every collective is a copy, but a PreMulSum still multiplies. */
+static int plan_alone(const struct request *request)
+{
+    if (request->call->op == WEFT_PREMUL_SUM)
+        add_fold(request, 0, only(0), 0, request->bytes);
+    else
+        add_copy(request, 0, only(0), 0);
+    return 1;
+}
+
+static int (*const planners[WEFT_COLLECTIVE_COUNT])(const struct request *) = {
+    [WEFT_ALL_REDUCE] = plan_all_reduce, [WEFT_REDUCE_SCATTER] = plan_reduce_scatter,
+    [WEFT_ALL_GATHER] = plan_all_gather, [WEFT_REDUCE] = plan_reduce,
+    [WEFT_BROADCAST] = plan_broadcast,   [WEFT_ALL_TO_ALL] = plan_all_to_all,
+    [WEFT_GATHER] = plan_gather,         [WEFT_SCATTER] = plan_scatter,
+};
+
+struct cut {
+    uint16_t lanes;
+    uint32_t slice_bytes, chunks;
+};
+
+/* Even slices: as many lanes as get `least` bytes each, then as few chunks as the slots allow. */
+static struct cut cut_up(const struct weft_layout *layout, int kind, uint64_t bytes, uint64_t least)
+{
+    uint64_t all_lanes = layout->channels[kind].lanes;
+    uint64_t slot = chunk_bytes(layout, kind) / all_lanes;
+    uint64_t lanes = weft_clamp(weft_divide_up(bytes, weft_min(least, slot)), 1, all_lanes);
+    uint64_t chunks = weft_max(weft_divide_up(bytes, lanes * slot), 1);
+    uint64_t slice = weft_round_up(weft_divide_up(bytes, lanes * chunks), CUT_UNIT);
+
+    return (struct cut){(uint16_t)lanes, (uint32_t)slice, (uint32_t)chunks};
+}
+
+struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
+                                      const struct weft_call *call)
+{
+    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
+    struct weft_plan plan = {
+        .input = call->input,
+        .output = call->output,
+        .scalar_at = call->scalar_at,
+        .scalar = call->scalar,
+        .part_bytes = bytes,
+        .datatype = (uint8_t)call->datatype,
+        .op = (uint8_t)call->op,
+    };
+    struct request request = {layout, call, rank, layout->nranks, bytes, &plan};
+    int lag = layout->nranks == 1 ? plan_alone(&request) : planners[call->collective](&request);
+    bool packed = layout->nranks > 1 && packs(&request, plan.part_bytes);
+
+    /* A lane is worth starting for about one access by each of its threads. */
+    uint64_t work = packed ? TUNE(PWORK, 2) * WEFT_KIB : TUNE(BWORK, 8) * WEFT_KIB;
+    uint64_t least = weft_max(work / weft_max((uint64_t)layout->nranks - 1, 1), work / 8);
+
+    plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;
+    struct cut cut = cut_up(layout, plan.channel, plan.part_bytes, least);
+    plan.lanes = cut.lanes;
+    plan.slice_bytes = cut.slice_bytes;
+    plan.chunks = cut.chunks;
+    plan.rounds = cut.chunks + (uint32_t)lag;
+    return plan;
+}
+
+struct weft_transfer weft_plan_transfer(const struct weft_layout *layout, int peer, bool receiving,
+                                        const void *input, void *output, size_t bytes)
+{
+    struct cut cut = cut_up(layout, WEFT_CHANNEL_PAIR, bytes, 16 * WEFT_KIB);
+
+    return (struct weft_transfer){
+        .input = input,
+        .output = output,
+        .bytes = bytes,
+        .slice_bytes = cut.slice_bytes,
+        .chunks = cut.chunks,
+        .lanes = cut.lanes,
+        .peer = (uint16_t)peer,
+        .receiving = receiving,
+    };
+}

@@ -1,0 +1,19 @@
+/* Turns calls into work for the executors. Pure: no CUDA, no I/O, no state. */
+#ifndef WEFT_PLAN_PLANNER_H
+#define WEFT_PLAN_PLANNER_H
+
+#include "plan/layout.h"
+#include "weft/call.h"
+
+/* The largest buffer whose chunks a plan can count. */
+#define WEFT_MAX_BYTES ((size_t)1 << 44)
+
+/* `call` is a checked collective with a count above 0. */
+struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
+                                      const struct weft_call *call);
+
+/* A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. */
+struct weft_transfer weft_plan_transfer(const struct weft_layout *layout, int peer, bool receiving,
+                                        const void *input, void *output, size_t bytes);
+
+#endif
