@@ -1,1 +1,1 @@
-engine_sources += files('handoff.c')
+engine_sources += files('handoff.c', 'inbox.c', 'ipc.c', 'region.c', 'shm.c')

@@ -1,0 +1,86 @@
+/* The CUDA driver, opened at run time so that the library loads without one. */
+#ifndef WEFT_DRIVER_CUDA_H
+#define WEFT_DRIVER_CUDA_H
+
+#include "weft/log.h"
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+/* X(name, version): asking for a version fixes the signature, whichever headers built us. */
+#define WEFT_CUDA_FUNCTIONS(X)                                                                     \
+    X(CtxGetCurrent, 4000)                                                                         \
+    X(CtxGetDevice, 2000)                                                                          \
+    X(CtxGetId, 12000)                                                                             \
+    X(CtxPopCurrent, 4000)                                                                         \
+    X(CtxPushCurrent, 4000)                                                                        \
+    X(DeviceCanAccessPeer, 4000)                                                                   \
+    X(DeviceGet, 2000)                                                                             \
+    X(DeviceGetAttribute, 2000)                                                                    \
+    X(DeviceGetCount, 2000)                                                                        \
+    X(DeviceGetName, 2000)                                                                         \
+    X(DeviceGetUuid, 11040)                                                                        \
+    X(DevicePrimaryCtxRelease, 11000)                                                              \
+    X(DevicePrimaryCtxRetain, 7000)                                                                \
+    X(EventCreate, 2000)                                                                           \
+    X(EventDestroy, 4000)                                                                          \
+    X(EventQuery, 2000)                                                                            \
+    X(EventRecord, 2000)                                                                           \
+    X(EventSynchronize, 2000)                                                                      \
+    X(GetErrorString, 6000)                                                                        \
+    X(GraphAddDependencies, 10000)                                                                 \
+    X(GraphAddEventRecordNode, 11010)                                                              \
+    X(GraphRemoveDependencies, 10000)                                                              \
+    X(GraphRetainUserObject, 11030)                                                                \
+    X(LaunchKernel, 4000)                                                                          \
+    X(MemAddressFree, 10020)                                                                       \
+    X(MemAddressReserve, 10020)                                                                    \
+    X(MemCreate, 10020)                                                                            \
+    X(MemExportToShareableHandle, 10020)                                                           \
+    X(MemGetAllocationGranularity, 10020)                                                          \
+    X(MemHostGetDevicePointer, 3020)                                                               \
+    X(MemHostRegister, 6050)                                                                       \
+    X(MemHostUnregister, 4000)                                                                     \
+    X(MemImportFromShareableHandle, 10020)                                                         \
+    X(MemMap, 10020)                                                                               \
+    X(MemRelease, 10020)                                                                           \
+    X(MemSetAccess, 10020)                                                                         \
+    X(MemUnmap, 10020)                                                                             \
+    X(MemcpyHtoDAsync, 3020)                                                                       \
+    X(ModuleGetFunction, 2000)                                                                     \
+    X(ModuleLoadData, 2000)                                                                        \
+    X(StreamBatchMemOp, 11070)                                                                     \
+    X(StreamCreate, 2000)                                                                          \
+    X(StreamDestroy, 4000)                                                                         \
+    X(StreamGetCaptureInfo, 11030)                                                                 \
+    X(StreamGetId, 12000)                                                                          \
+    X(StreamSynchronize, 2000)                                                                     \
+    X(StreamUpdateCaptureDependencies, 11030)                                                      \
+    X(StreamWaitEvent, 3020)                                                                       \
+    X(ThreadExchangeStreamCaptureMode, 10010)                                                      \
+    X(UserObjectCreate, 11030)                                                                     \
+    X(UserObjectRelease, 11030)
+
+#define WEFT_CUDA_MEMBER(name, version) PFN_cu##name##_v##version name;
+struct weft_cuda {
+    WEFT_CUDA_FUNCTIONS(WEFT_CUDA_MEMBER)
+};
+
+extern struct weft_cuda weft_cuda;
+
+/* Having no driver or no GPU is not an error. Having one that cannot be used is. */
+weft_status weft_cuda_open(int rank, bool *has_gpu);
+
+const char *weft_cuda_explain(CUresult result);
+
+static inline weft_status weft_cuda_check(int rank, const char *function, CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_CUDA, rank, "cu%s failed: %s", function, weft_cuda_explain(result));
+}
+
+/* Calls a driver function, and logs its failure as `rank`'s. */
+#define WEFT_CUDA(rank, name, ...) weft_cuda_check(rank, #name, weft_cuda.name(__VA_ARGS__))
+
+#endif

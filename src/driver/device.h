@@ -1,0 +1,48 @@
+/* A GPU as this process uses it: one CUDA context, and our kernels in it. Never freed. */
+#ifndef WEFT_DRIVER_DEVICE_H
+#define WEFT_DRIVER_DEVICE_H
+
+#include "driver/cuda.h"
+
+#include <stdatomic.h>
+
+struct weft_device {
+    struct weft_device *next;
+    CUcontext context;
+    unsigned long long context_id;
+    CUdevice ordinal;
+    CUuuid uuid;
+    char name[64];
+    int sms;
+    bool under_mps;
+    bool exports_memory; /* as file descriptors */
+    CUfunction run, upload, arm, prepare;
+    /* Who may have kernels spinning here at once: our ranks, and MPS clients that we have met. */
+    atomic_int ranks, processes;
+};
+
+/*
+ * The GPU `ordinal`, or the calling thread's current one when that is negative. NULL means host
+ * memory, chosen by WEFT_DEVICE or because there is no GPU.
+ */
+weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
+
+/* Call inside the device. Loads the kernels the first time. */
+weft_status weft_device_load(int rank, struct weft_device *device);
+
+/* Counts a rank whose communicator has that many MPS clients on this GPU. */
+void weft_device_add_rank(struct weft_device *device, int processes);
+void weft_device_remove_rank(struct weft_device *device);
+
+/*
+ * Makes the device's context current, and lets this thread allocate and wait while a graph is being
+ * captured. weft_device_leave() puts both back.
+ */
+weft_status weft_device_enter(int rank, const struct weft_device *device,
+                              CUstreamCaptureMode *saved);
+void weft_device_leave(CUstreamCaptureMode saved);
+
+/* For teardown, which has nothing to report once the context or the driver is gone. */
+bool weft_device_enter_quietly(const struct weft_device *device, CUstreamCaptureMode *saved);
+
+#endif

@@ -1,0 +1,1 @@
+engine_sources += files('cuda.c', 'device.c')

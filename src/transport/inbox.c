@@ -1,0 +1,184 @@
+#include "transport/inbox.h"
+
+#include "transport/ipc.h"
+#include "transport/shm.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Whole pages on any system, since boards and mailboxes are pinned apart. */
+#define BOARD_BYTES ((size_t)64 << 10)
+
+enum { SLOT_HOST, SLOT_GPU };
+
+const char *const weft_transport_names[WEFT_TRANSPORT_COUNT] = {
+    [WEFT_TRANSPORT_PROCESS] = "process",
+    [WEFT_TRANSPORT_IPC] = "ipc",
+    [WEFT_TRANSPORT_SHM] = "shm",
+};
+
+static size_t mailbox_at(const struct weft_inbox *inbox, int owner, int writer)
+{
+    return (size_t)(writer - (writer > owner)) * inbox->shape.mailbox_bytes;
+}
+
+static size_t mailboxes_bytes(const struct weft_inbox *inbox)
+{
+    return (size_t)(inbox->shape.nranks - 1) * inbox->shape.mailbox_bytes;
+}
+
+/* The address of part of a host region, for whatever runs this rank's work. */
+static weft_status reach(const struct weft_inbox *inbox, int owner, size_t at, size_t bytes,
+                         char **address)
+{
+    struct weft_region *region = inbox->peers[owner].host;
+
+    if (inbox->shape.device)
+        return weft_shm_pin(inbox->shape.rank, region, at, bytes, address);
+    *address = region->base + at;
+    return WEFT_OK;
+}
+
+static weft_status create_regions(struct weft_inbox *inbox, struct weft_inbox_address *address)
+{
+    int rank = inbox->shape.rank;
+    struct weft_inbox_peer *own = &inbox->peers[rank];
+    char *board = NULL;
+
+    WEFT_TRY(
+        weft_shm_create(rank, BOARD_BYTES + mailboxes_bytes(inbox), &own->host, &inbox->host_fd));
+    WEFT_TRY(reach(inbox, rank, 0, BOARD_BYTES, &board));
+    inbox->board = (struct weft_board *)own->host->base;
+    inbox->gpu_board = (struct weft_board *)board;
+    address->host_serial = own->host->serial;
+    if (inbox->shape.nranks == 1)
+        return WEFT_OK;
+    WEFT_TRY(weft_handoff_start(&inbox->id, rank, &address->handoff, &inbox->handoff));
+    weft_handoff_offer(inbox->handoff, SLOT_HOST, inbox->host_fd);
+    if (!inbox->shape.in_gpu_memory)
+        return WEFT_OK;
+    WEFT_TRY(weft_ipc_create(rank, inbox->shape.device, mailboxes_bytes(inbox), &own->gpu));
+    WEFT_TRY(weft_ipc_export(rank, own->gpu, &inbox->gpu_fd));
+    weft_handoff_offer(inbox->handoff, SLOT_GPU, inbox->gpu_fd);
+    address->gpu_serial = own->gpu->serial;
+    address->gpu_bytes = own->gpu->bytes;
+    return WEFT_OK;
+}
+
+weft_status weft_inbox_create(const struct weft_inbox_shape *shape, const struct weft_id *id,
+                              struct weft_inbox_address *address, struct weft_inbox **inbox)
+{
+    *inbox = malloc(sizeof **inbox);
+    if (!*inbox)
+        return weft_fail(WEFT_ERR_SYSTEM, shape->rank, "out of memory");
+    **inbox = (struct weft_inbox){.shape = *shape, .id = *id, .host_fd = -1, .gpu_fd = -1};
+    *address = (struct weft_inbox_address){0};
+    return create_regions(*inbox, address);
+}
+
+static weft_status share(int rank, int peer, uint64_t serial, struct weft_region **region)
+{
+    *region = weft_region_share(serial);
+    if (!*region)
+        return weft_fail(WEFT_ERR_REMOTE, rank, "rank %d gave up during init", peer);
+    return WEFT_OK;
+}
+
+static weft_status map_host(struct weft_inbox *inbox, int peer,
+                            const struct weft_inbox_address *address, bool same_process)
+{
+    struct weft_region **region = &inbox->peers[peer].host;
+    int rank = inbox->shape.rank, fd = -1;
+
+    if (*region)
+        return WEFT_OK;
+    if (same_process)
+        return share(rank, peer, address->host_serial, region);
+    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, &address->handoff, SLOT_HOST, &fd));
+    weft_status status = weft_shm_import(rank, fd, BOARD_BYTES + mailboxes_bytes(inbox), region);
+    close(fd);
+    return status;
+}
+
+static weft_status map_gpu(struct weft_inbox *inbox, int peer,
+                           const struct weft_inbox_address *address, bool same_process)
+{
+    struct weft_region **region = &inbox->peers[peer].gpu;
+    int rank = inbox->shape.rank, fd = -1;
+
+    if (*region)
+        return WEFT_OK;
+    if (same_process) {
+        WEFT_TRY(share(rank, peer, address->gpu_serial, region));
+        if (!weft_ipc_grant(*region, inbox->shape.device->ordinal)) {
+            weft_region_release(*region);
+            *region = NULL;
+        }
+        return WEFT_OK;
+    }
+    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, &address->handoff, SLOT_GPU, &fd));
+    weft_status status = weft_ipc_import(rank, inbox->shape.device, fd, address->gpu_bytes, region);
+    close(fd);
+    return status;
+}
+
+static weft_status link_bell(struct weft_inbox *inbox, int peer)
+{
+    char *address = NULL;
+
+    WEFT_TRY(reach(inbox, peer, 0, BOARD_BYTES, &address));
+    struct weft_board *board = (struct weft_board *)address;
+    inbox->links[peer].bell =
+        inbox->shape.device ? &board->bells[inbox->shape.rank] : &board->asleep;
+    return WEFT_OK;
+}
+
+weft_status weft_inbox_link(struct weft_inbox *inbox, int peer,
+                            const struct weft_inbox_address *address, bool same_process,
+                            bool through_gpu)
+{
+    const struct weft_inbox_shape *shape = &inbox->shape;
+    struct weft_inbox_peer *other = &inbox->peers[peer];
+    struct weft_link *link = &inbox->links[peer];
+    size_t in_at = mailbox_at(inbox, shape->rank, peer),
+           out_at = mailbox_at(inbox, peer, shape->rank);
+    bool rings = !shape->device || shape->has_bells;
+
+    if (rings || !through_gpu)
+        WEFT_TRY(map_host(inbox, peer, address, same_process));
+    if (rings)
+        WEFT_TRY(link_bell(inbox, peer));
+    if (through_gpu) {
+        WEFT_TRY(map_gpu(inbox, peer, address, same_process));
+        other->transport = same_process ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_IPC;
+        link->in = inbox->peers[shape->rank].gpu->base + in_at;
+        link->out = other->gpu ? other->gpu->base + out_at : NULL;
+        return WEFT_OK;
+    }
+    other->transport = same_process && !shape->device ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_SHM;
+    WEFT_TRY(reach(inbox, shape->rank, BOARD_BYTES + in_at, shape->mailbox_bytes, &link->in));
+    return reach(inbox, peer, BOARD_BYTES + out_at, shape->mailbox_bytes, &link->out);
+}
+
+void weft_inbox_seal(struct weft_inbox *inbox)
+{
+    weft_handoff_stop(inbox->handoff);
+    if (inbox->host_fd >= 0)
+        close(inbox->host_fd);
+    if (inbox->gpu_fd >= 0)
+        close(inbox->gpu_fd);
+    inbox->handoff = NULL;
+    inbox->host_fd = inbox->gpu_fd = -1;
+}
+
+void weft_inbox_destroy(struct weft_inbox *inbox)
+{
+    if (!inbox)
+        return;
+    weft_inbox_seal(inbox);
+    for (int rank = 0; rank < inbox->shape.nranks; rank++) {
+        weft_region_release(inbox->peers[rank].gpu);
+        weft_region_release(inbox->peers[rank].host);
+    }
+    free(inbox);
+}

@@ -1,0 +1,73 @@
+/*
+ * A rank's inbox, and its links to the inboxes of the other ranks on its host.
+ *
+ * Every rank has a host region: its board, then room for a mailbox for each peer. A GPU rank may
+ * also have mailboxes in GPU memory. Each pair of ranks uses the one kind or the other.
+ */
+#ifndef WEFT_TRANSPORT_INBOX_H
+#define WEFT_TRANSPORT_INBOX_H
+
+#include "kernels/mailbox.h"
+#include "transport/handoff.h"
+#include "transport/region.h"
+
+typedef enum {
+    WEFT_TRANSPORT_PROCESS, /* the peer's own mapping */
+    WEFT_TRANSPORT_IPC,     /* its GPU memory, mapped here */
+    WEFT_TRANSPORT_SHM,     /* host shared memory */
+    WEFT_TRANSPORT_COUNT
+} weft_transport;
+
+extern const char *const weft_transport_names[WEFT_TRANSPORT_COUNT];
+
+/* What a peer needs to find an inbox. */
+struct weft_inbox_address {
+    struct weft_handoff_name handoff;
+    uint64_t host_serial, gpu_serial;
+    uint64_t gpu_bytes; /* 0 without mailboxes in GPU memory */
+};
+
+struct weft_inbox_shape {
+    int rank, nranks;
+    size_t mailbox_bytes;
+    struct weft_device *device; /* NULL on host memory */
+    bool in_gpu_memory;
+    bool has_bells; /* on a GPU: whether some rank's stream may wait for one */
+};
+
+struct weft_inbox_peer {
+    struct weft_region *host, *gpu;
+    weft_transport transport;
+};
+
+/* With a device, call every function inside it. Links and `gpu_board` are then for kernels. */
+struct weft_inbox {
+    struct weft_inbox_shape shape;
+    struct weft_board *board, *gpu_board;
+    struct weft_link links[WEFT_MAX_RANKS];
+    struct weft_inbox_peer peers[WEFT_MAX_RANKS]; /* and our own regions */
+    /* Until sealed: */
+    struct weft_id id;
+    struct weft_handoff *handoff;
+    int host_fd, gpu_fd;
+};
+
+/* Destroy the inbox even if this fails. */
+weft_status weft_inbox_create(const struct weft_inbox_shape *shape, const struct weft_id *id,
+                              struct weft_inbox_address *address, struct weft_inbox **inbox);
+
+/*
+ * Links to a peer, replacing any earlier link. Through GPU memory the link's `out` is left NULL if
+ * our GPU cannot reach the peer's.
+ */
+weft_status weft_inbox_link(struct weft_inbox *inbox, int peer,
+                            const struct weft_inbox_address *address, bool same_process,
+                            bool through_gpu);
+
+/* Once every peer has linked: stops handing out descriptors. */
+void weft_inbox_seal(struct weft_inbox *inbox);
+
+/* Accepts NULL. Never waits for peers, whose mappings keep the memory alive. */
+void weft_inbox_destroy(struct weft_inbox *inbox);
+
+#endif

@@ -1,0 +1,21 @@
+/* Regions of GPU memory, from CUDA's virtual memory calls. Call all of these inside a device. */
+#ifndef WEFT_TRANSPORT_IPC_H
+#define WEFT_TRANSPORT_IPC_H
+
+#include "transport/region.h"
+
+/* At least `bytes`, not cleared, and exportable where the device allows that. */
+weft_status weft_ipc_create(int rank, const struct weft_device *device, size_t bytes,
+                            struct weft_region **region);
+
+/* The descriptor is the caller's to close. */
+weft_status weft_ipc_export(int rank, const struct weft_region *region, int *fd);
+
+/* `*region` is NULL, with no error, where this GPU cannot reach the memory. */
+weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,
+                            struct weft_region **region);
+
+/* Lets another GPU of this process reach the region, if it can. */
+bool weft_ipc_grant(const struct weft_region *region, CUdevice ordinal);
+
+#endif

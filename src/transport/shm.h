@@ -1,0 +1,17 @@
+/* Regions of host memory. They have no name in any file system, and cost only the pages touched. */
+#ifndef WEFT_TRANSPORT_SHM_H
+#define WEFT_TRANSPORT_SHM_H
+
+#include "transport/region.h"
+
+/* Zeroed. The descriptor, unless it is -1, is the caller's to close. */
+weft_status weft_shm_create(int rank, size_t bytes, struct weft_region **region, int *fd);
+
+weft_status weft_shm_import(int rank, int fd, size_t bytes, struct weft_region **region);
+
+/* Makes whole pages reachable from the current GPU, at `*address`. Ranges may repeat, not overlap.
+ */
+weft_status weft_shm_pin(int rank, struct weft_region *region, size_t at, size_t bytes,
+                         char **address);
+
+#endif
