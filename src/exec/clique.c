@@ -1,0 +1,269 @@
+#include "exec/clique.h"
+
+#include "base/clock.h"
+#include "exec/launch.h"
+#include "exec/match.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Abort must not wait for the lock, which a blocked launch may hold, so its wake can be missed. */
+#define LOOK_AGAIN_NS (50 * WEFT_NS_PER_MS)
+
+struct weft_clique {
+    struct weft_clique *next;
+    struct weft_id id;
+    const struct weft_device *device;
+    int references;
+    atomic_bool left[WEFT_MAX_RANKS];
+    /* Guards the rest, and every member's launches and weft_order. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct weft_roster roster;
+};
+
+struct weft_meeting {
+    struct weft_clique *clique;
+    struct weft_stream stream;
+    bool used_side;
+    size_t count;
+    struct weft_post posts[];
+};
+
+static pthread_mutex_t cliques_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_clique *cliques;
+
+static struct weft_clique *add_clique(const struct weft_gpu *gpu, const struct weft_id *id,
+                                      const bool *siblings)
+{
+    struct weft_clique *clique = malloc(sizeof *clique);
+
+    if (!clique)
+        return NULL;
+    *clique = (struct weft_clique){.next = cliques, .id = *id, .device = gpu->device};
+    pthread_mutex_init(&clique->lock, NULL);
+    pthread_cond_init(&clique->changed, NULL);
+    for (int rank = 0; rank < gpu->view.nranks; rank++)
+        if (siblings[rank])
+            weft_roster_add(&clique->roster, rank);
+    return cliques = clique;
+}
+
+weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const bool *siblings)
+{
+    pthread_mutex_lock(&cliques_lock);
+    /* A lone rank's ID is not checked, so it need not be unique. */
+    struct weft_clique *clique = gpu->view.nranks > 1 ? cliques : NULL;
+    while (clique && (clique->device != gpu->device || clique->roster.count == 1 ||
+                      memcmp(&clique->id, id, sizeof *id) != 0))
+        clique = clique->next;
+    if (!clique)
+        clique = add_clique(gpu, id, siblings);
+    if (clique)
+        clique->references++;
+    pthread_mutex_unlock(&cliques_lock);
+    if (!clique)
+        return weft_fail(WEFT_ERR_SYSTEM, gpu->view.rank, "out of memory");
+    gpu->clique = clique;
+    if (gpu->view.nranks > 1)
+        weft_device_add_rank(gpu->device, gpu->terms.processes);
+    return WEFT_OK;
+}
+
+void weft_clique_leave(struct weft_gpu *gpu)
+{
+    struct weft_clique *clique = gpu->clique;
+
+    if (!clique)
+        return;
+    if (!atomic_exchange(&clique->left[gpu->view.rank], true) && gpu->view.nranks > 1)
+        weft_device_remove_rank(gpu->device);
+    pthread_cond_broadcast(&clique->changed);
+}
+
+void weft_clique_release(struct weft_clique *clique)
+{
+    if (!clique)
+        return;
+    pthread_mutex_lock(&cliques_lock);
+    if (--clique->references == 0) {
+        struct weft_clique **link = &cliques;
+
+        while (*link != clique)
+            link = &(*link)->next;
+        *link = clique->next;
+        pthread_cond_destroy(&clique->changed);
+        pthread_mutex_destroy(&clique->lock);
+        free(clique);
+    }
+    pthread_mutex_unlock(&cliques_lock);
+}
+
+static weft_status order_all(struct weft_meeting *meeting, const struct weft_stream *stream)
+{
+    for (size_t i = 0; i < meeting->count; i++)
+        WEFT_TRY(weft_order_before(meeting->posts[i].job.gpu, stream));
+    for (size_t i = 0; i < meeting->count; i++)
+        WEFT_TRY(weft_order_after(meeting->posts[i].job.gpu, stream));
+    return WEFT_OK;
+}
+
+/* Transfers with ranks outside the clique need no sibling, so they start at once, on the side. */
+static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
+{
+    struct weft_gpu *gpu = meeting->posts[0].job.gpu;
+    struct weft_match match;
+
+    WEFT_TRY(weft_match_outside(&meeting->clique->roster, meeting->posts, meeting->count, &match));
+    weft_status status = WEFT_OK;
+    if (match.count) {
+        struct weft_launch launch = {match.jobs, match.count, gpu->side, gpu->side_table};
+
+        /* A rank has one bell for each peer, and its plans may need them. */
+        for (size_t i = 0; i < meeting->count; i++)
+            may_wait &= meeting->posts[i].job.work.plan_count == 0;
+        meeting->used_side = true;
+        status = WEFT_CUDA(gpu->view.rank, StreamWaitEvent, gpu->side, gpu->order.done, 0);
+        if (status == WEFT_OK)
+            status = weft_launch_jobs(&launch, may_wait);
+    }
+    weft_match_free(&match);
+    return status;
+}
+
+static weft_status launch_matched(struct weft_meeting *meeting, bool may_wait)
+{
+    struct weft_clique *clique = meeting->clique;
+    struct weft_match match;
+
+    WEFT_TRY(weft_match_inside(&clique->roster, &match));
+    weft_status status = WEFT_OK;
+    if (match.count)
+        status = weft_launch_in_order(match.jobs, match.count, &meeting->stream, may_wait);
+    for (size_t i = 0; i < match.count && status != WEFT_OK; i++)
+        clique->roster.posts[match.jobs[i].gpu->view.rank]->status = status;
+    weft_match_free(&match);
+    pthread_cond_broadcast(&clique->changed);
+    return status;
+}
+
+/* Once each rank's `done` event is on our stream, any thread's launch can follow from it. */
+static weft_status post(struct weft_meeting *meeting, bool may_wait)
+{
+    struct weft_roster *roster = &meeting->clique->roster;
+
+    for (size_t i = 0; i < meeting->count; i++) {
+        int rank = meeting->posts[i].job.gpu->view.rank;
+
+        if (roster->posts[rank])
+            return weft_fail(WEFT_ERR_USAGE, rank, "two threads are calling this rank at once");
+    }
+    WEFT_TRY(order_all(meeting, &meeting->stream));
+    WEFT_TRY(launch_outside(meeting, may_wait));
+    for (size_t i = 0; i < meeting->count; i++)
+        roster->posts[meeting->posts[i].job.gpu->view.rank] = &meeting->posts[i];
+    return launch_matched(meeting, may_wait);
+}
+
+static weft_status meet(const struct weft_gpu_job *jobs, size_t count,
+                        const struct weft_stream *stream, bool may_wait,
+                        struct weft_meeting **started)
+{
+    struct weft_meeting *meeting = malloc(sizeof *meeting + count * sizeof(struct weft_post));
+
+    if (!meeting)
+        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].gpu->view.rank, "out of memory");
+    *meeting = (struct weft_meeting){jobs[0].gpu->clique, *stream, false, count};
+    for (size_t i = 0; i < count; i++)
+        weft_post_init(&meeting->posts[i], &jobs[i]);
+    *started = meeting;
+    weft_status status = post(meeting, may_wait);
+    if (status != WEFT_OK)
+        meeting->posts[0].status = status;
+    return status;
+}
+
+weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
+                               const struct weft_stream *stream, bool may_wait,
+                               struct weft_meeting **meeting)
+{
+    struct weft_clique *clique = jobs[0].gpu->clique;
+
+    pthread_mutex_lock(&clique->lock);
+    /* Separate graphs cannot share a kernel, so under capture each holds only its own ranks'. */
+    weft_status status = count == clique->roster.count || stream->capturing
+                             ? weft_launch_in_order(jobs, count, stream, may_wait)
+                             : meet(jobs, count, stream, may_wait, meeting);
+    pthread_mutex_unlock(&clique->lock);
+    return status;
+}
+
+/* Sets `*waiting` if some posted work has not been launched, and still can be. */
+static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting)
+{
+    const struct weft_clique *clique = meeting->clique;
+
+    *waiting = false;
+    for (size_t i = 0; i < meeting->count; i++) {
+        const struct weft_post *post = &meeting->posts[i];
+        int rank = post->job.gpu->view.rank;
+
+        WEFT_TRY(post->status);
+        for (size_t member = 0; member < clique->roster.count; member++) {
+            int sibling = clique->roster.ranks[member];
+
+            if (!weft_post_needs(post, sibling))
+                continue;
+            if (clique->left[rank])
+                return weft_fail(WEFT_ERR_USAGE, rank,
+                                 "the communicator was aborted during this call");
+            if (clique->left[sibling])
+                return weft_fail(WEFT_ERR_REMOTE, rank,
+                                 "rank %d was destroyed or aborted before it made this call",
+                                 sibling);
+            *waiting = true;
+        }
+    }
+    return WEFT_OK;
+}
+
+static void wait_for_change(struct weft_clique *clique)
+{
+    int64_t until = weft_now_ns() + LOOK_AGAIN_NS;
+    struct timespec deadline = {until / WEFT_NS_PER_S, until % WEFT_NS_PER_S};
+
+    pthread_cond_clockwait(&clique->changed, &clique->lock, CLOCK_MONOTONIC, &deadline);
+}
+
+static weft_status rejoin(struct weft_meeting *meeting)
+{
+    struct weft_gpu *gpu = meeting->posts[0].job.gpu;
+
+    if (meeting->used_side) {
+        WEFT_TRY(WEFT_CUDA(gpu->view.rank, EventRecord, gpu->joint, gpu->side));
+        WEFT_TRY(WEFT_CUDA(gpu->view.rank, StreamWaitEvent, meeting->stream.handle, gpu->joint, 0));
+    }
+    return order_all(meeting, &meeting->stream);
+}
+
+weft_status weft_clique_finish(struct weft_meeting *meeting)
+{
+    struct weft_clique *clique = meeting->clique;
+    weft_status status = WEFT_OK;
+    bool waiting = false;
+
+    pthread_mutex_lock(&clique->lock);
+    while ((status = check_posts(meeting, &waiting)) == WEFT_OK && waiting)
+        wait_for_change(clique);
+    for (size_t i = 0; i < meeting->count; i++) {
+        struct weft_post **slot = &clique->roster.posts[meeting->posts[i].job.gpu->view.rank];
+
+        if (*slot == &meeting->posts[i])
+            *slot = NULL;
+    }
+    weft_status rejoined = rejoin(meeting);
+    pthread_mutex_unlock(&clique->lock);
+    free(meeting);
+    return status != WEFT_OK ? status : rejoined;
+}

@@ -1,0 +1,163 @@
+#include "exec/enqueue.h"
+
+#include "exec/clique.h"
+
+#include <stdlib.h>
+
+/*
+ * A stream holds only so many waits and launches before the thread that adds to it blocks. That
+ * must not happen while the thread has other ranks still to launch, which those waits may be for.
+ */
+#define MOST_TURNS_BEFORE_OTHERS 128
+
+/* Requests that go out together are a party: they share a clique, and a capture or the lack of one.
+ */
+struct entry {
+    const struct weft_request *request;
+    struct weft_stream stream;    /* the request's first */
+    struct entry *leader;         /* the party's first entry, on whose stream it launches */
+    struct weft_meeting *meeting; /* the leader's */
+    bool submitted;
+};
+
+static struct weft_gpu *gpu_of(const struct entry *entry)
+{
+    return entry->request->job.gpu;
+}
+
+static bool same_capture(const struct weft_stream *a, const struct weft_stream *b)
+{
+    return a->capturing == b->capturing && (!a->capturing || a->id == b->id);
+}
+
+static weft_status inspect(struct entry *entry, struct entry *end)
+{
+    const struct weft_request *request = entry->request;
+    int rank = gpu_of(entry)->view.rank;
+    struct weft_stream other;
+
+    (void)end;
+    WEFT_TRY(weft_stream_inspect(rank, request->streams[0], &entry->stream));
+    for (size_t i = 1; i < request->stream_count; i++) {
+        WEFT_TRY(weft_stream_inspect(rank, request->streams[i], &other));
+        if (!same_capture(&entry->stream, &other))
+            return weft_fail(WEFT_ERR_USAGE, rank,
+                             "a communicator's streams in one group must all be captured into one "
+                             "graph, or none be captured");
+    }
+    return WEFT_OK;
+}
+
+static weft_status tie(const struct weft_gpu *gpu, CUstream first, CUstream then)
+{
+    WEFT_TRY(WEFT_CUDA(gpu->view.rank, EventRecord, gpu->joint, first));
+    return WEFT_CUDA(gpu->view.rank, StreamWaitEvent, then, gpu->joint, 0);
+}
+
+/* Ties the party's other streams to its leader's: before it, or after it. */
+static weft_status tie_party(const struct entry *leader, const struct entry *end, bool before)
+{
+    CUstream own = leader->stream.handle;
+
+    for (const struct entry *entry = leader; entry < end; entry++)
+        for (size_t i = 0; entry->leader == leader && i < entry->request->stream_count; i++) {
+            CUstream other = entry->request->streams[i];
+
+            if (other != own)
+                WEFT_TRY(tie(gpu_of(leader), before ? other : own, before ? own : other));
+        }
+    return WEFT_OK;
+}
+
+static uint64_t count_turns(const struct weft_work *work)
+{
+    uint64_t turns = 0;
+
+    for (size_t i = 0; i < work->plan_count; i++)
+        turns += work->plans[i].rounds;
+    for (size_t i = 0; i < work->transfer_count; i++)
+        turns += work->transfers[i].chunks;
+    return turns;
+}
+
+static weft_status submit(struct entry *leader, struct entry *end)
+{
+    struct weft_gpu_job jobs[WEFT_MAX_RANKS];
+    size_t count = 0;
+    bool more_parties = false;
+
+    for (struct entry *entry = leader; entry < end; entry++) {
+        more_parties |= entry->leader > leader;
+        if (entry->leader == leader)
+            jobs[count++] = entry->request->job;
+    }
+    bool may_wait =
+        !more_parties || count_turns(&leader->request->job.work) <= MOST_TURNS_BEFORE_OTHERS;
+    WEFT_TRY(tie_party(leader, end, true));
+    for (struct entry *entry = leader; entry < end; entry++)
+        if (entry->leader == leader)
+            *entry->request->touched = true;
+    leader->submitted = true;
+    return weft_clique_submit(jobs, count, &leader->stream, may_wait, &leader->meeting);
+}
+
+static weft_status finish(struct entry *leader, struct entry *end)
+{
+    if (leader->meeting)
+        WEFT_TRY(weft_clique_finish(leader->meeting));
+    return tie_party(leader, end, false);
+}
+
+static weft_status in_device(weft_status (*action)(struct entry *, struct entry *),
+                             struct entry *entry, struct entry *end)
+{
+    CUstreamCaptureMode saved;
+
+    WEFT_TRY(weft_device_enter(gpu_of(entry)->view.rank, gpu_of(entry)->device, &saved));
+    weft_status status = action(entry, end);
+    weft_device_leave(saved);
+    return status;
+}
+
+static struct entry *find_leader(struct entry *first, struct entry *entry)
+{
+    while (gpu_of(first)->clique != gpu_of(entry)->clique ||
+           !same_capture(&first->stream, &entry->stream))
+        first++;
+    return first;
+}
+
+/* Every party is submitted before any is waited for, since siblings may list them in another order.
+ */
+static weft_status enqueue_entries(struct entry *entries, struct entry *end)
+{
+    weft_status status = WEFT_OK;
+
+    for (struct entry *entry = entries; entry < end; entry++) {
+        WEFT_TRY(in_device(inspect, entry, end));
+        entry->leader = find_leader(entries, entry);
+    }
+    for (struct entry *entry = entries; entry < end && status == WEFT_OK; entry++)
+        if (entry->leader == entry)
+            status = in_device(submit, entry, end);
+    for (struct entry *entry = entries; entry < end; entry++) {
+        weft_status finished = entry->submitted ? in_device(finish, entry, end) : WEFT_OK;
+
+        status = status != WEFT_OK ? status : finished;
+    }
+    return status;
+}
+
+weft_status weft_enqueue(const struct weft_request *requests, size_t count)
+{
+    if (count == 0)
+        return WEFT_OK;
+    struct entry *entries = malloc(count * sizeof *entries);
+    if (!entries)
+        return weft_fail(WEFT_ERR_SYSTEM, requests[0].job.gpu->view.rank, "out of memory");
+    for (size_t i = 0; i < count; i++)
+        entries[i] = (struct entry){.request = &requests[i]};
+    weft_status status = enqueue_entries(entries, entries + count);
+    free(entries);
+    return status;
+}

@@ -1,0 +1,62 @@
+/* What one rank of a communicator keeps for running work on its GPU. */
+#ifndef WEFT_EXEC_GPU_H
+#define WEFT_EXEC_GPU_H
+
+#include "exec/order.h"
+#include "exec/work.h"
+#include "kernels/launch.h"
+#include "plan/layout.h"
+#include "transport/inbox.h"
+
+#define WEFT_TABLE_BYTES ((size_t)960 << 10)
+
+struct weft_clique;
+
+/* How a rank may use its GPU. */
+struct weft_gpu_terms {
+    int blocks;
+    int ranks, processes; /* whose kernels run on this GPU at the same time, ours included */
+    bool takes_turns;     /* with other processes, which cannot run while it does */
+    bool streams;         /* waits in the stream where it can, instead of spinning */
+};
+
+struct weft_gpu {
+    atomic_int references; /* the communicator, and each graph that holds a call */
+    struct weft_device *device;
+    struct weft_gpu_terms terms;
+    struct weft_layout layout;
+    struct weft_inbox *inbox;
+    struct weft_region *state; /* what `view` and `tables` point into */
+    struct weft_view view;
+    /* For programs too large for a kernel's arguments: one table for each stream that may launch.
+     */
+    uint32_t *table, *side_table;
+    CUstream side; /* for init, and for transfers that must not wait for a meeting */
+    CUevent joint; /* ties one stream to another; holds nothing between calls */
+    struct weft_order order;
+    struct weft_clique *clique;
+};
+
+struct weft_gpu_job {
+    struct weft_gpu *gpu;
+    struct weft_work work;
+};
+
+/* Call inside the device. Takes over the inbox. Release `*gpu`, unless NULL, even if this fails. */
+weft_status weft_gpu_create(struct weft_inbox *inbox, const struct weft_layout *layout,
+                            const struct weft_gpu_terms *terms, struct weft_gpu **gpu);
+
+/* Call inside the device. Runs a phase of weft_prepare on the inbox's present links, and waits. */
+weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
+                             uint32_t first_epoch, uint64_t probe);
+
+/* Waits for all work launched so far. */
+weft_status weft_gpu_drain(struct weft_gpu *gpu);
+
+/* Ends every wait of this rank, now and later. Makes no CUDA call. */
+void weft_gpu_abort(struct weft_gpu *gpu);
+
+/* Makes no CUDA call: after the last reference, a thread waits for the work and frees the rest. */
+void weft_gpu_release(struct weft_gpu *gpu);
+
+#endif

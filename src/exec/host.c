@@ -1,0 +1,171 @@
+#include "exec/host.h"
+
+#include "base/clock.h"
+#include "exec/host_lane.h"
+#include "plan/legs.h"
+
+#include <linux/futex.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* About what a sleep and a wake cost, a few times over. */
+#define SPIN_NS 50000
+
+/* A futex watches one board, so with several the others are looked at this often. */
+#define NAP_NS 200000
+
+/* A place in a job's plans, or in one of its queues. Each moves on without regard to the others. */
+struct cursor {
+    const struct weft_host_job *job;
+    bool in_plans;
+    size_t index, end;
+    uint32_t turn; /* the round or chunk */
+};
+
+void weft_host_reset(struct weft_host *host, uint32_t first_epoch)
+{
+    for (int peer = 0; peer < host->layout.nranks; peer++)
+        for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
+            const struct weft_channel *channel = &host->layout.channels[i];
+
+            if (peer == host->inbox->shape.rank || channel->lanes == 0)
+                continue;
+            host->counts[i][peer] = (struct weft_counts){first_epoch, first_epoch};
+            *weft_port_of(host->inbox->links[peer].in, channel, 0) =
+                (struct weft_port){.filled = first_epoch, .freed = first_epoch};
+        }
+}
+
+void weft_host_abort(struct weft_host *host)
+{
+    __atomic_store_n(&host->inbox->board->aborted, 1, __ATOMIC_RELAXED);
+    weft_host_wake(&host->inbox->board->asleep);
+}
+
+static size_t add_cursors(const struct weft_host_job *job, struct cursor *cursors)
+{
+    const struct weft_work *work = &job->work;
+    size_t count = 0;
+
+    if (work->plan_count)
+        cursors[count++] = (struct cursor){.job = job, .in_plans = true, .end = work->plan_count};
+    for (size_t first = 0, end = 0; first < work->transfer_count; first = end) {
+        end = weft_queue_end(work->transfers, work->transfer_count, first);
+        cursors[count++] = (struct cursor){.job = job, .index = first, .end = end};
+    }
+    return count;
+}
+
+static bool try_turn(struct cursor *cursor)
+{
+    const struct weft_host_job *job = cursor->job;
+    uint32_t turns = 0;
+
+    if (cursor->in_plans) {
+        const struct weft_plan *plan = &job->work.plans[cursor->index];
+
+        if (!weft_host_try_round(job->host, plan, cursor->turn))
+            return false;
+        turns = plan->rounds;
+    } else {
+        const struct weft_transfer *transfer = &job->work.transfers[cursor->index];
+
+        if (!weft_host_try_chunk(job->host, transfer, cursor->turn))
+            return false;
+        turns = transfer->chunks;
+    }
+    if (++cursor->turn == turns) {
+        cursor->turn = 0;
+        cursor->index++;
+    }
+    return true;
+}
+
+/* Gives each cursor one turn, and drops those that have finished. Returns whether any moved. */
+static bool sweep(struct cursor *cursors, size_t *count)
+{
+    bool moved = false;
+
+    for (size_t i = 0; i < *count;) {
+        moved |= try_turn(&cursors[i]);
+        if (cursors[i].index == cursors[i].end)
+            cursors[i] = cursors[--*count];
+        else
+            i++;
+    }
+    return moved;
+}
+
+static struct weft_board *board_of(const struct cursor *cursor)
+{
+    return cursor->job->host->inbox->board;
+}
+
+static const struct weft_host *find_aborted(const struct cursor *cursors, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (__atomic_load_n(&board_of(&cursors[i])->aborted, __ATOMIC_RELAXED))
+            return cursors[i].job->host;
+    return NULL;
+}
+
+/* Sleeps until a peer has news, unless one last look finds some. Returns whether anything moved. */
+static bool doze(struct cursor *cursors, size_t *count)
+{
+    struct weft_board *board = board_of(&cursors[0]);
+    struct timespec nap = {.tv_nsec = NAP_NS};
+    bool one_board = true;
+
+    for (size_t i = 1; i < *count; i++)
+        one_board &= board_of(&cursors[i]) == board;
+    __atomic_store_n(&board->asleep, 1, __ATOMIC_RELAXED);
+    /* Pairs with the fence in weft_host_wake(). */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    bool moved = sweep(cursors, count);
+    if (!moved && !find_aborted(cursors, *count))
+        syscall(SYS_futex, &board->asleep, FUTEX_WAIT, 1, one_board ? NULL : &nap, NULL, 0);
+    __atomic_store_n(&board->asleep, 0, __ATOMIC_RELAXED);
+    return moved;
+}
+
+static weft_status run_cursors(struct cursor *cursors, size_t count)
+{
+    int64_t idle_since = 0;
+
+    while (count) {
+        const struct weft_host *aborted = find_aborted(cursors, count);
+
+        if (aborted)
+            return weft_fail(WEFT_ERR_USAGE, aborted->inbox->shape.rank,
+                             "the communicator was aborted during this call");
+        if (sweep(cursors, &count)) {
+            idle_since = 0;
+            continue;
+        }
+        int64_t now = weft_now_ns();
+        if (idle_since == 0)
+            idle_since = now;
+        if ((!cursors[0].job->host->spins || now - idle_since > SPIN_NS) && doze(cursors, &count))
+            idle_since = 0;
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_host_run(const struct weft_host_job *jobs, size_t count)
+{
+    size_t most = 0, used = 0;
+
+    for (size_t i = 0; i < count; i++)
+        most += 1 + jobs[i].work.transfer_count;
+    if (most == 0)
+        return WEFT_OK;
+    struct cursor *cursors = malloc(most * sizeof *cursors);
+    if (!cursors)
+        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].host->inbox->shape.rank, "out of memory");
+    for (size_t i = 0; i < count; i++)
+        used += add_cursors(&jobs[i], cursors + used);
+    weft_status status = run_cursors(cursors, used);
+    free(cursors);
+    return status;
+}

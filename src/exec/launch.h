@@ -1,0 +1,14 @@
+/* The two GPU executors. Both run the same kernel and flags, so ranks need not choose alike. */
+#ifndef WEFT_EXEC_LAUNCH_H
+#define WEFT_EXEC_LAUNCH_H
+
+#include "exec/program.h"
+
+/* Call inside the device. Without `may_wait` the jobs spin, whatever their terms say. */
+weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait);
+
+/* The same on the first rank's main table, in order with each rank's other launches. */
+weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
+                                 const struct weft_stream *stream, bool may_wait);
+
+#endif

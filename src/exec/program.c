@@ -1,0 +1,149 @@
+#include "exec/program.h"
+
+#include "base/sizes.h"
+#include "plan/legs.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(WEFT_PROGRAM_MAX_PLANS * sizeof(struct weft_plan) +
+                       WEFT_PROGRAM_MAX_TRANSFERS * (sizeof(struct weft_transfer) + 4) +
+                       WEFT_MAX_RANKS * (2 * sizeof(struct weft_crew) + 4) <=
+                   WEFT_TABLE_BYTES,
+               "the largest program fits the table");
+
+struct program {
+    char *bytes;
+    size_t size; /* written so far, with room left at the start for all crews */
+    uint32_t crew_count, blocks, teams;
+    uint32_t begin, end;
+};
+
+static uint32_t append(struct program *program, const void *items, size_t bytes)
+{
+    size_t at = program->size;
+
+    memcpy(program->bytes + at, items, bytes);
+    program->size += bytes;
+    return (uint32_t)at;
+}
+
+/*
+ * The blocks that a rank may launch now; 0 if not even one is its due. Spinning blocks fill their
+ * SMs, so on a shared GPU all ranks together must leave room for the one that they wait for.
+ */
+static uint32_t block_budget(const struct weft_gpu *gpu)
+{
+    const struct weft_device *device = gpu->device;
+    int sharers = atomic_load(&device->ranks) * atomic_load(&device->processes);
+
+    if (sharers < 2 || (gpu->terms.ranks == 1 && atomic_load(&device->processes) == 1))
+        return (uint32_t)gpu->terms.blocks;
+    return (uint32_t)weft_min((uint64_t)gpu->terms.blocks, (uint64_t)(device->sms / sharers));
+}
+
+static void add_crew(struct program *program, struct weft_crew *crew, uint32_t lanes,
+                     uint32_t budget)
+{
+    crew->first_block = (uint16_t)program->blocks;
+    crew->blocks = (uint16_t)weft_clamp(budget, 1, lanes);
+    crew->begin = program->begin;
+    crew->end = program->end;
+    if (budget > 0 && lanes > budget)
+        program->teams = WEFT_BLOCK_TEAMS;
+    program->blocks += crew->blocks;
+    memcpy(program->bytes + program->crew_count++ * sizeof *crew, crew, sizeof *crew);
+}
+
+static void add_plans(struct program *program, const struct weft_gpu_job *job, uint32_t budget)
+{
+    const struct weft_work *work = &job->work;
+    struct weft_crew crew = {.view = job->gpu->view, .work_count = (uint32_t)work->plan_count};
+
+    crew.work_at = append(program, work->plans, work->plan_count * sizeof *work->plans);
+    for (size_t i = 0; i < work->plan_count; i++)
+        crew.lanes = (uint16_t)weft_max(crew.lanes, work->plans[i].lanes);
+    add_crew(program, &crew, crew.lanes, budget);
+}
+
+static void add_transfers(struct program *program, const struct weft_gpu_job *job, uint32_t budget)
+{
+    const struct weft_work *work = &job->work;
+    struct weft_crew crew = {.view = job->gpu->view, .work_count = (uint32_t)work->transfer_count};
+    uint32_t first = 0;
+
+    crew.work_at = append(program, work->transfers, work->transfer_count * sizeof *work->transfers);
+    crew.queues_at = append(program, &first, sizeof first);
+    while (first < work->transfer_count) {
+        first = (uint32_t)weft_queue_end(work->transfers, work->transfer_count, first);
+        append(program, &first, sizeof first);
+        crew.queue_count++;
+    }
+    for (size_t i = 0; i < work->transfer_count; i++)
+        crew.lanes = (uint16_t)weft_max(crew.lanes, work->transfers[i].lanes);
+    add_crew(program, &crew, (uint32_t)crew.lanes * crew.queue_count, budget);
+}
+
+/* A rank's plans and transfers get a crew each, so that neither waits for the other. */
+static void add_job(struct program *program, const struct weft_gpu_job *job)
+{
+    const struct weft_work *work = &job->work;
+    uint32_t budget = block_budget(job->gpu) / (work->plan_count && work->transfer_count ? 2 : 1);
+
+    if (work->plan_count)
+        add_plans(program, job, budget);
+    if (work->transfer_count)
+        add_transfers(program, job, budget);
+}
+
+static weft_status upload(const struct weft_launch *launch, const struct program *program)
+{
+    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    size_t words = program->size / 4;
+    struct weft_upload_args args;
+    void *parameters[] = {&args};
+
+    for (size_t at = 0; at < words; at += WEFT_UPLOAD_WORDS) {
+        args.table = launch->table + at;
+        args.count = (uint32_t)weft_min(words - at, WEFT_UPLOAD_WORDS);
+        memcpy(args.words, program->bytes + 4 * at, 4 * (size_t)args.count);
+        WEFT_TRY(WEFT_CUDA(gpu->view.rank, LaunchKernel, gpu->device->upload, 1, 1, 1,
+                           WEFT_TEAM_THREADS, 1, 1, 0, launch->stream, parameters, NULL));
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end)
+{
+    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    struct program program = {.teams = 1, .begin = begin, .end = end};
+    struct weft_run_args args = {0};
+    void *parameters[] = {&args};
+    size_t work_bytes = 0;
+
+    for (size_t i = 0; i < launch->job_count; i++) {
+        const struct weft_work *work = &launch->jobs[i].work;
+
+        program.size += (!!work->plan_count + !!work->transfer_count) * sizeof(struct weft_crew);
+        work_bytes += work->plan_count * sizeof(struct weft_plan) +
+                      work->transfer_count * (sizeof(struct weft_transfer) + 4) + 4;
+    }
+    if (program.size == 0)
+        return WEFT_OK;
+    bool fits = program.size + work_bytes <= sizeof args.words;
+    program.bytes = fits ? (char *)args.words : malloc(program.size + work_bytes);
+    if (!program.bytes)
+        return weft_fail(WEFT_ERR_SYSTEM, gpu->view.rank, "out of memory");
+    for (size_t i = 0; i < launch->job_count; i++)
+        add_job(&program, &launch->jobs[i]);
+    if (!fits) {
+        weft_status status = upload(launch, &program);
+
+        free(program.bytes);
+        WEFT_TRY(status);
+        args.table = launch->table;
+    }
+    args.crew_count = program.crew_count;
+    return WEFT_CUDA(gpu->view.rank, LaunchKernel, gpu->device->run, program.blocks, 1, 1,
+                     program.teams * WEFT_TEAM_THREADS, 1, 1, 0, launch->stream, parameters, NULL);
+}

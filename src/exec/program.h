@@ -1,0 +1,22 @@
+/* Writes jobs out as a program for weft_run, sizes its grid, and launches it. */
+#ifndef WEFT_EXEC_PROGRAM_H
+#define WEFT_EXEC_PROGRAM_H
+
+#include "exec/gpu.h"
+
+/* What one launch can hold, over all its jobs. Only plans can be split between launches. */
+#define WEFT_PROGRAM_MAX_PLANS 1024
+#define WEFT_PROGRAM_MAX_TRANSFERS 16384
+
+/* Jobs of different ranks on one device that run together. */
+struct weft_launch {
+    const struct weft_gpu_job *jobs;
+    size_t job_count;
+    CUstream stream;
+    uint32_t *table;
+};
+
+/* Runs rounds [begin, end) of each plan, and those chunks of each transfer. */
+weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end);
+
+#endif
