@@ -4,8 +4,12 @@ engine_includes = include_directories('../include', '.')
 engine_sources = []
 subdir('base')
 subdir('bootstrap')
+subdir('driver')
 subdir('kernels')
 subdir('transport')
+subdir('plan')
+subdir('exec')
+subdir('comm')
 
 engine_library = static_library('weft', engine_sources,
                                 include_directories: engine_includes,

@@ -16,6 +16,12 @@ static inline void weft_put32(unsigned char *at, uint32_t value)
     weft_put16(at + 2, (uint16_t)(value >> 16));
 }
 
+static inline void weft_put64(unsigned char *at, uint64_t value)
+{
+    weft_put32(at, (uint32_t)value);
+    weft_put32(at + 4, (uint32_t)(value >> 32));
+}
+
 static inline uint16_t weft_get16(const unsigned char *at)
 {
     return (uint16_t)(at[0] | at[1] << 8);
@@ -24,6 +30,11 @@ static inline uint16_t weft_get16(const unsigned char *at)
 static inline uint32_t weft_get32(const unsigned char *at)
 {
     return weft_get16(at) | (uint32_t)weft_get16(at + 2) << 16;
+}
+
+static inline uint64_t weft_get64(const unsigned char *at)
+{
+    return weft_get32(at) | (uint64_t)weft_get32(at + 4) << 32;
 }
 
 /* Compares WEFT_ID_BYTES bytes. Its time does not tell a stranger how much of a guess was right. */

@@ -1,0 +1,64 @@
+/*
+ * The engine's interface. Every function checks its arguments, and logs the errors it returns.
+ * Inside a group, init, finalize, destroy and communication calls take effect at its end.
+ */
+#ifndef WEFT_WEFT_H
+#define WEFT_WEFT_H
+
+#include "weft/call.h"
+
+/* A number, not an address, so a stale one is refused. Never 0. */
+typedef uintptr_t __attribute__((may_alias)) weft_handle;
+
+#define WEFT_CURRENT_DEVICE (-1)
+
+struct weft_comm_options {
+    int device;                 /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
+    int min_blocks, max_blocks; /* 0 when unset */
+};
+
+struct weft_comm_info {
+    int rank, nranks;
+    int device; /* -1 on host memory */
+    weft_status error;
+};
+
+weft_status weft_make_id(struct weft_id *id);
+
+/* Writes the handle at once, even in a group. It is 0 if the call fails. */
+weft_status weft_comm_init(const struct weft_id *id, int rank, int nranks,
+                           const struct weft_comm_options *options, weft_handle *handle);
+
+/* Makes all ranks of a communicator in this process. Without `devices`, rank r is on GPU r. */
+weft_status weft_comm_init_all(int nranks, const int *devices, weft_handle *handles);
+
+weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info);
+
+/* Waits for the calls made so far to finish, and refuses later ones. */
+weft_status weft_comm_finalize(weft_handle handle);
+weft_status weft_comm_destroy(weft_handle handle);
+
+/* Ends the communicator's calls where they stand, and waits for nothing. */
+weft_status weft_comm_abort(weft_handle handle);
+
+/* Op numbers are unique in the process, and at most this. */
+#define WEFT_PREMUL_MAX (1 << 30)
+
+/* A `deferred` scalar is read when a call runs; any other is read now. */
+weft_status weft_premul_create(weft_handle handle, weft_datatype datatype, const void *scalar,
+                               bool deferred, int *premul);
+weft_status weft_premul_destroy(weft_handle handle, int premul);
+
+weft_status weft_submit(weft_handle handle, const struct weft_call *call);
+
+void weft_group_start(void);
+weft_status weft_group_end(void);
+
+/* Makes this thread's open group, if any, fail with `status` unless that is WEFT_OK. Returns it. */
+weft_status weft_group_note(weft_status status);
+
+/* On the current GPU, or on the host where communicators would use host memory. */
+weft_status weft_memory_alloc(size_t bytes, void **pointer);
+weft_status weft_memory_free(void *pointer);
+
+#endif

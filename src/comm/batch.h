@@ -1,0 +1,31 @@
+/* The calls that one rank makes in one group, and the work that they become. */
+#ifndef WEFT_COMM_BATCH_H
+#define WEFT_COMM_BATCH_H
+
+#include "comm/comm.h"
+
+struct weft_batch {
+    struct weft_batch *next;
+    struct weft_comm *comm; /* the batch holds a reference */
+    struct weft_call *calls;
+    size_t call_count, capacity;
+    size_t transfer_count;
+    /* What else the group does to this rank. */
+    bool init, finalize, destroy;
+    /* Once planned: */
+    struct weft_work work;
+    void **streams;
+    size_t stream_count;
+    void *storage;
+    bool touched;
+};
+
+/* Checks the call, and keeps a copy. */
+weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *call);
+
+/* Plans and runs the calls of a list of batches. If any cannot be planned, none runs. */
+weft_status weft_batches_run(struct weft_batch *batches);
+
+void weft_batch_free(struct weft_batch *batch);
+
+#endif

@@ -1,0 +1,92 @@
+#include "comm/card.h"
+
+#include "base/config.h"
+#include "base/random.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+#include <unistd.h>
+
+/* FNV-1a. */
+static uint64_t hash(uint64_t state, const char *text)
+{
+    for (; *text; text++)
+        state = (state ^ (unsigned char)*text) * 0x100000001b3;
+    return state;
+}
+
+/* The name tells containers apart, and the boot ID machines that have the same name. */
+static uint64_t host_identity(void)
+{
+    char text[WEFT_SETTING_TEXT_MAX] = "", boot[64] = "";
+    uint64_t seed = 0xcbf29ce484222325;
+
+    if (*weft_config_text(WEFT_SETTING_HOSTID, text))
+        return hash(seed, text);
+    gethostname(text, sizeof text - 1);
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0) {
+        if (read(fd, boot, sizeof boot - 1) < 0)
+            boot[0] = 0;
+        close(fd);
+    }
+    return hash(hash(seed, text), boot);
+}
+
+/* Process IDs repeat between containers, and a random number is inherited by a fork. Use both. */
+static weft_status process_identity(uint64_t *identity)
+{
+    static _Atomic uint64_t salt;
+    uint64_t unset = 0, fresh = 0;
+
+    WEFT_TRY(weft_random(&fresh, sizeof fresh));
+    atomic_compare_exchange_strong(&salt, &unset, fresh | 1);
+    *identity = atomic_load(&salt) + (uint64_t)getpid();
+    return WEFT_OK;
+}
+
+static void list_cpus(struct weft_card *card)
+{
+    cpu_set_t cpus;
+
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) {
+        memset(card->cpus, 0xff, sizeof card->cpus);
+        return;
+    }
+    for (int cpu = 0; cpu < CPU_SETSIZE && cpu < 8 * WEFT_CARD_CPU_BYTES; cpu++)
+        if (CPU_ISSET(cpu, &cpus))
+            card->cpus[cpu / 64] |= (uint64_t)1 << cpu % 64;
+}
+
+/* As in NCCL, the environment overrides the program's config. */
+static uint64_t block_limit(weft_setting setting, int configured)
+{
+    int64_t value = weft_config_number(setting);
+
+    return (uint64_t)(value ? value : configured);
+}
+
+weft_status weft_card_make(const struct weft_comm *comm, struct weft_card *card)
+{
+    const struct weft_device *device = comm->device;
+
+    *card = (struct weft_card){
+        .host = host_identity(),
+        .first_epoch = (uint64_t)weft_config_number(WEFT_SETTING_FIRST_EPOCH),
+    };
+    list_cpus(card);
+    if (device) {
+        card->has_gpu = true;
+        card->context = device->context_id;
+        memcpy(card->uuid, &device->uuid, sizeof card->uuid);
+        card->sms = (uint64_t)device->sms;
+        card->under_mps = device->under_mps;
+        card->shares_gpu_memory =
+            device->exports_memory && !weft_config_number(WEFT_SETTING_P2P_DISABLE);
+        card->executor = (uint64_t)weft_config_number(WEFT_SETTING_EXECUTOR);
+        card->min_blocks = block_limit(WEFT_SETTING_MIN_CTAS, comm->options.min_blocks);
+        card->max_blocks = block_limit(WEFT_SETTING_MAX_CTAS, comm->options.max_blocks);
+    }
+    return process_identity(&card->process);
+}

@@ -1,0 +1,176 @@
+#include "comm/comm.h"
+
+#include "comm/premul.h"
+#include "exec/clique.h"
+
+#include <stdlib.h>
+
+/* A handle is a serial number above a place in the table, so no two are ever alike. */
+#define PLACE_BITS 16
+#define MAX_COMMS ((size_t)1 << PLACE_BITS)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_comm *table[MAX_COMMS];
+static uintptr_t last_serial;
+
+static bool enter_in_table(struct weft_comm *comm)
+{
+    size_t place = 0;
+
+    pthread_mutex_lock(&lock);
+    while (place < MAX_COMMS && table[place])
+        place++;
+    if (place < MAX_COMMS) {
+        comm->handle = ++last_serial << PLACE_BITS | place;
+        table[place] = comm;
+    }
+    pthread_mutex_unlock(&lock);
+    return place < MAX_COMMS;
+}
+
+weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
+                             const struct weft_comm_options *options, struct weft_comm **created)
+{
+    struct weft_device *device = NULL;
+
+    WEFT_TRY(weft_device_choose(rank, options->device, &device));
+    struct weft_comm *comm = malloc(sizeof *comm);
+    if (!comm)
+        return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+    *comm = (struct weft_comm){
+        .references = 2,
+        .rank = rank,
+        .nranks = nranks,
+        .id = *id,
+        .options = *options,
+        .device = device,
+        .premuls_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    if (!enter_in_table(comm)) {
+        free(comm);
+        return weft_fail(WEFT_ERR_USAGE, rank, "this process has %zu communicators: destroy some",
+                         MAX_COMMS);
+    }
+    *created = comm;
+    return WEFT_OK;
+}
+
+weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm)
+{
+    pthread_mutex_lock(&lock);
+    *comm = table[handle % MAX_COMMS];
+    if (*comm && (*comm)->handle == handle)
+        atomic_fetch_add(&(*comm)->references, 1);
+    else
+        *comm = NULL;
+    pthread_mutex_unlock(&lock);
+    if (!*comm)
+        return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK, "the communicator is %s",
+                         handle ? "destroyed, or was not made by this library" : "NULL");
+    return WEFT_OK;
+}
+
+void weft_comm_release(struct weft_comm *comm)
+{
+    if (atomic_fetch_sub(&comm->references, 1) != 1)
+        return;
+    if (comm->gpu) {
+        weft_clique_leave(comm->gpu);
+        weft_gpu_release(comm->gpu);
+    }
+    if (comm->host)
+        weft_inbox_destroy(comm->host->inbox);
+    free(comm->host);
+    weft_premul_free_all(comm);
+    free(comm);
+}
+
+void weft_comm_close(struct weft_comm *comm)
+{
+    pthread_mutex_lock(&lock);
+    bool open = table[comm->handle % MAX_COMMS] == comm;
+    if (open)
+        table[comm->handle % MAX_COMMS] = NULL;
+    pthread_mutex_unlock(&lock);
+    /* The caller's own reference keeps this from being the last. */
+    if (open)
+        atomic_fetch_sub(&comm->references, 1);
+}
+
+static void stop_executor(struct weft_comm *comm)
+{
+    if (comm->gpu) {
+        weft_gpu_abort(comm->gpu);
+        weft_clique_leave(comm->gpu);
+    } else {
+        weft_host_abort(comm->host);
+    }
+}
+
+/* This and weft_comm_abort() each set their flag and then read the other's, so one of them acts. */
+void weft_comm_set_ready(struct weft_comm *comm)
+{
+    atomic_store(&comm->ready, true);
+    if (atomic_load(&comm->aborted))
+        stop_executor(comm);
+}
+
+weft_status weft_comm_abort(weft_handle handle)
+{
+    struct weft_comm *comm = NULL;
+
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    atomic_store(&comm->aborted, 1);
+    if (atomic_load(&comm->ready))
+        stop_executor(comm);
+    weft_comm_close(comm);
+    weft_comm_release(comm);
+    return WEFT_OK;
+}
+
+weft_status weft_comm_spoil(struct weft_comm *comm, weft_status status)
+{
+    weft_status none = WEFT_OK;
+
+    atomic_compare_exchange_strong(&comm->error, &none, status);
+    return status;
+}
+
+weft_status weft_comm_check_usable(const struct weft_comm *comm)
+{
+    weft_status error = atomic_load(&comm->error);
+
+    if (atomic_load(&comm->aborted))
+        return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been aborted");
+    if (error != WEFT_OK)
+        return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
+    if (!atomic_load(&comm->ready))
+        return weft_fail(WEFT_ERR_USAGE, comm->rank,
+                         "the communicator's init has not finished: end its group first");
+    if (atomic_load(&comm->finalized))
+        return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been finalized");
+    return WEFT_OK;
+}
+
+weft_status weft_comm_drain(struct weft_comm *comm)
+{
+    atomic_store(&comm->finalized, true);
+    return atomic_load(&comm->ready) && comm->gpu ? weft_gpu_drain(comm->gpu) : WEFT_OK;
+}
+
+const struct weft_layout *weft_comm_layout(const struct weft_comm *comm)
+{
+    return comm->gpu ? &comm->gpu->layout : &comm->host->layout;
+}
+
+weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
+{
+    struct weft_comm *comm = NULL;
+
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    *info =
+        (struct weft_comm_info){comm->rank, comm->nranks, comm->device ? comm->device->ordinal : -1,
+                                atomic_load(&comm->error)};
+    weft_comm_release(comm);
+    return WEFT_OK;
+}

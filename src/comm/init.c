@@ -1,0 +1,77 @@
+/* The calls that make communicators. */
+#include "bootstrap/bootstrap.h"
+#include "comm/comm.h"
+#include "comm/group.h"
+
+weft_status weft_make_id(struct weft_id *id)
+{
+    weft_log_version();
+    return weft_bootstrap_make_id(id, false);
+}
+
+static weft_status check_size(int nranks)
+{
+    if (nranks < 1 || nranks > WEFT_MAX_RANKS)
+        return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
+                         "a communicator has 1 to %d ranks, not %d", WEFT_MAX_RANKS, nranks);
+    return WEFT_OK;
+}
+
+weft_status weft_comm_init(const struct weft_id *id, int rank, int nranks,
+                           const struct weft_comm_options *options, weft_handle *handle)
+{
+    struct weft_comm *comm = NULL;
+
+    *handle = 0;
+    weft_log_version();
+    WEFT_TRY(check_size(nranks));
+    if (rank < 0 || rank >= nranks)
+        return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
+                         "%d is not a rank of this communicator: they run from 0 to %d", rank,
+                         nranks - 1);
+    WEFT_TRY(weft_comm_create(id, rank, nranks, options, &comm));
+    /* Written before the wait for the others, so that another thread can abort it. */
+    *handle = comm->handle;
+    weft_status status = weft_group_init(comm->handle);
+    if (status != WEFT_OK) {
+        *handle = 0;
+        weft_comm_close(comm);
+    }
+    weft_comm_release(comm);
+    return status;
+}
+
+static weft_status init_each(const struct weft_id *id, int nranks, const int *devices,
+                             weft_handle *handles)
+{
+    for (int rank = 0; rank < nranks; rank++) {
+        struct weft_comm_options options = {.device = devices ? devices[rank] : rank};
+
+        if (options.device < 0)
+            return weft_fail(WEFT_ERR_ARGUMENT, rank, "there is no GPU %d", options.device);
+        WEFT_TRY(weft_comm_init(id, rank, nranks, &options, &handles[rank]));
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_comm_init_all(int nranks, const int *devices, weft_handle *handles)
+{
+    struct weft_id id = {0};
+
+    WEFT_TRY(check_size(nranks));
+    for (int rank = 0; rank < nranks; rank++)
+        handles[rank] = 0;
+    if (nranks > 1)
+        WEFT_TRY(weft_bootstrap_make_id(&id, true));
+    weft_group_start();
+    weft_status status = weft_group_note(init_each(&id, nranks, devices, handles));
+    weft_status ended = weft_group_end();
+    if (status == WEFT_OK && ended == WEFT_OK)
+        return WEFT_OK;
+    weft_bootstrap_retire_id(&id);
+    for (int rank = 0; rank < nranks && handles[rank]; rank++) {
+        weft_comm_abort(handles[rank]);
+        handles[rank] = 0;
+    }
+    return status != WEFT_OK ? status : ended;
+}

@@ -1,0 +1,115 @@
+#include "comm/terms.h"
+
+#include "base/config.h"
+#include "base/sizes.h"
+
+#include <string.h>
+
+/* Enough to fill NVLink, while most of the GPU goes on computing. */
+#define BLOCKS_ON_OWN_GPU 32
+
+weft_status weft_terms_check(const struct weft_cards *cards, int rank)
+{
+    const struct weft_card *first = &cards->of[0];
+
+    for (int other = 1; other < cards->count; other++) {
+        if (cards->of[other].host != first->host)
+            return weft_fail(WEFT_ERR_USAGE, rank,
+                             "rank 0 and rank %d are on different hosts (or have different "
+                             "NCCL_HOSTID), and this version of Weft works within one",
+                             other);
+        if (cards->of[other].has_gpu != first->has_gpu)
+            return weft_fail(
+                WEFT_ERR_USAGE, rank,
+                "rank %d uses a GPU but rank %d uses host memory: give all ranks a GPU, "
+                "or set WEFT_DEVICE=host on all",
+                first->has_gpu ? 0 : other, first->has_gpu ? other : 0);
+    }
+    return WEFT_OK;
+}
+
+bool weft_terms_same_process(const struct weft_cards *cards, int a, int b)
+{
+    return cards->of[a].process == cards->of[b].process;
+}
+
+bool weft_terms_siblings(const struct weft_cards *cards, int a, int b)
+{
+    return weft_terms_same_process(cards, a, b) && cards->of[a].context == cards->of[b].context;
+}
+
+/* Who is on a rank's GPU, itself included. */
+struct company {
+    int ranks, siblings, contexts;
+};
+
+static struct company company_of(const struct weft_cards *cards, int rank)
+{
+    struct company company = {0};
+
+    for (int other = 0; other < cards->count; other++) {
+        int first = 0;
+
+        if (memcmp(cards->of[other].uuid, cards->of[rank].uuid, sizeof cards->of[rank].uuid) != 0)
+            continue;
+        while (!weft_terms_siblings(cards, first, other))
+            first++;
+        company.ranks++;
+        company.siblings += weft_terms_siblings(cards, other, rank);
+        company.contexts += first == other;
+    }
+    return company;
+}
+
+struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank)
+{
+    const struct weft_card *card = &cards->of[rank];
+    struct company company = company_of(cards, rank);
+    /* Without MPS, contexts take turns, and each has the whole GPU for its turn. */
+    int at_once = card->under_mps ? company.ranks : company.siblings;
+    uint64_t share = weft_max(card->sms / weft_max((uint64_t)at_once, 1), 1);
+    uint64_t usual = company.ranks == 1 && cards->count > 1 ? BLOCKS_ON_OWN_GPU : share;
+    uint64_t blocks =
+        weft_clamp(usual, card->min_blocks, card->max_blocks ? card->max_blocks : share);
+
+    return (struct weft_gpu_terms){
+        .blocks = (int)weft_min(blocks, share),
+        .ranks = at_once,
+        .processes = card->under_mps ? company.contexts : 1,
+        .streams = card->executor == WEFT_EXECUTOR_AUTO ? company.contexts > 1 && !card->under_mps
+                                                        : card->executor == WEFT_EXECUTOR_STREAM,
+        .takes_turns = company.contexts > 1 && !card->under_mps,
+    };
+}
+
+struct weft_layout weft_terms_layout(const struct weft_cards *cards)
+{
+    uint64_t blocks = UINT16_MAX, sharers = 1;
+    weft_pace pace = WEFT_PACE_CONCURRENT;
+
+    if (!cards->of[0].has_gpu)
+        return weft_layout_make(WEFT_PACE_HOST, cards->count, 1, 1);
+    for (int rank = 0; rank < cards->count; rank++) {
+        struct weft_gpu_terms terms = weft_terms_of_gpu(cards, rank);
+
+        blocks = weft_min(blocks, (uint64_t)terms.blocks);
+        sharers = weft_max(sharers, (uint64_t)terms.ranks);
+        if (terms.streams || terms.takes_turns)
+            pace = WEFT_PACE_SLICED;
+    }
+    return weft_layout_make(pace, cards->count, (int)blocks, (int)sharers);
+}
+
+bool weft_terms_core_for_each(const struct weft_cards *cards)
+{
+    int cores = 0;
+
+    for (int word = 0; word < WEFT_CARD_CPU_BYTES / 8; word++) {
+        uint64_t cpus = 0;
+
+        for (int rank = 0; rank < cards->count; rank++)
+            cpus |= cards->of[rank].cpus[word];
+        cores += __builtin_popcountll(cpus);
+    }
+    return cores >= cards->count;
+}

@@ -1,0 +1,26 @@
+/* What follows from the ranks' cards. Pure, so all ranks reach the same conclusions. */
+#ifndef WEFT_COMM_TERMS_H
+#define WEFT_COMM_TERMS_H
+
+#include "comm/card.h"
+
+struct weft_cards {
+    int count;
+    struct weft_card of[WEFT_MAX_RANKS];
+};
+
+/* Says why these ranks cannot form a communicator, if they cannot. */
+weft_status weft_terms_check(const struct weft_cards *cards, int rank);
+
+bool weft_terms_same_process(const struct weft_cards *cards, int a, int b);
+
+/* Whether two ranks share a process and a CUDA context. */
+bool weft_terms_siblings(const struct weft_cards *cards, int a, int b);
+
+struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank);
+
+struct weft_layout weft_terms_layout(const struct weft_cards *cards);
+
+bool weft_terms_core_for_each(const struct weft_cards *cards);
+
+#endif
