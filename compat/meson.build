@@ -1,0 +1,11 @@
+exports = meson.current_source_dir() / 'exports.map'
+
+# nodelete: the library's threads may outlive a dlclose().
+libnccl = shared_library('nccl', 'calls.c', 'comm.c', 'convert.c', 'library.c',
+                         soversion: '2',
+                         include_directories: include_directories('../include'),
+                         link_with: engine_library,
+                         dependencies: [nvidia_headers, system_deps],
+                         gnu_symbol_visibility: 'hidden',
+                         link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
+                         link_depends: exports)

@@ -1,0 +1,112 @@
+/* Entry points that make, describe and end communicators. */
+#include "convert.h"
+
+#include <string.h>
+
+/* The engine writes handles straight to the caller's variables, before it waits for other ranks. */
+_Static_assert(sizeof(weft_handle) == sizeof(ncclComm_t), "a handle fits an ncclComm_t");
+
+static weft_status init_rank(const char *function, ncclComm_t *comm, int nranks,
+                             const ncclUniqueId *commId, int rank, const ncclConfig_t *config)
+{
+    struct weft_comm_options options;
+    struct weft_id id;
+
+    WEFT_TRY(weft_nccl_need(function, "comm", comm));
+    *comm = NULL;
+    WEFT_TRY(weft_nccl_config(config, &options));
+    memcpy(&id, commId, sizeof id);
+    return weft_comm_init(&id, rank, nranks, &options, (weft_handle *)comm);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
+{
+    return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, NULL));
+}
+WEFT_PROFILING_ALIAS(ncclCommInitRank);
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
+                                    ncclConfig_t *config)
+{
+    return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, config));
+}
+WEFT_PROFILING_ALIAS(ncclCommInitRankConfig);
+
+ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
+{
+    weft_status status = weft_nccl_need(__func__, "comm", comm);
+
+    if (status == WEFT_OK)
+        status = weft_comm_init_all(ndev, devlist, (weft_handle *)comm);
+    return weft_nccl_grouped_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommInitAll);
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm)
+{
+    return comm ? weft_nccl_result(weft_comm_finalize(weft_nccl_handle(comm))) : ncclSuccess;
+}
+WEFT_PROFILING_ALIAS(ncclCommFinalize);
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm)
+{
+    return comm ? weft_nccl_result(weft_comm_destroy(weft_nccl_handle(comm))) : ncclSuccess;
+}
+WEFT_PROFILING_ALIAS(ncclCommDestroy);
+
+ncclResult_t ncclCommAbort(ncclComm_t comm)
+{
+    return comm ? weft_nccl_result(weft_comm_abort(weft_nccl_handle(comm))) : ncclSuccess;
+}
+WEFT_PROFILING_ALIAS(ncclCommAbort);
+
+static weft_status query(const char *function, ncclComm_t comm, const void *answer,
+                         struct weft_comm_info *info)
+{
+    WEFT_TRY(weft_nccl_need(function, "the pointer for the answer", answer));
+    return weft_comm_query(weft_nccl_handle(comm), info);
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
+{
+    struct weft_comm_info info;
+    weft_status status = query(__func__, comm, asyncError, &info);
+
+    if (status == WEFT_OK)
+        *asyncError = weft_nccl_result(info.error);
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommGetAsyncError);
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int *count)
+{
+    struct weft_comm_info info;
+    weft_status status = query(__func__, comm, count, &info);
+
+    if (status == WEFT_OK)
+        *count = info.nranks;
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommCount);
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
+{
+    struct weft_comm_info info;
+    weft_status status = query(__func__, comm, device, &info);
+
+    if (status == WEFT_OK)
+        *device = info.device;
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommCuDevice);
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
+{
+    struct weft_comm_info info;
+    weft_status status = query(__func__, comm, rank, &info);
+
+    if (status == WEFT_OK)
+        *rank = info.rank;
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommUserRank);

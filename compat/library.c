@@ -1,0 +1,82 @@
+/* Entry points that need no communicator. */
+#include "convert.h"
+
+#include <string.h>
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    weft_status status = weft_nccl_need(__func__, "version", version);
+
+    if (status == WEFT_OK)
+        *version = WEFT_NCCL_VERSION;
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclGetVersion);
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
+{
+    weft_status status = weft_nccl_need(__func__, "uniqueId", uniqueId);
+    struct weft_id id;
+
+    _Static_assert(sizeof id == sizeof *uniqueId, "the ID is copied whole");
+    if (status == WEFT_OK)
+        status = weft_make_id(&id);
+    if (status == WEFT_OK)
+        memcpy(uniqueId, &id, sizeof id);
+    return weft_nccl_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclGetUniqueId);
+
+const char *ncclGetErrorString(ncclResult_t result)
+{
+    static const char *const texts[] = {
+        [ncclSuccess] = "no error",
+        [ncclUnhandledCudaError] = "unhandled cuda error (ncclGetLastError says which)",
+        [ncclSystemError] = "unhandled system error (ncclGetLastError says which)",
+        [ncclInternalError] = "internal error (a bug in Weft: please report it)",
+        [ncclInvalidArgument] = "invalid argument (ncclGetLastError says which)",
+        [ncclInvalidUsage] = "invalid usage (ncclGetLastError says how)",
+        [ncclRemoteError] = "another rank failed or could not be reached",
+        [ncclInProgress] = "operation in progress",
+        [WEFT_NCCL_TIMEOUT] = "operation timed out",
+    };
+
+    return (unsigned)result < sizeof texts / sizeof texts[0] ? texts[result]
+                                                             : "unknown result code";
+}
+WEFT_PROFILING_ALIAS(ncclGetErrorString);
+
+/* As in NCCL, the message is the process's and the communicator is ignored. */
+const char *ncclGetLastError(ncclComm_t comm)
+{
+    (void)comm;
+    return weft_last_error();
+}
+WEFT_PROFILING_ALIAS(ncclGetLastError);
+
+ncclResult_t ncclGroupStart(void)
+{
+    weft_group_start();
+    return ncclSuccess;
+}
+WEFT_PROFILING_ALIAS(ncclGroupStart);
+
+ncclResult_t ncclGroupEnd(void)
+{
+    return weft_nccl_result(weft_group_end());
+}
+WEFT_PROFILING_ALIAS(ncclGroupEnd);
+
+ncclResult_t ncclMemAlloc(void **ptr, size_t size)
+{
+    weft_status status = weft_nccl_need(__func__, "ptr", ptr);
+
+    return weft_nccl_result(status != WEFT_OK ? status : weft_memory_alloc(size, ptr));
+}
+WEFT_PROFILING_ALIAS(ncclMemAlloc);
+
+ncclResult_t ncclMemFree(void *ptr)
+{
+    return weft_nccl_result(weft_memory_free(ptr));
+}
+WEFT_PROFILING_ALIAS(ncclMemFree);
