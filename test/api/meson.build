@@ -7,7 +7,6 @@ api_harness = static_library(
 # Only compiled here: tools/gpu-test links it to the CUDA runtime and to either library.
 static_library('dropin', 'dropin.c', dependencies: nvidia_headers)
 
-if is_variable('libnccl')
 api = executable(
   'api',
   'main.c', 'cases.c', 'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c',
@@ -27,4 +26,3 @@ test('api_logging', api_logging, suite: 'host', timeout: 120)
 
 sanitizer_runtimes = get_option('b_sanitize') == 'none' ? [] : ['lib[a-z]*san|libm|libgcc_s']
 test('library_file', find_program('library.sh'), args: [libnccl, sanitizer_runtimes], suite: 'host')
-endif
