@@ -2,3 +2,14 @@ test('bench_options', executable('test_options', 'test_options.c', dependencies:
      suite: 'tools', timeout: 30)
 test('bench_data', executable('test_data', 'test_data.c', dependencies: [tool_dep, reference, cmocka]),
      suite: 'tools', timeout: 120)
+
+shim = shared_module('shim', 'shim.c', dependencies: [nvidia_headers, system_deps])
+test('bench', executable('test_bench', 'test_bench.c', dependencies: cmocka),
+     env: {'TOOL': weft_tool.full_path(),
+           'SHIM': shim.full_path(),
+           'SHIM_TARGET': libnccl.full_path(),
+           'PYTHON': find_program('python3').full_path(),
+           'CHECK_JSON': meson.current_source_dir() / 'check_json.py',
+           'WEFT_DEVICE': 'host',
+           'NCCL_SOCKET_IFNAME': 'lo'},
+     depends: [weft_tool, shim, libnccl], suite: 'tools', timeout: 180)
