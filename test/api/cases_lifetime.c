@@ -18,6 +18,18 @@ static void one_rank_ignores_the_id(struct driver *driver)
     team_close(driver, &alone);
 }
 
+/* Rank r is then on GPU r, as in the world. */
+static void init_all_without_devices(struct driver *driver)
+{
+    struct team team = {.size = driver->world_size};
+
+    if (gpu.count && gpu.count < team.size)
+        team.size = gpu.count;
+    NCCL(ncclCommInitAll(team.comms, team.size, NULL));
+    exercise(driver, &team);
+    team_close(driver, &team);
+}
+
 static void exercise_config(struct driver *driver, ncclConfig_t *config)
 {
     struct team team;
@@ -238,7 +250,13 @@ static void abort_in_a_group_releases_a_receive(struct driver *driver)
     abort_stuck_ranks(driver, true, true);
 }
 
+static bool has_one_thread(const struct world *world)
+{
+    return world_drivers(world) == 1;
+}
+
 const struct test_case lifetime_cases[] = {
+    CASE(init_all_without_devices, THOROUGH, has_one_thread),
     CASE(one_rank_ignores_the_id, THOROUGH, NULL),
     CASE(config_null_or_unset, THOROUGH, NULL),
     CASE(config_with_one_block, THOROUGH, NULL),

@@ -99,7 +99,7 @@ void team_open(struct driver *driver, struct team *team, int first, int size)
     }
     int devices[MAX_RANKS];
     for (int member = 0; member < size; member++)
-        devices[member] = driver->ranks[first + member].device;
+        devices[member] = gpu.count ? driver->ranks[first + member].device : 0;
     *team = (struct team){.first = first, .size = size};
     NCCL(ncclCommInitAll(team->comms, size, devices));
 }
