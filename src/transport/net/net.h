@@ -1,0 +1,102 @@
+/*
+ * A rank's way to ranks on other hosts. It has an inbox and an outbox, and a window at the same
+ * place in both for each peer. A put copies bytes from our outbox's window for a peer to the same
+ * place in that peer's inbox's window for us. Puts to one peer arrive in order.
+ *
+ * Only weft_net_wake() may be called by two threads at once, and only weft_net_sleep() waits.
+ */
+#ifndef WEFT_TRANSPORT_NET_H
+#define WEFT_TRANSPORT_NET_H
+
+#include "weft/types.h"
+
+#define WEFT_NET_CARD_BYTES 128
+
+/* How to reach a rank, and what it could use. Fixed-width little-endian fields, ready to send. */
+struct weft_net_card {
+    unsigned char bytes[WEFT_NET_CARD_BYTES];
+};
+
+struct weft_net_self {
+    struct weft_id id;
+    int rank, nranks;
+    int local_rank;      /* among the ranks of this host, to spread them over adapters */
+    const char *gpu_bus; /* such as "0000:3b:00.0"; NULL on host memory */
+    const char *wanted;  /* the program's netName, which NCCL_NET overrides; may be NULL */
+};
+
+/* Page-aligned. */
+struct weft_net_memory {
+    char *base;
+    size_t bytes;
+    bool on_gpu;
+    int dmabuf; /* for GPU memory, or -1; stays the caller's */
+};
+
+struct weft_net_window {
+    size_t at, bytes; /* both ends of a pair give the same size */
+};
+
+struct weft_net_put {
+    size_t at;      /* within the window */
+    uint32_t bytes; /* may be 0 */
+    uint32_t tag;   /* below 2^31 */
+    bool confirm;   /* report its delivery */
+};
+
+typedef enum {
+    WEFT_NET_CONNECTED,
+    WEFT_NET_ARRIVED,   /* the put's bytes are in our inbox, and visible to our GPU */
+    WEFT_NET_DELIVERED, /* our put is in the peer's inbox: we could exit now */
+    WEFT_NET_CLOSED,    /* the peer hung up, as it does when it exits; puts to it are dropped */
+    WEFT_NET_FAILED,    /* no answer, or a fault; the reason has been logged; puts are dropped */
+} weft_net_news;
+
+/* What the network needs from its user. `tell` may call weft_net_put(). */
+struct weft_net_user {
+    void *context;
+    struct weft_net_window (*window)(void *context, int peer);
+    void (*tell)(void *context, weft_net_news news, int peer, uint32_t tag);
+};
+
+struct weft_net;
+
+/* Looks for adapters, and starts to listen. */
+weft_status weft_net_open(const struct weft_net_self *self, struct weft_net_card *card,
+                          struct weft_net **net);
+
+/* Picks one transport from every rank's card; all ranks pick the same. Keeps a copy of the cards.
+ */
+weft_status weft_net_choose(struct weft_net *net, const struct weft_net_card *cards);
+
+/* After the choice: such as "verbs (mlx5_0:1)" or "tcp (eth0)". */
+const char *weft_net_describe(const struct weft_net *net);
+
+/* After the choice: whether to try GPU memory in weft_net_start(). */
+bool weft_net_reaches_gpu(const struct weft_net *net);
+
+/*
+ * Registers the memory. `*accepted` is false, with no error, if GPU memory cannot be used after
+ * all: call again with host memory.
+ */
+weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *inbox,
+                           const struct weft_net_memory *outbox, const struct weft_net_user *user,
+                           bool *accepted);
+
+/* Starts to connect, unless that has begun. Either side may, or both. A first put does so too. */
+void weft_net_connect(struct weft_net *net, int peer);
+
+/* Queues the put; the caller bounds how many are outstanding. It goes out in the next poll. */
+void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put);
+
+/* Moves whatever can move, and tells the news. Returns whether anything happened. */
+bool weft_net_poll(struct weft_net *net);
+
+/* Until a poll has something to do, weft_net_wake() is or has been called, or the time is up. */
+void weft_net_sleep(struct weft_net *net, int64_t nanoseconds);
+void weft_net_wake(struct weft_net *net);
+
+/* Accepts NULL. Never waits for peers. */
+void weft_net_close(struct weft_net *net);
+
+#endif
