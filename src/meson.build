@@ -3,6 +3,7 @@ engine_includes = include_directories('../include', '.')
 # Each folder adds its files.
 engine_sources = []
 subdir('base')
+subdir('socket')
 subdir('bootstrap')
 subdir('driver')
 subdir('kernels')

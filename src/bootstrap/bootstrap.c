@@ -5,8 +5,8 @@
 #include "base/descriptor.h"
 #include "bootstrap/dial.h"
 #include "bootstrap/root.h"
-#include "bootstrap/tcp.h"
 #include "bootstrap/wire.h"
+#include "socket/tcp.h"
 #include "weft/log.h"
 
 #include <stdlib.h>

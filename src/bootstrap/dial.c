@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "bootstrap/id.h"
-#include "bootstrap/tcp.h"
 #include "bootstrap/wire.h"
+#include "socket/tcp.h"
 #include "weft/log.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "bootstrap/link.h"
 
 #include "base/clock.h"
-#include "bootstrap/tcp.h"
+#include "socket/tcp.h"
 #include "weft/log.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "bootstrap/meeting.h"
 
 #include "base/clock.h"
-#include "bootstrap/tcp.h"
+#include "socket/tcp.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,2 +1,1 @@
-engine_sources += files('address.c', 'bootstrap.c', 'dial.c', 'id.c', 'link.c', 'listener.c',
-                        'meeting.c', 'root.c', 'tcp.c')
+engine_sources += files('bootstrap.c', 'dial.c', 'id.c', 'link.c', 'meeting.c', 'root.c')

@@ -5,8 +5,8 @@
 #include "base/protocol.h"
 #include "base/thread.h"
 #include "bootstrap/id.h"
-#include "bootstrap/listener.h"
 #include "bootstrap/meeting.h"
+#include "socket/listener.h"
 
 #include <errno.h>
 #include <poll.h>

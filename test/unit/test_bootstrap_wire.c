@@ -4,8 +4,8 @@
 #include "base/descriptor.h"
 #include "base/protocol.h"
 #include "bootstrap/id.h"
-#include "bootstrap/tcp.h"
 #include "bootstrap/wire.h"
+#include "socket/tcp.h"
 
 #include <fcntl.h>
 #include <poll.h>

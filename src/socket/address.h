@@ -1,6 +1,6 @@
 /* IP addresses, and the choice of those that go into an ID. */
-#ifndef WEFT_BOOTSTRAP_ADDRESS_H
-#define WEFT_BOOTSTRAP_ADDRESS_H
+#ifndef WEFT_SOCKET_ADDRESS_H
+#define WEFT_SOCKET_ADDRESS_H
 
 #include "weft/types.h"
 

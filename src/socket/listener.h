@@ -1,8 +1,8 @@
 /* Listening sockets on one port, shared by all IDs that want the same addresses. */
-#ifndef WEFT_BOOTSTRAP_LISTENER_H
-#define WEFT_BOOTSTRAP_LISTENER_H
+#ifndef WEFT_SOCKET_LISTENER_H
+#define WEFT_SOCKET_LISTENER_H
 
-#include "bootstrap/address.h"
+#include "socket/address.h"
 
 struct weft_listener {
     struct weft_listener *next;

@@ -2,10 +2,10 @@
  * Non-blocking TCP sockets, closed with weft_descriptor_close(). Nothing here logs: a failure is -1
  * with errno set.
  */
-#ifndef WEFT_BOOTSTRAP_TCP_H
-#define WEFT_BOOTSTRAP_TCP_H
+#ifndef WEFT_SOCKET_TCP_H
+#define WEFT_SOCKET_TCP_H
 
-#include "bootstrap/address.h"
+#include "socket/address.h"
 
 #include <sys/types.h>
 

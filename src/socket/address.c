@@ -1,4 +1,4 @@
-#include "bootstrap/address.h"
+#include "socket/address.h"
 
 #include "base/config.h"
 #include "weft/log.h"

@@ -1,7 +1,7 @@
-#include "bootstrap/listener.h"
+#include "socket/listener.h"
 
 #include "base/descriptor.h"
-#include "bootstrap/tcp.h"
+#include "socket/tcp.h"
 #include "weft/log.h"
 
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "bootstrap/tcp.h"
+#include "socket/tcp.h"
 
 #include "base/descriptor.h"
 

@@ -1,0 +1,1 @@
+engine_sources += files('address.c', 'listener.c', 'tcp.c')
