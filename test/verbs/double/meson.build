@@ -1,0 +1,10 @@
+verbs_double = shared_library(
+  'ibverbs',
+  'completion.c', 'device.c', 'memory.c', 'pair.c', 'protocol.c', 'queue.c', 'settings.c', 'wire.c',
+  soversion: '1',
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_depends: 'exports.map',
+  dependencies: dependency('threads'))
+
+# For LD_LIBRARY_PATH.
+verbs_double_dir = meson.current_build_dir()
