@@ -8,3 +8,7 @@ verbs_double = shared_library(
 
 # For LD_LIBRARY_PATH.
 verbs_double_dir = meson.current_build_dir()
+
+test('verbs_double',
+     executable('test_double', 'test_double.c', link_with: verbs_double, dependencies: cmocka),
+     suite: 'host', timeout: 60)
