@@ -145,6 +145,11 @@ weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
     return status;
 }
 
+void weft_bootstrap_instance(const struct weft_bootstrap *bootstrap, struct weft_id *id)
+{
+    *id = bootstrap->id;
+}
+
 weft_status weft_bootstrap_allgather(struct weft_bootstrap *bootstrap, const void *mine, void *all,
                                      size_t bytes)
 {

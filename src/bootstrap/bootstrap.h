@@ -26,6 +26,12 @@ void weft_bootstrap_retire_id(const struct weft_id *id);
 weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
                                 const atomic_uint *cancel, struct weft_bootstrap **bootstrap);
 
+/*
+ * Gives an ID that is the same on all ranks of this join, and that no other join has. It is the ID
+ * they joined with, unless that came from NCCL_COMM_ID and so has no secret.
+ */
+void weft_bootstrap_instance(const struct weft_bootstrap *bootstrap, struct weft_id *id);
+
 /* Puts each rank's `bytes` bytes in `all`, in rank order. With 0 bytes it is a barrier. */
 weft_status weft_bootstrap_allgather(struct weft_bootstrap *bootstrap, const void *mine, void *all,
                                      size_t bytes);
