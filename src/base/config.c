@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/socket.h>
 
 struct choice {
     const char *word;
@@ -27,6 +28,8 @@ static const struct choice debug_levels[] = {{"NONE", WEFT_DEBUG_NONE},
                                              {"ABORT", WEFT_DEBUG_INFO},
                                              {"TRACE", WEFT_DEBUG_INFO},
                                              {NULL, 0}};
+static const struct choice socket_families[] = {
+    {"AF_INET", AF_INET}, {"AF_INET6", AF_INET6}, {NULL, 0}};
 static const struct choice devices[] = {
     {"auto", WEFT_DEVICE_AUTO}, {"host", WEFT_DEVICE_HOST}, {"gpu", WEFT_DEVICE_GPU}, {NULL, 0}};
 static const struct choice executors[] = {{"auto", WEFT_EXECUTOR_AUTO},
@@ -38,6 +41,12 @@ static const struct choice simd_kinds[] = {{"auto", WEFT_SIMD_AUTO},
                                            {"avx2", WEFT_SIMD_AVX2},
                                            {"avx512", WEFT_SIMD_AVX512},
                                            {NULL, 0}};
+static const struct choice families[] = {{"AF_INET", AF_INET}, {"AF_INET6", AF_INET6}, {NULL, 0}};
+static const struct choice distances[] = {
+    {"LOC", WEFT_PCI_SAME_DEVICE}, {"PIX", WEFT_PCI_ONE_SWITCH}, {"PXB", WEFT_PCI_SWITCHES},
+    {"PHB", WEFT_PCI_ONE_CPU},     {"SYS", WEFT_PCI_ANYWHERE},   {"0", WEFT_PCI_SAME_DEVICE},
+    {"1", WEFT_PCI_ONE_SWITCH},    {"2", WEFT_PCI_SWITCHES},     {"3", WEFT_PCI_ONE_CPU},
+    {"4", WEFT_PCI_ANYWHERE},      {"5", WEFT_PCI_ANYWHERE},     {NULL, 0}};
 
 struct setting {
     const char *name;
@@ -53,8 +62,19 @@ static const struct setting settings[WEFT_SETTING_COUNT] = {
     [WEFT_SETTING_DEBUG] = {"NCCL_DEBUG", CHOICE, WEFT_DEBUG_NONE, .choices = debug_levels},
     /* The log's path, with %h for the host name and %p for the process id. */
     [WEFT_SETTING_DEBUG_FILE] = {.name = "NCCL_DEBUG_FILE", .type = TEXT},
-    /* The interfaces whose addresses go into a unique ID. */
+    /* The interfaces on which ranks listen. */
     [WEFT_SETTING_SOCKET_IFNAME] = {.name = "NCCL_SOCKET_IFNAME", .type = TEXT},
+    /* Keeps to IPv4 or to IPv6. */
+    [WEFT_SETTING_SOCKET_FAMILY] = {"NCCL_SOCKET_FAMILY", CHOICE, AF_UNSPEC,
+                                    .choices = socket_families},
+    /* The transport between hosts. Text, because an unknown name is an error, not a warning. */
+    [WEFT_SETTING_NET] = {.name = "NCCL_NET", .type = TEXT},
+    /* Read only to warn that the plugin is not used. */
+    [WEFT_SETTING_NET_PLUGIN] = {.name = "NCCL_NET_PLUGIN", .type = TEXT},
+    /* How long another host may be silent. Keepalives cannot be less than a second apart. */
+    [WEFT_SETTING_NET_TIMEOUT] = {"WEFT_NET_TIMEOUT", NUMBER, 30, .min = 2, .max = 900},
+    /* Where rank 0 listens, so that every rank can make the unique ID for itself. */
+    [WEFT_SETTING_COMM_ID] = {.name = "NCCL_COMM_ID", .type = TEXT},
     /* Overrides the host's identity. */
     [WEFT_SETTING_HOSTID] = {.name = "NCCL_HOSTID", .type = TEXT},
     /* Sends GPU data through host shared memory. */
@@ -70,6 +90,25 @@ static const struct setting settings[WEFT_SETTING_COUNT] = {
     [WEFT_SETTING_HOST_SIMD] = {"WEFT_HOST_SIMD", CHOICE, WEFT_SIMD_AUTO, .choices = simd_kinds},
     /* The first value of flags and counters, so that tests can cross their wrap. */
     [WEFT_SETTING_FIRST_EPOCH] = {"WEFT_FIRST_EPOCH", NUMBER, 0, .min = 0, .max = UINT32_MAX},
+    /* Which adapter and address verbs uses. */
+    [WEFT_SETTING_IB_DISABLE] = {"NCCL_IB_DISABLE", CHOICE, 0, .choices = booleans},
+    [WEFT_SETTING_IB_HCA] = {.name = "NCCL_IB_HCA", .type = TEXT},
+    [WEFT_SETTING_IB_GID_INDEX] = {"NCCL_IB_GID_INDEX", NUMBER, -1, .min = -1, .max = UINT8_MAX},
+    [WEFT_SETTING_IB_ROCE] = {"NCCL_IB_ROCE_VERSION_NUM", NUMBER, 2, .min = 1, .max = 2},
+    [WEFT_SETTING_IB_ADDR_FAMILY] = {"NCCL_IB_ADDR_FAMILY", CHOICE, AF_UNSPEC, .choices = families},
+    [WEFT_SETTING_IB_ADDR_RANGE] = {.name = "NCCL_IB_ADDR_RANGE", .type = TEXT},
+    /* The attributes and number of its queue pairs. */
+    [WEFT_SETTING_IB_TIMEOUT] = {"NCCL_IB_TIMEOUT", NUMBER, 20, .min = 0, .max = 31},
+    [WEFT_SETTING_IB_RETRY_CNT] = {"NCCL_IB_RETRY_CNT", NUMBER, 7, .min = 0, .max = 7},
+    [WEFT_SETTING_IB_PKEY] = {"NCCL_IB_PKEY", NUMBER, 0, .min = 0, .max = UINT16_MAX},
+    [WEFT_SETTING_IB_SL] = {"NCCL_IB_SL", NUMBER, 0, .min = 0, .max = 15},
+    [WEFT_SETTING_IB_TC] = {"NCCL_IB_TC", NUMBER, 0, .min = 0, .max = UINT8_MAX},
+    [WEFT_SETTING_IB_QPS] = {"NCCL_IB_QPS_PER_CONNECTION", NUMBER, 1, .min = 1, .max = 128},
+    /* Whether the adapter may reorder its accesses to the inbox and outbox. */
+    [WEFT_SETTING_IB_RELAXED] = {"NCCL_IB_PCI_RELAXED_ORDERING", NUMBER, 2, .min = 0, .max = 2},
+    /* How far from the GPU an adapter may be and still reach into its memory. */
+    [WEFT_SETTING_GDR_LEVEL] = {"NCCL_NET_GDR_LEVEL", CHOICE, WEFT_PCI_SWITCHES,
+                                .choices = distances},
 };
 
 /*

@@ -8,6 +8,11 @@ typedef enum {
     WEFT_SETTING_DEBUG,         /* NCCL_DEBUG: enum weft_debug_level */
     WEFT_SETTING_DEBUG_FILE,    /* NCCL_DEBUG_FILE: text */
     WEFT_SETTING_SOCKET_IFNAME, /* NCCL_SOCKET_IFNAME: text */
+    WEFT_SETTING_SOCKET_FAMILY, /* NCCL_SOCKET_FAMILY: AF_UNSPEC when unset */
+    WEFT_SETTING_NET,           /* NCCL_NET: text */
+    WEFT_SETTING_NET_PLUGIN,    /* NCCL_NET_PLUGIN: text */
+    WEFT_SETTING_NET_TIMEOUT,   /* WEFT_NET_TIMEOUT: seconds */
+    WEFT_SETTING_COMM_ID,       /* NCCL_COMM_ID: text */
     WEFT_SETTING_HOSTID,        /* NCCL_HOSTID: text */
     WEFT_SETTING_P2P_DISABLE,   /* NCCL_P2P_DISABLE: 0 or 1 */
     WEFT_SETTING_MIN_CTAS,      /* NCCL_MIN_CTAS: 0 when unset */
@@ -16,6 +21,21 @@ typedef enum {
     WEFT_SETTING_EXECUTOR,      /* WEFT_EXECUTOR: enum weft_executor_choice */
     WEFT_SETTING_HOST_SIMD,     /* WEFT_HOST_SIMD: enum weft_simd_choice */
     WEFT_SETTING_FIRST_EPOCH,   /* WEFT_FIRST_EPOCH: 0 to 2^32-1 */
+
+    WEFT_SETTING_IB_DISABLE,     /* NCCL_IB_DISABLE: 0 or 1 */
+    WEFT_SETTING_IB_HCA,         /* NCCL_IB_HCA: text */
+    WEFT_SETTING_IB_GID_INDEX,   /* NCCL_IB_GID_INDEX: -1 when unset */
+    WEFT_SETTING_IB_ROCE,        /* NCCL_IB_ROCE_VERSION_NUM: 1 or 2 */
+    WEFT_SETTING_IB_ADDR_FAMILY, /* NCCL_IB_ADDR_FAMILY: AF_UNSPEC, AF_INET or AF_INET6 */
+    WEFT_SETTING_IB_ADDR_RANGE,  /* NCCL_IB_ADDR_RANGE: text */
+    WEFT_SETTING_IB_TIMEOUT,     /* NCCL_IB_TIMEOUT: 0 to 31 */
+    WEFT_SETTING_IB_RETRY_CNT,   /* NCCL_IB_RETRY_CNT: 0 to 7 */
+    WEFT_SETTING_IB_PKEY,        /* NCCL_IB_PKEY: an index */
+    WEFT_SETTING_IB_SL,          /* NCCL_IB_SL: 0 to 15 */
+    WEFT_SETTING_IB_TC,          /* NCCL_IB_TC: 0 to 255 */
+    WEFT_SETTING_IB_QPS,         /* NCCL_IB_QPS_PER_CONNECTION: 1 to 128 */
+    WEFT_SETTING_IB_RELAXED,     /* NCCL_IB_PCI_RELAXED_ORDERING: 0 never, 1 always, 2 if it can */
+    WEFT_SETTING_GDR_LEVEL,      /* NCCL_NET_GDR_LEVEL: enum weft_pci_distance */
     WEFT_SETTING_COUNT
 } weft_setting;
 
@@ -23,6 +43,13 @@ enum weft_debug_level { WEFT_DEBUG_NONE, WEFT_DEBUG_VERSION, WEFT_DEBUG_WARN, WE
 enum weft_device_choice { WEFT_DEVICE_AUTO, WEFT_DEVICE_HOST, WEFT_DEVICE_GPU };
 enum weft_executor_choice { WEFT_EXECUTOR_AUTO, WEFT_EXECUTOR_SPIN, WEFT_EXECUTOR_STREAM };
 enum weft_simd_choice { WEFT_SIMD_AUTO, WEFT_SIMD_PORTABLE, WEFT_SIMD_AVX2, WEFT_SIMD_AVX512 };
+enum weft_pci_distance {
+    WEFT_PCI_SAME_DEVICE,
+    WEFT_PCI_ONE_SWITCH,
+    WEFT_PCI_SWITCHES,
+    WEFT_PCI_ONE_CPU,
+    WEFT_PCI_ANYWHERE
+};
 
 #define WEFT_SETTING_TEXT_MAX 1024
 
