@@ -62,10 +62,23 @@ compiles() {
 want_build_tools() {
     want gcc have cc
     want libc6-dev compiles '#include <stdio.h>'
+    want libibverbs-dev compiles '#include <infiniband/verbs.h>'
     want g++ have g++ # for nvcc
     want meson have meson
     want ninja-build have ninja
     want pkg-config have pkg-config
+}
+
+# For test/vm/rxe-vm, whose kernel is Debian's and whose guest is x86-64.
+want_guest_tools() {
+    [[ $(uname -m) == x86_64 ]] && have apt-get || return 0
+    want qemu-system-x86 have qemu-system-x86_64
+    want busybox-static dpkg -s busybox-static
+    want cpio have cpio
+    want kmod have kmod
+    want ibverbs-providers test -e /etc/libibverbs.d/rxe.driver
+    # The kernel is found through apt's lists, which container images leave out.
+    [[ -d $deps/rxe-vm/default ]] || apt-cache show linux-image-amd64 &>/dev/null || update_apt
 }
 
 # conda-forge
