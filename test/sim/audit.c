@@ -1,0 +1,151 @@
+#include "audit.h"
+
+#include "ranges.h"
+
+#include <inttypes.h>
+
+/* Kernels move 16 bytes at a time. */
+#define ALIGNMENT 16
+
+/* Offsets are all that matter, so no memory is behind this. */
+#define MAILBOX ((char *)((uintptr_t)1 << 40))
+
+struct survey {
+    const struct weft_layout *layout;
+    struct sim_verdict *verdict;
+    struct sim_ranges taken;
+};
+
+static void claim(struct survey *survey, const char *name, const void *start, uint64_t bytes)
+{
+    uint64_t at = (uintptr_t)start - (uintptr_t)MAILBOX;
+    const char *problem = NULL;
+
+    if (bytes == 0 || bytes % ALIGNMENT || at % ALIGNMENT)
+        problem = "is empty or misaligned";
+    else if (at + bytes > survey->layout->mailbox_bytes)
+        problem = "leaves the mailbox";
+    else if (!sim_ranges_add(&survey->taken, at, bytes))
+        problem = "overlaps another";
+    if (problem)
+        sim_fail(survey->verdict, SIM_FAULT_LAYOUT, "the %s of %" PRIu64 " bytes at %" PRIu64 " %s",
+                 name, bytes, at, problem);
+}
+
+static void survey_channel(struct survey *survey, const struct weft_channel *channel)
+{
+    /* A port has a scalar for each slot, and a rank has counts for the layout's lanes. */
+    if (channel->depth == 0 || channel->depth > WEFT_MAX_DEPTH ||
+        channel->first_lane + channel->lanes > survey->layout->lanes)
+        sim_fail(survey->verdict, SIM_FAULT_LAYOUT, "a channel has %u lanes from %u, of depth %u",
+                 channel->lanes, channel->first_lane, channel->depth);
+    for (uint32_t lane = 0; lane < channel->lanes; lane++) {
+        claim(survey, "port", weft_port_of(MAILBOX, channel, lane), sizeof(struct weft_port));
+        /* Counts that share a slot are for the model to find. */
+        for (uint32_t count = 0; count < channel->depth; count++)
+            if (weft_slot_index(channel, count) == count)
+                claim(survey, "slot", weft_slot_of(MAILBOX, channel, lane, count),
+                      channel->slot_bytes);
+    }
+}
+
+void sim_audit_layout(const struct weft_layout *layout, struct sim_verdict *verdict)
+{
+    struct survey survey = {.layout = layout, .verdict = verdict};
+
+    claim(&survey, "probe", MAILBOX, WEFT_PORTS_AT);
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
+        if (layout->channels[i].lanes)
+            survey_channel(&survey, &layout->channels[i]);
+    sim_ranges_free(&survey.taken);
+}
+
+/* Finding a rank and naming a member must agree, since each executor uses only one of them. */
+static bool is_sound_set(struct weft_set set, int nranks)
+{
+    if (set.count == 0)
+        return true;
+    int first = weft_set_member(set, 0), last = weft_set_member(set, set.count - 1);
+
+    return last < nranks && weft_set_find(set, first) == 0 &&
+           weft_set_find(set, last) == set.count - 1;
+}
+
+static bool is_sound_step(const struct weft_step *step, int nranks)
+{
+    int sources = step->from.count, targets = step->to.count, parts = step->parts;
+
+    if (!is_sound_set(step->from, nranks) || !is_sound_set(step->to, nranks))
+        return false;
+    switch (step->kind) {
+    case WEFT_STEP_COPY:
+        return sources == 1 && targets && !parts;
+    case WEFT_STEP_FOLD:
+        return sources && targets && !parts;
+    case WEFT_STEP_SCATTER:
+        return !sources && targets && parts == targets;
+    case WEFT_STEP_GATHER:
+        return sources && !targets && parts == sources;
+    case WEFT_STEP_KEEP:
+        /* Kernels stage part i on the thread of rank i. */
+        return !sources && !targets && parts && parts <= nranks;
+    default:
+        return false;
+    }
+}
+
+static bool is_sound_cut(const struct weft_layout *layout, int channel, uint32_t lanes,
+                         uint32_t chunks)
+{
+    return lanes > 0 && lanes <= layout->channels[channel].lanes && chunks > 0;
+}
+
+static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout *layout,
+                          const struct sim_operation *operation)
+{
+    bool sound = plan->channel < WEFT_CHANNEL_PAIR && plan->step_count <= WEFT_MAX_STEPS &&
+                 is_sound_cut(layout, plan->channel, plan->lanes, plan->chunks) &&
+                 plan->rounds > 0 && plan->datatype == operation->datatype &&
+                 plan->op == operation->op;
+
+    if (plan->channel == WEFT_CHANNEL_PACKED && plan->chunks != 1)
+        return false;
+    for (int i = 0; sound && i < plan->step_count; i++)
+        sound = is_sound_step(&plan->steps[i], layout->nranks);
+    return sound;
+}
+
+static bool agree(const struct weft_plan *a, const struct weft_plan *b)
+{
+    return a->channel == b->channel && a->lanes == b->lanes && a->slice_bytes == b->slice_bytes &&
+           a->part_bytes == b->part_bytes && a->chunks == b->chunks && a->rounds == b->rounds;
+}
+
+static void audit_rank(const struct sim_program *program, int rank, struct sim_verdict *verdict)
+{
+    const struct sim_scenario *scenario = program->scenario;
+    const struct sim_work *work = &program->ranks[rank];
+
+    for (size_t i = 0; i < work->plan_count; i++) {
+        const struct weft_plan *plan = &work->plans[i];
+        uint32_t number = work->plan_operations[i];
+
+        if (!is_sound_plan(plan, &scenario->layout, &scenario->operations[number]))
+            sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, operation %u", rank, number);
+        if (!agree(plan, &program->ranks[0].plans[i]))
+            sim_fail(verdict, SIM_FAULT_DISAGREEMENT, "ranks 0 and %d, operation %u", rank, number);
+        if (plan->op == WEFT_PREMUL_SUM && plan->channel == WEFT_CHANNEL_PACKED)
+            sim_fail(verdict, SIM_FAULT_SCALAR, "operation %u is packed", number);
+    }
+    for (size_t i = 0; i < work->transfer_count; i++)
+        if (!is_sound_cut(&scenario->layout, WEFT_CHANNEL_PAIR, work->transfers[i].lanes,
+                          work->transfers[i].chunks))
+            sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, the transfer of operation %u", rank,
+                     work->transfer_operations[i]);
+}
+
+void sim_audit_program(const struct sim_program *program, struct sim_verdict *verdict)
+{
+    for (int rank = 0; rank < program->scenario->shape.nranks; rank++)
+        audit_rank(program, rank, verdict);
+}

@@ -1,0 +1,27 @@
+/* One round of a plan, or one chunk of a transfer, on one lane. */
+#ifndef SIM_LANE_H
+#define SIM_LANE_H
+
+#include "inbox.h"
+
+struct sim_lane {
+    struct sim_port port;
+    struct sim_oracle *oracle;
+    struct sim_party party;
+    uint32_t number; /* within the channel */
+    bool backwards;  /* whether a round runs its last step first */
+};
+
+/* Kernels run all the rounds of a packed plan as one. */
+uint32_t sim_lane_rounds(const struct weft_plan *plan);
+
+/*
+ * Both return false if the task now waits. A packed round can wait between steps, so `steps_done`
+ * keeps its place. It starts at 0, and is 0 again after a round.
+ */
+bool sim_lane_try_round(const struct sim_lane *lane, const struct weft_plan *plan, uint32_t round,
+                        int *steps_done);
+bool sim_lane_try_chunk(const struct sim_lane *lane, const struct weft_transfer *transfer,
+                        uint32_t chunk);
+
+#endif

@@ -1,0 +1,231 @@
+/*
+ * A rank has a stream, which waits, starts the workers of a launch, and goes on once they have all
+ * finished. A worker is a team, which takes plans and then lanes in rising order, or a cursor,
+ * which follows one lane of one queue. The host is a stream that never waits, with one lane.
+ */
+#include "model.h"
+
+#include "audit.h"
+#include "base/sizes.h"
+#include "lane.h"
+#include "support.h"
+
+#include <stdlib.h>
+
+struct worker {
+    struct sim_task task;
+    bool is_team;
+    size_t index, end; /* among the rank's plans or transfers */
+    uint32_t lane, first_lane, stride;
+    uint32_t turn; /* the round or chunk */
+    int steps_done;
+};
+
+struct stream {
+    struct sim_task task;
+    const struct sim_work *work;
+    size_t at; /* the current launch */
+    bool on_host;
+    uint32_t teams;
+    struct worker *workers;
+    size_t worker_count, running;
+};
+
+struct model {
+    struct sim_verdict verdict;
+    struct sim_scheduler scheduler;
+    struct sim_inbox inbox;
+    struct sim_oracle *oracle;
+    struct stream *streams;
+};
+
+static const struct sim_launch *launch_of(const struct stream *stream)
+{
+    return &stream->work->launches[stream->at];
+}
+
+static uint32_t lanes_of(const struct stream *stream, bool of_plan, size_t index)
+{
+    if (stream->on_host)
+        return 1;
+    return of_plan ? stream->work->plans[index].lanes : stream->work->transfers[index].lanes;
+}
+
+static uint32_t most_lanes(const struct stream *stream, bool of_plans, size_t first, size_t end)
+{
+    uint64_t most = 0;
+
+    for (size_t index = first; index < end; index++)
+        most = weft_max(most, lanes_of(stream, of_plans, index));
+    return (uint32_t)most;
+}
+
+/* Moves on to the worker's next turn, unless it is at one. Returns false if none is left. */
+static bool seek(const struct stream *stream, struct worker *worker)
+{
+    const struct sim_launch *launch = launch_of(stream);
+
+    for (; worker->index < worker->end; worker->index++, worker->lane = worker->first_lane) {
+        uint32_t turns = worker->is_team ? sim_lane_rounds(&stream->work->plans[worker->index])
+                                         : stream->work->transfers[worker->index].chunks;
+
+        for (; worker->lane < lanes_of(stream, worker->is_team, worker->index);
+             worker->lane += worker->stride, worker->turn = launch->begin)
+            if (worker->turn < weft_min(turns, launch->end))
+                return true;
+    }
+    return false;
+}
+
+/* Shares the lanes of plans or transfers [first, end) among at most `most` workers. */
+static void add_workers(struct stream *stream, bool teams, size_t first, size_t end, uint32_t most)
+{
+    uint32_t count = (uint32_t)weft_min(most, most_lanes(stream, teams, first, end));
+
+    for (uint32_t lane = 0; lane < count; lane++) {
+        struct worker worker = {.task = stream->task,
+                                .is_team = teams,
+                                .index = first,
+                                .end = end,
+                                .lane = lane,
+                                .first_lane = lane,
+                                .stride = count,
+                                .turn = launch_of(stream)->begin};
+
+        if (seek(stream, &worker))
+            SIM_APPEND(stream->workers, stream->worker_count, worker);
+    }
+}
+
+static void start_launch(struct model *model, struct stream *stream)
+{
+    const struct sim_launch *launch = launch_of(stream);
+    size_t end = launch->first_transfer + launch->transfer_count;
+
+    stream->worker_count = 0;
+    add_workers(stream, true, launch->first_plan, launch->first_plan + launch->plan_count,
+                stream->teams);
+    for (size_t first = launch->first_transfer, next = 0; first < end; first = next) {
+        next = weft_queue_end(stream->work->transfers, end, first);
+        add_workers(stream, false, first, next, UINT32_MAX);
+    }
+    stream->running = stream->worker_count;
+    for (size_t i = 0; i < stream->worker_count; i++)
+        sim_scheduler_add(&model->scheduler, &stream->workers[i].task);
+}
+
+static bool await_in_stream(struct model *model, struct stream *stream)
+{
+    const struct sim_launch *launch = launch_of(stream);
+
+    for (int peer = 0; peer < model->inbox.scenario->shape.nranks; peer++) {
+        if (launch->waits[peer] == 0)
+            continue;
+        struct sim_port port = sim_port_open(&model->inbox, &stream->task, launch->wait_channel, 0);
+        struct weft_traffic traffic = {0, 0};
+
+        *(launch->waits[peer] > 0 ? &traffic.receives : &traffic.sends) = abs(launch->waits[peer]);
+        if (!sim_port_await(&port, peer, traffic))
+            return false;
+    }
+    return true;
+}
+
+static void run_stream(struct model *model, struct stream *stream)
+{
+    for (; stream->at < stream->work->launch_count && await_in_stream(model, stream);
+         stream->at++) {
+        start_launch(model, stream);
+        if (stream->running)
+            return;
+    }
+}
+
+static bool try_turn(struct model *model, const struct stream *stream, struct worker *worker)
+{
+    const struct sim_work *work = stream->work;
+    const uint32_t *operations =
+        worker->is_team ? work->plan_operations : work->transfer_operations;
+    int channel = worker->is_team ? work->plans[worker->index].channel : WEFT_CHANNEL_PAIR;
+    struct sim_lane lane = {
+        .port = sim_port_open(&model->inbox, &worker->task, channel, worker->lane),
+        .oracle = model->oracle,
+        .party = {operations[worker->index], worker->task.rank},
+        .number = worker->lane,
+    };
+
+    if (!worker->is_team)
+        return sim_lane_try_chunk(&lane, &work->transfers[worker->index], worker->turn);
+    /* No barrier lies between a kernel's bulk steps, so their accesses can land in either order. */
+    lane.backwards =
+        !stream->on_host && !lane.port.packed && sim_random(&model->scheduler.schedule.seed, 2);
+    return sim_lane_try_round(&lane, &work->plans[worker->index], worker->turn,
+                              &worker->steps_done);
+}
+
+static void run_worker(struct model *model, struct stream *stream, struct worker *worker)
+{
+    if (!try_turn(model, stream, worker))
+        return;
+    worker->turn++;
+    if (seek(stream, worker)) {
+        sim_scheduler_add(&model->scheduler, &worker->task);
+    } else if (--stream->running == 0) {
+        stream->at++;
+        sim_scheduler_add(&model->scheduler, &stream->task);
+    }
+}
+
+static void run_tasks(struct model *model)
+{
+    struct sim_task *task = NULL;
+
+    while (!model->verdict.fault && (task = sim_scheduler_take(&model->scheduler))) {
+        struct stream *stream = &model->streams[task->rank];
+
+        if (task == &stream->task)
+            run_stream(model, stream);
+        else
+            run_worker(model, stream, (struct worker *)task);
+    }
+}
+
+static void check_finished(const struct stream *stream, struct sim_verdict *verdict)
+{
+    if (stream->at < stream->work->launch_count)
+        sim_fail(verdict, SIM_FAULT_DEADLOCK, "rank %d is stuck %s launch %zu of %zu",
+                 stream->task.rank, stream->running ? "in" : "before", stream->at,
+                 stream->work->launch_count);
+}
+
+struct sim_verdict sim_model_run(const struct sim_program *program, struct sim_schedule schedule)
+{
+    const struct sim_scenario *scenario = program->scenario;
+    struct model model = {.scheduler = {.schedule = schedule}};
+    int nranks = scenario->shape.nranks;
+
+    sim_audit_layout(&scenario->layout, &model.verdict);
+    sim_audit_program(program, &model.verdict);
+    model.inbox = sim_inbox_make(scenario, &model.scheduler, &model.verdict);
+    model.oracle = sim_oracle_create(scenario, &model.verdict);
+    model.streams = sim_allocate(nranks, sizeof *model.streams);
+    for (int rank = 0; rank < nranks; rank++) {
+        model.streams[rank] = (struct stream){.task = {rank},
+                                              .work = &program->ranks[rank],
+                                              .on_host = scenario->ranks[rank].executor == SIM_HOST,
+                                              .teams = scenario->ranks[rank].teams};
+        sim_scheduler_add(&model.scheduler, &model.streams[rank].task);
+    }
+    run_tasks(&model);
+    for (int rank = 0; rank < nranks; rank++) {
+        check_finished(&model.streams[rank], &model.verdict);
+        free(model.streams[rank].workers);
+    }
+    sim_inbox_check_drained(&model.inbox);
+    sim_oracle_check_complete(model.oracle);
+    free(model.streams);
+    sim_oracle_destroy(model.oracle);
+    sim_inbox_free(&model.inbox);
+    sim_scheduler_free(&model.scheduler);
+    return model.verdict;
+}

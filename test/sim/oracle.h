@@ -1,0 +1,51 @@
+/*
+ * The program's side of a simulation: its buffers, and what NCCL's definitions say must end up in
+ * them. It knows nothing of plans. Buffers are addresses with no memory behind them, and data is a
+ * note of where it came from, so a slice costs the same whatever its size.
+ */
+#ifndef SIM_ORACLE_H
+#define SIM_ORACLE_H
+
+#include "scenario.h"
+#include "verdict.h"
+
+#define SIM_REDUCED (-1)
+
+/* `bytes` from offset `at` of an operation's input on rank `source`, or reduced over all ranks. */
+struct sim_data {
+    uint64_t at;
+    uint32_t bytes, operation;
+    int source;
+};
+
+/* One rank's share in one operation. */
+struct sim_party {
+    uint32_t operation;
+    int rank;
+};
+
+/* A size is 0 where the rank has no use for the buffer. */
+struct sim_buffers {
+    uint64_t input, input_bytes;
+    uint64_t output, output_bytes;
+};
+
+struct sim_buffers sim_oracle_buffers(const struct sim_scenario *scenario, struct sim_party party);
+
+struct sim_oracle *sim_oracle_create(const struct sim_scenario *scenario,
+                                     struct sim_verdict *verdict);
+void sim_oracle_destroy(struct sim_oracle *oracle);
+
+struct sim_data sim_oracle_read(struct sim_oracle *oracle, struct sim_party party, uint64_t address,
+                                uint32_t bytes);
+void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_t address,
+                      struct sim_data data);
+
+/* Reduces the terms in the order given. */
+struct sim_data sim_oracle_fold(struct sim_oracle *oracle, struct sim_party party,
+                                const struct sim_data *terms, int count);
+
+/* Call once all ranks have finished. */
+void sim_oracle_check_complete(struct sim_oracle *oracle);
+
+#endif

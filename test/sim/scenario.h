@@ -1,0 +1,81 @@
+/*
+ * What to simulate: a communicator, and the calls that its ranks make.
+ *
+ * Operations are added in one order for all ranks, and each rank cuts its share into groups as it
+ * likes. Every such program is legal even if a send waits for its receive, because the earliest
+ * unfinished operation is always in the current group of all who take part in it.
+ */
+#ifndef SIM_SCENARIO_H
+#define SIM_SCENARIO_H
+
+#include "plan/layout.h"
+#include "weft/call.h"
+
+typedef enum {
+    SIM_HOST,
+    SIM_SPIN,
+    SIM_STREAM,
+    SIM_BY_TURNS, /* stream waits for one group, spinning for the next */
+} sim_executor;
+
+typedef enum { SIM_APART, SIM_IN_PLACE, SIM_ODD_RANKS_IN_PLACE, SIM_PLACEMENT_COUNT } sim_placement;
+
+/* A collective, or with WEFT_SEND a message from `root` to `receiver`. */
+struct sim_operation {
+    weft_collective collective;
+    weft_datatype datatype;
+    weft_op op;
+    sim_placement placement;
+    int root, receiver;
+    uint64_t count;
+};
+
+struct sim_call {
+    uint32_t operation;
+    bool ends_group;
+};
+
+struct sim_rank {
+    sim_executor executor;
+    uint32_t teams;
+    struct sim_call *calls;
+    size_t call_count;
+};
+
+struct sim_shape {
+    weft_pace pace;
+    int nranks, blocks, sharers;
+};
+
+struct sim_scenario {
+    struct sim_shape shape;
+    struct weft_layout layout;
+    uint32_t first_epoch;
+    struct sim_rank *ranks;
+    struct sim_operation *operations;
+    size_t operation_count;
+};
+
+/* Ranks start with the usual executor of the pace, and a team for every lane. */
+struct sim_scenario sim_scenario_make(struct sim_shape shape);
+void sim_scenario_free(struct sim_scenario *scenario);
+void sim_scenario_print(const struct sim_scenario *scenario);
+
+/* Both add to the open group of each rank that takes part. */
+void sim_scenario_add(struct sim_scenario *scenario, struct sim_operation operation);
+void sim_scenario_send(struct sim_scenario *scenario, int sender, int receiver, uint64_t bytes);
+
+/* A rank's last group needs no ending. */
+void sim_scenario_end_group(struct sim_scenario *scenario, int rank);
+
+static inline bool sim_is_message(const struct sim_operation *operation)
+{
+    return operation->collective == WEFT_SEND;
+}
+
+static inline uint64_t sim_bytes_of(const struct sim_operation *operation)
+{
+    return operation->count * weft_datatypes[operation->datatype].bytes;
+}
+
+#endif

@@ -1,0 +1,43 @@
+/* Chooses which of the tasks that may be able to move goes next. */
+#ifndef SIM_SCHEDULE_H
+#define SIM_SCHEDULE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    SIM_FAIR,    /* any task, at random */
+    SIM_AHEAD,   /* `rank` whenever it can move */
+    SIM_STARVED, /* `rank` only when nobody else can move */
+    SIM_POLICY_COUNT
+} sim_policy;
+
+struct sim_schedule {
+    sim_policy policy;
+    int rank;
+    uint64_t seed;
+};
+
+/* The first member of whatever is scheduled. */
+struct sim_task {
+    int rank;
+};
+
+struct sim_pool {
+    void **tasks;
+    size_t count, most;
+};
+
+struct sim_scheduler {
+    struct sim_schedule schedule;
+    struct sim_pool favoured, others;
+};
+
+void sim_scheduler_add(struct sim_scheduler *scheduler, struct sim_task *task);
+
+/* Removes a task and returns it, or NULL if none is left. */
+struct sim_task *sim_scheduler_take(struct sim_scheduler *scheduler);
+
+void sim_scheduler_free(struct sim_scheduler *scheduler);
+
+#endif

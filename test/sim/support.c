@@ -1,0 +1,33 @@
+#include "support.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void *or_abort(void *memory)
+{
+    if (!memory) {
+        fputs("the simulator is out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *sim_allocate(size_t count, size_t size)
+{
+    return or_abort(calloc(count ? count : 1, size));
+}
+
+void *sim_grow(void *items, size_t count, size_t size)
+{
+    /* Room for twice the count is made at each power of two, so no capacity need be kept. */
+    if (count & (count - 1))
+        return items;
+    return or_abort(realloc(items, (count ? 2 * count : 1) * size));
+}
+
+/* The high bits of a linear congruential generator, whose low bits repeat too soon. */
+uint64_t sim_random(uint64_t *state, uint64_t bound)
+{
+    *state = *state * 6364136223846793005u + 1442695040888963407u;
+    return (*state >> 24 ^ *state >> 45) % bound;
+}

@@ -1,0 +1,286 @@
+/* The simulator can fail: each case passes, is corrupted in one way, and must get its verdict. */
+#include "trial.h"
+
+#define RANKS 3
+#define CHUNKS (2 * WEFT_MAX_DEPTH)
+
+/* What to corrupt. Rank 0 is the root, and runs ahead. */
+struct subject {
+    struct weft_layout *layout;
+    struct sim_work *ranks;
+    struct weft_plan *plans[RANKS];
+};
+
+enum size { PIPELINED, PACKED };
+
+struct fault_case {
+    const char *name;
+    void (*corrupt)(const struct subject *subject);
+    sim_fault fault;
+    weft_collective collective; /* WEFT_SEND stands for the chain */
+    enum size size;
+    sim_placement placement;
+    weft_op op;
+};
+
+static struct weft_step *step_of(const struct subject *subject, int rank, int kind)
+{
+    struct weft_plan *plan = subject->plans[rank];
+
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].kind == kind)
+            return &plan->steps[i];
+    fail_msg("rank %d has no step of kind %d", rank, kind);
+    return plan->steps;
+}
+
+static struct weft_channel *bulk_of(const struct subject *subject)
+{
+    return &subject->layout->channels[WEFT_CHANNEL_BULK];
+}
+
+static void overlap_slots(const struct subject *subject)
+{
+    subject->layout->channels[WEFT_CHANNEL_PAIR].slots_at -= 16;
+}
+
+static void overlap_ports(const struct subject *subject)
+{
+    subject->layout->channels[WEFT_CHANNEL_PAIR].first_lane--;
+}
+
+static void shrink_mailbox(const struct subject *subject)
+{
+    subject->layout->mailbox_bytes = subject->layout->channels[WEFT_CHANNEL_PAIR].slots_at;
+}
+
+static void shrink_slots(const struct subject *subject)
+{
+    bulk_of(subject)->slot_bytes = subject->plans[0]->slice_bytes - 16;
+}
+
+static void leave_no_room_for_flags(const struct subject *subject)
+{
+    subject->layout->channels[WEFT_CHANNEL_PACKED].slot_bytes = subject->plans[0]->slice_bytes;
+}
+
+static void depth_of_three(const struct subject *subject)
+{
+    bulk_of(subject)->depth = 3;
+}
+
+static void depth_of_one(const struct subject *subject)
+{
+    bulk_of(subject)->depth = 1;
+}
+
+static void use_too_many_lanes(const struct subject *subject)
+{
+    subject->plans[0]->lanes = bulk_of(subject)->lanes + 1;
+}
+
+static void add_a_round_on_one_rank(const struct subject *subject)
+{
+    subject->plans[1]->rounds++;
+}
+
+static void pack(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++) {
+        subject->plans[rank]->channel = WEFT_CHANNEL_PACKED;
+        subject->plans[rank]->lanes = 1;
+        subject->plans[rank]->chunks = 1;
+    }
+}
+
+/* The mirror image of the plan still pairs up its slices, but the fold's comes second. */
+static void reverse_steps(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++) {
+        struct weft_plan *plan = subject->plans[rank];
+        struct weft_step first = plan->steps[0];
+
+        plan->steps[0] = plan->steps[plan->step_count - 1];
+        plan->steps[plan->step_count - 1] = first;
+    }
+}
+
+static void gather_without_lag(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        step_of(subject, rank, WEFT_STEP_GATHER)->lag = 0;
+}
+
+static void receive_less(const struct subject *subject)
+{
+    step_of(subject, 1, WEFT_STEP_COPY)->bytes -= 4;
+}
+
+static void receive_as_empty(const struct subject *subject)
+{
+    step_of(subject, 1, WEFT_STEP_COPY)->bytes = 0;
+}
+
+static void never_receive(const struct subject *subject)
+{
+    subject->plans[1]->step_count = 0;
+}
+
+static void write_off_the_root(const struct subject *subject)
+{
+    step_of(subject, 1, WEFT_STEP_COPY)->to.count = 2;
+}
+
+static void read_before_the_input(const struct subject *subject)
+{
+    subject->plans[0]->input -= 4;
+}
+
+static void write_before_the_output(const struct subject *subject)
+{
+    subject->plans[1]->output -= 4;
+}
+
+/* In place, rank 0 then sends its blocks after those of its peers have landed on them. */
+static void scatter_late(const struct subject *subject)
+{
+    step_of(subject, 0, WEFT_STEP_SCATTER)->lag = 2;
+    for (int rank = 1; rank < RANKS; rank++)
+        step_of(subject, rank, WEFT_STEP_GATHER)->lag = 3;
+    for (int rank = 0; rank < RANKS; rank++)
+        subject->plans[rank]->rounds += 2;
+}
+
+static void fold_at_the_wrong_offset(const struct subject *subject)
+{
+    step_of(subject, 1, WEFT_STEP_FOLD)->input_at += 4;
+}
+
+static void leave_a_rank_out_of_the_fold(const struct subject *subject)
+{
+    step_of(subject, 0, WEFT_STEP_FOLD)->from.count--;
+}
+
+static void split_an_element(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        subject->plans[rank]->slice_bytes--;
+}
+
+static void write_at_the_wrong_offset(const struct subject *subject)
+{
+    step_of(subject, 1, WEFT_STEP_COPY)->output_at = 0;
+}
+
+static void copy_twice(const struct subject *subject)
+{
+    struct weft_step again = *step_of(subject, 0, WEFT_STEP_COPY);
+
+    subject->plans[0]->steps[subject->plans[0]->step_count++] = again;
+}
+
+static void drop_the_last_chunk(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        subject->plans[rank]->chunks--;
+}
+
+/* Rank 0 waits for room to send a chunk and for a chunk to receive, and then moves both. */
+static void wait_in_lockstep(const struct subject *subject)
+{
+    struct sim_work *work = &subject->ranks[0];
+
+    work->launch_count = 0;
+    for (uint32_t chunk = 0; chunk < CHUNKS; chunk++) {
+        struct sim_launch launch = {.transfer_count = 2,
+                                    .begin = chunk,
+                                    .end = chunk + 1,
+                                    .wait_channel = WEFT_CHANNEL_PAIR,
+                                    .waits = {[1] = -1, [2] = 1}};
+
+        SIM_APPEND(work->launches, work->launch_count, launch);
+    }
+}
+
+#define CASE(function, verdict, ...)                                                               \
+    {                                                                                              \
+        .name = #function, .corrupt = (function), .fault = SIM_FAULT_##verdict,                    \
+        .collective = __VA_ARGS__                                                                  \
+    }
+
+static struct fault_case cases[] = {
+    CASE(overlap_slots, LAYOUT, WEFT_ALL_REDUCE),
+    CASE(overlap_ports, LAYOUT, WEFT_ALL_REDUCE),
+    CASE(shrink_mailbox, LAYOUT, WEFT_ALL_REDUCE),
+    CASE(shrink_slots, OVERSIZE, WEFT_ALL_REDUCE),
+    CASE(leave_no_room_for_flags, OVERSIZE, WEFT_ALL_GATHER, .size = PACKED),
+    CASE(depth_of_three, OVERWRITE, WEFT_SCATTER),
+    CASE(depth_of_one, DEADLOCK, WEFT_ALL_REDUCE),
+    CASE(use_too_many_lanes, MALFORMED, WEFT_ALL_REDUCE),
+    CASE(add_a_round_on_one_rank, DISAGREEMENT, WEFT_ALL_REDUCE),
+    CASE(pack, SCALAR, WEFT_ALL_REDUCE, .op = WEFT_PREMUL_SUM),
+    CASE(reverse_steps, SCALAR, WEFT_ALL_REDUCE),
+    CASE(gather_without_lag, DEADLOCK, WEFT_ALL_GATHER),
+    CASE(receive_less, LENGTH, WEFT_SCATTER),
+    CASE(receive_as_empty, LENGTH, WEFT_SCATTER, .size = PACKED),
+    CASE(never_receive, LEFTOVER, WEFT_SCATTER, .size = PACKED),
+    CASE(write_off_the_root, NULL_BUFFER, WEFT_GATHER),
+    CASE(read_before_the_input, BOUNDS, WEFT_ALL_GATHER, .size = PACKED),
+    CASE(write_before_the_output, BOUNDS, WEFT_SCATTER, .size = PACKED),
+    CASE(scatter_late, CLOBBERED, WEFT_ALL_TO_ALL, .placement = SIM_IN_PLACE),
+    CASE(fold_at_the_wrong_offset, FOLD, WEFT_REDUCE_SCATTER),
+    CASE(leave_a_rank_out_of_the_fold, FOLD, WEFT_REDUCE_SCATTER),
+    CASE(split_an_element, FOLD, WEFT_REDUCE_SCATTER),
+    CASE(write_at_the_wrong_offset, WRONG, WEFT_ALL_GATHER),
+    CASE(copy_twice, TWICE, WEFT_SCATTER),
+    CASE(drop_the_last_chunk, MISSING, WEFT_ALL_REDUCE),
+    CASE(wait_in_lockstep, DEADLOCK, WEFT_SEND),
+};
+
+static struct sim_scenario scenario_of(const struct fault_case *test)
+{
+    bool chain = test->collective == WEFT_SEND;
+    struct sim_scenario scenario = sim_scenario_make(
+        (struct sim_shape){chain ? WEFT_PACE_SLICED : WEFT_PACE_CONCURRENT, RANKS, 1, 1});
+    const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
+    uint64_t bytes = test->size == PACKED ? 128 : (uint64_t)CHUNKS * bulk->lanes * bulk->slot_bytes;
+
+    if (chain)
+        trial_add_chain(&scenario, trial_message_bytes(&scenario.layout, CHUNKS));
+    else
+        sim_scenario_add(&scenario, (struct sim_operation){.collective = test->collective,
+                                                           .datatype = WEFT_FLOAT32,
+                                                           .op = test->op,
+                                                           .placement = test->placement,
+                                                           .count = bytes / sizeof(float)});
+    return scenario;
+}
+
+static void run_case(void **state)
+{
+    const struct fault_case *test = *state;
+    struct sim_scenario scenario = scenario_of(test);
+    struct sim_program program = sim_program_make(&scenario);
+    struct subject subject = {.layout = &scenario.layout, .ranks = program.ranks};
+    struct sim_schedule schedule = {.policy = SIM_AHEAD};
+
+    for (int rank = 0; rank < RANKS; rank++)
+        subject.plans[rank] = program.ranks[rank].plans;
+    if (test->size == PACKED)
+        assert_int_equal(subject.plans[0]->channel, WEFT_CHANNEL_PACKED);
+    trial_expect(&program, schedule, SIM_FAULT_NONE);
+    test->corrupt(&subject);
+    trial_expect(&program, schedule, test->fault);
+    sim_program_free(&program);
+    sim_scenario_free(&scenario);
+}
+
+int main(void)
+{
+    struct CMUnitTest tests[SIM_LENGTH(cases)];
+
+    for (size_t i = 0; i < SIM_LENGTH(cases); i++)
+        tests[i] = (struct CMUnitTest){
+            .name = cases[i].name, .test_func = run_case, .initial_state = &cases[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

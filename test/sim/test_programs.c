@@ -1,0 +1,219 @@
+/* Sequences of calls with no barriers between them: collectives, messages, and both together. */
+#include "exec/program.h"
+#include "trial.h"
+
+static uint64_t draw_message_bytes(uint64_t *seed, const struct weft_layout *layout)
+{
+    uint64_t whole = trial_message_bytes(layout, 1 + sim_random(seed, 2 * WEFT_MAX_DEPTH + 1));
+
+    switch (sim_random(seed, 5)) {
+    case 0:
+        return 0;
+    case 1:
+        return whole - 1 + sim_random(seed, 3);
+    case 2:
+        return sim_random(seed, whole);
+    default:
+        return sim_random(seed, 2 << sim_random(seed, 20));
+    }
+}
+
+static void add_message(uint64_t *seed, struct sim_scenario *scenario)
+{
+    int sender = (int)sim_random(seed, scenario->shape.nranks);
+    int receiver = (int)sim_random(seed, scenario->shape.nranks);
+
+    sim_scenario_send(scenario, sender, receiver, draw_message_bytes(seed, &scenario->layout));
+}
+
+static void add_collective(uint64_t *seed, struct sim_scenario *scenario)
+{
+    weft_collective collective = (weft_collective)sim_random(seed, TRIAL_COLLECTIVES);
+    struct sim_operation operation = trial_operation(seed, collective, scenario->shape.nranks);
+
+    operation.count = trial_count(seed, &scenario->layout, operation);
+    sim_scenario_add(scenario, operation);
+}
+
+/* Each rank ends its group with a chance of one in `odds`, so the sides cut differently. */
+static void end_some_groups(uint64_t *seed, struct sim_scenario *scenario, uint64_t odds)
+{
+    for (int rank = 0; rank < scenario->shape.nranks; rank++)
+        if (sim_random(seed, odds) == 0)
+            sim_scenario_end_group(scenario, rank);
+}
+
+static void try_programs(uint64_t seed, int programs, uint64_t percent_messages)
+{
+    static const int ranks[] = {1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9};
+    static const int blocks[] = {1, 1, 2, 2, 3, 4, 7};
+    static const uint64_t odds[] = {1, 2, 4, 8, 30};
+
+    for (int i = 0; i < programs; i++) {
+        int nranks = SIM_PICK(&seed, ranks), block_count = SIM_PICK(&seed, blocks);
+        struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, nranks, block_count);
+        uint64_t group_odds = SIM_PICK(&seed, odds);
+
+        for (uint64_t left = 2 + sim_random(&seed, 24); left > 0; left--) {
+            if (sim_random(&seed, 100) < percent_messages)
+                add_message(&seed, &scenario);
+            else
+                add_collective(&seed, &scenario);
+            end_some_groups(&seed, &scenario, group_odds);
+        }
+        trial_each_policy(&seed, &scenario);
+    }
+}
+
+static void random_collectives(void **state)
+{
+    (void)state;
+    try_programs(1, 600, 0);
+}
+
+static void random_messages(void **state)
+{
+    (void)state;
+    try_programs(2, 6000, 100);
+}
+
+static void random_mixtures(void **state)
+{
+    (void)state;
+    try_programs(3, 1200, 75);
+}
+
+/* Where traffic goes one way, only credits keep a rank from lapping its peers. */
+static void one_call_repeated(void **state)
+{
+    uint64_t seed = 4;
+
+    (void)state;
+    for (int i = 0; i < 20 * TRIAL_PACES * TRIAL_COLLECTIVES; i++) {
+        int nranks = 2 + (int)sim_random(&seed, 4);
+        struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, nranks, 2);
+        struct sim_operation operation = trial_operation(&seed, i % TRIAL_COLLECTIVES, nranks);
+
+        if (sim_random(&seed, 3))
+            operation.count = trial_count(&seed, &scenario.layout, operation);
+        for (int call = 0; call < 3 * WEFT_MAX_DEPTH; call++) {
+            sim_scenario_add(&scenario, operation);
+            end_some_groups(&seed, &scenario, 2);
+        }
+        trial_each_policy(&seed, &scenario);
+    }
+}
+
+static void chain_of_three(void **state)
+{
+    uint64_t seed = 5;
+
+    (void)state;
+    for (int i = 0; i < 20 * TRIAL_PACES; i++)
+        for (uint64_t chunks = 0; chunks <= 3 * WEFT_MAX_DEPTH; chunks++) {
+            struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, 3, 1 + i % 4);
+
+            trial_add_chain(&scenario, trial_message_bytes(&scenario.layout, chunks));
+            trial_each_policy(&seed, &scenario);
+        }
+}
+
+/*
+ * A rank whose group holds a message as well spins, and its plans get only half of its blocks. Its
+ * peer makes the same calls one by one, behind stream waits.
+ */
+static void few_spinning_teams_meet_a_stream(void **state)
+{
+    uint64_t seed = 8;
+
+    (void)state;
+    for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++)
+        for (uint64_t chunks = 1; chunks <= 2 * WEFT_MAX_DEPTH; chunks++) {
+            struct sim_scenario scenario =
+                sim_scenario_make((struct sim_shape){WEFT_PACE_SLICED, 2, 2, 1});
+            const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
+            struct sim_operation operation = {.collective = collective,
+                                              .datatype = WEFT_UINT8,
+                                              .count = chunks * bulk->lanes * bulk->slot_bytes};
+
+            scenario.ranks[0].teams /= 2;
+            sim_scenario_add(&scenario, operation);
+            sim_scenario_end_group(&scenario, 1);
+            sim_scenario_send(&scenario, 0, 1, 1);
+            trial_each_policy(&seed, &scenario);
+        }
+}
+
+/* A group's message must not wait for its plans, even when they take more than one kernel. */
+static void message_in_a_group_of_many_plans(void **state)
+{
+    uint64_t seed = 9;
+
+    (void)state;
+    for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
+        struct sim_scenario scenario = sim_scenario_make((struct sim_shape){pace, 2, 1, 1});
+
+        sim_scenario_send(&scenario, 0, 1, 1);
+        sim_scenario_end_group(&scenario, 1);
+        for (int i = 0; i <= WEFT_PROGRAM_MAX_PLANS; i++)
+            sim_scenario_add(&scenario, trial_operation(&seed, WEFT_ALL_REDUCE, 2));
+        trial_each_policy(&seed, &scenario);
+    }
+}
+
+/* One group on each rank, with a queue to and from everyone. Rank 1's messages are all empty. */
+static void try_exchange(uint64_t *seed, weft_pace pace, int nranks, int blocks, bool fitting)
+{
+    struct sim_scenario scenario = trial_scenario(seed, pace, nranks, blocks);
+    uint64_t most = trial_message_bytes(&scenario.layout, WEFT_MAX_DEPTH * (fitting ? 1 : 2));
+
+    for (int sender = 0; sender < nranks; sender++)
+        for (int receiver = 0; receiver < nranks; receiver++)
+            sim_scenario_send(&scenario, sender, receiver,
+                              sender == 1 || receiver == 1 ? 0 : sim_random(seed, most + 1));
+    trial_once(seed, &scenario);
+}
+
+static void exchanges(void **state)
+{
+    static const int ranks[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 31, 64, WEFT_MAX_RANKS};
+    uint64_t seed = 6;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(ranks); i++)
+        for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
+            try_exchange(&seed, pace, ranks[i], 132, true);
+            try_exchange(&seed, pace, ranks[i], 3, false);
+        }
+}
+
+static void messages_beyond_32_bits(void **state)
+{
+    uint64_t seed = 7;
+
+    (void)state;
+    for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
+        struct sim_scenario scenario = trial_scenario(&seed, pace, 3, 4);
+
+        trial_add_chain(&scenario, ((uint64_t)1 << 32) + 3);
+        sim_scenario_send(&scenario, 0, 0, ((uint64_t)1 << 32) + 3);
+        trial_each_policy(&seed, &scenario);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_collectives),
+        cmocka_unit_test(random_messages),
+        cmocka_unit_test(random_mixtures),
+        cmocka_unit_test(one_call_repeated),
+        cmocka_unit_test(chain_of_three),
+        cmocka_unit_test(exchanges),
+        cmocka_unit_test(messages_beyond_32_bits),
+        cmocka_unit_test(few_spinning_teams_meet_a_stream),
+        cmocka_unit_test(message_in_a_group_of_many_plans),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
