@@ -70,30 +70,15 @@ want_build_tools() {
 
 # conda-forge
 
-fetch_micromamba() {
-    local platform=linux-64 version=2.9.0-0
-    [[ $(uname -m) == x86_64 ]] || platform=linux-$(uname -m)
-    local url=https://conda.anaconda.org/conda-forge/$platform/micromamba-$version.tar.bz2
-
-    want curl have curl
-    want ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
-    want bzip2 have bzip2
-    install_missing
-    say "fetching micromamba into $deps"
-    mkdir -p "$deps"
-    if ! curl -fsSL --retry 3 "$url" | tar -xj -C "$deps" bin/micromamba; then
-        rm -f "$deps/bin/micromamba"
-        die "cannot fetch $url: put micromamba, mamba or conda on PATH, and run this again"
-    fi
-}
-
 # conda_create FOLDER ARGUMENT...: keeps its downloads out of the user's own conda folders.
 conda_create() {
     local conda
-    for conda in micromamba mamba conda "$deps/bin/micromamba"; do
+    for conda in micromamba mamba conda; do
         have "$conda" && break
     done
-    have "$conda" || fetch_micromamba
+    have "$conda" ||
+        die "CUDA or nccl.h is missing, and getting it from conda-forge needs micromamba, mamba or" \
+            "conda on PATH: install one, or pass -Dtoolkit and -Dnccl_include"
 
     rm -rf "$1"
     CONDA_PKGS_DIRS=$deps/downloads "$conda" create --yes --prefix "$1" \

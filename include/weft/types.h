@@ -11,6 +11,9 @@
 
 #define WEFT_ID_BYTES 128
 
+/* In place of a CUDA ordinal: the calling thread's GPU. */
+#define WEFT_CURRENT_DEVICE INT32_MIN
+
 typedef enum {
     WEFT_OK,
     WEFT_ERR_CUDA,

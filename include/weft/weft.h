@@ -10,8 +10,6 @@
 /* A number, not an address, so a stale one is refused. Never 0. */
 typedef uintptr_t __attribute__((may_alias)) weft_handle;
 
-#define WEFT_CURRENT_DEVICE (-1)
-
 struct weft_comm_options {
     int device;                 /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
     int min_blocks, max_blocks; /* 0 when unset */

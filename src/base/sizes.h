@@ -34,16 +34,3 @@ static inline uint64_t weft_round_up(uint64_t value, uint64_t unit)
 }
 
 #endif
-#ifndef TUNE_H
-#define TUNE_H
-#include <stdlib.h>
-#define TUNE(name, fallback)                                                                       \
-    ({                                                                                             \
-        static long v_ = -1;                                                                       \
-        if (v_ < 0) {                                                                              \
-            const char *e_ = getenv("T_" #name);                                                   \
-            v_ = e_ ? atol(e_) : (long)(fallback);                                                 \
-        }                                                                                          \
-        (uint64_t) v_;                                                                             \
-    })
-#endif

@@ -155,7 +155,12 @@ weft_status weft_comm_check_usable(const struct weft_comm *comm)
 weft_status weft_comm_drain(struct weft_comm *comm)
 {
     atomic_store(&comm->finalized, true);
-    return atomic_load(&comm->ready) && comm->gpu ? weft_gpu_drain(comm->gpu) : WEFT_OK;
+    if (!atomic_load(&comm->ready) || !comm->gpu)
+        return WEFT_OK;
+    /* After a failure, what was launched may be waiting for what never was. */
+    if (atomic_load(&comm->error) != WEFT_OK)
+        stop_executor(comm);
+    return weft_gpu_drain(comm->gpu);
 }
 
 const struct weft_layout *weft_comm_layout(const struct weft_comm *comm)

@@ -47,8 +47,6 @@ static weft_status init_each(const struct weft_id *id, int nranks, const int *de
     for (int rank = 0; rank < nranks; rank++) {
         struct weft_comm_options options = {.device = devices ? devices[rank] : rank};
 
-        if (options.device < 0)
-            return weft_fail(WEFT_ERR_ARGUMENT, rank, "there is no GPU %d", options.device);
         WEFT_TRY(weft_comm_init(id, rank, nranks, &options, &handles[rank]));
     }
     return WEFT_OK;

@@ -68,12 +68,16 @@ struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank
     /* Without MPS, contexts take turns, and each has the whole GPU for its turn. */
     int at_once = card->under_mps ? company.ranks : company.siblings;
     uint64_t share = weft_max(card->sms / weft_max((uint64_t)at_once, 1), 1);
+    /* Siblings' transfers with other ranks may run beside their joint launch. */
+    if (company.siblings > 1 && company.siblings < cards->count)
+        share = weft_max(share / 2, 1);
     uint64_t usual = company.ranks == 1 && cards->count > 1 ? BLOCKS_ON_OWN_GPU : share;
     uint64_t blocks =
         weft_clamp(usual, card->min_blocks, card->max_blocks ? card->max_blocks : share);
 
     return (struct weft_gpu_terms){
         .blocks = (int)weft_min(blocks, share),
+        .least_blocks = (int)card->min_blocks,
         .ranks = at_once,
         .processes = card->under_mps ? company.contexts : 1,
         .streams = card->executor == WEFT_EXECUTOR_AUTO ? company.contexts > 1 && !card->under_mps

@@ -27,12 +27,13 @@
     X(EventQuery, 2000)                                                                            \
     X(EventRecord, 2000)                                                                           \
     X(EventSynchronize, 2000)                                                                      \
+    X(FuncGetAttribute, 2020)                                                                      \
     X(GetErrorString, 6000)                                                                        \
     X(GraphAddDependencies, 10000)                                                                 \
     X(GraphAddEventRecordNode, 11010)                                                              \
     X(GraphRemoveDependencies, 10000)                                                              \
     X(GraphRetainUserObject, 11030)                                                                \
-    X(LaunchKernel, 4000)                                                                          \
+    X(LaunchKernelEx, 11060)                                                                       \
     X(MemAddressFree, 10020)                                                                       \
     X(MemAddressReserve, 10020)                                                                    \
     X(MemCreate, 10020)                                                                            \

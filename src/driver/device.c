@@ -70,15 +70,17 @@ static weft_status open_device(int rank, int ordinal, struct weft_device **devic
     int count = 0;
 
     WEFT_TRY(WEFT_CUDA(rank, CtxGetCurrent, &context));
-    if (context && ordinal < 0) {
+    if (context && ordinal == WEFT_CURRENT_DEVICE) {
         WEFT_TRY(WEFT_CUDA(rank, CtxGetDevice, &current));
         return find_or_add(rank, context, current, device, &added);
     }
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetCount, &count));
-    if (ordinal >= count)
+    if (ordinal == WEFT_CURRENT_DEVICE)
+        ordinal = 0;
+    if (ordinal < 0 || ordinal >= count)
         return weft_fail(WEFT_ERR_ARGUMENT, rank, "there is no GPU %d: this process sees %d",
                          ordinal, count);
-    WEFT_TRY(WEFT_CUDA(rank, DeviceGet, &current, ordinal < 0 ? 0 : ordinal));
+    WEFT_TRY(WEFT_CUDA(rank, DeviceGet, &current, ordinal));
     WEFT_TRY(WEFT_CUDA(rank, DevicePrimaryCtxRetain, &context, current));
     weft_status status = find_or_add(rank, context, current, device, &added);
     if (!added)
@@ -111,6 +113,7 @@ static weft_status load_kernels(int rank, struct weft_device *device)
 {
     CUmodule module = NULL;
     CUfunction run = NULL;
+    int architecture = 0;
     CUresult result = weft_cuda.ModuleLoadData(&module, weft_fatbin);
 
     if (result != CUDA_SUCCESS)
@@ -123,6 +126,10 @@ static weft_status load_kernels(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->upload, module, "weft_upload"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->arm, module, "weft_arm"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->prepare, module, "weft_prepare"));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->run_packed, module, "weft_run_packed"));
+    /* Code compiled from PTX for an older GPU has no wait for the previous kernel. */
+    WEFT_TRY(WEFT_CUDA(rank, FuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, run));
+    device->overlaps_launches = architecture >= 90;
     device->run = run;
     return WEFT_OK;
 }
@@ -133,6 +140,17 @@ weft_status weft_device_load(int rank, struct weft_device *device)
     weft_status status = device->run ? WEFT_OK : load_kernels(rank, device);
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
+                               void *args)
+{
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {grid.blocks, 1, 1,      grid.threads, 1,
+                             1,           0, stream, &overlap,     grid.overlaps};
+
+    return WEFT_CUDA(rank, LaunchKernelEx, &config, kernel, &args, NULL);
 }
 
 void weft_device_add_rank(struct weft_device *device, int processes)
@@ -168,7 +186,10 @@ weft_status weft_device_enter(int rank, const struct weft_device *device,
 
 bool weft_device_enter_quietly(const struct weft_device *device, CUstreamCaptureMode *saved)
 {
-    return enter(device, saved) == CUDA_SUCCESS;
+    unsigned long long id = 0;
+
+    return weft_cuda.CtxGetId(device->context, &id) == CUDA_SUCCESS && id == device->context_id &&
+           enter(device, saved) == CUDA_SUCCESS;
 }
 
 void weft_device_leave(CUstreamCaptureMode saved)

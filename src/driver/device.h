@@ -15,20 +15,30 @@ struct weft_device {
     char name[64];
     int sms;
     bool under_mps;
-    bool exports_memory; /* as file descriptors */
-    CUfunction run, upload, arm, prepare;
+    bool exports_memory;    /* as file descriptors */
+    bool overlaps_launches; /* has programmatic dependent launch */
+    CUfunction run, run_packed, upload, arm, prepare;
     /* Who may have kernels spinning here at once: our ranks, and MPS clients that we have met. */
     atomic_int ranks, processes;
 };
 
 /*
- * The GPU `ordinal`, or the calling thread's current one when that is negative. NULL means host
+ * The GPU `ordinal`, or WEFT_CURRENT_DEVICE. NULL means host
  * memory, chosen by WEFT_DEVICE or because there is no GPU.
  */
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
 
 /* Call inside the device. Loads the kernels the first time. */
 weft_status weft_device_load(int rank, struct weft_device *device);
+
+struct weft_grid {
+    unsigned blocks, threads;
+    bool overlaps; /* the kernel itself waits for the previous one, so it may start early */
+};
+
+/* Call inside the device. */
+weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
+                               void *args);
 
 /* Counts a rank whose communicator has that many MPS clients on this GPU. */
 void weft_device_add_rank(struct weft_device *device, int processes);
@@ -42,7 +52,7 @@ weft_status weft_device_enter(int rank, const struct weft_device *device,
                               CUstreamCaptureMode *saved);
 void weft_device_leave(CUstreamCaptureMode saved);
 
-/* For teardown, which has nothing to report once the context or the driver is gone. */
+/* For teardown, which has nothing to report once the context is reset or the driver gone. */
 bool weft_device_enter_quietly(const struct weft_device *device, CUstreamCaptureMode *saved);
 
 #endif

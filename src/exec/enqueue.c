@@ -1,6 +1,7 @@
 #include "exec/enqueue.h"
 
 #include "exec/clique.h"
+#include "exec/launch.h"
 
 #include <stdlib.h>
 
@@ -93,6 +94,7 @@ static weft_status submit(struct entry *leader, struct entry *end)
     }
     bool may_wait =
         !more_parties || count_turns(&leader->request->job.work) <= MOST_TURNS_BEFORE_OTHERS;
+    WEFT_TRY(weft_launch_check(jobs, count));
     WEFT_TRY(tie_party(leader, end, true));
     for (struct entry *entry = leader; entry < end; entry++)
         if (entry->leader == leader)

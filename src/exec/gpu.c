@@ -63,14 +63,13 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
                              uint32_t first_epoch, uint64_t probe)
 {
     struct weft_prepare_args args = {gpu->view, phase, first_epoch, probe};
-    void *parameters[] = {&args};
+    struct weft_grid grid = {gpu->view.nranks, WEFT_TEAM_THREADS, false};
     int rank = gpu->view.rank;
 
     if (phase == WEFT_PREPARE_RESET)
         WEFT_TRY(WEFT_CUDA(rank, MemcpyHtoDAsync, (CUdeviceptr)gpu->view.links, gpu->inbox->links,
                            gpu->view.nranks * sizeof(struct weft_link), gpu->side));
-    WEFT_TRY(WEFT_CUDA(rank, LaunchKernel, gpu->device->prepare, gpu->view.nranks, 1, 1,
-                       WEFT_TEAM_THREADS, 1, 1, 0, gpu->side, parameters, NULL));
+    WEFT_TRY(weft_device_launch(rank, gpu->device->prepare, grid, gpu->side, &args));
     return WEFT_CUDA(rank, StreamSynchronize, gpu->side);
 }
 

@@ -14,7 +14,7 @@ struct weft_clique;
 
 /* How a rank may use its GPU. */
 struct weft_gpu_terms {
-    int blocks;
+    int blocks, least_blocks;
     int ranks, processes; /* whose kernels run on this GPU at the same time, ours included */
     bool takes_turns;     /* with other processes, which cannot run while it does */
     bool streams;         /* waits in the stream where it can, instead of spinning */

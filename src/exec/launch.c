@@ -5,29 +5,27 @@
 
 #include <string.h>
 
-/* One launch, unless there are more plans than a program holds. Transfers go with the last. */
+/* One launch, unless there are more plans than a program holds. */
 static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 {
     size_t step = WEFT_PROGRAM_MAX_PLANS / launch->job_count;
     struct weft_gpu_job jobs[WEFT_MAX_RANKS];
     struct weft_launch some = *launch;
 
+    if (most_plans <= step)
+        return weft_program_launch(launch, 0, UINT32_MAX);
     some.jobs = jobs;
-    for (size_t at = 0;; at += step) {
-        bool last = at + step >= most_plans;
-
+    for (size_t at = 0; at < most_plans; at += step) {
         for (size_t i = 0; i < launch->job_count; i++) {
             struct weft_work *work = &jobs[i].work;
 
             jobs[i] = launch->jobs[i];
             work->plan_count = weft_span(at, step, work->plan_count);
             work->plans = work->plan_count ? work->plans + at : NULL;
-            work->transfer_count = last ? work->transfer_count : 0;
         }
         WEFT_TRY(weft_program_launch(&some, 0, UINT32_MAX));
-        if (last)
-            return WEFT_OK;
     }
+    return WEFT_OK;
 }
 
 /* Holds the stream, with the GPU free for other processes, until the peers have caught up. */
@@ -36,7 +34,7 @@ static weft_status wait_in_stream(const struct weft_gpu *gpu, CUstream stream, i
 {
     struct weft_arm_args args = {.view = gpu->view, .channel = (uint32_t)channel};
     CUstreamBatchMemOpParams operations[WEFT_MAX_RANKS];
-    void *parameters[] = {&args};
+    struct weft_grid grid = {1, gpu->view.nranks, false};
     unsigned count = 0;
 
     memcpy(args.waits, waits, sizeof args.waits);
@@ -47,8 +45,7 @@ static weft_status wait_in_stream(const struct weft_gpu *gpu, CUstream stream, i
                               .address = (CUdeviceptr)&gpu->view.board->bells[peer],
                               .value = 1,
                               .flags = CU_STREAM_WAIT_VALUE_EQ}};
-    WEFT_TRY(WEFT_CUDA(gpu->view.rank, LaunchKernel, gpu->device->arm, 1, 1, 1, gpu->view.nranks, 1,
-                       1, 0, stream, parameters, NULL));
+    WEFT_TRY(weft_device_launch(gpu->view.rank, gpu->device->arm, grid, stream, &args));
     return WEFT_CUDA(gpu->view.rank, StreamBatchMemOp, stream, count, operations, 0);
 }
 
@@ -107,35 +104,59 @@ static weft_status stream_transfers(const struct weft_launch *launch)
     return WEFT_OK;
 }
 
+struct totals {
+    size_t most_plans, fewest_plans, transfers;
+    bool all_stream;
+};
+
+static struct totals total_up(const struct weft_gpu_job *jobs, size_t count)
+{
+    struct totals totals = {.fewest_plans = SIZE_MAX, .all_stream = true};
+
+    for (const struct weft_gpu_job *job = jobs; job < jobs + count; job++) {
+        totals.most_plans = weft_max(totals.most_plans, job->work.plan_count);
+        totals.fewest_plans = weft_min(totals.fewest_plans, job->work.plan_count);
+        totals.transfers += job->work.transfer_count;
+        totals.all_stream &= job->gpu->terms.streams;
+    }
+    return totals;
+}
+
+/* Transfers must run beside everything else in their group, and so in the same launch. */
+weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count)
+{
+    struct totals totals = total_up(jobs, count);
+
+    if (totals.transfers == 0 || (totals.transfers <= WEFT_PROGRAM_MAX_TRANSFERS &&
+                                  totals.most_plans * count <= WEFT_PROGRAM_MAX_PLANS))
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_USAGE, jobs[0].gpu->view.rank,
+                     "a group has %zu sends and receives and %zu collectives for one communicator "
+                     "and GPU, where %d and %d fit together: split it",
+                     totals.transfers, totals.most_plans * count, WEFT_PROGRAM_MAX_TRANSFERS,
+                     WEFT_PROGRAM_MAX_PLANS);
+}
+
 weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
 {
-    size_t most_plans = 0, fewest_plans = SIZE_MAX, transfers = 0;
+    struct totals totals = total_up(launch->jobs, launch->job_count);
+    struct weft_launch waiting = *launch;
 
-    for (size_t i = 0; i < launch->job_count; i++) {
-        const struct weft_gpu_job *job = &launch->jobs[i];
-
-        most_plans = weft_max(most_plans, job->work.plan_count);
-        fewest_plans = weft_min(fewest_plans, job->work.plan_count);
-        transfers += job->work.transfer_count;
-        may_wait &= job->gpu->terms.streams;
-    }
-    if (transfers > WEFT_PROGRAM_MAX_TRANSFERS)
-        return weft_fail(WEFT_ERR_USAGE, launch->jobs[0].gpu->view.rank,
-                         "ranks that share a process and a GPU have %zu sends and receives in one "
-                         "group; split it to keep within %d",
-                         transfers, WEFT_PROGRAM_MAX_TRANSFERS);
+    WEFT_TRY(weft_launch_check(launch->jobs, launch->job_count));
+    waiting.waits = true;
+    may_wait &= totals.all_stream;
     /* A stream waits for one thing at a time, so work that must run side by side has to spin. */
-    if (may_wait && transfers == 0 && fewest_plans == most_plans)
-        return stream_plans(launch, most_plans);
-    if (may_wait && most_plans == 0 && launch->job_count == 1)
-        return stream_transfers(launch);
-    return spin(launch, most_plans);
+    if (may_wait && totals.transfers == 0 && totals.fewest_plans == totals.most_plans)
+        return stream_plans(&waiting, totals.most_plans);
+    if (may_wait && totals.most_plans == 0 && launch->job_count == 1)
+        return stream_transfers(&waiting);
+    return spin(launch, totals.most_plans);
 }
 
 weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
                                  const struct weft_stream *stream, bool may_wait)
 {
-    struct weft_launch launch = {jobs, count, stream->handle, jobs[0].gpu->table};
+    struct weft_launch launch = {jobs, count, stream->handle, jobs[0].gpu->table, false};
 
     for (size_t i = 0; i < count; i++)
         WEFT_TRY(weft_order_before(jobs[i].gpu, stream));

@@ -4,6 +4,9 @@
 
 #include "exec/program.h"
 
+/* Says why the jobs are too much for a launch, if they are. */
+weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count);
+
 /* Call inside the device. Without `may_wait` the jobs spin, whatever their terms say. */
 weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait);
 

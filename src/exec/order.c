@@ -1,6 +1,5 @@
 #include "exec/order.h"
 
-#include "base/sizes.h"
 #include "exec/gpu.h"
 
 #include <stdlib.h>
@@ -155,7 +154,6 @@ weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *str
         return after_captured(gpu, stream);
     gpu->order.recorded = true;
     gpu->order.last_stream = stream->id;
-    if (TUNE(NOEVENT, 0))
-        return WEFT_OK;
+
     return WEFT_CUDA(gpu->view.rank, EventRecord, gpu->order.done, stream->handle);
 }

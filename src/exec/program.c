@@ -17,6 +17,7 @@ struct program {
     size_t size; /* written so far, with room left at the start for all crews */
     uint32_t crew_count, blocks, teams;
     uint32_t begin, end;
+    bool spins;
 };
 
 static uint32_t append(struct program *program, const void *items, size_t bytes)
@@ -29,17 +30,17 @@ static uint32_t append(struct program *program, const void *items, size_t bytes)
 }
 
 /*
- * The blocks that a rank may launch now; 0 if not even one is its due. Spinning blocks fill their
- * SMs, so on a shared GPU all ranks together must leave room for the one that they wait for.
+ * The blocks that a rank may launch now; 0 if not even one is its due. A spinning block fills its
+ * SM, so all that may spin on a GPU at once must leave room for the one that they wait for.
  */
-static uint32_t block_budget(const struct weft_gpu *gpu)
+static uint32_t block_budget(const struct weft_gpu *gpu, bool spins)
 {
     const struct weft_device *device = gpu->device;
-    int sharers = atomic_load(&device->ranks) * atomic_load(&device->processes);
+    uint64_t sharers = (uint64_t)atomic_load(&device->ranks) * atomic_load(&device->processes);
+    uint64_t share =
+        spins && gpu->view.nranks > 1 ? device->sms / weft_max(sharers, 1) : UINT32_MAX;
 
-    if (sharers < 2 || (gpu->terms.ranks == 1 && atomic_load(&device->processes) == 1))
-        return (uint32_t)gpu->terms.blocks;
-    return (uint32_t)weft_min((uint64_t)gpu->terms.blocks, (uint64_t)(device->sms / sharers));
+    return (uint32_t)weft_clamp(share, gpu->terms.least_blocks, gpu->terms.blocks);
 }
 
 static void add_crew(struct program *program, struct weft_crew *crew, uint32_t lanes,
@@ -88,7 +89,8 @@ static void add_transfers(struct program *program, const struct weft_gpu_job *jo
 static void add_job(struct program *program, const struct weft_gpu_job *job)
 {
     const struct weft_work *work = &job->work;
-    uint32_t budget = block_budget(job->gpu) / (work->plan_count && work->transfer_count ? 2 : 1);
+    uint32_t budget =
+        block_budget(job->gpu, program->spins) / (work->plan_count && work->transfer_count ? 2 : 1);
 
     if (work->plan_count)
         add_plans(program, job, budget);
@@ -101,24 +103,43 @@ static weft_status upload(const struct weft_launch *launch, const struct program
     const struct weft_gpu *gpu = launch->jobs[0].gpu;
     size_t words = program->size / 4;
     struct weft_upload_args args;
-    void *parameters[] = {&args};
+    struct weft_grid grid = {1, WEFT_TEAM_THREADS, false};
 
     for (size_t at = 0; at < words; at += WEFT_UPLOAD_WORDS) {
         args.table = launch->table + at;
         args.count = (uint32_t)weft_min(words - at, WEFT_UPLOAD_WORDS);
         memcpy(args.words, program->bytes + 4 * at, 4 * (size_t)args.count);
-        WEFT_TRY(WEFT_CUDA(gpu->view.rank, LaunchKernel, gpu->device->upload, 1, 1, 1,
-                           WEFT_TEAM_THREADS, 1, 1, 0, launch->stream, parameters, NULL));
+        WEFT_TRY(
+            weft_device_launch(gpu->view.rank, gpu->device->upload, grid, launch->stream, &args));
     }
     return WEFT_OK;
+}
+
+static weft_status start(const struct weft_launch *launch, const struct program *program,
+                         struct weft_run_args *args)
+{
+    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_work *work = &launch->jobs[0].work;
+    /* Overlap gains nothing beside a context switch. */
+    struct weft_grid grid = {program->blocks, program->teams * WEFT_TEAM_THREADS,
+                             gpu->device->overlaps_launches && program->spins};
+
+    if (program->crew_count == 1 && work->plan_count == 1 &&
+        work->plans->channel == WEFT_CHANNEL_PACKED) {
+        struct weft_packed_args packed = {gpu->view, *work->plans};
+
+        return weft_device_launch(gpu->view.rank, gpu->device->run_packed, grid, launch->stream,
+                                  &packed);
+    }
+    return weft_device_launch(gpu->view.rank, gpu->device->run, grid, launch->stream, args);
 }
 
 weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end)
 {
     const struct weft_gpu *gpu = launch->jobs[0].gpu;
-    struct program program = {.teams = 1, .begin = begin, .end = end};
+    struct program program = {.teams = 1, .begin = begin, .end = end, .spins = !launch->waits};
     struct weft_run_args args = {0};
-    void *parameters[] = {&args};
+
     size_t work_bytes = 0;
 
     for (size_t i = 0; i < launch->job_count; i++) {
@@ -144,6 +165,5 @@ weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin
         args.table = launch->table;
     }
     args.crew_count = program.crew_count;
-    return WEFT_CUDA(gpu->view.rank, LaunchKernel, gpu->device->run, program.blocks, 1, 1,
-                     program.teams * WEFT_TEAM_THREADS, 1, 1, 0, launch->stream, parameters, NULL);
+    return start(launch, &program, &args);
 }

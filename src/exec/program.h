@@ -14,6 +14,7 @@ struct weft_launch {
     size_t job_count;
     CUstream stream;
     uint32_t *table;
+    bool waits; /* in the stream, so its kernels seldom spin */
 };
 
 /* Runs rounds [begin, end) of each plan, and those chunks of each transfer. */

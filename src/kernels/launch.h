@@ -10,12 +10,10 @@
 
 #include "kernels/mailbox.h"
 
-#ifndef WEFT_TEAM_THREADS
 #define WEFT_TEAM_THREADS 256
-#endif
 
 /* A block has its SM to itself, so while one team waits for a flag the other keeps it busy. */
-#define WEFT_BLOCK_TEAMS (512 / WEFT_TEAM_THREADS)
+#define WEFT_BLOCK_TEAMS 2
 
 /* One rank, as kernels see it. */
 struct weft_view {
@@ -47,6 +45,12 @@ struct weft_run_args {
     const uint32_t *table; /* NULL when the program is in `words` */
     uint32_t crew_count;
     uint32_t words[WEFT_INLINE_WORDS];
+};
+
+/* weft_run_packed does the commonest program, one packed plan, without having to read a program. */
+struct weft_packed_args {
+    struct weft_view view;
+    struct weft_plan plan;
 };
 
 #define WEFT_UPLOAD_WORDS 1016

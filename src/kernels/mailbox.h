@@ -10,6 +10,9 @@
 
 #define WEFT_MAX_DEPTH 4
 
+/* Larger communicators have no packed channel. */
+#define WEFT_MAX_PACKED_RANKS 32
+
 enum weft_channel_kind {
     WEFT_CHANNEL_PACKED, /* small collectives: every 8-byte word is 4 of data and a flag */
     WEFT_CHANNEL_BULK,   /* other collectives */

@@ -5,6 +5,10 @@
 
 #define PAGE_BYTES (64 * WEFT_KIB)
 #define SLOT_UNIT (1 * WEFT_KIB)
+#define PACKED_SLOT_BYTES (8 * WEFT_KIB)
+
+/* The bulk slots of all ranks on a GPU, so that slices in flight mostly stay in its L2 cache. */
+#define CACHED_BYTES (34 * WEFT_MIB)
 
 /* What one rank's inbox gives a channel. */
 struct allowance {
@@ -33,10 +37,11 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
     if (pace == WEFT_PACE_CONCURRENT) {
         uint64_t packed_bytes = 4 * WEFT_MIB;
 
-        allowances[WEFT_CHANNEL_PACKED] = (struct allowance){
-            packed_bytes, TUNE(PSLOT, 8) * WEFT_KIB, TUNE(PSLOT, 8) * WEFT_KIB, teams, 2};
-        /* The slices in flight on a GPU should stay in its L2 cache. */
-        bulk_bytes = weft_min(bulk_bytes - packed_bytes, TUNE(L2, 34) * WEFT_MIB / sharers);
+        if (peers < WEFT_MAX_PACKED_RANKS)
+            allowances[WEFT_CHANNEL_PACKED] =
+                (struct allowance){packed_bytes, PACKED_SLOT_BYTES, PACKED_SLOT_BYTES, teams, 2};
+
+        bulk_bytes = weft_min(bulk_bytes - packed_bytes, CACHED_BYTES / sharers);
     }
     allowances[WEFT_CHANNEL_BULK] =
         (struct allowance){bulk_bytes, 2 * WEFT_KIB, 4 * WEFT_MIB, teams, WEFT_MAX_DEPTH};
@@ -53,12 +58,12 @@ static struct weft_channel fit_channel(const struct allowance *allowance, uint64
         return (struct weft_channel){0};
     uint64_t per_slot = allowance->bytes / peers / allowance->depth;
     uint64_t lanes = weft_clamp(per_slot / allowance->least_slot, 1, allowance->lanes);
-    uint64_t slot = per_slot / lanes / SLOT_UNIT * SLOT_UNIT;
+    uint64_t slot = weft_clamp(per_slot / lanes, SLOT_UNIT, allowance->most_slot);
 
     return (struct weft_channel){
         .lanes = (uint16_t)lanes,
         .depth = allowance->depth,
-        .slot_bytes = (uint32_t)weft_clamp(slot, SLOT_UNIT, allowance->most_slot),
+        .slot_bytes = (uint32_t)(slot / SLOT_UNIT * SLOT_UNIT),
     };
 }
 

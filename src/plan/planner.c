@@ -10,6 +10,12 @@
 /* Parts and slices start on a cache line of their buffer, and so on an element. */
 #define CUT_UNIT 128
 
+/* Switch points, in bytes that a rank sends in one round. Measured on an H100 with 2 to 8 ranks. */
+#define PACKED_LIMIT (512 * WEFT_KIB)
+#define WHOLE_PACKED_LIMIT (256 * WEFT_KIB)
+#define WHOLE_BULK_LIMIT (2 * WEFT_MIB)
+#define WHOLE_HOST_LIMIT (16 * WEFT_KIB)
+
 struct request {
     const struct weft_layout *layout;
     const struct weft_call *call;
@@ -117,7 +123,7 @@ static bool packs(const struct request *request, uint64_t part_bytes)
 {
     return request->call->op != WEFT_PREMUL_SUM &&
            part_bytes <= chunk_bytes(request->layout, WEFT_CHANNEL_PACKED) &&
-           part_bytes * (uint64_t)(request->nranks - 1) <= TUNE(PACK, 512) * WEFT_KIB;
+           part_bytes * (uint64_t)(request->nranks - 1) <= PACKED_LIMIT;
 }
 
 /* Whether to save a round by sending the whole message to, or from, each peer. */
@@ -129,9 +135,10 @@ static bool goes_whole(const struct request *request)
     if (layout->pace == WEFT_PACE_SLICED)
         return request->bytes <= chunk_bytes(layout, WEFT_CHANNEL_BULK);
     if (layout->pace == WEFT_PACE_HOST)
-        return sent <= 16 * WEFT_KIB;
-    /* Two ranks send the same bytes either way, and only store more. */
-    return sent <= (request->nranks == 2 ? TUNE(WHOLE2, 2048) : TUNE(WHOLE, 256)) * WEFT_KIB;
+        return sent <= WHOLE_HOST_LIMIT;
+    /* A packed round is cheap, so it is worth fewer extra bytes. */
+    bool parts_pack = packs(request, part_of(request->bytes, request->nranks));
+    return sent <= (parts_pack ? WHOLE_PACKED_LIMIT : WHOLE_BULK_LIMIT);
 }
 
 /* Each planner adds this rank's steps, sets part_bytes, and returns the largest lag of any rank. */
@@ -312,7 +319,7 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     bool packed = layout->nranks > 1 && packs(&request, plan.part_bytes);
 
     /* A lane is worth starting for about one access by each of its threads. */
-    uint64_t work = packed ? TUNE(PWORK, 2) * WEFT_KIB : TUNE(BWORK, 8) * WEFT_KIB;
+    uint64_t work = packed ? 2 * WEFT_KIB : 8 * WEFT_KIB;
     uint64_t least = weft_max(work / weft_max((uint64_t)layout->nranks - 1, 1), work / 8);
 
     plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;

@@ -115,6 +115,21 @@ static void group_of_collectives_and_transfers(struct driver *driver)
     batch_run(driver);
 }
 
+/* The group shares out rank 0's blocks, and makes it spin where the others may wait in the stream.
+ */
+static void only_one_rank_groups_its_calls(struct driver *driver)
+{
+    batch_add(driver, varied(driver, NULL, ALL_REDUCE, MANY_CHUNKS));
+    add_transfer(driver, 0, driver->world_size - 1, SMALL, false);
+    batch_start(driver);
+    if (driver_has(driver, 0))
+        NCCL(ncclGroupStart());
+    batch_issue(driver);
+    if (driver_has(driver, 0))
+        NCCL(ncclGroupEnd());
+    batch_finish(driver);
+}
+
 static void empty_groups(struct driver *driver)
 {
     NCCL(ncclGroupStart());
@@ -220,6 +235,7 @@ const struct test_case group_cases[] = {
     CASE(chain_through_a_group, BASIC, has_three_ranks),
     CASE(pair_needs_no_other_rank, BASIC, has_three_ranks),
     CASE(group_of_collectives_and_transfers, BASIC, NULL),
+    CASE(only_one_rank_groups_its_calls, BASIC, NULL),
     CASE(random_calls, BASIC, NULL),
     CASE(ring_in_place, THOROUGH, NULL),
     CASE(group_of_3000_sends_and_receives, THOROUGH, NULL),

@@ -1,6 +1,6 @@
 /*
  * A rank has a stream, which waits, starts the workers of a launch, and goes on once they have all
- * finished. A worker is a team, which takes plans and then lanes in rising order, or a cursor,
+ * finished. A worker is a team, which takes plans, rounds and lanes in rising order, or a cursor,
  * which follows one lane of one queue. The host is a stream that never waits, with one lane.
  */
 #include "model.h"
@@ -69,10 +69,11 @@ static bool seek(const struct stream *stream, struct worker *worker)
         uint32_t turns = worker->is_team ? sim_lane_rounds(&stream->work->plans[worker->index])
                                          : stream->work->transfers[worker->index].chunks;
 
-        for (; worker->lane < lanes_of(stream, worker->is_team, worker->index);
-             worker->lane += worker->stride, worker->turn = launch->begin)
-            if (worker->turn < weft_min(turns, launch->end))
+        for (; worker->turn < weft_min(turns, launch->end);
+             worker->turn++, worker->lane = worker->first_lane)
+            if (worker->lane < lanes_of(stream, worker->is_team, worker->index))
                 return true;
+        worker->turn = launch->begin;
     }
     return false;
 }
@@ -167,7 +168,7 @@ static void run_worker(struct model *model, struct stream *stream, struct worker
 {
     if (!try_turn(model, stream, worker))
         return;
-    worker->turn++;
+    worker->lane += worker->stride;
     if (seek(stream, worker)) {
         sim_scheduler_add(&model->scheduler, &worker->task);
     } else if (--stream->running == 0) {

@@ -1,6 +1,5 @@
 #include "program.h"
 
-#include "exec/program.h"
 #include "oracle.h"
 #include "plan/planner.h"
 #include "support.h"
@@ -62,19 +61,6 @@ static void add_launch(const struct builder *builder, const struct sim_launch *l
     SIM_APPEND(builder->work->launches, builder->work->launch_count, *launch);
 }
 
-/* Plans that one kernel cannot hold go ahead in kernels of their own. */
-static void spin(const struct builder *builder, struct sim_launch group)
-{
-    while (group.plan_count > WEFT_PROGRAM_MAX_PLANS) {
-        add_launch(builder, &(struct sim_launch){.first_plan = group.first_plan,
-                                                 .plan_count = WEFT_PROGRAM_MAX_PLANS,
-                                                 .end = UINT32_MAX});
-        group.first_plan += WEFT_PROGRAM_MAX_PLANS;
-        group.plan_count -= WEFT_PROGRAM_MAX_PLANS;
-    }
-    add_launch(builder, &group);
-}
-
 static void stream_plan(const struct builder *builder, size_t index)
 {
     const struct weft_plan *plan = &builder->work->plans[index];
@@ -122,7 +108,7 @@ static void launch_group(const struct builder *builder, const struct sim_launch 
     if (executor == SIM_HOST)
         add_launch(builder, group);
     else if (executor == SIM_SPIN || (group->plan_count && group->transfer_count))
-        spin(builder, *group);
+        add_launch(builder, group);
     else if (group->transfer_count)
         stream_transfers(builder, group);
     else

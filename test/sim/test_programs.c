@@ -144,7 +144,7 @@ static void few_spinning_teams_meet_a_stream(void **state)
         }
 }
 
-/* A group's message must not wait for its plans, even when they take more than one kernel. */
+/* A group's message must not wait for its plans, even the most that it may have. */
 static void message_in_a_group_of_many_plans(void **state)
 {
     uint64_t seed = 9;
@@ -155,7 +155,7 @@ static void message_in_a_group_of_many_plans(void **state)
 
         sim_scenario_send(&scenario, 0, 1, 1);
         sim_scenario_end_group(&scenario, 1);
-        for (int i = 0; i <= WEFT_PROGRAM_MAX_PLANS; i++)
+        for (int i = 0; i < WEFT_PROGRAM_MAX_PLANS; i++)
             sim_scenario_add(&scenario, trial_operation(&seed, WEFT_ALL_REDUCE, 2));
         trial_each_policy(&seed, &scenario);
     }

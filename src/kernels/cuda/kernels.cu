@@ -4,15 +4,42 @@
 
 static_assert(WEFT_MAX_RANKS <= WEFT_TEAM_THREADS, "a team has a thread for each rank");
 
-extern "C" __global__ void __launch_bounds__(WEFT_BLOCK_TEAMS *WEFT_TEAM_THREADS, 1)
+constexpr int BLOCK_THREADS = WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS;
+
+// A launch may let its kernel start while the stream's previous one is ending, which hides much of
+// the launch's cost. These kernels never let the next one start early in turn: it could fill the
+// GPU while they wait for a peer that needs it.
+static __device__ void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     weft_run(const __grid_constant__ weft_run_args args)
 {
     __shared__ Desk desks[WEFT_BLOCK_TEAMS];
     Desk &desk = desks[team_index()];
     Program program(args);
+    await_previous_kernel();
     program.share_crew(desk);
     if (!(desk.crew.queue_count ? run_transfers(program, desk) : run_plans(program, desk)))
         *desk.crew.view.halted = 1;
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
+    weft_run_packed(const __grid_constant__ weft_packed_args args)
+{
+    __shared__ Move moves[WEFT_BLOCK_TEAMS][WEFT_MAX_STEPS];
+    uint32_t teams = blockDim.x / WEFT_TEAM_THREADS * gridDim.x;
+    await_previous_kernel();
+    for (uint32_t lane = team_index() * gridDim.x + blockIdx.x; lane < args.plan.lanes;
+         lane += teams)
+        if (!run_packed_lane(args.view, args.plan, lane, moves[team_index()])) {
+            *args.view.halted = 1;
+            return;
+        }
 }
 
 extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args args)

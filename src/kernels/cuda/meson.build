@@ -26,6 +26,8 @@ fatbin = custom_target('fatbin', input: 'kernels.cu', output: 'kernels.fatbin',
                        command: [nvcc, nvcc_args, '-fatbin', '-MD', '-MF', '@DEPFILE@',
                                  '-o', '@OUTPUT@', '@INPUT@'])
 
+# Not `capture`, which would leave the file untouched, and so the old kernels embedded.
 engine_sources += custom_target('fatbin-assembly', input: [files('embed.S.in'), fatbin],
-                                output: 'embed.S', capture: true,
-                                command: ['sed', 's|FATBIN_PATH|@INPUT1@|', '@INPUT0@'])
+                                output: 'embed.S',
+                                command: ['sh', '-c', 'sed "s|FATBIN_PATH|$2|" "$1" >"$3"', 'embed',
+                                          '@INPUT0@', '@INPUT1@', '@OUTPUT@'])

@@ -39,6 +39,13 @@ class Port
         return weft_count_reached(freed, weft_freed_for(&channel, counts.sent + slices));
     }
 
+    // Both loads are in flight at once.
+    __device__ bool can_move(const weft_channel &channel, uint32_t lane, weft_traffic traffic) const
+    {
+        bool room = !traffic.sends || has_room(channel, lane, traffic.sends);
+        return (!traffic.receives || has_slices(channel, lane, traffic.receives)) && room;
+    }
+
     // Call after a team barrier. Packed slices carry their own flags, so they need no `announce`.
     __device__ void signal(const weft_view &view, const weft_channel &channel, uint32_t lane,
                            int peer, weft_traffic done, bool announce)

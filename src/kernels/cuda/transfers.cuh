@@ -33,7 +33,7 @@ class Cursor
     {
         if (done() || !is_remote())
             return !done();
-        return receiving ? port.has_slices(channel, lane, 1) : port.has_room(channel, lane, 1);
+        return port.can_move(channel, lane, {!receiving, receiving});
     }
 
     __device__ void stage(End &from, End &to) const

@@ -21,11 +21,9 @@ __device__ __forceinline__ int warp_thread()
 __device__ __forceinline__ Vector load_word(const char *at, bool mailbox)
 {
     Vector v;
-#ifndef TUNE_NO_CS
     if (!mailbox)
         asm volatile("ld.global.cs.v2.u64 {%0, %1}, [%2];" : "=l"(v.low), "=l"(v.high) : "l"(at));
     else
-#endif
         asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
                      : "=l"(v.low), "=l"(v.high)
                      : "l"(at));
@@ -34,11 +32,9 @@ __device__ __forceinline__ Vector load_word(const char *at, bool mailbox)
 
 __device__ __forceinline__ void store_word(char *at, Vector v, bool mailbox)
 {
-#ifndef TUNE_NO_CS
     if (!mailbox)
         asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" ::"l"(at), "l"(v.low), "l"(v.high));
     else
-#endif
         asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(at), "l"(v.low), "l"(v.high));
 }
 

@@ -1,0 +1,81 @@
+// Runs one lane of a packed plan. Latency is all that counts here, and such a plan has one chunk,
+// so its rounds are run as one: a warp for each step stages it, while another waits for room.
+#pragma once
+
+#include "packed.cuh"
+#include "stage.cuh"
+
+static_assert(WEFT_MAX_PACKED_RANKS <= WARP && WEFT_MAX_STEPS < TEAM_WARPS, "a warp for each step");
+
+// The slices that the plan's first `steps` steps exchange with a peer.
+__device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, int steps, int peer)
+{
+    weft_traffic traffic = {0, 0};
+#pragma unroll
+    for (int s = 0; s < WEFT_MAX_STEPS; s++)
+        if (s < steps) {
+            traffic.sends += weft_set_find(plan.steps[s].to, peer) >= 0;
+            traffic.receives += weft_set_find(plan.steps[s].from, peer) >= 0;
+        }
+    return traffic;
+}
+
+__device__ __forceinline__ bool await_room(const weft_view &view, const weft_channel &channel,
+                                           uint32_t lane, const Port &port, uint32_t sends)
+{
+    for (Patience patience(view.board); sends && !port.has_room(channel, lane, sends);)
+        if (patience.ran_out())
+            return false;
+    for (uint32_t i = 0; i < sends; i++)
+        packed_wipe_if_due(slot_end(port.out, channel, lane, port.counts.sent + i, 0), channel);
+    return true;
+}
+
+__device__ __forceinline__ bool packed_move(const weft_view &view, const weft_plan &plan,
+                                            const weft_step &step, const Move &move)
+{
+    if (step.parts)
+        return packed_copy_pairs(move, step.parts, plan.slice_bytes, view.board);
+    PackedFan fan = {move, step.from.count, weft_set_find(step.from, view.rank), step.to.count,
+                     view.board};
+    return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
+}
+
+// Returns false, on the whole team, after an abort.
+__device__ __forceinline__ bool run_packed_lane(const weft_view &view, const weft_plan &plan,
+                                                uint32_t lane, Move (&moves)[WEFT_MAX_STEPS])
+{
+    const weft_channel &channel = view.channels[WEFT_CHANNEL_PACKED];
+    int warp = team_thread() / WARP, rank = team_thread() % WARP;
+    bool own = rank == view.rank, alive = true;
+    bool keeps_port = warp == plan.step_count && rank < view.nranks && !own;
+    weft_traffic traffic;
+    Port port;
+
+    if (warp <= plan.step_count && rank < view.nranks) {
+        if (own)
+            alive = !*view.halted;
+        else
+            port.open(view, channel, lane, rank);
+        traffic = traffic_before(plan, warp, rank);
+        if (warp < plan.step_count)
+            Stage{plan, channel, lane, rank, own}(plan.steps[warp], plan.steps[warp].lag, port,
+                                                  traffic, moves[warp]);
+        else if (keeps_port)
+            alive = await_room(view, channel, lane, port, traffic.sends);
+    }
+    if (!team_all(alive))
+        return false;
+// No barrier between steps. In place, a byte is overwritten only by the thread that sent it, or
+// with data that a peer made from it.
+#pragma unroll 1
+    for (int s = 0; s < plan.step_count && alive; s++)
+        alive = packed_move(view, plan, plan.steps[s], moves[s]);
+    if (!team_all(alive))
+        return false;
+    if (keeps_port) {
+        port.signal(view, channel, lane, rank, traffic, false);
+        *Port::home(view, channel, lane, rank) = port.counts;
+    }
+    return true;
+}
