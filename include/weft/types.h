@@ -6,8 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A kernel gives each peer a thread and a few words of shared memory. */
+/* On one host. A kernel gives each of them a thread and a few words of shared memory. */
 #define WEFT_MAX_RANKS 128
+
+#define WEFT_MAX_JOB_RANKS 16384
 
 #define WEFT_ID_BYTES 128
 
@@ -49,6 +51,18 @@ struct weft_datatype_info {
 };
 
 extern const struct weft_datatype_info weft_datatypes[WEFT_DATATYPE_COUNT];
+
+#ifdef __CUDACC__
+#define WEFT_INLINE static __host__ __device__ __forceinline__
+#else
+#define WEFT_INLINE static inline
+#endif
+
+/* The table lists integers first. */
+WEFT_INLINE bool weft_is_integer(int datatype)
+{
+    return datatype < WEFT_FLOAT16;
+}
 
 /* docs/numerics.md defines each op. */
 typedef enum {

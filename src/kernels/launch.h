@@ -15,16 +15,6 @@
 /* A block has its SM to itself, so while one team waits for a flag the other keeps it busy. */
 #define WEFT_BLOCK_TEAMS 2
 
-/* One rank, as kernels see it. */
-struct weft_view {
-    const struct weft_link *links; /* by peer */
-    struct weft_counts *counts;    /* by lane, then peer */
-    uint32_t *halted; /* set by the first kernel that gives up; later ones do nothing */
-    struct weft_board *board;
-    uint16_t rank, nranks;
-    struct weft_channel channels[WEFT_CHANNEL_COUNT];
-};
-
 struct weft_crew {
     struct weft_view view;
     uint16_t first_block, blocks;
@@ -65,10 +55,10 @@ struct weft_upload_args {
 struct weft_arm_args {
     struct weft_view view;
     uint32_t channel;
-    int8_t waits[WEFT_MAX_RANKS]; /* for that many slices if positive, free slots if negative */
+    struct weft_waits waits;
 };
 
-/* weft_prepare runs once for each phase, with one block for each rank. */
+/* weft_prepare runs once for each phase, with a block for each link of the largest channel. */
 enum weft_prepare_phase {
     WEFT_PREPARE_RESET, /* start the counts and mailboxes, and write a probe to each peer */
     WEFT_PREPARE_CHECK, /* note on the board whose probes arrived */

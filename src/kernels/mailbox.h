@@ -1,16 +1,19 @@
 /*
- * The inbox format. A rank's inbox holds one mailbox for each peer. Only that peer writes to it,
- * and only the owner reads it. For each lane of each channel a mailbox has a port, and a FIFO of
- * `depth` slots. Counters count slices, and wrap.
+ * The inbox format. For each channel, a rank has a link to each peer: a mailbox that only the peer
+ * writes and only the rank reads, and the one the other way. For each lane a mailbox has a port,
+ * and a FIFO of `depth` slots. Counters count slices, and wrap.
+ *
+ * A peer on another host is far. Both mailboxes of its link are then our own, and the proxy thread
+ * carries slices and counts between them and the peer's when a request asks it to.
  */
 #ifndef WEFT_KERNELS_MAILBOX_H
 #define WEFT_KERNELS_MAILBOX_H
 
-#include "kernels/plan.h"
+#include "kernels/route.h"
 
 #define WEFT_MAX_DEPTH 4
 
-/* Larger communicators have no packed channel. */
+/* Larger communicators, and those on several hosts, have no packed channel. */
 #define WEFT_MAX_PACKED_RANKS 32
 
 enum weft_channel_kind {
@@ -20,62 +23,107 @@ enum weft_channel_kind {
     WEFT_CHANNEL_COUNT
 };
 
-struct weft_channel {
-    uint16_t lanes, first_lane; /* lanes are numbered through all channels */
-    uint32_t depth;             /* a power of two */
-    uint32_t slot_bytes, slots_at;
-};
-
 struct weft_port {
     uint32_t filled; /* slices that the peer has put in this mailbox */
     uint32_t freed;  /* slices of ours that the peer has finished reading */
     /* The peer's stream waits until we raise its `filled` or `freed` to these values. */
     uint32_t wants_filled, wants_freed;
-    uint64_t scalars[WEFT_MAX_DEPTH]; /* the peer's PreMulSum scalar for each slot */
-    uint64_t padding[2];              /* to a cache line */
+    /* For each slot: the peer's PreMulSum scalar, or on the way out to a far peer, the length. */
+    uint64_t notes[WEFT_MAX_DEPTH];
+    uint64_t probe;     /* written at init, to see that writes arrive */
+    uint32_t delivered; /* slices of ours that have reached a far peer */
+    uint32_t padding;   /* to a cache line */
 };
 
-/* A mailbox opens with a line for the probe at init. The ports follow, and then the slots. */
-#define WEFT_PORTS_AT sizeof(struct weft_port)
-
-/* A rank's private counts for one lane and peer. */
+/* A rank's private counts for one lane of one link. */
 struct weft_counts {
     uint32_t sent, received;
 };
 
-/* A rank's way to and from one peer. */
 struct weft_link {
-    char *in;       /* the peer's mailbox in our inbox */
-    char *out;      /* our mailbox in the peer's inbox */
-    uint32_t *bell; /* on the peer's board: our bell, or its `asleep`; NULL if it only spins */
+    struct weft_port *in_ports, *out_ports; /* by lane; NULL for ourselves */
+    char *in_slots, *out_slots;
+    uint32_t *bell; /* on a near peer's board: our bell, or its `asleep`; NULL if it only spins */
+    uint32_t slot_bytes;
+    uint32_t far;   /* the number that the proxy knows the link by, or 0 */
+    uint32_t ranks; /* whose inputs the peer's slices hold on the way up */
+    uint16_t lanes;
+    uint16_t own_bell; /* which of ours the peer, or the proxy, rings */
+};
+
+/* A rank's links of one kind. */
+struct weft_links {
+    const struct weft_link *of;
+    struct weft_counts *counts; /* by lane, then link */
+    uint32_t count;
+    uint32_t depth; /* a power of two */
 };
 
 /* The words of a rank, in shared host memory, that its CPU and its stream can both reach. */
 struct weft_board {
     uint32_t aborted;
-    uint32_t asleep; /* a futex: the host executor sets it, and whoever has news clears it */
-    uint32_t padding[14];
-    uint32_t bells[WEFT_MAX_RANKS]; /* what a stream waits on: 1 when that peer has caught up */
-    uint8_t heard[WEFT_MAX_RANKS];  /* whether that peer's probe arrived */
+    uint32_t asleep;   /* a futex: the host executor sets it, and whoever has news clears it */
+    uint32_t fault;    /* the weft_status with which the network failed */
+    uint32_t finished; /* the ticket of the latest launch that has ended, for the proxy */
+    uint32_t padding[12];
+    uint8_t heard[WEFT_MAX_RANKS]; /* whether that peer's probe arrived */
+    /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */
+    uint32_t bells[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
 };
 
-WEFT_INLINE struct weft_port *weft_port_of(char *mailbox, const struct weft_channel *channel,
-                                           uint32_t lane)
+/*
+ * Requests to the proxy, in host memory. Each stands for slots that stay busy until the proxy has
+ * acted on it, so a ring with room for all slots never overflows. The proxy zeroes what it has
+ * read.
+ */
+struct weft_queue {
+    uint32_t *requests;
+    uint32_t *tail; /* in the writers' own memory */
+    uint32_t mask;
+};
+
+/* One rank, as an executor sees it. */
+struct weft_view {
+    struct weft_links channels[WEFT_CHANNEL_COUNT];
+    struct weft_board *board;
+    uint32_t *halted; /* set by the first kernel that gives up; later ones do nothing */
+    uint16_t rank;
+    uint16_t own; /* our link in the channels for collectives */
+    struct weft_queue queue;
+    struct weft_route route;
+};
+
+#define WEFT_MAX_FAR_LANES 16
+
+WEFT_INLINE uint32_t weft_request_make(uint32_t far, uint32_t lane, struct weft_traffic traffic)
 {
-    return (struct weft_port *)(mailbox + WEFT_PORTS_AT) + channel->first_lane + lane;
+    return far << 12 | lane << 8 | traffic.sends << 4 | traffic.receives;
 }
 
-WEFT_INLINE uint32_t weft_slot_index(const struct weft_channel *channel, uint32_t count)
+WEFT_INLINE void weft_request_read(uint32_t request, uint32_t *far, uint32_t *lane,
+                                   struct weft_traffic *traffic)
 {
-    return count & (channel->depth - 1);
+    *far = request >> 12;
+    *lane = request >> 8 & 15;
+    traffic->sends = request >> 4 & 15;
+    traffic->receives = request & 15;
 }
 
-/* Where the slice goes that follows `count` earlier ones. */
-WEFT_INLINE char *weft_slot_of(char *mailbox, const struct weft_channel *channel, uint32_t lane,
-                               uint32_t count)
+WEFT_INLINE struct weft_counts *weft_counts_of(const struct weft_links *links, uint32_t lane,
+                                               uint32_t link)
 {
-    uint32_t slot = lane * channel->depth + weft_slot_index(channel, count);
-    return mailbox + channel->slots_at + (size_t)slot * channel->slot_bytes;
+    return &links->counts[lane * links->count + link];
+}
+
+WEFT_INLINE uint32_t weft_slot_index(uint32_t depth, uint32_t count)
+{
+    return count & (depth - 1);
+}
+
+/* Where, among a mailbox's slots, the slice goes that follows `count` earlier ones. */
+WEFT_INLINE size_t weft_slot_at(uint32_t depth, uint32_t slot_bytes, uint32_t lane, uint32_t count)
+{
+    return (size_t)(lane * depth + weft_slot_index(depth, count)) * slot_bytes;
 }
 
 WEFT_INLINE bool weft_count_reached(uint32_t count, uint32_t goal)
@@ -83,10 +131,28 @@ WEFT_INLINE bool weft_count_reached(uint32_t count, uint32_t goal)
     return (int32_t)(count - goal) >= 0;
 }
 
-/* The value of `freed` at which our count of sent slices may rise to `sent`. */
-WEFT_INLINE uint32_t weft_freed_for(const struct weft_channel *channel, uint32_t sent)
+/* Whether a counter passed `goal` as it rose by `rise` to `count`. */
+WEFT_INLINE bool weft_count_passed(uint32_t count, uint32_t rise, uint32_t goal)
 {
-    return sent - channel->depth;
+    return count - goal < rise;
 }
+
+/* The value of `freed` at which our count of sent slices may rise to `sent`. */
+WEFT_INLINE uint32_t weft_freed_for(uint32_t depth, uint32_t sent)
+{
+    return sent - depth;
+}
+
+/* What a stream waits for on lane 0 of a link: that many slices if positive, free slots if
+ * negative. */
+struct weft_wait {
+    uint16_t link;
+    int16_t slices;
+};
+
+struct weft_waits {
+    uint32_t count;
+    struct weft_wait of[WEFT_MAX_LINKS];
+};
 
 #endif

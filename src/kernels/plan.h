@@ -8,30 +8,27 @@
  *   2. runs each step on chunk (round - lag), where that chunk exists;
  *   3. tells its peers what it sent, and what it has finished reading.
  * A step sends or receives its slice even when that is empty, so the counts on both sides agree.
+ *
+ * Steps name peers by link. The first links are the ranks of our host, in order. On one host a plan
+ * lists its steps; on several they follow from the plan's flow, as kernels/route.h says.
  */
 #ifndef WEFT_KERNELS_PLAN_H
 #define WEFT_KERNELS_PLAN_H
 
 #include "weft/types.h"
 
-#ifdef __CUDACC__
-#define WEFT_INLINE static __host__ __device__ __forceinline__
-#else
-#define WEFT_INLINE static inline
-#endif
-
 #define WEFT_MAX_STEPS 3
 #define WEFT_NO_SKIP UINT16_MAX
 
-/* `count` ranks from `first` up, passing over `skip`. */
+/* `count` links from `first` up, passing over `skip`. */
 struct weft_set {
     uint16_t first, count, skip;
 };
 
-/* Our own rank stands for the call's input in `from`, and for its output in `to`. */
+/* Our own link stands for the call's input in `from`, and for its output in `to`. */
 enum weft_step_kind {
     WEFT_STEP_COPY,    /* the one member of `from` to every member of `to` */
-    WEFT_STEP_FOLD,    /* all of `from`, reduced in rank order, to every member of `to` */
+    WEFT_STEP_FOLD,    /* all of `from`, reduced in order, to every member of `to` */
     WEFT_STEP_SCATTER, /* part i of the input to member i of `to`, except ourselves */
     WEFT_STEP_GATHER,  /* member i of `from`, except ourselves, to part i of the output */
     WEFT_STEP_KEEP,    /* part i of the input to part i of the output */
@@ -41,8 +38,22 @@ struct weft_step {
     uint64_t input_at, output_at;
     uint64_t bytes; /* of all parts together, where there are parts */
     struct weft_set from, to;
+    uint32_t ranks; /* whose inputs a fold's result holds: an average divides by this */
     uint16_t parts; /* 0 in a copy or fold */
-    uint8_t kind, lag;
+    uint8_t kind, lag, op;
+    bool is_slice; /* made for one lane and round, in which it runs unless it has no bytes */
+};
+
+/* Where the slices of a plan on several hosts come from and go to. */
+struct weft_flow {
+    uint64_t root;    /* its address; of a block, that of the rank it belongs to takes its place */
+    uint16_t spread;  /* how many lanes of a round take different paths: all of them, or one */
+    uint8_t rotating; /* on this many levels, from the lowest, paths vary instead of following the
+                         root's */
+    bool reduces;     /* from every rank, or else copies from the root */
+    bool to_all;      /* or else to the root */
+    bool in_blocks;   /* one for each rank, each of part_bytes */
+    bool all_on_top;  /* every member of the top level folds, which saves a hop */
 };
 
 struct weft_plan {
@@ -55,7 +66,11 @@ struct weft_plan {
     uint32_t rounds; /* the same on every rank, as are all the sizes */
     uint16_t lanes;
     uint8_t channel, datatype, op, step_count;
-    struct weft_step steps[WEFT_MAX_STEPS];
+    bool flows;
+    union {
+        struct weft_step steps[WEFT_MAX_STEPS];
+        struct weft_flow flow;
+    };
 };
 
 /*
@@ -67,7 +82,7 @@ struct weft_transfer {
     char *output;
     uint64_t bytes;
     uint32_t slice_bytes, chunks;
-    uint16_t lanes, peer;
+    uint16_t lanes, peer; /* the pair channel has a link for each rank of the job */
     bool receiving;
 };
 
@@ -82,17 +97,17 @@ struct weft_traffic {
     uint32_t sends, receives;
 };
 
-/* The position of `rank` in the set, or -1. */
-WEFT_INLINE int weft_set_find(struct weft_set set, int rank)
+/* The position of `link` in the set, or -1. */
+WEFT_INLINE int weft_set_find(struct weft_set set, int link)
 {
-    int position = rank - set.first - (rank > set.skip);
-    return rank != set.skip && position >= 0 && position < set.count ? position : -1;
+    int position = link - set.first - (link > set.skip);
+    return link != set.skip && position >= 0 && position < set.count ? position : -1;
 }
 
 WEFT_INLINE int weft_set_member(struct weft_set set, int position)
 {
-    int rank = set.first + position;
-    return rank + (rank >= set.skip);
+    int link = set.first + position;
+    return link + (link >= set.skip);
 }
 
 /* How much of [at, at + most) lies below `end`. */
@@ -104,6 +119,8 @@ WEFT_INLINE uint64_t weft_span(uint64_t at, uint64_t most, uint64_t end)
 WEFT_INLINE bool weft_step_runs(const struct weft_plan *plan, const struct weft_step *step,
                                 uint32_t round)
 {
+    if (step->is_slice)
+        return step->bytes > 0;
     return round >= step->lag && round - step->lag < plan->chunks;
 }
 
@@ -114,6 +131,8 @@ WEFT_INLINE struct weft_slice weft_step_slice(const struct weft_plan *plan,
 {
     uint64_t at = ((uint64_t)(round - step->lag) * plan->lanes + lane) * plan->slice_bytes;
     uint64_t end = step->bytes;
+    if (step->is_slice)
+        at = 0;
     if (step->parts) {
         uint64_t part_at = (uint64_t)part * plan->part_bytes;
         at += part_at;
@@ -123,12 +142,13 @@ WEFT_INLINE struct weft_slice weft_step_slice(const struct weft_plan *plan,
     return slice;
 }
 
-WEFT_INLINE struct weft_traffic weft_plan_traffic(const struct weft_plan *plan, uint32_t round,
+WEFT_INLINE struct weft_traffic weft_plan_traffic(const struct weft_plan *plan,
+                                                  const struct weft_step *steps, uint32_t round,
                                                   int peer)
 {
     struct weft_traffic traffic = {0, 0};
     for (int i = 0; i < plan->step_count; i++) {
-        const struct weft_step *step = &plan->steps[i];
+        const struct weft_step *step = &steps[i];
         if (weft_step_runs(plan, step, round)) {
             traffic.sends += weft_set_find(step->to, peer) >= 0;
             traffic.receives += weft_set_find(step->from, peer) >= 0;

@@ -10,6 +10,9 @@
 /* The bulk slots of all ranks on a GPU, so that slices in flight mostly stay in its L2 cache. */
 #define CACHED_BYTES (34 * WEFT_MIB)
 
+/* A rank's inbox for sends from all far peers together. Its outbox is as large. */
+#define FAR_PAIR_BYTES (32 * WEFT_MIB)
+
 /* What one rank's inbox gives a channel. */
 struct allowance {
     uint64_t bytes;
@@ -67,27 +70,53 @@ static struct weft_channel fit_channel(const struct allowance *allowance, uint64
     };
 }
 
-struct weft_layout weft_layout_make(weft_pace pace, int nranks, int blocks, int sharers)
+/*
+ * On several hosts the network sets the pace, and every far peer needs bulk slots too, so there are
+ * few lanes. Any rank may send to any other, so far pair slots shrink as the job grows.
+ */
+static struct allowance allow_for_hosts(struct allowance allowances[WEFT_CHANNEL_COUNT],
+                                        const struct weft_layout_facts *facts)
 {
-    struct weft_layout layout = {.pace = pace, .nranks = nranks};
-    struct allowance allowances[WEFT_CHANNEL_COUNT] = {0};
-    uint64_t peers = (uint64_t)nranks - 1;
+    struct allowance *bulk = &allowances[WEFT_CHANNEL_BULK], *pair = &allowances[WEFT_CHANNEL_PAIR];
+    uint64_t queues = 2 * (uint64_t)facts->job_ranks;
 
-    if (pace == WEFT_PACE_HOST)
+    allowances[WEFT_CHANNEL_PACKED] = (struct allowance){0};
+    bulk->lanes = weft_min(bulk->lanes, WEFT_MAX_FAR_LANES);
+    bulk->least_slot = 16 * WEFT_KIB;
+    bulk->most_slot = facts->pace == WEFT_PACE_HOST ? 256 * WEFT_KIB : 128 * WEFT_KIB;
+    /* A thread follows each lane of each queue, and a launch should not need over 32 blocks. */
+    pair->lanes = weft_clamp(32 * WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS / queues, 1,
+                             weft_min(pair->lanes, WEFT_MAX_FAR_LANES));
+    return (struct allowance){FAR_PAIR_BYTES, 64 * WEFT_KIB, 256 * WEFT_KIB,
+                              weft_min(pair->lanes, 4), WEFT_MAX_DEPTH};
+}
+
+struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)
+{
+    struct weft_layout layout = {.pace = facts->pace, .nranks = facts->local_ranks};
+    struct allowance allowances[WEFT_CHANNEL_COUNT] = {0};
+    uint64_t peers = (uint64_t)facts->local_ranks - 1;
+    bool one_host = facts->job_ranks == facts->local_ranks;
+
+    if (facts->pace == WEFT_PACE_HOST)
         allow_host(allowances, weft_max(peers, 1));
     else
-        allow_gpu(allowances, pace, peers, (uint64_t)blocks * WEFT_BLOCK_TEAMS, (uint64_t)sharers);
+        allow_gpu(allowances, facts->pace, peers, (uint64_t)facts->blocks * WEFT_BLOCK_TEAMS,
+                  one_host ? (uint64_t)facts->sharers : 1);
+    if (!one_host) {
+        struct allowance far_pair = allow_for_hosts(allowances, facts);
+
+        layout.far_pair = fit_channel(&far_pair, (uint64_t)facts->job_ranks - 1);
+    }
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         layout.channels[i] = fit_channel(&allowances[i], weft_max(peers, 1));
         layout.channels[i].first_lane = (uint16_t)layout.lanes;
         layout.lanes += layout.channels[i].lanes;
     }
-    uint64_t at = weft_round_up(WEFT_PORTS_AT + layout.lanes * sizeof(struct weft_port), SLOT_UNIT);
+    uint64_t at = weft_round_up(layout.lanes * sizeof(struct weft_port), SLOT_UNIT);
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
-        struct weft_channel *channel = &layout.channels[i];
-
-        channel->slots_at = (uint32_t)at;
-        at += (uint64_t)channel->lanes * channel->depth * channel->slot_bytes;
+        layout.channels[i].slots_at = (uint32_t)at;
+        at += weft_channel_bytes(&layout.channels[i]);
     }
     layout.mailbox_bytes = weft_round_up(at, PAGE_BYTES);
     return layout;

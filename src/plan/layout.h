@@ -12,18 +12,37 @@ typedef enum {
     WEFT_PACE_SLICED,     /* some rank waits in its stream, and each round costs a context switch */
 } weft_pace;
 
-/* The most that all of a rank's mailboxes take together. */
+/* The most that a rank's mailboxes for the peers on its host take together. */
 #define WEFT_INBOX_BYTES ((size_t)56 << 20)
+
+/* A near peer's mailboxes lie together: the ports of all channels, then each channel's slots. */
+struct weft_channel {
+    uint16_t lanes, first_lane; /* lanes are numbered through all channels */
+    uint32_t depth;
+    uint32_t slot_bytes, slots_at;
+};
 
 struct weft_layout {
     weft_pace pace;
-    int nranks;
+    int nranks;           /* on the fullest host */
     uint32_t lanes;       /* of all channels together */
     size_t mailbox_bytes; /* a multiple of any page size */
     struct weft_channel channels[WEFT_CHANNEL_COUNT];
+    struct weft_channel far_pair; /* far bulk links are like near ones */
 };
 
-/* `blocks` is the fewest that any rank may launch; `sharers` the most ranks on one GPU. */
-struct weft_layout weft_layout_make(weft_pace pace, int nranks, int blocks, int sharers);
+struct weft_layout_facts {
+    weft_pace pace;
+    int local_ranks, job_ranks; /* on the fullest host, and in all */
+    int blocks;                 /* the fewest that any rank may launch */
+    int sharers;                /* the most ranks that run on one GPU at once */
+};
+
+struct weft_layout weft_layout_make(const struct weft_layout_facts *facts);
+
+static inline size_t weft_channel_bytes(const struct weft_channel *channel)
+{
+    return (size_t)channel->lanes * channel->depth * channel->slot_bytes;
+}
 
 #endif

@@ -2,35 +2,41 @@
 
 #include "base/sizes.h"
 
-#include <string.h>
-
-static bool ever_receives(const struct weft_plan *plan, int peer)
+/* In a flow, what comes back may come rounds later, on another lane or not at all. */
+static bool always_answers(const struct weft_plan *plan, int link)
 {
-    for (int i = 0; i < plan->step_count; i++)
-        if (weft_set_find(plan->steps[i].from, peer) >= 0)
+    for (int i = 0; !plan->flows && i < plan->step_count; i++)
+        if (weft_set_find(plan->steps[i].from, link) >= 0)
             return true;
     return false;
+}
+
+static void add_wait(struct weft_waits *waits, int link, int slices)
+{
+    if (slices)
+        waits->of[waits->count++] = (struct weft_wait){(uint16_t)link, (int16_t)slices};
 }
 
 /*
  * A peer frees our slots in the same breath as it fills its own. So where data comes back, waiting
  * for that is enough, and only one-way traffic waits for room.
  */
-bool weft_legs_round_waits(const struct weft_plan *plan, uint32_t round, int rank, int nranks,
-                           int8_t waits[WEFT_MAX_RANKS])
+void weft_legs_round_waits(const struct weft_route *route, const struct weft_plan *plan,
+                           uint32_t round, struct weft_waits *waits)
 {
-    bool any = false;
+    struct weft_step room[WEFT_MAX_FLOW_STEPS];
+    const struct weft_step *steps = weft_round_steps(route, plan, round, 0, room);
 
-    memset(waits, 0, WEFT_MAX_RANKS);
-    for (int peer = 0; peer < nranks; peer++) {
-        struct weft_traffic traffic = weft_plan_traffic(plan, round, peer);
+    waits->count = 0;
+    for (int level = 0; level < (int)route->levels; level++)
+        for (int member = 0; member < route->level[level].members; member++) {
+            int link = route->level[level].first_link + member;
+            struct weft_traffic traffic = weft_plan_traffic(plan, steps, round, link);
+            bool answers = traffic.receives || always_answers(plan, link);
 
-        if (peer == rank)
-            continue;
-        waits[peer] = (int8_t)(ever_receives(plan, peer) ? traffic.receives : -traffic.sends);
-        any |= waits[peer] != 0;
-    }
-    return any;
+            if (member != weft_position(route->address, level))
+                add_wait(waits, link, answers ? (int)traffic.receives : -(int)traffic.sends);
+        }
 }
 
 /* One queue runs in a fixed order anyway: take each transfer a FIFO's worth at a time. */
@@ -42,20 +48,22 @@ static void next_of_queue(const struct weft_transfer *transfers, uint32_t depth,
 
     leg->count = 1;
     leg->end = leg->begin + (uint32_t)chunks;
-    leg->has_waits = true;
-    leg->waits[transfer->peer] = (int8_t)(transfer->receiving ? chunks : -chunks);
+    add_wait(&leg->waits, transfer->peer, transfer->receiving ? chunks : -chunks);
 }
 
 /* Whether the FIFOs can hold these receives whole. If so, `waits` says how many slices they are. */
 static bool receives_fit(const struct weft_transfer *receives, size_t count, uint32_t depth,
-                         int8_t waits[WEFT_MAX_RANKS])
+                         struct weft_waits *waits)
 {
-    for (size_t i = 0; i < count; i++) {
-        int8_t *wait = &waits[receives[i].peer];
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        uint64_t slices = 0;
 
-        if (receives[i].chunks > depth - (uint32_t)*wait)
+        end = weft_queue_end(receives, count, first);
+        for (size_t i = first; i < end; i++)
+            slices += receives[i].chunks;
+        if (slices > depth || waits->count == WEFT_MAX_LINKS)
             return false;
-        *wait = (int8_t)(*wait + (int)receives[i].chunks);
+        add_wait(waits, receives[first].peer, (int)slices);
     }
     return true;
 }
@@ -72,9 +80,10 @@ static void next_of_many(const struct weft_transfer *transfers, size_t count, ui
 
     while (sends < count && !transfers[sends].receiving)
         sends++;
-    bool fit = receives_fit(transfers + sends, count - sends, depth, leg->waits);
+    bool fit = receives_fit(transfers + sends, count - sends, depth, &leg->waits);
 
-    leg->has_waits = fit && leg->first == sends;
+    if (!fit || leg->first < sends)
+        leg->waits.count = 0;
     leg->count = (fit && leg->first < sends ? sends : count) - leg->first;
     leg->end = UINT32_MAX;
 }

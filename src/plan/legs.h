@@ -3,21 +3,21 @@
  *
  * Kernels check the flags themselves, so these waits only spare them from spinning. A wait may ask
  * for less than its leg needs. It must never ask for something that could depend on the leg itself.
- * Waits are given by peer: for that many slices on lane 0 if positive, free slots if negative.
+
  */
 #ifndef WEFT_PLAN_LEGS_H
 #define WEFT_PLAN_LEGS_H
 
 #include "plan/layout.h"
 
-/* Fills in what to wait for before `round`, and returns whether that is anything. */
-bool weft_legs_round_waits(const struct weft_plan *plan, uint32_t round, int rank, int nranks,
-                           int8_t waits[WEFT_MAX_RANKS]);
+/* Fills in what to wait for before `round`. */
+void weft_legs_round_waits(const struct weft_route *route, const struct weft_plan *plan,
+                           uint32_t round, struct weft_waits *waits);
 
 /* The order that a rank's transfers must be sorted in: sends and copies, then receives. */
 static inline int weft_queue_key_of(int peer, bool receiving)
 {
-    return receiving * WEFT_MAX_RANKS + peer;
+    return receiving * WEFT_MAX_JOB_RANKS + peer;
 }
 
 static inline int weft_queue_key(const struct weft_transfer *transfer)
@@ -36,14 +36,11 @@ static inline size_t weft_queue_end(const struct weft_transfer *transfers, size_
     return end;
 }
 
-#define WEFT_QUEUE_KEYS (2 * WEFT_MAX_RANKS)
-
 /* Chunks [begin, end) of `count` transfers from `first` on. */
 struct weft_leg {
     size_t first, count;
     uint32_t begin, end;
-    bool has_waits;
-    int8_t waits[WEFT_MAX_RANKS];
+    struct weft_waits waits;
 };
 
 /* Moves `leg`, which starts zeroed, to the next leg of sorted transfers. False after the last. */

@@ -1,1 +1,1 @@
-engine_sources += files('layout.c', 'legs.c', 'planner.c')
+engine_sources += files('flow.c', 'layout.c', 'legs.c', 'planner.c', 'topology.c', 'transfer.c')

@@ -1,14 +1,13 @@
 /*
- * Every algorithm is direct: a rank writes straight into the inbox of the rank that needs the data.
- * A step that reads a slice has a lag one above the step that wrote it. A reduction is always one
- * fold over all ranks in rank order, so the choice of algorithm never changes a result.
+ * Plans on one host. Every algorithm is direct: a rank writes straight into the inbox of the rank
+ * that needs the data. A step that reads a slice has a lag one above the step that wrote it. A
+ * reduction is always one fold over all ranks in rank order, so the choice of algorithm never
+ * changes a result.
  */
 #include "plan/planner.h"
 
 #include "base/sizes.h"
-
-/* Parts and slices start on a cache line of their buffer, and so on an element. */
-#define CUT_UNIT 128
+#include "plan/cut.h"
 
 /* Switch points, in bytes that a rank sends in one round. Measured on an H100 with 2 to 8 ranks. */
 #define PACKED_LIMIT (512 * WEFT_KIB)
@@ -99,12 +98,14 @@ static void add_fold(const struct request *request, uint64_t input_at, struct we
                                     .input_at = input_at,
                                     .output_at = output_at,
                                     .bytes = bytes,
+                                    .ranks = (uint32_t)request->nranks,
+                                    .op = (uint8_t)request->call->op,
                                     .lag = 1});
 }
 
 static uint64_t part_of(uint64_t bytes, int parts)
 {
-    return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), CUT_UNIT);
+    return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), WEFT_CUT_UNIT);
 }
 
 /* What one chunk of a channel holds. Half of a packed slot is flags. */
@@ -284,37 +285,11 @@ static int (*const planners[WEFT_COLLECTIVE_COUNT])(const struct request *) = {
     [WEFT_GATHER] = plan_gather,         [WEFT_SCATTER] = plan_scatter,
 };
 
-struct cut {
-    uint16_t lanes;
-    uint32_t slice_bytes, chunks;
-};
-
-/* Even slices: as many lanes as get `least` bytes each, then as few chunks as the slots allow. */
-static struct cut cut_up(const struct weft_layout *layout, int kind, uint64_t bytes, uint64_t least)
-{
-    uint64_t all_lanes = layout->channels[kind].lanes;
-    uint64_t slot = chunk_bytes(layout, kind) / all_lanes;
-    uint64_t lanes = weft_clamp(weft_divide_up(bytes, weft_min(least, slot)), 1, all_lanes);
-    uint64_t chunks = weft_max(weft_divide_up(bytes, lanes * slot), 1);
-    uint64_t slice = weft_round_up(weft_divide_up(bytes, lanes * chunks), CUT_UNIT);
-
-    return (struct cut){(uint16_t)lanes, (uint32_t)slice, (uint32_t)chunks};
-}
-
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call)
 {
-    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
-    struct weft_plan plan = {
-        .input = call->input,
-        .output = call->output,
-        .scalar_at = call->scalar_at,
-        .scalar = call->scalar,
-        .part_bytes = bytes,
-        .datatype = (uint8_t)call->datatype,
-        .op = (uint8_t)call->op,
-    };
-    struct request request = {layout, call, rank, layout->nranks, bytes, &plan};
+    struct weft_plan plan = weft_plan_start(call);
+    struct request request = {layout, call, rank, layout->nranks, plan.part_bytes, &plan};
     int lag = layout->nranks == 1 ? plan_alone(&request) : planners[call->collective](&request);
     bool packed = layout->nranks > 1 && packs(&request, plan.part_bytes);
 
@@ -323,27 +298,12 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     uint64_t least = weft_max(work / weft_max((uint64_t)layout->nranks - 1, 1), work / 8);
 
     plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;
-    struct cut cut = cut_up(layout, plan.channel, plan.part_bytes, least);
+    uint64_t lanes = layout->channels[plan.channel].lanes;
+    struct weft_cut cut =
+        weft_cut_up(plan.part_bytes, lanes, chunk_bytes(layout, plan.channel) / lanes, least);
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;
     plan.chunks = cut.chunks;
     plan.rounds = cut.chunks + (uint32_t)lag;
     return plan;
-}
-
-struct weft_transfer weft_plan_transfer(const struct weft_layout *layout, int peer, bool receiving,
-                                        const void *input, void *output, size_t bytes)
-{
-    struct cut cut = cut_up(layout, WEFT_CHANNEL_PAIR, bytes, 16 * WEFT_KIB);
-
-    return (struct weft_transfer){
-        .input = input,
-        .output = output,
-        .bytes = bytes,
-        .slice_bytes = cut.slice_bytes,
-        .chunks = cut.chunks,
-        .lanes = cut.lanes,
-        .peer = (uint16_t)peer,
-        .receiving = receiving,
-    };
 }

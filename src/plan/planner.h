@@ -6,14 +6,23 @@
 #include "weft/call.h"
 
 /* The largest buffer whose chunks a plan can count. */
-#define WEFT_MAX_BYTES ((size_t)1 << 44)
+#define WEFT_MAX_BYTES ((size_t)1 << 40)
 
-/* `call` is a checked collective with a count above 0. */
+/* On one host. `call` is a checked collective with a count above 0. */
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call);
 
+/* Whether the collective has a plan on several hosts. The others become sends and receives there.
+ */
+bool weft_plan_can_flow(weft_collective collective);
+
+/* The same as weft_plan_collective(), on several hosts. */
+struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct weft_route *route,
+                                const struct weft_call *call);
+
 /* A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. */
-struct weft_transfer weft_plan_transfer(const struct weft_layout *layout, int peer, bool receiving,
+struct weft_transfer weft_plan_transfer(const struct weft_layout *layout,
+                                        const struct weft_route *route, int peer, bool receiving,
                                         const void *input, void *output, size_t bytes);
 
 #endif

@@ -1,0 +1,42 @@
+/* What all planners start from, and how they cut a buffer into slices. */
+#ifndef WEFT_PLAN_CUT_H
+#define WEFT_PLAN_CUT_H
+
+#include "base/sizes.h"
+#include "kernels/plan.h"
+#include "weft/call.h"
+
+/* Parts and slices start on a cache line of their buffer, and so on an element. */
+#define WEFT_CUT_UNIT 128
+
+struct weft_cut {
+    uint16_t lanes;
+    uint32_t slice_bytes, chunks;
+};
+
+/* Even slices: as many lanes as get `least` bytes each, then as few chunks as the slots allow. */
+static inline struct weft_cut weft_cut_up(uint64_t bytes, uint64_t most_lanes, uint64_t slot,
+                                          uint64_t least)
+{
+    uint64_t lanes = weft_clamp(weft_divide_up(bytes, weft_min(least, slot)), 1, most_lanes);
+    uint64_t chunks = weft_max(weft_divide_up(bytes, lanes * slot), 1);
+    uint64_t slice = weft_round_up(weft_divide_up(bytes, lanes * chunks), WEFT_CUT_UNIT);
+
+    return (struct weft_cut){(uint16_t)lanes, (uint32_t)slice, (uint32_t)chunks};
+}
+
+/* Its part is the call's `count` elements. */
+static inline struct weft_plan weft_plan_start(const struct weft_call *call)
+{
+    return (struct weft_plan){
+        .input = call->input,
+        .output = call->output,
+        .scalar_at = call->scalar_at,
+        .scalar = call->scalar,
+        .part_bytes = call->count * weft_datatypes[call->datatype].bytes,
+        .datatype = (uint8_t)call->datatype,
+        .op = (uint8_t)call->op,
+    };
+}
+
+#endif

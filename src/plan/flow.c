@@ -1,0 +1,76 @@
+/*
+ * Plans on several hosts; kernels/route.h says how they run. An all-reduce deals its slices out to
+ * all paths, so each level carries its share twice, as in a ring. A block of an all-gather or
+ * reduce-scatter takes the path of the rank it belongs to, and so crosses to each host once.
+ */
+#include "plan/cut.h"
+#include "plan/planner.h"
+
+/* Below this, one more message costs more than the bytes that it would take off another. */
+#define LEAST_SLICE_BYTES (32 * WEFT_KIB)
+
+/* Up to this, an all-reduce sends more at the top level to save a trip through the network. */
+#define ALL_ON_TOP_BYTES (16 * WEFT_KIB)
+
+static const struct weft_flow flows[WEFT_COLLECTIVE_COUNT] = {
+    [WEFT_ALL_REDUCE] = {.reduces = true, .to_all = true},
+    [WEFT_REDUCE_SCATTER] = {.reduces = true, .in_blocks = true},
+    [WEFT_ALL_GATHER] = {.to_all = true, .in_blocks = true},
+    [WEFT_REDUCE] = {.reduces = true},
+    [WEFT_BROADCAST] = {.to_all = true},
+};
+
+bool weft_plan_can_flow(weft_collective collective)
+{
+    return flows[collective].reduces || flows[collective].to_all;
+}
+
+/*
+ * A path that is not the root's spreads the load, but adds a hop for each level between the root
+ * and the top. Over the network that is done only where it adds under a tenth to the bytes.
+ */
+static uint8_t rooted_rotation(const struct weft_route *route)
+{
+    uint64_t fewest_hosts = 1;
+
+    for (uint32_t level = 1; level < route->levels; level++)
+        fewest_hosts *= route->level[level].owners;
+    return (uint8_t)(fewest_hosts > 10 * (uint64_t)(route->levels - 1) ? route->levels : 1);
+}
+
+struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct weft_route *route,
+                                const struct weft_call *call)
+{
+    const struct weft_channel *channel = &layout->channels[WEFT_CHANNEL_BULK];
+    struct weft_plan plan = weft_plan_start(call);
+    struct weft_flow flow = flows[call->collective];
+    struct weft_cut cut =
+        weft_cut_up(plan.part_bytes, channel->lanes, channel->slot_bytes, LEAST_SLICE_BYTES);
+    uint64_t blocks = flow.in_blocks ? route->nranks : 1;
+
+    if (call->collective == WEFT_ALL_REDUCE) {
+        flow.rotating = (uint8_t)route->levels;
+        flow.all_on_top = plan.part_bytes <= ALL_ON_TOP_BYTES;
+    } else if (!flow.in_blocks) {
+        flow.root = route->addresses[call->peer];
+        flow.rotating = rooted_rotation(route);
+    }
+    /* A stream waits on lane 0 for all lanes, so there they must all take its path. */
+    if (layout->pace == WEFT_PACE_SLICED) {
+        plan.lanes = cut.lanes;
+        plan.chunks = (uint32_t)(blocks * cut.chunks);
+        flow.spread = 1;
+    } else {
+        uint64_t slices = blocks * weft_divide_up(plan.part_bytes, cut.slice_bytes);
+
+        plan.lanes = flow.spread = (uint16_t)weft_min(slices, channel->lanes);
+        plan.chunks = (uint32_t)weft_divide_up(slices, plan.lanes);
+    }
+    plan.channel = WEFT_CHANNEL_BULK;
+    plan.slice_bytes = cut.slice_bytes;
+    plan.step_count = (uint8_t)(2 * route->levels + 1);
+    plan.rounds = plan.chunks + 2 * route->levels;
+    plan.flows = true;
+    plan.flow = flow;
+    return plan;
+}
