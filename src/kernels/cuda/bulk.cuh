@@ -6,7 +6,7 @@
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 template <bool RAGGED>
-__device__ __forceinline__ void bulk_pairwise(const Move &move, uint32_t count, uint32_t most)
+__device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_t most)
 {
     constexpr int ROWS = RAGGED ? 4 : 8;
     uint32_t tiles = count * ((most + ROWS * ROW - 1) / (ROWS * ROW));
@@ -29,7 +29,7 @@ __device__ __forceinline__ void bulk_pairwise(const Move &move, uint32_t count, 
 // Reduces `sources` slices and stores the result to `targets` more. A thread has ROWS x BATCH
 // loads in flight.
 template <bool RAGGED, int ROWS, int BATCH, typename R>
-__device__ __forceinline__ void bulk_fan(const Move &move, int sources, int targets, R reducer)
+__device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R reducer)
 {
     uint32_t bytes = move.from[0].bytes;
     for (uint32_t at = team_thread() / WARP * ROWS * ROW; at < bytes;
@@ -65,8 +65,7 @@ __device__ __forceinline__ void bulk_fan(const Move &move, int sources, int targ
     }
 }
 
-__device__ __forceinline__ void bulk_copy_pairs(const Move &move, uint32_t count, uint32_t most,
-                                                bool even)
+__device__ __forceinline__ void bulk_copy_pairs(Move move, uint32_t count, uint32_t most, bool even)
 {
     if (even)
         bulk_pairwise<false>(move, count, most);
@@ -74,7 +73,7 @@ __device__ __forceinline__ void bulk_copy_pairs(const Move &move, uint32_t count
         bulk_pairwise<true>(move, count, most);
 }
 
-__device__ __forceinline__ void bulk_copy(const Move &move, int targets, bool even)
+__device__ __forceinline__ void bulk_copy(Move move, int targets, bool even)
 {
     if (even)
         bulk_fan<false, 8, 1>(move, 1, targets, Identity());
@@ -83,9 +82,9 @@ __device__ __forceinline__ void bulk_copy(const Move &move, int targets, bool ev
 }
 
 template <typename Format>
-__device__ __forceinline__ void bulk_sum(const Move &move, int sources, int targets)
+__device__ __forceinline__ void bulk_sum(Move move, int sources, int targets)
 {
-    Reducer<Format, true> reducer(WEFT_SUM, sources, nullptr);
+    Reducer<Format, ONLY_SUM> reducer(WEFT_SUM, sources, nullptr);
     if (sources == 2)
         bulk_fan<false, 4, 2>(move, 2, targets, reducer);
     else if (sources <= 4)
@@ -95,28 +94,29 @@ __device__ __forceinline__ void bulk_sum(const Move &move, int sources, int targ
 }
 
 template <typename Format>
-__device__ __forceinline__ void bulk_reduce(const Move &move, int sources, int targets, int op,
+__device__ __forceinline__ void bulk_reduce(Move move, const weft_step &step,
                                             const uint64_t *scalars)
 {
     constexpr int ROWS = Format::INTEGER || Format::COUNT == 8 ? 1 : 2;
-    bulk_fan<true, ROWS, 4>(move, sources, targets, Reducer<Format>(op, sources, scalars));
+    Reducer<Format, FROM_SCALARS> reducer(step.op, step.ranks, scalars);
+    bulk_fan<true, ROWS, 4>(move, step.from.count, step.to.count, reducer);
 }
 
-__device__ __forceinline__ void bulk_fold(const Move &move, int sources, int targets, int datatype,
-                                          int op, const uint64_t *scalars, bool even)
+__device__ __forceinline__ void bulk_fold(Move move, const weft_step &step, int datatype,
+                                          const uint64_t *scalars, bool even)
 {
-    if (even && op == WEFT_SUM) {
+    if (even && step.op == WEFT_SUM) {
         if (datatype == WEFT_FLOAT32)
-            return bulk_sum<FormatFLOAT32>(move, sources, targets);
+            return bulk_sum<FormatFLOAT32>(move, step.from.count, step.to.count);
         if (datatype == WEFT_BFLOAT16)
-            return bulk_sum<FormatBFLOAT16>(move, sources, targets);
+            return bulk_sum<FormatBFLOAT16>(move, step.from.count, step.to.count);
         if (datatype == WEFT_FLOAT16)
-            return bulk_sum<FormatFLOAT16>(move, sources, targets);
+            return bulk_sum<FormatFLOAT16>(move, step.from.count, step.to.count);
     }
     switch (datatype) {
 #define CASE(NAME, ...)                                                                            \
     case WEFT_##NAME:                                                                              \
-        return bulk_reduce<Format##NAME>(move, sources, targets, op, scalars);
+        return bulk_reduce<Format##NAME>(move, step, scalars);
         WEFT_DATATYPES(CASE)
 #undef CASE
     }

@@ -2,7 +2,7 @@
 #include "plans.cuh"
 #include "transfers.cuh"
 
-static_assert(WEFT_MAX_RANKS <= WEFT_TEAM_THREADS, "a team has a thread for each rank");
+static_assert(WEFT_MAX_LINKS <= WEFT_TEAM_THREADS, "a team has a thread for each link");
 
 constexpr int BLOCK_THREADS = WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS;
 
@@ -31,12 +31,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     weft_run_packed(const __grid_constant__ weft_packed_args args)
 {
-    __shared__ Move moves[WEFT_BLOCK_TEAMS][WEFT_MAX_STEPS];
+    __shared__ End ends[WEFT_BLOCK_TEAMS][PACKED_ENDS];
     uint32_t teams = blockDim.x / WEFT_TEAM_THREADS * gridDim.x;
     await_previous_kernel();
     for (uint32_t lane = team_index() * gridDim.x + blockIdx.x; lane < args.plan.lanes;
          lane += teams)
-        if (!run_packed_lane(args.view, args.plan, lane, moves[team_index()])) {
+        if (!run_packed_lane(args.view, args.plan, lane, ends[team_index()])) {
             *args.view.halted = 1;
             return;
         }
@@ -52,57 +52,55 @@ extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args 
 // waits for a bell, and this kernel tells each peer the count at which to ring it.
 extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
 {
-    const weft_view &view = args.view;
-    const weft_channel &channel = view.channels[args.channel];
-    int peer = threadIdx.x, wait = args.waits[peer];
-    if (wait == 0)
-        return;
+    const weft_links &links = args.view.channels[args.channel];
+    weft_wait wait = args.waits.of[threadIdx.x];
+    uint32_t *bell = &args.view.board->bells[links.of[wait.link].own_bell];
     Port port;
-    port.open(view, channel, 0, peer);
-    weft_port *theirs = weft_port_of(port.out, &channel, 0);
-    uint32_t *bell = &view.board->bells[peer];
+    port.open(links, 0, wait.link);
     store_relaxed(bell, 0u);
-    if (wait > 0)
-        store_relaxed(&theirs->wants_filled, port.counts.received + wait);
+    if (wait.slices > 0)
+        store_relaxed(&port.out->wants_filled, port.counts.received + wait.slices);
     else
-        store_relaxed(&theirs->wants_freed, weft_freed_for(&channel, port.counts.sent - wait));
-    // Pairs with the fences in Port::ring and weft_gpu_abort: whoever comes last rings the bell.
+        store_relaxed(&port.out->wants_freed,
+                      weft_freed_for(links.depth, port.counts.sent - wait.slices));
+    // Pairs with the fences in Port::ring, the proxy and weft_gpu_abort: whoever comes last rings.
     __threadfence_system();
-    bool ready = wait > 0 ? port.has_slices(channel, 0, wait) : port.has_room(channel, 0, -wait);
-    if (ready || load_relaxed(&view.board->aborted))
+    bool ready = wait.slices > 0 ? port.has_slices(wait.slices) : port.has_room(-wait.slices);
+    if (ready || load_relaxed(&args.view.board->aborted))
         store_relaxed(bell, 1u);
 }
 
-static __device__ void reset_link(const weft_view &view, int peer, uint32_t epoch)
+// Leaves the probe alone: the peer may be writing it.
+static __device__ void reset_link(const weft_links &links, int index, bool packed, uint32_t epoch)
 {
-    char *mailbox = view.links[peer].in;
-    for (const weft_channel &channel : view.channels)
-        for (uint32_t lane = threadIdx.x; lane < channel.lanes; lane += blockDim.x) {
-            *Port::home(view, channel, lane, peer) = {epoch, epoch};
-            *weft_port_of(mailbox, &channel, lane) = {epoch, epoch, epoch, epoch};
-        }
-    const weft_channel &packed = view.channels[WEFT_CHANNEL_PACKED];
-    uint4 *slots = reinterpret_cast<uint4 *>(mailbox + packed.slots_at);
-    uint32_t words = packed.lanes * packed.depth * packed.slot_bytes / sizeof(uint4);
+    const weft_link &link = links.of[index];
+    for (uint32_t lane = threadIdx.x; lane < link.lanes; lane += blockDim.x) {
+        weft_port &port = link.in_ports[lane];
+        *weft_counts_of(&links, lane, index) = {epoch, epoch};
+        port.filled = port.freed = port.wants_filled = port.wants_freed = port.delivered = epoch;
+    }
+    uint32_t words = packed ? link.lanes * links.depth * link.slot_bytes / sizeof(uint4) : 0;
     for (uint32_t i = threadIdx.x; i < words; i += blockDim.x)
-        slots[i] = {};
+        reinterpret_cast<uint4 *>(link.in_slots)[i] = {};
 }
 
 // The host puts a barrier of all ranks after each phase.
 extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_args args)
 {
     const weft_view &view = args.view;
-    int peer = blockIdx.x;
-    if (peer == view.rank) {
-        *view.halted = 0;
-        return;
+    int index = blockIdx.x;
+    if (args.phase == WEFT_PREPARE_RESET) {
+        *view.halted = *view.queue.tail = 0;
+        for (int kind = 0; kind < WEFT_CHANNEL_COUNT; kind++)
+            if (index < view.channels[kind].count)
+                reset_link(view.channels[kind], index, kind == WEFT_CHANNEL_PACKED,
+                           args.first_epoch);
     }
-    const weft_link &link = view.links[peer];
-    if (args.phase == WEFT_PREPARE_CHECK) {
-        view.board->heard[peer] = load_relaxed(reinterpret_cast<uint64_t *>(link.in)) == args.probe;
+    if (index >= view.route.level[0].members || index == view.own)
         return;
-    }
-    reset_link(view, peer, args.first_epoch);
-    if (link.out)
-        store_relaxed(reinterpret_cast<uint64_t *>(link.out), args.probe);
+    const weft_link &link = view.channels[WEFT_CHANNEL_BULK].of[index];
+    if (args.phase == WEFT_PREPARE_CHECK)
+        view.board->heard[index] = load_relaxed(&link.in_ports->probe) == args.probe;
+    else if (link.out_ports)
+        store_relaxed(&link.out_ports->probe, args.probe);
 }

@@ -11,7 +11,32 @@ struct alignas(16) End {
 };
 
 struct Move {
-    End from[WEFT_MAX_RANKS], to[WEFT_MAX_RANKS];
+    End *from, *to;
+};
+
+// Room for the moves of any round. A listed plan has few steps but wide ones; a flow has many, of
+// which two are as wide as a host.
+constexpr int ROUND_ENDS = 2 * WEFT_MAX_STEPS * WEFT_MAX_RANKS;
+static_assert(ROUND_ENDS >= 2 * WEFT_MAX_RANKS + WEFT_MAX_FLOW_STEPS * 2 * WEFT_RADIX,
+              "a round fits");
+
+// Hands that room out, step by step.
+class Bench
+{
+  public:
+    __device__ explicit Bench(End *ends) : free(ends)
+    {
+    }
+
+    __device__ Move next(const weft_step &step)
+    {
+        Move move = {free, free + max(step.from.count, step.parts)};
+        free = move.to + max(step.to.count, step.parts);
+        return move;
+    }
+
+  private:
+    End *free;
 };
 
 // Flags have the top bit set, so cleared memory never passes for data.
@@ -20,12 +45,6 @@ constexpr uint32_t FLAG_SET = 0x80000000;
 __device__ __forceinline__ End user_end(const char *at, uint32_t bytes)
 {
     return {const_cast<char *>(at), 0, bytes};
-}
-
-__device__ __forceinline__ End slot_end(char *mailbox, const weft_channel &channel, uint32_t lane,
-                                        uint32_t count, uint32_t bytes)
-{
-    return {weft_slot_of(mailbox, &channel, lane, count), count | FLAG_SET, bytes};
 }
 
 // Whether 16-byte accesses alone can move this end.

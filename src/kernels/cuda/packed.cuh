@@ -7,12 +7,13 @@
 #include "reduce.cuh"
 
 // A stale flag would match again after 2^31 slices, so each slot is wiped twice as often.
-__device__ __forceinline__ void packed_wipe_if_due(const End &slot, const weft_channel &channel)
+__device__ __forceinline__ void packed_wipe_if_due(const End &slot, const weft_links &links,
+                                                   int link)
 {
-    if (slot.flag % (1u << 30) >= channel.depth)
+    if (slot.flag % (1u << 30) >= links.depth)
         return;
 #pragma unroll 1
-    for (uint32_t at = 0; at < channel.slot_bytes; at += 8)
+    for (uint32_t at = 0; at < links.of[link].slot_bytes; at += 8)
         store_relaxed(reinterpret_cast<uint64_t *>(slot.at + at), uint64_t(0));
 }
 
@@ -68,7 +69,7 @@ __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_
 }
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
-__device__ __forceinline__ bool packed_copy_pairs(const Move &move, uint32_t count, uint32_t most,
+__device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uint32_t most,
                                                   const weft_board *board)
 {
     uint32_t lines = (most + 7) / 8;
@@ -89,7 +90,7 @@ __device__ __forceinline__ bool packed_copy_pairs(const Move &move, uint32_t cou
 
 // A copy or fold. The caller's input is source `own`, or is not used if that is negative.
 struct PackedFan {
-    const Move &move;
+    Move move;
     int sources, own, targets;
     const weft_board *board;
 
@@ -125,20 +126,19 @@ struct PackedFan {
 
     __device__ __forceinline__ bool fold(int datatype, int op) const
     {
-        // The planner never packs PreMulSum, whose scalars need the port.
-        __builtin_assume(op != WEFT_PREMUL_SUM);
+
         if (op == WEFT_SUM) {
             if (datatype == WEFT_FLOAT32)
-                return run<8>(Reducer<FormatFLOAT32, true>(op, sources, nullptr));
+                return run<8>(Reducer<FormatFLOAT32, ONLY_SUM>(op, sources, nullptr));
             if (datatype == WEFT_BFLOAT16)
-                return run<8>(Reducer<FormatBFLOAT16, true>(op, sources, nullptr));
+                return run<8>(Reducer<FormatBFLOAT16, ONLY_SUM>(op, sources, nullptr));
             if (datatype == WEFT_FLOAT16)
-                return run<8>(Reducer<FormatFLOAT16, true>(op, sources, nullptr));
+                return run<8>(Reducer<FormatFLOAT16, ONLY_SUM>(op, sources, nullptr));
         }
         switch (datatype) {
 #define CASE(NAME, ...)                                                                            \
     case WEFT_##NAME:                                                                              \
-        return run<2>(Reducer<Format##NAME>(op, sources, nullptr));
+        return run<2>(Reducer<Format##NAME, EQUAL_WEIGHTS>(op, sources, nullptr));
             WEFT_DATATYPES(CASE)
 #undef CASE
         }

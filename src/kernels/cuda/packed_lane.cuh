@@ -20,62 +20,71 @@ __device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, in
     return traffic;
 }
 
-__device__ __forceinline__ bool await_room(const weft_view &view, const weft_channel &channel,
-                                           uint32_t lane, const Port &port, uint32_t sends)
+__device__ __forceinline__ bool await_room(const weft_view &view, const Port &port, int link,
+                                           uint32_t sends)
 {
-    for (Patience patience(view.board); sends && !port.has_room(channel, lane, sends);)
+    for (Patience patience(view.board); sends && !port.has_room(sends);)
         if (patience.ran_out())
             return false;
     for (uint32_t i = 0; i < sends; i++)
-        packed_wipe_if_due(slot_end(port.out, channel, lane, port.counts.sent + i, 0), channel);
+        packed_wipe_if_due(port.target(i, 0), view.channels[WEFT_CHANNEL_PACKED], link);
     return true;
 }
 
+constexpr int PACKED_ENDS = 2 * WEFT_MAX_STEPS * WEFT_MAX_PACKED_RANKS;
+
+// Each step has a place of its own, so that no warp needs to know the others'.
+__device__ __forceinline__ Move packed_move_of(End *ends, int step)
+{
+    End *from = ends + 2 * step * WEFT_MAX_PACKED_RANKS;
+    return {from, from + WEFT_MAX_PACKED_RANKS};
+}
+
 __device__ __forceinline__ bool packed_move(const weft_view &view, const weft_plan &plan,
-                                            const weft_step &step, const Move &move)
+                                            const weft_step &step, Move move)
 {
     if (step.parts)
         return packed_copy_pairs(move, step.parts, plan.slice_bytes, view.board);
-    PackedFan fan = {move, step.from.count, weft_set_find(step.from, view.rank), step.to.count,
+    PackedFan fan = {move, step.from.count, weft_set_find(step.from, view.own), step.to.count,
                      view.board};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
 // Returns false, on the whole team, after an abort.
 __device__ __forceinline__ bool run_packed_lane(const weft_view &view, const weft_plan &plan,
-                                                uint32_t lane, Move (&moves)[WEFT_MAX_STEPS])
+                                                uint32_t lane, End *ends)
 {
-    const weft_channel &channel = view.channels[WEFT_CHANNEL_PACKED];
-    int warp = team_thread() / WARP, rank = team_thread() % WARP;
-    bool own = rank == view.rank, alive = true;
-    bool keeps_port = warp == plan.step_count && rank < view.nranks && !own;
+    const weft_links &links = view.channels[WEFT_CHANNEL_PACKED];
+    int warp = team_thread() / WARP, link = team_thread() % WARP;
+    bool own = link == view.own, alive = true;
+    bool keeps_port = warp == plan.step_count && link < links.count && !own;
     weft_traffic traffic;
     Port port;
 
-    if (warp <= plan.step_count && rank < view.nranks) {
+    if (warp <= plan.step_count && link < links.count) {
         if (own)
             alive = !*view.halted;
         else
-            port.open(view, channel, lane, rank);
-        traffic = traffic_before(plan, warp, rank);
+            port.open(links, lane, link);
+        traffic = traffic_before(plan, warp, link);
         if (warp < plan.step_count)
-            Stage{plan, channel, lane, rank, own}(plan.steps[warp], plan.steps[warp].lag, port,
-                                                  traffic, moves[warp]);
+            Stage{plan, lane, link, own}(plan.steps[warp], plan.steps[warp].lag, port, traffic,
+                                         packed_move_of(ends, warp));
         else if (keeps_port)
-            alive = await_room(view, channel, lane, port, traffic.sends);
+            alive = await_room(view, port, link, traffic.sends);
     }
     if (!team_all(alive))
         return false;
-// No barrier between steps. In place, a byte is overwritten only by the thread that sent it, or
-// with data that a peer made from it.
+        // No barrier between steps. In place, a byte is overwritten only by the thread that sent
+        // it, or with data that a peer made from it.
 #pragma unroll 1
     for (int s = 0; s < plan.step_count && alive; s++)
-        alive = packed_move(view, plan, plan.steps[s], moves[s]);
+        alive = packed_move(view, plan, plan.steps[s], packed_move_of(ends, s));
     if (!team_all(alive))
         return false;
     if (keeps_port) {
-        port.signal(view, channel, lane, rank, traffic, false);
-        *Port::home(view, channel, lane, rank) = port.counts;
+        port.signal(view.queue, traffic, false);
+        *weft_counts_of(&links, lane, link) = port.counts;
     }
     return true;
 }

@@ -1,82 +1,122 @@
-// The flag protocol, as one thread runs it for one lane and peer.
+// The flag protocol, as one thread runs it for one lane of one link.
 #pragma once
 
-#include "team.cuh"
+#include "move.cuh"
 
 class Port
 {
   public:
+    weft_port *in, *out;
     weft_counts counts;
-    char *in, *out;
 
-    __device__ void open(const weft_view &view, const weft_channel &channel, uint32_t lane,
-                         int peer)
+    __device__ void open(const weft_links &links, uint32_t on_lane, int index)
     {
-        counts = *home(view, channel, lane, peer);
-        in = view.links[peer].in;
-        out = view.links[peer].out;
-        // Lane 0 takes part in everything, so it rings for all lanes.
-        rings = lane == 0 && view.links[peer].bell;
+        const weft_link &link = links.of[index];
+        counts = *weft_counts_of(&links, on_lane, index);
+        in = link.in_ports + on_lane;
+        out = link.out_ports + on_lane;
+        in_slots = link.in_slots;
+        out_slots = link.out_slots;
+        // Lane 0 takes part in everything that a stream waits for, so it rings for all lanes.
+        bell = on_lane == 0 ? link.bell : nullptr;
+        slot_bytes = link.slot_bytes;
+        far = link.far;
+        depth = links.depth;
+        lane = on_lane;
     }
 
-    static __device__ weft_counts *home(const weft_view &view, const weft_channel &channel,
-                                        uint32_t lane, int peer)
+    __device__ bool is_far() const
     {
-        return &view.counts[(channel.first_lane + lane) * view.nranks + peer];
+        return far;
     }
 
-    // The acquire pairs with the release in the peer's signal(): its slices are then visible.
-    __device__ bool has_slices(const weft_channel &channel, uint32_t lane, uint32_t slices) const
+    // The slot that is `ahead` after the next one to read, or to write.
+    __device__ End source(uint32_t ahead, uint32_t bytes) const
     {
-        uint32_t filled = load_acquire(&weft_port_of(in, &channel, lane)->filled);
-        return weft_count_reached(filled, counts.received + slices);
+        return slot(in_slots, counts.received + ahead, bytes);
+    }
+
+    __device__ End target(uint32_t ahead, uint32_t bytes) const
+    {
+        return slot(out_slots, counts.sent + ahead, bytes);
+    }
+
+    // What goes with a slice. Call once the slot is free, and before the barrier.
+    __device__ void write_note(uint32_t ahead, uint64_t note) const
+    {
+        store_relaxed(&out->notes[weft_slot_index(depth, counts.sent + ahead)], note);
+    }
+
+    __device__ uint64_t read_note() const
+    {
+        return load_relaxed(&in->notes[weft_slot_index(depth, counts.received)]);
+    }
+
+    // The acquire pairs with the release in the peer's signal(), or the proxy's: the slices are
+    // then visible.
+    __device__ bool has_slices(uint32_t slices) const
+    {
+        return weft_count_reached(load_acquire(&in->filled), counts.received + slices);
     }
 
     // No acquire is needed: the stores that follow depend on this load, and are never speculated.
-    __device__ bool has_room(const weft_channel &channel, uint32_t lane, uint32_t slices) const
+    __device__ bool has_room(uint32_t slices) const
     {
-        uint32_t freed = load_relaxed(&weft_port_of(in, &channel, lane)->freed);
-        return weft_count_reached(freed, weft_freed_for(&channel, counts.sent + slices));
+        return weft_count_reached(load_relaxed(&in->freed),
+                                  weft_freed_for(depth, counts.sent + slices));
     }
 
-    // Both loads are in flight at once.
-    __device__ bool can_move(const weft_channel &channel, uint32_t lane, weft_traffic traffic) const
+    __device__ bool can_move(weft_traffic traffic) const
     {
-        bool room = !traffic.sends || has_room(channel, lane, traffic.sends);
-        return (!traffic.receives || has_slices(channel, lane, traffic.receives)) && room;
+        bool room = !traffic.sends || has_room(traffic.sends);
+        return (!traffic.receives || has_slices(traffic.receives)) && room;
+    }
+
+    // Whether all that we sent has left this process, which could then exit without losing it.
+    __device__ bool is_delivered() const
+    {
+        return !far || weft_count_reached(load_relaxed(&in->delivered), counts.sent);
     }
 
     // Call after a team barrier. Packed slices carry their own flags, so they need no `announce`.
-    __device__ void signal(const weft_view &view, const weft_channel &channel, uint32_t lane,
-                           int peer, weft_traffic done, bool announce)
+    __device__ void signal(const weft_queue &queue, weft_traffic done, bool announce)
     {
-        weft_port *theirs = weft_port_of(out, &channel, lane);
+        if (!done.sends && !done.receives)
+            return;
         counts.sent += done.sends;
         counts.received += done.receives;
+        // Through the barrier, a release covers the whole team's stores. This one pairs with the
+        // proxy's acquire.
+        if (far)
+            return store_release(&queue.requests[atomicAdd(queue.tail, 1) & queue.mask],
+                                 weft_request_make(far, lane, done));
         // No fence: every load from the slots fed a store before the barrier, so it has finished.
         if (done.receives)
-            store_relaxed(&theirs->freed, counts.received);
-        // Through the barrier, the release covers the whole team's stores. Pairs with has_slices().
+            store_relaxed(&out->freed, counts.received);
+        // Pairs with has_slices().
         if (done.sends && announce)
-            store_release(&theirs->filled, counts.sent);
-        if (rings && (done.sends || done.receives))
-            ring(weft_port_of(in, &channel, lane), view.links[peer].bell, done);
+            store_release(&out->filled, counts.sent);
+        if (bell)
+            ring(done);
     }
 
   private:
-    bool rings;
+    char *in_slots, *out_slots;
+    uint32_t *bell;
+    uint32_t slot_bytes, far;
+    uint16_t depth, lane;
 
-    static __device__ bool passed(uint32_t goal, uint32_t count, uint32_t rise)
+    __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {
-        return count - goal < rise;
+        return {slots + weft_slot_at(depth, slot_bytes, lane, count), count | FLAG_SET, bytes};
     }
 
-    __device__ void ring(const weft_port *mine, uint32_t *bell, weft_traffic done) const
+    __device__ void ring(weft_traffic done) const
     {
         // Pairs with the fence in weft_arm: we see the peer's wish, or it sees our new counts.
         __threadfence_system();
-        if (passed(load_relaxed(&mine->wants_filled), counts.sent, done.sends) ||
-            passed(load_relaxed(&mine->wants_freed), counts.received, done.receives))
+        if (weft_count_passed(counts.sent, done.sends, load_relaxed(&in->wants_filled)) ||
+            weft_count_passed(counts.received, done.receives, load_relaxed(&in->wants_freed)))
             store_relaxed(bell, 1u);
     }
 };

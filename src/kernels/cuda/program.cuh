@@ -1,13 +1,15 @@
 // How a team reads the launch's program, and what it keeps in shared memory.
 #pragma once
 
-#include "move.cuh"
+#include "port.cuh"
 
 struct Desk {
     weft_crew crew;
     weft_plan plan;
-    Move moves[WEFT_MAX_STEPS];
-    uint64_t scalars[WEFT_MAX_RANKS];
+    weft_step steps[WEFT_MAX_FLOW_STEPS]; // this round's, if the plan flows
+    End ends[ROUND_ENDS];
+    Port ports[WEFT_MAX_LINKS];
+    uint64_t scalars[WEFT_MAX_LINKS];
     uint32_t tally; // a word for the team to agree on
 };
 

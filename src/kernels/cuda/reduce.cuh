@@ -168,9 +168,15 @@ __device__ __forceinline__ double multiply(double a, double b)
     return __dmul_rn(a, b);
 }
 
+// What is known of a reduction when compiling, so that the other branches disappear.
+enum Known {
+    ONLY_SUM,
+    EQUAL_WEIGHTS, // any op but PreMulSum
+    FROM_SCALARS,  // PreMulSum's are elements, and a float average's are accumulators
+};
+
 // A reducer's Total takes the sources' bits in order, and gives the result's.
-// With ONLY_SUM the op is known when compiling, and the branches on it disappear.
-template <typename Format, bool ONLY_SUM = false>
+template <typename Format, Known KNOWN>
 class Reducer
 {
     using Value = typename Format::Value;
@@ -181,20 +187,21 @@ class Reducer
         Value values[COUNT];
     };
 
-    __device__ Reducer(int op, int sources, const uint64_t *scalars)
-        : op(ONLY_SUM ? WEFT_SUM : op), sources(sources), scalars(scalars)
+    __device__ Reducer(int op, int ranks, const uint64_t *scalars)
+        : op(KNOWN == ONLY_SUM ? WEFT_SUM : op), ranks(ranks), scalars(scalars)
     {
-        if constexpr (!Format::INTEGER && !ONLY_SUM)
+        if constexpr (!Format::INTEGER && KNOWN == EQUAL_WEIGHTS)
             if (op == WEFT_AVG)
-                share = Value(1) / Value(sources);
+                share = Value(1) / Value(ranks);
     }
 
     __device__ void take(Total &total, uint64_t bits, int source) const
     {
         Total term;
         Format::widen(bits, term.values);
-        if (op == WEFT_PREMUL_SUM || (op == WEFT_AVG && !Format::INTEGER)) {
-            Value scale = op == WEFT_AVG ? share : scalar(source);
+        if ((op == WEFT_PREMUL_SUM && KNOWN == FROM_SCALARS) ||
+            (op == WEFT_AVG && !Format::INTEGER)) {
+            Value scale = KNOWN == FROM_SCALARS ? scalar(source) : share;
             combine(term, term, [=](Value x, Value) { return multiply(x, scale); });
         }
         // On floats, the GPU's min and max ignore a NaN operand and put -0 below +0.
@@ -214,20 +221,22 @@ class Reducer
     {
         if constexpr (Format::INTEGER)
             if (op == WEFT_AVG)
-                combine(total, total,
-                        [n = sources](Value a, Value) { return Format::divide(a, n); });
+                combine(total, total, [n = ranks](Value a, Value) { return Format::divide(a, n); });
         return Format::narrow(total.values);
     }
 
   private:
-    int op, sources;
+    int op, ranks;
     const uint64_t *scalars;
     Value share = 0;
 
     __device__ Value scalar(int source) const
     {
         Total widened;
-        Format::widen(scalars[source], widened.values);
+        if (op == WEFT_AVG)
+            memcpy(widened.values, &scalars[source], sizeof(Value));
+        else
+            Format::widen(scalars[source], widened.values);
         return widened.values[0];
     }
 

@@ -1,25 +1,23 @@
-// Works out one rank's ends of a step's move.
+// Works out one link's ends of a step's move.
 #pragma once
 
-#include "move.cuh"
 #include "port.cuh"
 
 struct Stage {
     const weft_plan &plan;
-    const weft_channel &channel;
     uint32_t lane;
-    int rank; // the one that this thread looks after
+    int link; // the one that this thread looks after
     bool own;
 
     // `traffic` counts the slices that come before this step's, and is advanced past them.
     // Returns whether the ends are even.
     __device__ __forceinline__ bool operator()(const weft_step &step, uint32_t round,
                                                const Port &port, weft_traffic &traffic,
-                                               Move &move) const
+                                               Move move) const
     {
-        int source = weft_set_find(step.from, rank), target = weft_set_find(step.to, rank);
+        int source = weft_set_find(step.from, link), target = weft_set_find(step.to, link);
         bool keeps = step.kind == WEFT_STEP_KEEP;
-        int position = keeps && rank < step.parts ? rank : max(source, target);
+        int position = keeps && link < step.parts ? link : max(source, target);
         if (position < 0)
             return true;
         weft_slice slice = weft_step_slice(&plan, &step, round, lane, position);
@@ -27,10 +25,9 @@ struct Stage {
         End from = user_end(plan.input + step.input_at + slice.at, bytes);
         End to = user_end(plan.output + step.output_at + slice.at, bytes);
         if (source >= 0 && !own)
-            from =
-                slot_end(port.in, channel, lane, port.counts.received + traffic.receives++, bytes);
+            from = port.source(traffic.receives++, bytes);
         if (target >= 0 && !own)
-            to = slot_end(port.out, channel, lane, port.counts.sent + traffic.sends++, bytes);
+            to = port.target(traffic.sends++, bytes);
         if (step.parts)
             source = target = position;
         if (source >= 0)

@@ -10,7 +10,7 @@ class Cursor
 {
   public:
     __device__ Cursor(const Program &program, const weft_crew &crew)
-        : program(program), crew(crew), channel(crew.view.channels[WEFT_CHANNEL_PAIR])
+        : program(program), crew(crew), links(crew.view.channels[WEFT_CHANNEL_PAIR])
     {
         uint32_t item = team_in_crew(crew) + team_thread() * crew_teams(crew);
         uint32_t queue = item / crew.lanes;
@@ -20,20 +20,19 @@ class Cursor
         index = program.word(crew.queues_at + 4 * queue);
         end = program.word(crew.queues_at + 4 * queue + 4);
         seek();
-        if (!done() && is_remote())
-            port.open(crew.view, channel, lane, peer);
+        opened = !finished() && is_remote();
+        if (opened)
+            port.open(links, lane, peer);
     }
 
     __device__ bool done() const
     {
-        return index == end;
+        return finished() && (!opened || receiving || port.is_delivered());
     }
 
     __device__ bool ready() const
     {
-        if (done() || !is_remote())
-            return !done();
-        return port.can_move(channel, lane, {!receiving, receiving});
+        return !finished() && (!opened || port.can_move({!receiving, receiving}));
     }
 
     __device__ void stage(End &from, End &to) const
@@ -43,17 +42,19 @@ class Cursor
         from = user_end(transfer.input + slice.at, slice.bytes);
         to = user_end(transfer.output + slice.at, slice.bytes);
         if (receiving)
-            from = slot_end(port.in, channel, lane, port.counts.received, slice.bytes);
-        else if (is_remote())
-            to = slot_end(port.out, channel, lane, port.counts.sent, slice.bytes);
+            from = port.source(0, slice.bytes);
+        else if (opened)
+            to = port.target(0, slice.bytes);
+        if (opened && !receiving && port.is_far())
+            port.write_note(0, slice.bytes);
     }
 
     __device__ void advance()
     {
-        if (is_remote()) {
-            port.signal(crew.view, channel, lane, peer, {!receiving, receiving}, true);
+        if (opened) {
+            port.signal(crew.view.queue, {!receiving, receiving}, true);
             // The other direction's count is another thread's.
-            weft_counts *home = Port::home(crew.view, channel, lane, peer);
+            weft_counts *home = weft_counts_of(&links, lane, peer);
             if (receiving)
                 home->received = port.counts.received;
             else
@@ -68,11 +69,16 @@ class Cursor
   private:
     const Program &program;
     const weft_crew &crew;
-    const weft_channel &channel;
+    const weft_links &links;
     uint32_t lane, index = 0, end = 0, chunk, chunk_end;
     int peer;
-    bool receiving;
+    bool receiving, opened = false;
     Port port;
+
+    __device__ bool finished() const
+    {
+        return index == end;
+    }
 
     __device__ bool is_remote() const
     {
@@ -87,7 +93,7 @@ class Cursor
     // Goes on to the first transfer that uses this lane.
     __device__ void seek()
     {
-        for (; !done(); index++) {
+        for (; !finished(); index++) {
             weft_transfer transfer = current();
             peer = transfer.peer;
             receiving = transfer.receiving;
@@ -103,7 +109,7 @@ class Cursor
 __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk)
 {
     const weft_view &view = desk.crew.view;
-    Move &move = desk.moves[0];
+    Move move = {desk.ends, desk.ends + WEFT_MAX_RANKS};
     Cursor cursor(program, desk.crew);
     Patience patience(view.board);
     bool alive = !*view.halted;

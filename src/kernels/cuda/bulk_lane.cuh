@@ -1,0 +1,169 @@
+// Runs one lane of a plan on the bulk channel. Thread i of the team looks after link i: it stages
+// that link's ends of the round's moves, waits for it, and signals it. The whole team moves the
+// data in between.
+#pragma once
+
+#include "bulk.cuh"
+#include "program.cuh"
+#include "stage.cuh"
+
+#define DATATYPE_BYTES(NAME, name, bytes, accumulator) datatype == WEFT_##NAME ? bytes:
+
+__device__ __forceinline__ uint64_t own_scalar(const weft_plan &plan)
+{
+    int datatype = plan.datatype;
+    if (!plan.scalar_at)
+        return plan.scalar;
+    return load_bytes(static_cast<const char *>(plan.scalar_at), WEFT_DATATYPES(DATATYPE_BYTES) 0);
+}
+
+class BulkLane
+{
+  public:
+    __device__ BulkLane(Desk &desk, uint32_t lane)
+        : desk(desk), view(desk.crew.view), plan(desk.plan),
+          links(view.channels[WEFT_CHANNEL_BULK]), steps(plan.flows ? desk.steps : plan.steps),
+          lane(lane)
+    {
+    }
+
+    // Returns false, on the whole team, after an abort.
+    __device__ __forceinline__ bool run(uint32_t begin, uint32_t end)
+    {
+        bool alive = true;
+        if (is_peer())
+            port().open(links, lane, link());
+        if (is_own())
+            alive = !*view.halted;
+        for (uint32_t round = begin; round < end; round++) {
+            weft_traffic traffic = {0, 0};
+            bool even = true;
+            if (plan.flows)
+                make_steps(round);
+            if (link() < links.count)
+                alive = prepare(round, traffic, even) && alive;
+            // One barrier serves the usual case. A second tells an abort from a ragged slice.
+            even = team_all(alive && even);
+            if (!even && !team_all(alive))
+                return false;
+            move_all(round, even);
+            team_sync();
+            if (is_peer())
+                port().signal(view.queue, traffic, true);
+        }
+        if (is_peer())
+            *weft_counts_of(&links, lane, link()) = port().counts;
+        return !plan.flows || end < plan.rounds || team_all(!is_peer() || await_delivery());
+    }
+
+  private:
+    Desk &desk;
+    const weft_view &view;
+    const weft_plan &plan;
+    const weft_links &links;
+    const weft_step *steps;
+    uint32_t lane;
+
+    static __device__ int link()
+    {
+        return team_thread();
+    }
+
+    __device__ Port &port() const
+    {
+        return desk.ports[link()];
+    }
+
+    __device__ bool is_own() const
+    {
+        return link() == view.own;
+    }
+
+    __device__ bool is_peer() const
+    {
+        return link() < links.count && !is_own();
+    }
+
+    __device__ void make_steps(uint32_t round) const
+    {
+        if (team_thread() < plan.step_count)
+            desk.steps[team_thread()] =
+                weft_flow_step(&view.route, &plan, team_thread(), round, lane);
+        team_sync();
+    }
+
+    __device__ __forceinline__ bool prepare(uint32_t round, weft_traffic &traffic, bool &even) const
+    {
+        Stage stage = {plan, lane, link(), is_own()};
+        Bench bench(desk.ends);
+#pragma unroll 1
+        for (int s = 0; s < plan.step_count; s++)
+            if (weft_step_runs(&plan, &steps[s], round))
+                even &= stage(steps[s], round, port(), traffic, bench.next(steps[s]));
+        for (Patience patience(view.board); !port().can_move(traffic);)
+            if (patience.ran_out())
+                return false;
+        if (plan.op == WEFT_PREMUL_SUM && link() < view.route.level[0].members)
+            trade_scalars(traffic);
+        if (plan.op == WEFT_AVG && !weft_is_integer(plan.datatype))
+            weigh();
+        if (traffic.sends && port().is_far())
+            note_lengths(round);
+        return true;
+    }
+
+    // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.
+    __device__ void trade_scalars(weft_traffic traffic) const
+    {
+        uint64_t scalar = own_scalar(plan);
+        for (uint32_t i = 0; i < traffic.sends; i++)
+            port().write_note(i, scalar);
+        desk.scalars[link()] = traffic.receives ? port().read_note() : scalar;
+    }
+
+    // In an average, a link weighs as much as its share of the ranks beneath its level.
+    __device__ void weigh() const
+    {
+        const weft_level *level = view.route.level;
+        while (link() >= level->first_link + level->members)
+            level++;
+        uint32_t ranks = links.of[link()].ranks;
+        desk.scalars[link()] = plan.datatype == WEFT_FLOAT64
+                                   ? __double_as_longlong(double(ranks) / double(level->ranks))
+                                   : __float_as_uint(float(ranks) / float(level->ranks));
+    }
+
+    // Only flows have far links.
+    __device__ void note_lengths(uint32_t round) const
+    {
+        uint32_t sends = 0;
+        for (int s = 0; s < plan.step_count; s++)
+            if (weft_step_runs(&plan, &steps[s], round) && weft_set_find(steps[s].to, link()) >= 0)
+                port().write_note(sends++, steps[s].bytes);
+    }
+
+    __device__ bool await_delivery() const
+    {
+        for (Patience patience(view.board); !port().is_delivered();)
+            if (patience.ran_out())
+                return false;
+        return true;
+    }
+
+    __device__ __forceinline__ void move_all(uint32_t round, bool even) const
+    {
+        Bench bench(desk.ends);
+#pragma unroll 1
+        for (const weft_step *step = steps; step < steps + plan.step_count; step++) {
+            if (!weft_step_runs(&plan, step, round))
+                continue;
+            Move move = bench.next(*step);
+            if (step->parts)
+                bulk_copy_pairs(move, step->parts, plan.slice_bytes, even);
+            else if (step->kind == WEFT_STEP_COPY)
+                bulk_copy(move, step->to.count, even);
+            else
+                bulk_fold(move, *step, plan.datatype, desk.scalars + step->from.first, even);
+        }
+    }
+};
