@@ -28,8 +28,6 @@ static const struct choice debug_levels[] = {{"NONE", WEFT_DEBUG_NONE},
                                              {"ABORT", WEFT_DEBUG_INFO},
                                              {"TRACE", WEFT_DEBUG_INFO},
                                              {NULL, 0}};
-static const struct choice socket_families[] = {
-    {"AF_INET", AF_INET}, {"AF_INET6", AF_INET6}, {NULL, 0}};
 static const struct choice devices[] = {
     {"auto", WEFT_DEVICE_AUTO}, {"host", WEFT_DEVICE_HOST}, {"gpu", WEFT_DEVICE_GPU}, {NULL, 0}};
 static const struct choice executors[] = {{"auto", WEFT_EXECUTOR_AUTO},
@@ -65,8 +63,7 @@ static const struct setting settings[WEFT_SETTING_COUNT] = {
     /* The interfaces on which ranks listen. */
     [WEFT_SETTING_SOCKET_IFNAME] = {.name = "NCCL_SOCKET_IFNAME", .type = TEXT},
     /* Keeps to IPv4 or to IPv6. */
-    [WEFT_SETTING_SOCKET_FAMILY] = {"NCCL_SOCKET_FAMILY", CHOICE, AF_UNSPEC,
-                                    .choices = socket_families},
+    [WEFT_SETTING_SOCKET_FAMILY] = {"NCCL_SOCKET_FAMILY", CHOICE, AF_UNSPEC, .choices = families},
     /* The transport between hosts. Text, because an unknown name is an error, not a warning. */
     [WEFT_SETTING_NET] = {.name = "NCCL_NET", .type = TEXT},
     /* Read only to warn that the plugin is not used. */

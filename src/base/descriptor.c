@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -82,6 +83,12 @@ int weft_descriptor_event(void)
 {
     lock_table();
     return record_and_unlock(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+}
+
+int weft_descriptor_epoll(void)
+{
+    lock_table();
+    return record_and_unlock(epoll_create1(EPOLL_CLOEXEC));
 }
 
 void weft_descriptor_close(int fd)

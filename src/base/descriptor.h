@@ -12,6 +12,7 @@
 int weft_descriptor_socket(int domain, int type);
 int weft_descriptor_accept(int listener);
 int weft_descriptor_event(void);
+int weft_descriptor_epoll(void);
 
 /* Ignores -1, and a descriptor that a fork has closed. Keeps errno. */
 void weft_descriptor_close(int fd);

@@ -1,14 +1,15 @@
 #include "socket/address.h"
 
+#include "base/bytes.h"
 #include "base/config.h"
+#include "base/filter.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 
-#define SEPARATORS ", \t"
+#define PORT_BYTES (WEFT_ENDPOINT_BYTES - WEFT_ADDRESS_ROOM)
 
 char *weft_address_text(const struct weft_address *address, uint16_t port,
                         char text[WEFT_ADDRESS_TEXT_MAX])
@@ -42,49 +43,32 @@ static bool read_address(const struct ifaddrs *interface, struct weft_address *a
     return !IN6_IS_ADDR_LINKLOCAL(ipv6);
 }
 
-/* The place of the first word in `list` that matches `name`, or -1. */
-static int find_name(const char *list, const char *name, bool exact)
-{
-    for (int place = 0;; place++) {
-        list += strspn(list, SEPARATORS);
-        size_t length = strcspn(list, SEPARATORS);
-        if (length == 0)
-            return -1;
-        if (strncasecmp(list, name, length) == 0 && (!exact || name[length] == '\0'))
-            return place;
-        list += length;
-    }
-}
-
-static bool skip_mark(const char **filter, char mark)
-{
-    *filter += strspn(*filter, SEPARATORS);
-    bool found = **filter == mark;
-    *filter += found;
-    return found;
-}
-
-/* Lower is better, and -1 is excluded. The filter reads [^][=]name,... */
+/* Lower is better, and below 0 is excluded. */
 static int preference(const char *filter, const char *name)
 {
-    bool exclude = skip_mark(&filter, '^');
-    bool exact = skip_mark(&filter, '=');
-    int place = find_name(filter, name, exact);
+    int place = weft_filter_place(filter, name, 0);
 
-    if (!exclude && filter[0] != '\0')
+    if (place != WEFT_FILTER_UNNAMED)
         return place;
     /* Bridges for containers have the same address on every host, so they come after the rest. */
-    return place >= 0 ? -1 : find_name("docker,virbr,br-,cni", name, false) >= 0;
+    return weft_filter_place("docker,virbr,br-,cni", name, 0) >= 0;
 }
 
-static struct weft_address find_loopback(const struct ifaddrs *interfaces)
+static bool is_of_family(const struct ifaddrs *interface, int family)
 {
+    return family == AF_UNSPEC || (interface->ifa_addr && interface->ifa_addr->sa_family == family);
+}
+
+/* Of `family` if there is one, else IPv4 if there is one. */
+static struct weft_address find_loopback(const struct ifaddrs *interfaces, int family)
+{
+    unsigned char wanted = family == AF_INET6 ? WEFT_IPV6_BYTES : WEFT_IPV4_BYTES;
     struct weft_address best = {0};
     struct weft_address address;
 
     for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
         if ((at->ifa_flags & IFF_LOOPBACK) && read_address(at, &address) &&
-            (best.length == 0 || address.length < best.length))
+            (best.length == 0 || (address.length == wanted && best.length != wanted)))
             best = address;
     }
     return best.length ? best : (struct weft_address){WEFT_IPV4_BYTES, {127, 0, 0, 1}};
@@ -103,10 +87,10 @@ static void add_if_it_fits(struct weft_endpoint *endpoint, const struct weft_add
     }
 }
 
-bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter,
+bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter, int family,
                          struct weft_endpoint *endpoint)
 {
-    struct weft_address loopback = find_loopback(interfaces);
+    struct weft_address loopback = find_loopback(interfaces, family);
     struct weft_address address;
     size_t room = WEFT_ADDRESS_ROOM - 1 - loopback.length;
     int last_turn = -1;
@@ -115,7 +99,8 @@ bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter,
     memset(endpoint, 0, sizeof *endpoint);
     for (int turn = 0; turn == 0 || turn <= last_turn; turn++) {
         for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
-            int place = read_address(at, &address) ? preference(filter, at->ifa_name) : -1;
+            bool usable = is_of_family(at, family) && read_address(at, &address);
+            int place = usable ? preference(filter, at->ifa_name) : -1;
             if (place < 0)
                 continue;
             int its_turn = 2 * place + (address.length == WEFT_IPV6_BYTES);
@@ -131,6 +116,7 @@ bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter,
 
 weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint)
 {
+    int family = (int)weft_config_number(WEFT_SETTING_SOCKET_FAMILY);
     char filter[WEFT_SETTING_TEXT_MAX];
     struct ifaddrs *interfaces;
 
@@ -139,12 +125,70 @@ weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint)
                          "cannot list the network interfaces: %m; check `ulimit -n`");
     weft_config_text(WEFT_SETTING_SOCKET_IFNAME, filter);
     if (local_only)
-        *endpoint = (struct weft_endpoint){.count = 1, .addresses = {find_loopback(interfaces)}};
-    else if (!weft_address_choose(interfaces, filter, endpoint) && filter[0] != '\0')
+        *endpoint =
+            (struct weft_endpoint){.count = 1, .addresses = {find_loopback(interfaces, family)}};
+    else if (!weft_address_choose(interfaces, filter, family, endpoint) &&
+             (filter[0] != '\0' || family != AF_UNSPEC))
         weft_log_warning(WEFT_NO_RANK,
                          "NCCL_SOCKET_IFNAME=%s matches no interface that is up and has an "
-                         "address, so only ranks on this host can join; see `ip address`",
-                         filter);
+                         "address%s, so only ranks on this host can join; see `ip address`",
+                         filter, family == AF_UNSPEC ? "" : " in NCCL_SOCKET_FAMILY");
     freeifaddrs(interfaces);
     return WEFT_OK;
+}
+
+char *weft_address_interface(const struct weft_address *address, char name[IF_NAMESIZE])
+{
+    struct ifaddrs *interfaces;
+    struct weft_address found;
+
+    snprintf(name, IF_NAMESIZE, "unknown");
+    if (getifaddrs(&interfaces) != 0)
+        return name;
+    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
+        if (read_address(at, &found) && memcmp(&found, address, sizeof found) == 0)
+            snprintf(name, IF_NAMESIZE, "%s", at->ifa_name);
+    }
+    freeifaddrs(interfaces);
+    return name;
+}
+
+size_t weft_endpoint_pack(const struct weft_endpoint *endpoint,
+                          unsigned char packed[WEFT_ENDPOINT_BYTES])
+{
+    size_t at = PORT_BYTES;
+
+    weft_put16(packed, endpoint->port);
+    for (unsigned i = 0; i < endpoint->count; i++) {
+        const struct weft_address *address = &endpoint->addresses[i];
+        if (at + address->length >= WEFT_ENDPOINT_BYTES)
+            break;
+        packed[at] = address->length;
+        memcpy(packed + at + 1, address->bytes, address->length);
+        at += 1 + address->length;
+    }
+    if (at < WEFT_ENDPOINT_BYTES)
+        packed[at++] = 0;
+    return at;
+}
+
+size_t weft_endpoint_unpack(const unsigned char packed[WEFT_ENDPOINT_BYTES],
+                            struct weft_endpoint *endpoint)
+{
+    size_t at = PORT_BYTES;
+
+    memset(endpoint, 0, sizeof *endpoint);
+    endpoint->port = weft_get16(packed);
+    while (at < WEFT_ENDPOINT_BYTES) {
+        unsigned char length = packed[at++];
+        if (length == 0)
+            break;
+        if ((length != WEFT_IPV4_BYTES && length != WEFT_IPV6_BYTES) ||
+            at + length > WEFT_ENDPOINT_BYTES)
+            return 0;
+        endpoint->addresses[endpoint->count].length = length;
+        memcpy(endpoint->addresses[endpoint->count++].bytes, packed + at, length);
+        at += length;
+    }
+    return endpoint->count > 0 ? at : 0;
 }

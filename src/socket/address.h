@@ -1,10 +1,11 @@
-/* IP addresses, and the choice of those that go into an ID. */
+/* IP addresses, and the choice of those to listen on. */
 #ifndef WEFT_SOCKET_ADDRESS_H
 #define WEFT_SOCKET_ADDRESS_H
 
 #include "weft/types.h"
 
 #include <ifaddrs.h>
+#include <net/if.h>
 
 #define WEFT_IPV4_BYTES 4
 #define WEFT_IPV6_BYTES 16
@@ -34,11 +35,24 @@ char *weft_address_text(const struct weft_address *address, uint16_t port,
 /*
  * Picks as many addresses as fit in an ID from the interfaces that `filter` admits, and ends with
  * one loopback address whatever it says. False if it admitted no interface that has an address.
+ * `family` is AF_INET, AF_INET6, or AF_UNSPEC for both.
  */
-bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter,
+bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter, int family,
                          struct weft_endpoint *endpoint);
 
-/* The same for this host's interfaces and NCCL_SOCKET_IFNAME. The port is left 0. */
+/* The same for this host, NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. The port is left 0. */
 weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint);
+
+/* The interface of this host that has the address. Returns `name`. */
+char *weft_address_interface(const struct weft_address *address, char name[IF_NAMESIZE]);
+
+/* On the wire: the port, each address after its length, and a zero if there is room left. */
+#define WEFT_ENDPOINT_BYTES (2 + WEFT_ADDRESS_ROOM)
+
+/* Both return the bytes that it takes. Unpacking gives 0 for a damaged or empty list. */
+size_t weft_endpoint_pack(const struct weft_endpoint *endpoint,
+                          unsigned char packed[WEFT_ENDPOINT_BYTES]);
+size_t weft_endpoint_unpack(const unsigned char packed[WEFT_ENDPOINT_BYTES],
+                            struct weft_endpoint *endpoint);
 
 #endif

@@ -3,11 +3,14 @@
 #include "base/descriptor.h"
 
 #include <errno.h>
+#include <linux/tcp.h> /* the C library's struct tcp_info lacks tcpi_segs_in */
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#define USUAL_TIMEOUT_S 30
+#define KEEPALIVES 6 /* in one timeout, so that a few may be lost */
 
 union socket_address {
     struct sockaddr any;
@@ -34,15 +37,53 @@ static void set_option(int fd, int level, int option, int value)
     setsockopt(fd, level, option, &value, sizeof value);
 }
 
+void weft_tcp_keep_alive(int fd, int seconds)
+{
+    int period = seconds > KEEPALIVES ? seconds / KEEPALIVES : 1;
+
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, seconds / period + 1);
+}
+
+/*
+ * A live kernel at the other end is never quiet for longer than its keepalive period, whatever its
+ * process does: it acknowledges what we send, or else it probes us. TCP_USER_TIMEOUT cannot serve
+ * here, as it also ends a connection whose window stays full because the reader is stopped.
+ */
+bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+
+    /* A kernel that does not count segments leaves it to the keepalives. */
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_segs_in == 0)
+        return false;
+    watch->quiet_checks = info.tcpi_segs_in == watch->segments ? watch->quiet_checks + 1 : 0;
+    watch->segments = info.tcpi_segs_in;
+    return watch->quiet_checks >= WEFT_TCP_CHECKS;
+}
+
+char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX])
+{
+    union socket_address remote = {0};
+    socklen_t length = sizeof remote;
+    struct weft_address address = {.length = WEFT_IPV4_BYTES};
+
+    if (getpeername(fd, &remote.any, &length) == 0 && remote.any.sa_family == AF_INET6) {
+        address.length = WEFT_IPV6_BYTES;
+        memcpy(address.bytes, &remote.ipv6.sin6_addr, WEFT_IPV6_BYTES);
+        return weft_address_text(&address, ntohs(remote.ipv6.sin6_port), text);
+    }
+    memcpy(address.bytes, &remote.ipv4.sin_addr, WEFT_IPV4_BYTES);
+    return weft_address_text(&address, ntohs(remote.ipv4.sin_port), text);
+}
+
 static void tune(int fd)
 {
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-
-    /* Notices a host that vanished within 45 s. The kernel of a stopped process still answers. */
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 15);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
+    weft_tcp_keep_alive(fd, USUAL_TIMEOUT_S);
 }
 
 int weft_tcp_listen(const struct weft_address *address, uint16_t *port)

@@ -21,6 +21,29 @@ int weft_tcp_connect(const struct weft_address *address, uint16_t port);
 ssize_t weft_tcp_send(int fd, const void *bytes, size_t count);
 ssize_t weft_tcp_receive(int fd, void *bytes, size_t count);
 
+/*
+ * Has the kernel probe an idle connection, and end it somewhat more than `seconds` after the last
+ * answer. The kernel of a stopped process still answers. Sockets start with 30.
+ */
+void weft_tcp_keep_alive(int fd, int seconds);
+
+#define WEFT_TCP_CHECKS 10
+
+/* Starts as zeros. */
+struct weft_tcp_watch {
+    uint32_t segments;
+    unsigned quiet_checks;
+};
+
+/*
+ * Notices a cut cable even while data waits, which keepalives do not. Call it WEFT_TCP_CHECKS times
+ * in each timeout: true if no packet came during that many. Both ends must keep alive.
+ */
+bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch);
+
+/* The other end's address and port, which are zeros once it has reset. Returns `text`. */
+char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX]);
+
 /* Closes with a reset: unsent data is lost, and neither end keeps a port in TIME_WAIT. */
 void weft_tcp_reset(int fd);
 

@@ -45,7 +45,7 @@ static bool choose(const struct interface *host, size_t count, const char *filte
         list[i].ifa_flags = host[i].flags;
         list[i].ifa_addr = &addresses[i].any;
     }
-    return weft_address_choose(list, filter, endpoint);
+    return weft_address_choose(list, filter, AF_UNSPEC, endpoint);
 }
 
 static const char *describe(const struct weft_endpoint *endpoint)
