@@ -29,8 +29,9 @@ struct weft_carrier_ops {
                          bool *accepted);
     /*
      * Takes over a non-blocking socket from weft_descriptor_*, on which the kernel sends
-     * keepalives. Later tells CONNECTED, and at most one of CLOSED and FAILED, which may also come
-     * instead.
+     * keepalives. Tells CONNECTED, now or later, and at most one of CLOSED and FAILED, which may
+     * also come instead. The socket stays open until the poll that tells the end: the endpoint
+     * watches it, and shuts it down if the peer's host falls silent.
      */
     void (*attach)(void *carrier, int peer, int socket);
     /* Only after CONNECTED. Queues without limit. */

@@ -1,0 +1,23 @@
+/* What a rank's card says. */
+#ifndef WEFT_TRANSPORT_CARD_H
+#define WEFT_TRANSPORT_CARD_H
+
+#include "socket/address.h"
+#include "transport/net/net.h"
+
+enum weft_net_wish { WEFT_WISH_ANY, WEFT_WISH_VERBS, WEFT_WISH_TCP };
+
+struct weft_net_facts {
+    uint8_t wish;   /* enum weft_net_wish */
+    uint8_t fabric; /* of its verbs offer */
+    uint16_t timeout_s;
+    struct weft_endpoint endpoint;
+    char why_not[200]; /* a card holds as much as the addresses leave room for */
+};
+
+void weft_net_card_write(const struct weft_net_facts *facts, struct weft_net_card *card);
+
+/* False if it is damaged. */
+bool weft_net_card_read(const struct weft_net_card *card, struct weft_net_facts *facts);
+
+#endif

@@ -1,0 +1,234 @@
+#include "transport/net/net.h"
+
+#include "base/clock.h"
+#include "base/config.h"
+#include "base/descriptor.h"
+#include "base/sizes.h"
+#include "socket/tcp.h"
+#include "transport/net/choice.h"
+#include "transport/net/door.h"
+#include "transport/net/peers.h"
+#include "weft/log.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+/* Looking for new connections takes system calls, which a busy loop should not pay in every poll.
+ */
+#define LOOK_NS (WEFT_NS_PER_MS / 5)
+
+struct weft_net {
+    struct weft_net_self self; /* without its strings */
+    struct weft_net_facts facts;
+    struct weft_net_card *cards;
+    struct weft_carrier_offer offer; /* of the carrier in `peers`: verbs until the choice */
+    char description[96];
+    struct weft_door door;
+    struct weft_peers peers;
+    int wake;
+    bool started;
+    int64_t next_look, next_check;
+};
+
+static weft_status open_verbs(struct weft_net *net, const struct weft_net_self *self)
+{
+    WEFT_TRY(weft_choice_wish(self, &net->facts.wish));
+    if (net->facts.wish == WEFT_WISH_TCP)
+        return WEFT_OK;
+    net->peers.ops = &weft_carrier_verbs;
+    WEFT_TRY(net->peers.ops->open(self, &net->offer, &net->peers.carrier));
+    net->facts.fabric = net->offer.fabric;
+    if (net->offer.fabric == 0)
+        snprintf(net->facts.why_not, sizeof net->facts.why_not, "%s", net->offer.why_not);
+    return WEFT_OK;
+}
+
+static weft_status open_parts(struct weft_net *net, const struct weft_net_self *self)
+{
+    WEFT_TRY(weft_door_open(&net->door, &net->self));
+    WEFT_TRY(weft_peers_open(&net->peers, &net->self));
+    net->wake = weft_descriptor_event();
+    if (net->wake < 0)
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank,
+                         "cannot make an eventfd: %m; check `ulimit -n`");
+    net->facts.endpoint = net->door.listener->bound;
+    net->peers.timeout_s = net->facts.timeout_s = weft_config_number(WEFT_SETTING_NET_TIMEOUT);
+    return open_verbs(net, self);
+}
+
+weft_status weft_net_open(const struct weft_net_self *self, struct weft_net_card *card,
+                          struct weft_net **net)
+{
+    struct weft_net *opened = malloc(sizeof *opened);
+
+    *net = NULL;
+    if (!opened)
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory for the network");
+    *opened = (struct weft_net){.self = *self, .peers.epoll = -1, .wake = -1};
+    opened->self.gpu_bus = opened->self.wanted = NULL;
+
+    weft_status status = open_parts(opened, self);
+    if (status != WEFT_OK) {
+        weft_net_close(opened);
+        return status;
+    }
+    weft_net_card_write(&opened->facts, card);
+    *net = opened;
+    return WEFT_OK;
+}
+
+static void close_carrier(struct weft_net *net)
+{
+    if (net->peers.carrier)
+        net->peers.ops->close(net->peers.carrier);
+    net->peers.carrier = NULL;
+}
+
+static weft_status change_to_tcp(struct weft_net *net)
+{
+    close_carrier(net);
+    net->peers.ops = &weft_carrier_tcp;
+    WEFT_TRY(net->peers.ops->open(&net->self, &net->offer, &net->peers.carrier));
+    weft_address_interface(&net->facts.endpoint.addresses[0], net->offer.device);
+    return WEFT_OK;
+}
+
+weft_status weft_net_choose(struct weft_net *net, const struct weft_net_card *cards)
+{
+    size_t bytes = (size_t)net->self.nranks * sizeof *cards;
+    bool verbs;
+
+    WEFT_TRY(weft_choice_make(&net->self, &net->facts, cards, &verbs));
+    net->peers.cards = net->cards = malloc(bytes);
+    if (!net->cards)
+        return weft_fail(WEFT_ERR_SYSTEM, net->self.rank, "out of memory for the ranks' addresses");
+    memcpy(net->cards, cards, bytes);
+    if (!verbs)
+        WEFT_TRY(change_to_tcp(net));
+    snprintf(net->description, sizeof net->description, "%s (%s)", net->peers.ops->name,
+             net->offer.device);
+    return WEFT_OK;
+}
+
+const char *weft_net_describe(const struct weft_net *net)
+{
+    return net->description;
+}
+
+bool weft_net_reaches_gpu(const struct weft_net *net)
+{
+    return net->offer.reaches_gpu;
+}
+
+weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *inbox,
+                           const struct weft_net_memory *outbox, const struct weft_net_user *user,
+                           bool *accepted)
+{
+    struct weft_net_user relay = weft_peers_relay(&net->peers);
+
+    net->peers.user = *user;
+    WEFT_TRY(net->peers.ops->start(net->peers.carrier, inbox, outbox, &relay, accepted));
+    net->started = *accepted;
+    return WEFT_OK;
+}
+
+void weft_net_connect(struct weft_net *net, int peer)
+{
+    weft_peers_connect(&net->peers, peer);
+}
+
+void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put)
+{
+    weft_peers_put(&net->peers, peer, put);
+}
+
+/* When there is work that no descriptor announces, or INT64_MAX. */
+static int64_t next_deadline(const struct weft_net *net)
+{
+    bool checking = net->peers.count > 0 || net->door.starved_checks > 0;
+
+    return checking ? (int64_t)weft_min(net->peers.due, net->next_check) : net->peers.due;
+}
+
+/* Checks are counted, not timed, so that our own time in SIGSTOP is not held against a peer. */
+static bool tend_connections(struct weft_net *net, int64_t now)
+{
+    if (now >= net->next_check) {
+        net->next_check = now + net->facts.timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
+        weft_peers_check(&net->peers);
+        if (net->door.starved_checks > 0)
+            weft_door_check(&net->door);
+    }
+    bool moved = weft_door_serve(&net->door, weft_peers_admit, &net->peers);
+    moved |= weft_peers_dial(&net->peers, now);
+    net->next_look = moved ? now : now + LOOK_NS;
+    return moved;
+}
+
+bool weft_net_poll(struct weft_net *net)
+{
+    if (!net->started)
+        return false;
+    int64_t now = weft_now_ns();
+    bool moved = (now >= net->next_look || now >= next_deadline(net)) && tend_connections(net, now);
+
+    moved |= net->peers.ops->poll(net->peers.carrier);
+    moved |= weft_peers_mourn(&net->peers);
+    return moved;
+}
+
+/* Negative means for ever, in both. */
+static int64_t shorten_to_deadline(const struct weft_net *net, int64_t nanoseconds)
+{
+    int64_t deadline = next_deadline(net);
+
+    if (deadline == INT64_MAX)
+        return nanoseconds;
+    int64_t left = deadline - weft_now_ns();
+    if (left < 0)
+        return 0;
+    return nanoseconds < 0 || left < nanoseconds ? left : nanoseconds;
+}
+
+void weft_net_sleep(struct weft_net *net, int64_t nanoseconds)
+{
+    enum { WAKE, DOOR, DIALS, CARRIER, LINES };
+    struct pollfd lines[LINES] = {[WAKE] = {net->wake, POLLIN, 0},
+                                  [DOOR] = {net->door.epoll, POLLIN, 0},
+                                  [DIALS] = {net->peers.epoll, POLLIN, 0},
+                                  [CARRIER] = {-1, POLLIN, 0}};
+    eventfd_t wakes;
+
+    if (net->started) {
+        lines[CARRIER].fd = net->peers.ops->arm(net->peers.carrier);
+        if (lines[CARRIER].fd < 0 || net->peers.to_mourn)
+            return;
+        nanoseconds = shorten_to_deadline(net, nanoseconds);
+    }
+    struct timespec limit = {nanoseconds / WEFT_NS_PER_S, nanoseconds % WEFT_NS_PER_S};
+    ppoll(lines, net->started ? LINES : WAKE + 1, nanoseconds < 0 ? NULL : &limit, NULL);
+    if (lines[WAKE].revents)
+        eventfd_read(net->wake, &wakes);
+    if (lines[DOOR].revents || lines[DIALS].revents)
+        net->next_look = 0;
+}
+
+void weft_net_wake(struct weft_net *net)
+{
+    eventfd_write(net->wake, 1);
+}
+
+void weft_net_close(struct weft_net *net)
+{
+    if (!net)
+        return;
+    close_carrier(net);
+    weft_peers_close(&net->peers);
+    weft_door_close(&net->door);
+    weft_descriptor_close(net->wake);
+    free(net->cards);
+    free(net);
+}

@@ -1,0 +1,319 @@
+/*
+ * Whoever dials sends a greeting, and the connection stands once the other side has answered with
+ * its own. Each side answers one call at most, and stops its own dial when it does. If both have
+ * greeted, both could answer; so then the lower rank holds the other's call unanswered, and takes
+ * it only if its own dial fails.
+ */
+#include "transport/net/peers.h"
+
+#include "base/descriptor.h"
+#include "base/sizes.h"
+#include "socket/dialler.h"
+#include "transport/net/card.h"
+#include "transport/net/greeting.h"
+#include "transport/net/put_queue.h"
+#include "weft/log.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#define EVENTS_MAX 32
+
+enum phase { UNUSED, DIALLING, ATTACHED, CONNECTED, FAILING, ENDED };
+
+struct weft_dial {
+    LIST_ENTRY(weft_dial) link;
+    int rank;
+    int held_call; /* or -1 */
+    unsigned char greeting[WEFT_GREETING_BYTES], answer[WEFT_GREETING_BYTES];
+    struct weft_dialler dialler;
+};
+
+struct weft_peer {
+    struct weft_dial *dial;
+    struct weft_put_queue early_puts; /* until it is connected */
+    int socket;                       /* the carrier's, or -1 */
+    struct weft_tcp_watch watch;
+    char address[WEFT_ADDRESS_TEXT_MAX];
+};
+
+weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self *self)
+{
+    *peers = (struct weft_peers){.self = self, .epoll = weft_descriptor_epoll(), .due = INT64_MAX};
+    if (peers->epoll >= 0) {
+        peers->phases = calloc((size_t)self->nranks, sizeof *peers->phases);
+        peers->by_rank = calloc((size_t)self->nranks, sizeof *peers->by_rank);
+    }
+    if (!peers->phases || !peers->by_rank)
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank,
+                         "cannot prepare to reach other hosts: %m; check `ulimit -n`");
+    return WEFT_OK;
+}
+
+static void stop_dial(struct weft_peer *peer)
+{
+    if (!peer->dial)
+        return;
+    LIST_REMOVE(peer->dial, link);
+    weft_dialler_stop(&peer->dial->dialler);
+    weft_descriptor_close(peer->dial->held_call);
+    free(peer->dial);
+    peer->dial = NULL;
+}
+
+static void forget(struct weft_peers *peers, int rank)
+{
+    struct weft_peer *peer = peers->by_rank[rank];
+
+    peers->phases[rank] = ENDED;
+    if (!peer)
+        return;
+    stop_dial(peer);
+    weft_put_queue_clear(&peer->early_puts);
+    free(peer);
+    peers->by_rank[rank] = NULL;
+    peers->count--;
+}
+
+/* The user is told later, since we may be inside its call. The carrier sees a hang-up. */
+static void fail(struct weft_peers *peers, int rank)
+{
+    if (peers->by_rank[rank] && peers->by_rank[rank]->socket >= 0)
+        shutdown(peers->by_rank[rank]->socket, SHUT_RDWR);
+    if (peers->by_rank[rank])
+        peers->by_rank[rank]->socket = -1;
+    peers->phases[rank] = FAILING;
+    peers->to_mourn = true;
+}
+
+static void fail_for_memory(struct weft_peers *peers, int rank)
+{
+    weft_log_error(peers->self->rank, "out of memory for the connection to rank %d", rank);
+    fail(peers, rank);
+}
+
+bool weft_peers_mourn(struct weft_peers *peers)
+{
+    if (!peers->to_mourn)
+        return false;
+    peers->to_mourn = false;
+    for (int rank = 0; rank < peers->self->nranks; rank++) {
+        if (peers->phases[rank] == FAILING) {
+            forget(peers, rank);
+            peers->user.tell(peers->user.context, WEFT_NET_FAILED, rank, 0);
+        }
+    }
+    return true;
+}
+
+static struct weft_net_window relay_window(void *context, int rank)
+{
+    const struct weft_peers *peers = context;
+
+    return peers->user.window(peers->user.context, rank);
+}
+
+static void release_early_puts(struct weft_peers *peers, int rank)
+{
+    struct weft_put_queue puts = peers->by_rank[rank]->early_puts;
+
+    peers->by_rank[rank]->early_puts = (struct weft_put_queue){0};
+    peers->phases[rank] = CONNECTED;
+    for (size_t i = 0; i < puts.count; i++)
+        weft_peers_put(peers, rank, weft_put_queue_at(&puts, i));
+    weft_put_queue_clear(&puts);
+}
+
+static void relay_news(void *context, weft_net_news news, int rank, uint32_t tag)
+{
+    struct weft_peers *peers = context;
+
+    if (peers->phases[rank] >= FAILING)
+        return;
+    if (news == WEFT_NET_CONNECTED)
+        release_early_puts(peers, rank);
+    else if (news == WEFT_NET_CLOSED || news == WEFT_NET_FAILED)
+        forget(peers, rank);
+    peers->user.tell(peers->user.context, news, rank, tag);
+}
+
+struct weft_net_user weft_peers_relay(struct weft_peers *peers)
+{
+    return (struct weft_net_user){peers, relay_window, relay_news};
+}
+
+/* NULL if there is no memory. */
+static struct weft_peer *find_or_add(struct weft_peers *peers, int rank)
+{
+    if (!peers->by_rank[rank] && (peers->by_rank[rank] = malloc(sizeof(struct weft_peer)))) {
+        *peers->by_rank[rank] = (struct weft_peer){.socket = -1};
+        peers->count++;
+    }
+    return peers->by_rank[rank];
+}
+
+/* The card was found readable when the transport was chosen. */
+static struct weft_net_facts facts_of(const struct weft_peers *peers, int rank)
+{
+    struct weft_net_facts facts;
+
+    weft_net_card_read(&peers->cards[rank], &facts);
+    return facts;
+}
+
+void weft_peers_connect(struct weft_peers *peers, int rank)
+{
+    if (peers->phases[rank] != UNUSED)
+        return;
+    struct weft_peer *peer = find_or_add(peers, rank);
+    struct weft_dial *dial = peer ? malloc(sizeof *dial) : NULL;
+    if (!dial) {
+        fail_for_memory(peers, rank);
+        return;
+    }
+    *dial = (struct weft_dial){.rank = rank, .held_call = -1};
+    weft_greeting_write(&peers->self->id, peers->self->rank, rank, dial->greeting);
+    weft_greeting_write(&peers->self->id, rank, peers->self->rank, dial->answer);
+    dial->dialler = (struct weft_dialler){.endpoint = facts_of(peers, rank).endpoint,
+                                          .greeting = dial->greeting,
+                                          .answer = dial->answer,
+                                          .greeting_bytes = WEFT_GREETING_BYTES,
+                                          .answer_bytes = WEFT_GREETING_BYTES,
+                                          .timeout_s = peers->timeout_s,
+                                          .epoll = peers->epoll,
+                                          .cookie = (uint32_t)rank};
+    LIST_INSERT_HEAD(&peers->dials, dial, link);
+    peer->dial = dial;
+    peers->phases[rank] = DIALLING;
+    peers->due = 0;
+}
+
+void weft_peers_put(struct weft_peers *peers, int rank, const struct weft_net_put *put)
+{
+    weft_peers_connect(peers, rank);
+    if (peers->phases[rank] == CONNECTED)
+        peers->ops->put(peers->carrier, rank, put);
+    else if (peers->phases[rank] < CONNECTED &&
+             !weft_put_queue_push(&peers->by_rank[rank]->early_puts, put))
+        fail_for_memory(peers, rank);
+}
+
+static void attach(struct weft_peers *peers, int rank, int socket)
+{
+    struct weft_peer *peer = peers->by_rank[rank];
+
+    stop_dial(peer);
+    peer->socket = socket;
+    weft_tcp_peer_text(socket, peer->address);
+
+    /* Each side counts on the other's keepalives, so the shorter timeout sets their pace. */
+    weft_tcp_keep_alive(socket, weft_min(peers->timeout_s, facts_of(peers, rank).timeout_s));
+    peers->phases[rank] = ATTACHED;
+    peers->ops->attach(peers->carrier, rank, socket);
+}
+
+/* A new socket has room for the whole answer. False if the caller has gone. */
+static bool answer(struct weft_peers *peers, int rank, int socket)
+{
+    unsigned char greeting[WEFT_GREETING_BYTES];
+
+    weft_greeting_write(&peers->self->id, peers->self->rank, rank, greeting);
+    if (!find_or_add(peers, rank) ||
+        weft_tcp_send(socket, greeting, sizeof greeting) != sizeof greeting) {
+        weft_tcp_reset(socket);
+        return false;
+    }
+    attach(peers, rank, socket);
+    return true;
+}
+
+void weft_peers_admit(void *context, int rank, int socket)
+{
+    struct weft_peers *peers = context;
+    struct weft_dial *dial = peers->phases[rank] == DIALLING ? peers->by_rank[rank]->dial : NULL;
+    bool ours_wins = dial && peers->self->rank < rank && weft_dialler_has_greeted(&dial->dialler);
+
+    if (ours_wins && dial->held_call < 0)
+        dial->held_call = socket;
+    else if (ours_wins || peers->phases[rank] > DIALLING)
+        weft_tcp_reset(socket);
+    else
+        answer(peers, rank, socket);
+}
+
+static void give_up(struct weft_peers *peers, struct weft_dial *dial)
+{
+    char report[WEFT_DIALLER_REPORT_BYTES];
+    int held_call = dial->held_call;
+
+    dial->held_call = -1;
+    if (held_call >= 0 && answer(peers, dial->rank, held_call))
+        return;
+    weft_log_error(peers->self->rank,
+                   "cannot connect to rank %d: its process has gone, or its host is out of reach; "
+                   "tried %s; check NCCL_SOCKET_IFNAME there, and any firewall",
+                   dial->rank, weft_dialler_report(&dial->dialler, report));
+    fail(peers, dial->rank);
+}
+
+/* May free this dial and add others, but frees no other. */
+static void advance(struct weft_peers *peers, struct weft_dial *dial, int64_t now)
+{
+    if (peers->phases[dial->rank] != DIALLING)
+        return;
+    int result = weft_dialler_advance(&dial->dialler, now);
+    if (result == WEFT_DIALLER_WAITING)
+        peers->due = weft_min(peers->due, weft_dialler_due(&dial->dialler));
+    else if (result == WEFT_DIALLER_FAILED)
+        give_up(peers, dial);
+    else
+        attach(peers, dial->rank, result);
+}
+
+bool weft_peers_dial(struct weft_peers *peers, int64_t now)
+{
+    struct epoll_event events[EVENTS_MAX];
+
+    if (now >= peers->due) {
+        peers->due = INT64_MAX;
+        for (struct weft_dial *dial = LIST_FIRST(&peers->dials), *next; dial; dial = next) {
+            next = LIST_NEXT(dial, link);
+            advance(peers, dial, now);
+        }
+    }
+    int count = LIST_EMPTY(&peers->dials) ? 0 : epoll_wait(peers->epoll, events, EVENTS_MAX, 0);
+    for (int i = 0; i < count; i++) {
+        const struct weft_peer *peer = peers->by_rank[events[i].data.u32];
+        if (peer && peer->dial)
+            advance(peers, peer->dial, now);
+    }
+    return count > 0;
+}
+
+void weft_peers_check(struct weft_peers *peers)
+{
+    for (int rank = 0; rank < peers->self->nranks; rank++) {
+        struct weft_peer *peer = peers->by_rank[rank];
+        if (!peer || peers->phases[rank] >= FAILING)
+            continue;
+        if (peer->dial) {
+            weft_dialler_check(&peer->dial->dialler);
+            peers->due = 0;
+        } else if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
+            weft_log_error(peers->self->rank,
+                           "lost rank %d at %s: no packet has come from its host for %d s; check "
+                           "that host and the network, or raise WEFT_NET_TIMEOUT",
+                           rank, peer->address, peers->timeout_s);
+            fail(peers, rank);
+        }
+    }
+}
+
+void weft_peers_close(struct weft_peers *peers)
+{
+    for (int rank = 0; peers->count > 0; rank++)
+        forget(peers, rank);
+    free(peers->by_rank);
+    free(peers->phases);
+    weft_descriptor_close(peers->epoll);
+}

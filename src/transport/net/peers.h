@@ -1,0 +1,51 @@
+/* The endpoint's peers: how each gets exactly one connection, and what has become of it. */
+#ifndef WEFT_TRANSPORT_PEERS_H
+#define WEFT_TRANSPORT_PEERS_H
+
+#include "transport/net/carrier.h"
+
+#include <sys/queue.h>
+
+/* The endpoint fills in the first part before any call but open and close. */
+struct weft_peers {
+    const struct weft_net_self *self;
+    const struct weft_net_card *cards;
+    int timeout_s;
+    const struct weft_carrier_ops *ops;
+    void *carrier;
+    struct weft_net_user user;
+
+    unsigned char *phases;      /* by rank */
+    struct weft_peer **by_rank; /* NULL until first used, and again after the end */
+    int count;                  /* of those that are not NULL */
+    LIST_HEAD(, weft_dial) dials;
+    int epoll;     /* readable when a dial has work */
+    int64_t due;   /* when a dial has work even so */
+    bool to_mourn; /* some have failed, and the user is yet to be told */
+};
+
+/* Close them even if this fails. */
+weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self *self);
+
+/* What the carrier is to take as its user. */
+struct weft_net_user weft_peers_relay(struct weft_peers *peers);
+
+/* As weft_net_connect() and weft_net_put(). */
+void weft_peers_connect(struct weft_peers *peers, int rank);
+void weft_peers_put(struct weft_peers *peers, int rank, const struct weft_net_put *put);
+
+/* A weft_door_admit, with the peers as its context. */
+void weft_peers_admit(void *context, int rank, int socket);
+
+/* Advances the dials, and returns whether any had an event. */
+bool weft_peers_dial(struct weft_peers *peers, int64_t now);
+
+/* Fails those whose host is silent. Call it WEFT_TCP_CHECKS times in each timeout. */
+void weft_peers_check(struct weft_peers *peers);
+
+/* Tells the user of failures, and returns whether there were any. */
+bool weft_peers_mourn(struct weft_peers *peers);
+
+void weft_peers_close(struct weft_peers *peers);
+
+#endif
