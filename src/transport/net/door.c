@@ -13,8 +13,8 @@
 #define SPARE_CALLERS 64
 #define STEPS_MAX 32
 
-struct weft_caller {
-    TAILQ_ENTRY(weft_caller) link;
+struct weft_door_caller {
+    TAILQ_ENTRY(weft_door_caller) link;
     int fd;
     size_t received;
     unsigned char greeting[WEFT_GREETING_BYTES];
@@ -32,7 +32,8 @@ static bool watch_listener(struct weft_door *door, int operation, uint32_t event
     return true;
 }
 
-weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *self)
+weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *self,
+                           struct weft_endpoint *bound)
 {
     struct weft_listener *found;
     struct weft_endpoint wanted;
@@ -45,6 +46,7 @@ weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *s
     if (wanted.count > 1)
         wanted.count--;
     WEFT_TRY(weft_listener_get(&door->listener, &wanted, &found));
+    *bound = found->bound;
     door->epoll = weft_descriptor_epoll();
     if (door->epoll < 0 || !watch_listener(door, EPOLL_CTL_ADD, EPOLLIN))
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
@@ -53,7 +55,7 @@ weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *s
 }
 
 /* Returns its socket. */
-static int remove_caller(struct weft_door *door, struct weft_caller *caller)
+static int remove_caller(struct weft_door *door, struct weft_door_caller *caller)
 {
     int fd = caller->fd;
 
@@ -67,11 +69,12 @@ static int remove_caller(struct weft_door *door, struct weft_caller *caller)
 /* A rank that was only slow dials again. */
 static void evict_oldest(struct weft_door *door)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the head */
     weft_tcp_reset(remove_caller(door, TAILQ_FIRST(&door->callers)));
 }
 
 /* Nothing is judged before the last byte, so a stranger cannot find the ID piece by piece. */
-static void hear(struct weft_door *door, struct weft_caller *caller, weft_door_admit *admit,
+static void hear(struct weft_door *door, struct weft_door_caller *caller, weft_door_admit *admit,
                  void *context)
 {
     ssize_t received = weft_tcp_receive(caller->fd, caller->greeting + caller->received,
@@ -92,7 +95,7 @@ static void hear(struct weft_door *door, struct weft_caller *caller, weft_door_a
 
 static void add_caller(struct weft_door *door, int fd)
 {
-    struct weft_caller *caller = calloc(1, sizeof *caller);
+    struct weft_door_caller *caller = calloc(1, sizeof *caller);
     struct epoll_event event = {EPOLLIN, {.ptr = caller}};
 
     if (!caller || epoll_ctl(door->epoll, EPOLL_CTL_ADD, fd, &event) != 0) {
@@ -160,7 +163,8 @@ void weft_door_check(struct weft_door *door)
 
 void weft_door_close(struct weft_door *door)
 {
-    for (struct weft_caller *caller = TAILQ_FIRST(&door->callers), *next; caller; caller = next) {
+    for (struct weft_door_caller *caller = TAILQ_FIRST(&door->callers), *next; caller;
+         caller = next) {
         next = TAILQ_NEXT(caller, link);
         weft_tcp_reset(caller->fd);
         free(caller);

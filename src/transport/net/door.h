@@ -10,8 +10,8 @@
 struct weft_door {
     const struct weft_net_self *self;
     struct weft_listener *listener;
-    int epoll;                         /* readable when weft_door_serve() has work */
-    TAILQ_HEAD(, weft_caller) callers; /* the oldest first */
+    int epoll;                              /* readable when weft_door_serve() has work */
+    TAILQ_HEAD(, weft_door_caller) callers; /* the oldest first */
     int caller_count;
     unsigned starved_checks; /* not 0 while there is no descriptor for the next caller */
 };
@@ -20,7 +20,8 @@ struct weft_door {
 typedef void weft_door_admit(void *context, int peer, int socket);
 
 /* Keeps `self`. Close the door even if this fails. */
-weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *self);
+weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *self,
+                           struct weft_endpoint *bound);
 
 /* Does a bounded amount of work, and returns whether there was any. */
 bool weft_door_serve(struct weft_door *door, weft_door_admit *admit, void *context);

@@ -48,13 +48,12 @@ static weft_status open_verbs(struct weft_net *net, const struct weft_net_self *
 
 static weft_status open_parts(struct weft_net *net, const struct weft_net_self *self)
 {
-    WEFT_TRY(weft_door_open(&net->door, &net->self));
+    WEFT_TRY(weft_door_open(&net->door, &net->self, &net->facts.endpoint));
     WEFT_TRY(weft_peers_open(&net->peers, &net->self));
     net->wake = weft_descriptor_event();
     if (net->wake < 0)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot make an eventfd: %m; check `ulimit -n`");
-    net->facts.endpoint = net->door.listener->bound;
     net->peers.timeout_s = net->facts.timeout_s = weft_config_number(WEFT_SETTING_NET_TIMEOUT);
     return open_verbs(net, self);
 }

@@ -42,7 +42,7 @@ weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self
     *peers = (struct weft_peers){.self = self, .epoll = weft_descriptor_epoll(), .due = INT64_MAX};
     if (peers->epoll >= 0) {
         peers->phases = calloc((size_t)self->nranks, sizeof *peers->phases);
-        peers->by_rank = calloc((size_t)self->nranks, sizeof *peers->by_rank);
+        peers->by_rank = calloc((size_t)self->nranks, sizeof(struct weft_peer *));
     }
     if (!peers->phases || !peers->by_rank)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,

@@ -72,7 +72,7 @@ static weft_status tcp_open(const struct weft_net_self *self, struct weft_carrie
         return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory for the TCP transport");
     *tcp =
         (struct tcp){.rank = self->rank, .nranks = self->nranks, .epoll = weft_descriptor_epoll()};
-    if (tcp->epoll < 0 || !(tcp->links = calloc((size_t)self->nranks, sizeof *tcp->links))) {
+    if (tcp->epoll < 0 || !(tcp->links = calloc((size_t)self->nranks, sizeof(struct link *)))) {
         weft_log_error(self->rank, "cannot open the TCP transport: %m; check `ulimit -n`");
         tcp_close(tcp);
         return WEFT_ERR_SYSTEM;
