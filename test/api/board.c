@@ -22,7 +22,7 @@ bool board_open(int drivers)
     pthread_barrier_init(&board->barrier, &attributes, (unsigned)drivers);
     pthread_barrierattr_destroy(&attributes);
     sem_init(&board->done, 1, 0);
-    for (int i = 0; i < drivers; i++)
+    for (int i = 0; i < MAX_RANKS; i++)
         sem_init(&board->start[i], 1, 0);
     return true;
 }
@@ -89,4 +89,11 @@ void report_skipped(const char *reason)
 {
     if (!atomic_exchange(&board->skipped, true))
         snprintf(board->skip_reason, BOARD_LINE, "%s", reason);
+}
+
+void report_unavailable(const char *reason)
+{
+    report_skipped(reason);
+    board->unavailable = true;
+    report_fatal("%s", reason);
 }

@@ -20,8 +20,8 @@ struct board {
     char shared[128];
     atomic_bool signal; /* for a case's own use */
 
-    atomic_bool broken; /* a driver has stopped, so the others may never finish */
-    atomic_bool no_gpu;
+    atomic_bool broken;      /* a driver has stopped, so the others may never finish */
+    atomic_bool unavailable; /* the world cannot run here */
     atomic_bool skipped;
     char skip_reason[BOARD_LINE];
     atomic_int complaint_count;
@@ -54,6 +54,9 @@ void report_wrong(const char *format, ...) BOARD_PRINTF;
 _Noreturn void report_fatal(const char *format, ...) BOARD_PRINTF;
 
 void report_skipped(const char *reason);
+
+/* Skips the whole world. */
+_Noreturn void report_unavailable(const char *reason);
 
 #define EXPECT(condition)                                                                          \
     ((condition) ? (void)0 : report_wrong("%s:%d: expected %s", __FILE__, __LINE__, #condition))

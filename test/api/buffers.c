@@ -109,19 +109,22 @@ static struct pattern input_pattern(const struct call *call, int member)
     return pattern;
 }
 
-static struct pattern reduced_pattern(const struct call *call)
+static struct pattern reduced_pattern(const struct call *call, const struct world *world)
 {
     struct pattern result = input_pattern(call, 0);
     void *inputs[MAX_RANKS] = {result.data};
     uint64_t scalars[MAX_RANKS] = {call_scalar(call, 0)};
+    int hosts[MAX_RANKS];
     int size = call->team->size;
 
+    for (int member = 0; member < size; member++)
+        hosts[member] = world_host_of(world, world_process_of(world, call->team->first + member));
     for (int member = 1; member < size; member++) {
         inputs[member] = input_pattern(call, member).data;
         scalars[member] = call_scalar(call, member);
     }
-    ref_fold(call->type, call->op, size, (const void *const *)inputs, scalars, result.length,
-             result.data);
+    ref_fold_hosts(call->type, call->op, size, hosts, (const void *const *)inputs, scalars,
+                   result.length, result.data);
     for (int member = 1; member < size; member++)
         free(inputs[member]);
     result.any_nan = size > 1 || call->op == REF_PREMUL_SUM;
@@ -245,8 +248,9 @@ static void check_output(const struct subject *subject)
 
     for (size_t block = 0; block < blocks(call, kind->output_per_rank); block++) {
         int source = kind->output_per_rank ? (int)block : call->root;
-        struct pattern pattern =
-            call->kind < REDUCING_KINDS ? reduced_pattern(call) : input_pattern(call, source);
+        struct pattern pattern = call->kind < REDUCING_KINDS
+                                     ? reduced_pattern(call, subject->rank->world)
+                                     : input_pattern(call, source);
         expect_pattern(subject, "output", block,
                        subject->placement->output.offset + block * block_bytes(call), call->count,
                        &pattern, phase);

@@ -44,6 +44,10 @@ void call_complete(struct call *call, struct driver *driver)
         call->in_place = true;
     if (call->kind >= REDUCING_KINDS)
         call->op = REF_SUM;
+    if (driver->world->max_bytes) {
+        call->bytes = smaller(call->bytes, driver->world->max_bytes);
+        call->count = smaller(call->count, driver->world->max_bytes / ref_type_bytes(call->type));
+    }
     if (call->bytes) {
         size_t blocks = kind->input_per_rank || kind->output_per_rank ? call->team->size : 1;
         call->count = call->bytes / blocks / ref_type_bytes(call->type) | 1;

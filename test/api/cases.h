@@ -4,10 +4,10 @@
 
 #include "batch.h"
 
-#define CASE(function, topics, applies)                                                            \
-    {                                                                                              \
-#function, function, topics, applies                                                       \
-    }
+// clang-format off
+#define ENDING_CASE(function, topics, applies, ending) {#function, function, topics, applies, ending}
+// clang-format on
+#define CASE(function, topics, applies) ENDING_CASE(function, topics, applies, GOES_ON)
 
 extern const struct test_case setup_cases[];
 extern const struct test_case collective_cases[];
@@ -18,6 +18,8 @@ extern const struct test_case graph_cases[];
 extern const struct test_case lifetime_cases[];
 extern const struct test_case argument_cases[];
 extern const struct test_case scale_cases[];
+extern const struct test_case host_cases[];
+extern const struct test_case fault_cases[];
 
 /* A number below `limit`, the same in every driver. */
 static inline size_t draw(struct driver *driver, size_t limit)

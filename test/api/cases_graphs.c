@@ -207,6 +207,23 @@ static void graph_of_one_call_back_to_back(struct driver *driver)
     }
 }
 
+/* The sizes take different paths, and nothing between replays lets a proxy catch up. */
+static void graph_of_tiny_and_large_all_gathers(struct driver *driver)
+{
+    struct graphs graphs;
+    const int calls = 6;
+
+    for (int i = 0; i < calls; i++)
+        batch_add(driver, (struct call){.kind = ALL_GATHER, .bytes = i % 2 ? 4 * LARGE : 16});
+    capture(driver, &graphs, calls, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    batch_start(driver);
+    for (int times = 0; times < 10; times++)
+        launch(driver, &graphs);
+    batch_finish(driver);
+    replay(driver, &graphs, calls, 3);
+    destroy_graphs(driver, &graphs);
+}
+
 static void graph_outlives(struct driver *driver, ncclResult_t (*end)(ncclComm_t))
 {
     struct team team;
@@ -239,11 +256,17 @@ static bool thread_drives_gpu_ranks(const struct world *world)
     return world->gpu && world->ranks_per_thread > 1;
 }
 
+static bool has_hosts_on_gpu(const struct world *world)
+{
+    return world->gpu && world->hosts;
+}
+
 const struct test_case graph_cases[] = {
     CASE(graph_of_all_ranks, BASIC, thread_drives_gpu_ranks),
     CASE(graph_of_all_ranks_on_one_stream, BASIC, thread_drives_gpu_ranks),
     CASE(graph_of_one_call_back_to_back, BASIC, world_on_gpu),
     CASE(graph_of_every_call, BASIC, world_on_gpu),
+    CASE(graph_of_tiny_and_large_all_gathers, BASIC, has_hosts_on_gpu),
     CASE(graph_of_many_chunks, THOROUGH, world_on_gpu),
     CASE(graph_replayed_1000_times, MANY_REPLAYS, world_on_gpu),
     CASE(graph_outlives_destroy, BASIC, world_on_gpu),

@@ -266,7 +266,7 @@ const struct test_case lifetime_cases[] = {
     CASE(finalize_then_destroy, THOROUGH, NULL),
     CASE(destroy_lets_calls_finish, BASIC, NULL),
     CASE(destroy_waits_for_no_peer, THOROUGH, NULL),
-    CASE(abort_releases_a_collective, BASIC, NULL),
-    CASE(abort_in_a_group_releases_a_receive, BASIC, NULL),
+    CASE(abort_releases_a_collective, BASIC, world_shares_board),
+    CASE(abort_in_a_group_releases_a_receive, BASIC, world_shares_board),
     {0},
 };

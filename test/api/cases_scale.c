@@ -46,6 +46,24 @@ static void every_number_of_ranks(struct driver *driver)
     run_every_call(driver, &driver->everyone);
 }
 
+/* Every rank works out each result from every rank's input, so the period is short. */
+static void every_call_briefly(struct driver *driver)
+{
+    struct call sum = {.kind = ALL_REDUCE, .type = REF_BFLOAT16, .period = 13, .bytes = SMALL};
+
+    batch_add(driver, sum);
+    sum.op = REF_AVG;
+    sum.bytes = MEDIUM;
+    batch_add(driver, sum);
+    for (call_kind kind = ALL_REDUCE + 1; kind < COLLECTIVE_KINDS; kind++) {
+        struct call call = varied(driver, NULL, kind, 64 * KIB);
+        call.period = sum.period;
+        batch_add(driver, call);
+    }
+    batch_add_ring(driver, varied(driver, NULL, TRANSFER, SMALL), 1);
+    batch_run(driver);
+}
+
 /* Each kind of traffic gets a new communicator, so that it is the one to cross the wrap. */
 static void cross_wrap(struct driver *driver, const char *first_epoch)
 {
@@ -55,9 +73,7 @@ static void cross_wrap(struct driver *driver, const char *first_epoch)
         {.kind = REDUCE, .bytes = LARGE},
     };
 
-    if (driver == driver->leader)
-        setenv("WEFT_FIRST_EPOCH", first_epoch, 1);
-    board_meet();
+    driver_set(driver, "WEFT_FIRST_EPOCH", first_epoch);
     for (size_t i = 0; i < LENGTH(traffic); i++) {
         struct team team;
         struct call call = traffic[i];
@@ -72,9 +88,7 @@ static void cross_wrap(struct driver *driver, const char *first_epoch)
         batch_run(driver);
         team_close(driver, &team);
     }
-    board_meet();
-    if (driver == driver->leader)
-        setenv("WEFT_FIRST_EPOCH", "", 1);
+    driver_set(driver, "WEFT_FIRST_EPOCH", "");
 }
 
 static void counters_wrap_at_2_to_the_32(struct driver *driver)
@@ -168,6 +182,7 @@ static void huge_all_to_all(struct driver *driver)
 }
 
 const struct test_case scale_cases[] = {
+    CASE(every_call_briefly, BRIEF, NULL),
     CASE(every_number_of_ranks, RANK_COUNTS, NULL),
     CASE(counters_wrap_at_2_to_the_32, BASIC, NULL),
     CASE(counters_pass_2_to_the_31, THOROUGH, NULL),

@@ -50,7 +50,28 @@ static const char *expected_executor(const struct driver *driver, const struct r
     return "spin";
 }
 
-static bool transports_fit(const struct driver *driver, const char *list)
+static bool network_fits(const struct world *world, const char *list)
+{
+    const char *tcp = strstr(list, "tcp"), *verbs = strstr(list, "verbs");
+    const char *named = tcp ? tcp : verbs;
+
+    if (!world->network || !named)
+        return !world->network && !named;
+    return !(tcp && verbs) && strncmp(named, world->network, strlen(world->network)) == 0;
+}
+
+static int processes_on_host_of(const struct rank *rank)
+{
+    const struct world *world = rank->world;
+    int host = world_host_of(world, world_process_of(world, rank->index));
+    int count = 0;
+
+    for (int process = 0; process < world->processes; process++)
+        count += world_host_of(world, process) == host;
+    return count;
+}
+
+static bool transports_fit(const struct driver *driver, const struct rank *rank, const char *list)
 {
     const struct world *world = driver->world;
     const char *disabled = getenv("NCCL_P2P_DISABLE");
@@ -58,13 +79,15 @@ static bool transports_fit(const struct driver *driver, const char *list)
     bool ipc = strstr(list, "ipc");
     bool shm = strstr(list, "shm");
 
+    if (!network_fits(world, list))
+        return false;
     if (gpu.count && disabled && strcmp(disabled, "1") == 0)
         return shm && !ipc;
     if (gpu.count > 1 && shm) /* some of the GPUs may lack peer access */
         return true;
     if (driver->world_size > world->processes && !process)
         return false;
-    if (world->processes == 1)
+    if (processes_on_host_of(rank) == 1)
         return !ipc && !shm;
     return gpu.count ? ipc && !shm : shm && !ipc;
 }
@@ -87,7 +110,7 @@ static void executor_and_transports(struct driver *driver)
         if (!rest ||
             sscanf(rest, ": executor %15[a-z], transports %63[^\n]", executor, transports) != 2)
             report_wrong("no line \"%s...\" names executor and transports in:\n%s", start, log);
-        else if (strcmp(executor, wanted) != 0 || !transports_fit(driver, transports))
+        else if (strcmp(executor, wanted) != 0 || !transports_fit(driver, rank, transports))
             report_wrong("rank %d uses executor %s (expected %s) and transports %s", rank->index,
                          executor, wanted, transports);
     }

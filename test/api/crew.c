@@ -2,6 +2,7 @@
 
 #include "board.h"
 #include "driver.h"
+#include "place.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -24,6 +25,7 @@ static struct {
     const struct world *world;
     pid_t pids[MAX_RANKS]; /* 0 once reaped */
     int alive;
+    int drivers; /* on this machine */
     FILE *out;
     FILE *err;
     char *err_text;
@@ -97,7 +99,9 @@ static void reap_members(void)
             continue;
         crew.pids[i] = 0;
         crew.alive--;
-        if (status == 0 && board->job == &last_case)
+        if (status == 0 && board->job->ending == EXITS)
+            continue;
+        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && board->job->ending == IS_KILLED)
             continue;
         if (WIFSIGNALED(status))
             report_wrong("process %d died: %s", i, strsignal(WTERMSIG(status)));
@@ -121,9 +125,9 @@ static void watch(const struct test_case *job)
 {
     int limit = options.watchdog_seconds * (job->topics == HUGE_COUNTS ? 4 : 1);
     double deadline = seconds_now() + limit;
-    int busy = world_drivers(crew.world);
+    int busy = crew.drivers;
 
-    while (!board->broken && (job == &last_case ? crew.alive : busy) > 0) {
+    while (!board->broken && (job->ending == GOES_ON ? busy : crew.alive) > 0) {
         if (one_driver_finishes()) {
             busy--;
             continue;
@@ -160,8 +164,8 @@ static crew_outcome judge(const struct test_case *job)
     const char *new_stderr = crew_stderr() + crew.err_seen;
     crew.err_seen += strlen(new_stderr);
 
-    if (board->no_gpu)
-        return CREW_NO_GPU;
+    if (board->unavailable)
+        return CREW_UNAVAILABLE;
     if (lseek(fileno(crew.out), 0, SEEK_END) != 0)
         report_wrong("something was written to stdout");
     if (strstr(new_stderr, "runtime error:"))
@@ -186,7 +190,7 @@ crew_outcome crew_run(const struct test_case *job)
         kill_members();
 
     crew_outcome outcome = judge(job);
-    if (outcome == CREW_SKIPPED || outcome == CREW_NO_GPU)
+    if (outcome == CREW_SKIPPED || outcome == CREW_UNAVAILABLE)
         printf("%s: skipping %s: %s\n", crew.world->name, job->name, board->skip_reason);
     if (!crew_is_running())
         board_close();
@@ -199,21 +203,26 @@ crew_outcome crew_start(const struct world *world)
 
     crew.world = world;
     crew.err_seen = 0;
-    if (!renew_capture(&crew.out) || !renew_capture(&crew.err) ||
-        !board_open(world_drivers(world))) {
+    crew.drivers = 0;
+    for (int process = 0; process < world->processes; process++)
+        crew.drivers += place_is_here(world, process) ? world->threads : 0;
+    if (!renew_capture(&crew.out) || !renew_capture(&crew.err) || !board_open(crew.drivers)) {
         perror("cannot set up the world");
         exit(EXIT_FAILURE);
     }
     fflush(NULL);
-    for (; crew.alive < world->processes; crew.alive++) {
+    for (int process = 0; process < world->processes; process++) {
+        if (!place_is_here(world, process))
+            continue;
         pid_t pid = fork();
         if (pid == 0)
-            become_member(crew.alive, watcher);
+            become_member(process, watcher);
         if (pid < 0) {
             perror("fork");
             exit(EXIT_FAILURE);
         }
-        crew.pids[crew.alive] = pid;
+        crew.pids[process] = pid;
+        crew.alive++;
     }
     return crew_run(&first_case);
 }

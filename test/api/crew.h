@@ -10,7 +10,7 @@
 typedef enum {
     CREW_PASSED,
     CREW_SKIPPED,
-    CREW_NO_GPU,
+    CREW_UNAVAILABLE,
     CREW_FAILED,
     CREW_KILLED, /* failed, and the processes had to be ended */
 } crew_outcome;
@@ -21,7 +21,7 @@ void crew_save_signal_handlers(void);
 /* Forks the processes, and has them make the communicator of all ranks. */
 crew_outcome crew_start(const struct world *world);
 
-/* Prints the reason for any outcome but CREW_PASSED. After `last_case` the crew is gone. */
+/* Prints the reason for any outcome but CREW_PASSED. Some cases end the crew. */
 crew_outcome crew_run(const struct test_case *job);
 
 bool crew_is_running(void);

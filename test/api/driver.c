@@ -1,6 +1,7 @@
 #include "driver.h"
 
 #include "batch.h"
+#include "place.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -74,7 +75,11 @@ ncclUniqueId team_prepare(struct driver *driver, struct team *team, int first, i
     *team = (struct team){.first = first, .size = size};
     if (driver_has(driver, first))
         NCCL(ncclGetUniqueId(&id));
-    board_share(driver_has(driver, first), &id, sizeof id);
+    if (world_shares_board(driver->world))
+        board_share(driver_has(driver, first), &id, sizeof id);
+    else
+        NCCL(ncclBcast(&id, sizeof id, ncclInt8, first, team_comm(&driver->everyone, driver->ranks),
+                       NULL));
     return id;
 }
 
@@ -104,6 +109,25 @@ void team_open(struct driver *driver, struct team *team, int first, int size)
     NCCL(ncclCommInitAll(team->comms, size, devices));
 }
 
+void driver_set(struct driver *driver, const char *variable, const char *value)
+{
+    board_meet();
+    if (driver == driver->leader)
+        setenv(variable, value, 1);
+    board_meet();
+}
+
+void team_open_at(struct driver *driver, struct team *team, const char *address)
+{
+    ncclUniqueId id;
+
+    *team = (struct team){.size = driver->world_size};
+    driver_set(driver, "NCCL_COMM_ID", address);
+    NCCL(ncclGetUniqueId(&id));
+    team_init(driver, team, id);
+    driver_set(driver, "NCCL_COMM_ID", "");
+}
+
 void team_close(struct driver *driver, struct team *team)
 {
     FOR_EACH_MEMBER (rank, driver, team)
@@ -116,13 +140,16 @@ static void set_up(struct driver *driver)
     driver->calls = allocate_zeroed(MAX_CALLS, sizeof *driver->calls);
     driver->ranks = allocate_zeroed((size_t)driver->rank_count, sizeof *driver->ranks);
     for (int i = 0; i < driver->rank_count; i++) {
-        rank_open(&driver->ranks[i], driver->index * driver->rank_count + i);
+        rank_open(&driver->ranks[i], driver->world, driver->index * driver->rank_count + i);
         driver->ranks[i].placements = allocate_zeroed(MAX_CALLS, sizeof(struct placement));
     }
     if (gpu.count)
         driver->free_before_init = gpu_free_bytes();
     board_meet();
-    team_open(driver, &driver->everyone, 0, driver->world_size);
+    if (world_shares_board(driver->world))
+        team_open(driver, &driver->everyone, 0, driver->world_size);
+    else
+        team_open_at(driver, &driver->everyone, FIRST_GUEST);
 }
 
 /* Rank 0 only sends, so it may be gone before its peers have started. */
@@ -136,8 +163,8 @@ static void exit_without_destroy(struct driver *driver)
     batch_finish(driver);
 }
 
-const struct test_case first_case = {"init", set_up, 0, NULL};
-const struct test_case last_case = {"exit_without_destroy", exit_without_destroy, 0, NULL};
+const struct test_case first_case = {"init", set_up, 0, NULL, GOES_ON};
+const struct test_case last_case = {"exit_without_destroy", exit_without_destroy, 0, NULL, EXITS};
 
 /* A case draws the same numbers whichever cases ran before it. */
 static uint64_t seed_for(const struct test_case *job)
@@ -153,7 +180,7 @@ static void *drive(void *argument)
     struct driver *driver = argument;
 
     board_join(driver->index);
-    for (const struct test_case *job = NULL; job != &last_case;) {
+    for (const struct test_case *job = NULL; !job || job->ending == GOES_ON;) {
         while (sem_wait(&board->start[driver->index]) != 0)
             continue;
         job = board->job;
@@ -168,11 +195,13 @@ static void *drive(void *argument)
 static void apply_settings(const struct world *world, int process)
 {
     setenv("WEFT_DEVICE", world->gpu ? "gpu" : "host", 1);
-    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
     setenv("NCCL_DEBUG", "INFO", 1);
     unsetenv("NCCL_DEBUG_FILE");
-    /* Set now, so that a case can change it without moving the environment under other threads. */
+    /* Set now, so that a case can change them without moving the environment under other threads.
+     */
     setenv("WEFT_FIRST_EPOCH", "", 0);
+    setenv("NCCL_COMM_ID", "", 1);
+    setenv("NCCL_NET", "", 1);
     if (world->mixed_executors)
         setenv("WEFT_EXECUTOR", process % 2 ? "stream" : "spin", 1);
     for (size_t i = 0; i < LENGTH(world->settings) && world->settings[i]; i++)
@@ -183,11 +212,8 @@ static void open_gpu(void)
 {
     report_doing("starting CUDA");
     const char *missing = gpu_open();
-    if (missing) {
-        report_skipped(missing);
-        board->no_gpu = true;
-        report_fatal("%s", missing);
-    }
+    if (missing)
+        report_unavailable(missing);
     if (options.expect_mps && !gpu_under_mps())
         report_fatal("this process was meant to be a client of MPS, but is not");
 }
@@ -198,6 +224,7 @@ void drivers_run(const struct world *world, int process)
     int count = world->threads;
 
     board_join(process * count);
+    place_enter(world, process);
     apply_settings(world, process);
     if (world->gpu)
         open_gpu();

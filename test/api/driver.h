@@ -43,7 +43,7 @@ void nccl_check(ncclResult_t result, const char *call);
 extern const struct test_case first_case;
 extern const struct test_case last_case;
 
-/* Runs the drivers of one process, and returns after `last_case`. */
+/* Runs the drivers of one process, and returns after a case that ends the world. */
 void drivers_run(const struct world *world, int process);
 
 bool driver_has(const struct driver *driver, int rank);
@@ -56,6 +56,10 @@ void driver_group_end(const struct driver *driver);
 void driver_add_streams(struct driver *driver, int count);
 void team_open(struct driver *driver, struct team *team, int first, int size);
 void team_close(struct driver *driver, struct team *team);
+void driver_set(struct driver *driver, const char *variable, const char *value);
+
+/* Of all ranks. No ID travels: each driver makes it from NCCL_COMM_ID. */
+void team_open_at(struct driver *driver, struct team *team, const char *address);
 
 /* The two halves of team_open, for a case that has more to say about the init. */
 ncclUniqueId team_prepare(struct driver *driver, struct team *team, int first, int size);

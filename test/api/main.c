@@ -30,8 +30,8 @@ static const char usage[] =
     "Exit status: 0 passed, 1 failed, 3 failed and processes were killed, 77 all skipped.\n";
 
 static const struct test_case *const case_lists[] = {
-    setup_cases, collective_cases, arithmetic_cases, group_cases, stream_cases,
-    graph_cases, lifetime_cases,   argument_cases,   scale_cases,
+    setup_cases,    collective_cases, arithmetic_cases, group_cases, stream_cases, graph_cases,
+    lifetime_cases, argument_cases,   scale_cases,      host_cases,  fault_cases,
 };
 
 struct patterns {
@@ -81,10 +81,11 @@ static void run_case(void **state)
     if (seconds_now() - start >= 1)
         printf("%s: %s took %.1f s\n", current.world->name, job->name, seconds_now() - start);
 
-    current.unavailable = outcome == CREW_NO_GPU || (job == &first_case && outcome == CREW_KILLED);
+    current.unavailable =
+        outcome == CREW_UNAVAILABLE || (job == &first_case && outcome == CREW_KILLED);
     current.kills += outcome == CREW_KILLED;
     total_passed += outcome == CREW_PASSED && !is_routine(job);
-    if (outcome == CREW_SKIPPED || outcome == CREW_NO_GPU)
+    if (outcome == CREW_SKIPPED || outcome == CREW_UNAVAILABLE)
         skip();
     if (outcome != CREW_PASSED)
         fail_msg("%s failed in %s", job->name, current.world->name);

@@ -1,7 +1,8 @@
 api_deps = [nvidia_headers, reference, cmocka, system_deps]
 api_harness = static_library(
   'api_harness',
-  'batch.c', 'board.c', 'buffers.c', 'call.c', 'crew.c', 'driver.c', 'gpu.c', 'rank.c', 'world.c',
+  'batch.c', 'board.c', 'buffers.c', 'call.c', 'crew.c', 'driver.c', 'gpu.c', 'place.c', 'rank.c',
+  'world.c',
   dependencies: api_deps)
 
 # Only compiled here: tools/gpu-test links it to the CUDA runtime and to either library.
@@ -10,8 +11,8 @@ static_library('dropin', 'dropin.c', dependencies: nvidia_headers)
 api = executable(
   'api',
   'main.c', 'cases.c', 'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c',
-  'cases_graphs.c', 'cases_groups.c', 'cases_lifetime.c', 'cases_scale.c', 'cases_setup.c',
-  'cases_streams.c',
+  'cases_faults.c', 'cases_graphs.c', 'cases_groups.c', 'cases_hosts.c', 'cases_lifetime.c',
+  'cases_scale.c', 'cases_setup.c', 'cases_streams.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
 api_logging = executable('logging', 'logging.c',
                          link_with: [api_harness, libnccl], dependencies: api_deps)
@@ -21,6 +22,24 @@ foreach ranks : ['2', '3', '4', '64']
   test('api_' + ranks + '_ranks', api, args: 'host-*-' + ranks, suite: 'host', timeout: 300)
 endforeach
 test('api_huge', api, args: 'host-huge-*', suite: 'host', timeout: 600, is_parallel: false)
+
+# Many hosts. Sanitizer runs leave out the suites layouts, namespaces and guest, to save time.
+test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)
+test('api_double', api, args: 'host-double-*', suite: 'host', timeout: 300)
+foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven', '32x8']
+  test('api_tcp_' + layout, api, args: ['--watchdog', '120', 'host-tcp-' + layout],
+       suite: 'layouts', timeout: 300)
+endforeach
+foreach scene : ['plain', 'faults', 'unroutable', 'ipv6', 'loopback', 'tiny-shm', 'full-shm']
+  test('api_netns_' + scene, find_program('namespaces.sh'), args: [api, scene],
+       suite: 'namespaces', timeout: 300)
+endforeach
+rxe_vm = find_program('../vm/rxe-vm')
+in_guest = [api, '--watchdog', '120', '--max-kills', '1']
+test('api_rxe_guest', rxe_vm, args: [in_guest, 'host-rxe-guest'], suite: 'guest', timeout: 660)
+test('api_rxe_pair', rxe_vm, args: ['--pair', in_guest, 'host-rxe-pair'],
+     env: ['RXE_VM_RAILS=1', 'RXE_VM_CPUS=1'], suite: 'guest', timeout: 660)
+
 test('api_gpu', api, args: 'gpu-*', suite: 'gpu', timeout: 900, is_parallel: false)
 test('api_logging', api_logging, suite: 'host', timeout: 120)
 

@@ -10,8 +10,9 @@
 #define LARGEST_MIRRORED (2 * MIB)
 #define DELAY_MICROSECONDS 20000
 
-void rank_open(struct rank *rank, int index)
+void rank_open(struct rank *rank, const struct world *world, int index)
 {
+    rank->world = world;
     rank->index = index;
     rank->device = gpu.count ? index % gpu.count : -1;
     if (gpu.count) {

@@ -22,6 +22,7 @@ struct arena {
 };
 
 struct rank {
+    const struct world *world;
     int index;  /* in the world */
     int device; /* -1 on host memory */
     CUcontext context;
@@ -34,7 +35,7 @@ struct rank {
     struct placement *placements; /* of the batch's calls */
 };
 
-void rank_open(struct rank *rank, int index);
+void rank_open(struct rank *rank, const struct world *world, int index);
 
 /* Makes its context current. */
 void rank_select(const struct rank *rank);

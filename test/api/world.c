@@ -10,6 +10,19 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
 #define EVERYTHING (USUAL | ARITHMETIC | MANY_REPLAYS | MANY_COMMS)
 #define ONE_QUEUE .topics = MANY_COMMS, .settings = {"CUDA_DEVICE_MAX_CONNECTIONS=1"}
 
+#define HOSTS(letters, t, r) SHAPE(sizeof(letters) - 1, t, r), .hosts = (letters)
+#define TCP .network = "tcp (lo)", .settings = {"NCCL_NET=Socket"}
+#define DOUBLE .network = "verbs (double0:1)", .adapters = {"double0"}
+#define IN_NAMESPACES .place = NAMESPACES, .network = "tcp ("
+/* Soft-RoCE takes the default of 7 retries as "for ever". */
+#define SOFT_ROCE                                                                                  \
+    .network = "verbs (rxe", .settings = {"NCCL_NET=IB", "NCCL_IB_RETRY_CNT=6"}, .topics = BASIC,  \
+    .max_bytes = 160 * KIB
+
+/* Link-local and version 1 addresses, holes and an unreadable entry come before the usable one. */
+#define ROCE(usable)                                                                               \
+    "roce0 link=eth gid0=v1:fe80::1 gid1=v2:fe80::1 gid3=unreadable gid4=v1:10.0.0.9 " usable
+
 /* tools/gpu-test runs gpu-processes-* with and without MPS, and starts worlds in this order. */
 // clang-format off
 const struct world worlds[] = {
@@ -28,12 +41,50 @@ const struct world worlds[] = {
     HOST("huge-threads",    SHAPE(1, 2, 1),  .topics = HUGE_COUNTS)
     HOST("huge-grouped",    SHAPE(1, 1, 2),  .topics = HUGE_COUNTS)
 
+    HOST("tcp-2x2",         HOSTS("aabb", 1, 1), TCP, .topics = EVERYTHING)
+    HOST("tcp-3+1",         HOSTS("aaab", 1, 1), TCP, .topics = USUAL)
+    HOST("tcp-interleaved", HOSTS("babca", 1, 1), TCP, .topics = USUAL, .max_bytes = 2 * MIB)
+    HOST("tcp-singles",     HOSTS("abc", 1, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
+    HOST("tcp-threads",     HOSTS("aab", 2, 1),  TCP, .topics = BASIC, .max_bytes = 2 * MIB)
+    HOST("tcp-grouped",     HOSTS("ab", 1, 2),   TCP, .topics = BASIC, .max_bytes = 2 * MIB)
+    HOST("tcp-eleven",      HOSTS("abcdefghijkbj", 1, 1), TCP, .topics = BASIC | RANK_COUNTS,
+         .max_bytes = 512 * KIB)
+    HOST("tcp-32x8",        HOSTS("abcdefghijklmnopqrstuvwxyzABCDEF", 8, 1), TCP, .topics = BRIEF)
+
+    HOST("double-2x2",      HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL)
+    HOST("double-roce",     HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (roce0:1)",
+         .adapters = {ROCE("gid7=v2:10.0.0.1"), ROCE("gid11=v2:10.0.0.2 mtu=1024")})
+    HOST("double-awkward",  HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (mlx5_1:2)",
+         .adapters = {"mlx5_11; mlx5_1 active=0 port=2 grh_required=1 max_msg_sz=10000 "
+                      "max_inline=0 modify_timeouts=2"},
+         .settings = {"NCCL_IB_HCA==mlx5_1", "NCCL_NET=IB", "NCCL_IB_QPS_PER_CONNECTION=3"})
+    HOST("double-disabled", HOSTS("ab", 1, 1), .topics = BRIEF, .network = "tcp (lo)",
+         .adapters = {"double0"}, .settings = {"NCCL_IB_DISABLE=1"})
+    HOST("double-unwanted", HOSTS("ab", 1, 1), TCP, .topics = BRIEF, .adapters = {"double0"})
+    HOST("double-missing",  HOSTS("aab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
+         .adapters = {"double0", ""})
+    HOST("double-none",     HOSTS("ab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
+         .adapters = {""})
+
+    HOST("netns-suite",     HOSTS("abac", 1, 1), IN_NAMESPACES, .topics = BASIC,
+         .max_bytes = 2 * MIB, .settings = {"NCCL_NET=Socket"})
+    HOST("netns-brief",     HOSTS("aabc", 1, 1), IN_NAMESPACES, .topics = BRIEF,
+         .settings = {"NCCL_NET=Socket"})
+    HOST("netns-faults",    HOSTS("aabb", 1, 1), IN_NAMESPACES, .topics = FAULTS,
+         .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=2"})
+
+    HOST("rxe-guest",       HOSTS("aab", 1, 1),  SOFT_ROCE, .place = ONE_GUEST)
+    HOST("rxe-pair",        HOSTS("aabb", 1, 1), SOFT_ROCE, .place = TWO_GUESTS)
+
     GPU("processes-2",           SHAPE(2, 1, 1),  .topics = EVERYTHING | HUGE_COUNTS)
     GPU("processes-4",           SHAPE(4, 1, 1),  .topics = USUAL)
     GPU("processes-mixed-4",     SHAPE(2, 2, 1),  .topics = BASIC | MANY_COMMS)
     GPU("processes-shm-3",       SHAPE(3, 1, 1),  .topics = BASIC, .settings = {"NCCL_P2P_DISABLE=1"})
     GPU("processes-executors-2", SHAPE(2, 1, 1),  .topics = BASIC, .mixed_executors = true)
     GPU("processes-one-queue-2", SHAPE(2, 1, 1),  ONE_QUEUE)
+    GPU("processes-tcp-2x2",     HOSTS("aabb", 1, 1), TCP,    .topics = BASIC, .max_bytes = 20 * MIB)
+    GPU("processes-tcp-3+1",     HOSTS("aaab", 1, 1), TCP,    .topics = BASIC, .max_bytes = 6 * MIB)
+    GPU("processes-double-2x2",  HOSTS("aabb", 1, 1), DOUBLE, .topics = BASIC, .max_bytes = 6 * MIB)
     GPU("processes-16",          SHAPE(16, 1, 1), .topics = RANK_COUNTS)
 
     GPU("threads-4",             SHAPE(1, 4, 1),  .topics = EVERYTHING | HUGE_COUNTS)

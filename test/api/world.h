@@ -9,7 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MAX_RANKS 64
+#define MAX_RANKS 256
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
@@ -24,7 +24,18 @@ enum topic {
     RANK_COUNTS = 1 << 5,
     HUGE_COUNTS = 1 << 6,
     FOOTPRINT = 1 << 7,
-    ALL_TOPICS = (1 << 8) - 1,
+    BRIEF = 1 << 8,
+    NO_ADAPTER = 1 << 9,
+    FAULTS = 1 << 10,
+    ALL_TOPICS = (1 << 11) - 1,
+};
+
+/* Where a world's hosts are. All but the first need a script to prepare the place. */
+enum place {
+    LOOPBACK,
+    NAMESPACES, /* namespaces.sh */
+    ONE_GUEST,  /* ../vm/rxe-vm */
+    TWO_GUESTS, /* the same with --pair: each guest runs one host's processes */
 };
 
 struct world {
@@ -36,7 +47,14 @@ struct world {
     unsigned topics;
     bool init_all;        /* ncclCommInitAll, not a group of ncclCommInitRank */
     bool mixed_executors; /* even processes spin, odd ones use stream waits */
-    char *settings[2];    /* for putenv */
+    char *settings[3];    /* for putenv */
+    size_t max_bytes;     /* if not 0, larger calls shrink to this */
+
+    const char *hosts; /* a letter for each process; NULL: one host */
+    enum place place;
+    const char
+        *adapters[2];    /* of the libibverbs double: for host a, and for others if they differ */
+    const char *network; /* how the name of the transport between hosts must start */
 };
 
 struct driver;
@@ -46,6 +64,7 @@ struct test_case {
     void (*run)(struct driver *driver);
     unsigned topics;
     bool (*applies)(const struct world *world); /* NULL: to all */
+    enum { GOES_ON, EXITS, IS_KILLED } ending;  /* what becomes of the world's processes */
 };
 
 struct options {
@@ -74,6 +93,26 @@ static inline int world_ranks(const struct world *world)
 static inline bool world_on_gpu(const struct world *world)
 {
     return world->gpu;
+}
+
+static inline bool world_has_hosts(const struct world *world)
+{
+    return world->hosts;
+}
+
+static inline bool world_shares_board(const struct world *world)
+{
+    return world->place != TWO_GUESTS;
+}
+
+static inline int world_process_of(const struct world *world, int rank)
+{
+    return rank / (world->threads * world->ranks_per_thread);
+}
+
+static inline int world_host_of(const struct world *world, int process)
+{
+    return world->hosts ? world->hosts[process] : 'a';
 }
 
 #endif

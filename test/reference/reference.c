@@ -1,7 +1,10 @@
 #include "reference.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+
+#define GROUP_NODES 8
 
 struct format {
     const char *name;
@@ -148,19 +151,27 @@ uint64_t ref_encode(ref_type type, double value)
     return (signbit(value) ? top_bit(type) : 0) | encode_magnitude(&formats[type], fabs(value));
 }
 
-/* One element of every rank. */
+/* A rank's input, or what a fold has made of several. */
+struct node {
+    const void *values;
+    int ranks;
+    uint64_t scalar;
+};
+
+/* One element of every node in a fold. */
 struct column {
     ref_type type;
     ref_op op;
-    int ranks;
-    const void *const *inputs;
-    const uint64_t *scalars;
+    const struct node *nodes;
+    int count;
+    int ranks;     /* that its nodes stand for */
+    int all_ranks; /* of the communicator */
     size_t index;
 };
 
-static uint64_t column_input(const struct column *column, int rank)
+static uint64_t column_input(const struct column *column, int node)
 {
-    return ref_load(column->type, column->inputs[rank], column->index);
+    return ref_load(column->type, column->nodes[node].values, column->index);
 }
 
 static uint64_t combine_integers(ref_type type, ref_op op, uint64_t a, uint64_t b)
@@ -176,13 +187,13 @@ static uint64_t fold_integers(const struct column *column)
 {
     ref_type type = column->type;
     uint64_t total = 0;
-    for (int rank = 0; rank < column->ranks; rank++) {
-        uint64_t term = column_input(column, rank);
+    for (int node = 0; node < column->count; node++) {
+        uint64_t term = column_input(column, node);
         if (column->op == REF_PREMUL_SUM)
-            term = wrap(type, term * column->scalars[rank]);
-        total = rank == 0 ? term : combine_integers(type, column->op, total, term);
+            term = wrap(type, term * column->nodes[node].scalar);
+        total = node == 0 ? term : combine_integers(type, column->op, total, term);
     }
-    if (column->op != REF_AVG)
+    if (column->op != REF_AVG || column->ranks < column->all_ranks)
         return total;
     if (formats[type].is_signed)
         return wrap(type, (uint64_t)(sign_extend(type, total) / column->ranks));
@@ -212,30 +223,99 @@ static uint64_t fold_floats(const struct column *column)
 {
     ref_type type = column->type;
     double total = 0;
-    for (int rank = 0; rank < column->ranks; rank++) {
-        double term = ref_decode(type, column_input(column, rank));
-        if (column->op == REF_AVG)
-            term = to_accumulator(type, term * to_accumulator(type, 1.0 / column->ranks));
+    for (int node = 0; node < column->count; node++) {
+        double term = ref_decode(type, column_input(column, node));
+        if (column->op == REF_AVG) {
+            double weight = (double)column->nodes[node].ranks / column->ranks;
+            term = to_accumulator(type, term * to_accumulator(type, weight));
+        }
         if (column->op == REF_PREMUL_SUM)
-            term = to_accumulator(type, term * ref_decode(type, column->scalars[rank]));
-        total = rank == 0 ? term : combine_floats(type, column->op, total, term);
+            term = to_accumulator(type, term * ref_decode(type, column->nodes[node].scalar));
+        total = node == 0 ? term : combine_floats(type, column->op, total, term);
     }
     return ref_encode(type, total);
 }
 
 static uint64_t fold_column(const struct column *column)
 {
-    if (column->ranks == 1 && column->op != REF_PREMUL_SUM)
+    if (column->count == 1 && column->op != REF_PREMUL_SUM)
         return column_input(column, 0);
     return is_float(column->type) ? fold_floats(column) : fold_integers(column);
+}
+
+/* Folds `count` nodes, with the type and op of `column`. */
+static struct node fold_nodes(struct column column, const struct node *nodes, int count,
+                              size_t elements, void *output)
+{
+    column.nodes = nodes;
+    column.count = count;
+    for (int node = 0; node < count; node++)
+        column.ranks += nodes[node].ranks;
+    for (; column.index < elements; column.index++)
+        ref_store(column.type, output, column.index, fold_column(&column));
+    return (struct node){.values = output, .ranks = column.ranks};
+}
+
+static void *allocate(size_t count, size_t bytes)
+{
+    void *memory = calloc(count + 1, bytes);
+    if (!memory)
+        abort();
+    return memory;
+}
+
+/* Lists the ranks of `first`'s host, or none if a lower rank is there too. */
+static int list_host(int first, int ranks, const int *hosts, const void *const *inputs,
+                     const uint64_t *scalars, struct node *members)
+{
+    int count = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        if (hosts && hosts[rank] != hosts[first])
+            continue;
+        if (rank < first)
+            return 0;
+        members[count++] = (struct node){inputs[rank], 1, scalars ? scalars[rank] : 0};
+    }
+    return count;
+}
+
+void ref_fold_hosts(ref_type type, ref_op op, int ranks, const int *hosts,
+                    const void *const *inputs, const uint64_t *scalars, size_t count, void *output)
+{
+    struct column column = {.type = type, .op = op, .all_ranks = ranks};
+    size_t bytes = count * formats[type].bytes;
+    struct node *nodes = allocate(2 * (size_t)ranks, sizeof *nodes), *members = nodes + ranks;
+    /* Node i's values are in row i. A group's row is never that of a later group's node. */
+    char *rows = allocate((hosts ? (size_t)ranks : 1) * bytes, 1);
+    int left = 0;
+
+    for (int first = 0; first < ranks; first++) {
+        int size =
+            list_host(first, ranks, hosts, inputs, op == REF_PREMUL_SUM ? scalars : NULL, members);
+        if (size == 0)
+            continue;
+        nodes[left] = fold_nodes(column, members, size, count, rows + left * bytes);
+        left++;
+    }
+    if (op == REF_PREMUL_SUM)
+        column.op = REF_SUM;
+    for (int groups; left > 1; left = groups) {
+        groups = (left + GROUP_NODES - 1) / GROUP_NODES;
+        for (int j = 0; j < groups; j++) {
+            int first = j * left / groups, end = (j + 1) * left / groups;
+            nodes[j] = fold_nodes(column, nodes + first, end - first, count, rows + j * bytes);
+        }
+    }
+    if (bytes > 0)
+        memcpy(output, rows, bytes);
+    free(rows);
+    free(nodes);
 }
 
 void ref_fold(ref_type type, ref_op op, int ranks, const void *const *inputs,
               const uint64_t *scalars, size_t count, void *output)
 {
-    struct column column = {type, op, ranks, inputs, scalars, 0};
-    for (; column.index < count; column.index++)
-        ref_store(type, output, column.index, fold_column(&column));
+    ref_fold_hosts(type, op, ranks, NULL, inputs, scalars, count, output);
 }
 
 size_t ref_compare(ref_type type, const void *got, const void *want, size_t count, size_t *first)

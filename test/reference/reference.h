@@ -49,6 +49,10 @@ uint64_t ref_encode(ref_type type, double value);
 void ref_fold(ref_type type, ref_op op, int ranks, const void *const *inputs,
               const uint64_t *scalars, size_t count, void *output);
 
+/* The same, level by level. Ranks with equal `hosts` entries share a host; NULL: all do. */
+void ref_fold_hosts(ref_type type, ref_op op, int ranks, const int *hosts,
+                    const void *const *inputs, const uint64_t *scalars, size_t count, void *output);
+
 /* Counts the elements that differ, taking any two NaNs as equal. Sets `first` if there are any. */
 size_t ref_compare(ref_type type, const void *got, const void *want, size_t count, size_t *first);
 

@@ -1,0 +1,77 @@
+#include "place.h"
+
+#include "board.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+bool place_is_here(const struct world *world, int process)
+{
+    const char *guest = getenv("RXE_VM_ID");
+    return world->place != TWO_GUESTS || !guest ||
+           world_host_of(world, process) - 'a' == guest[0] - '1';
+}
+
+void place_enter_namespace(const char *name)
+{
+    char path[64];
+
+    snprintf(path, sizeof path, "/run/netns/weft-%s", name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        report_unavailable("this world runs under test/api/namespaces.sh");
+    if (setns(fd, CLONE_NEWNET) != 0)
+        report_fatal("cannot enter %s: %m", path);
+    close(fd);
+}
+
+/* Once it is loaded, whoever opens libibverbs.so.1 gets it. */
+static void load_double(const char *adapters)
+{
+    char program[PATH_MAX] = "";
+    char path[PATH_MAX];
+
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        report_fatal("cannot find this program: %m");
+    snprintf(path, sizeof path, "%s/../verbs/double/libibverbs.so.1", dirname(program));
+    if (!dlopen(path, RTLD_NOW))
+        report_fatal("cannot load the double of libibverbs: %s", dlerror());
+    setenv("WEFT_VERBS_DOUBLE", adapters, 1);
+}
+
+/* In an all-to-all, each of a process's ranks has a socket for each rank on another host. */
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void place_enter(const struct world *world, int process)
+{
+    static const char *const interfaces[] = {
+        [LOOPBACK] = "lo", [NAMESPACES] = "", [ONE_GUEST] = "lo", [TWO_GUESTS] = "rail0"};
+    const char host[] = {(char)world_host_of(world, process), '\0'};
+
+    if (world->place == NAMESPACES)
+        place_enter_namespace(host);
+    if (world->place >= ONE_GUEST && !getenv("RXE_VM_ID"))
+        report_unavailable("this world runs under test/vm/rxe-vm");
+    setenv("NCCL_SOCKET_IFNAME", interfaces[world->place], 1);
+    if (!world->hosts)
+        return;
+    setenv("NCCL_HOSTID", host, 1);
+    allow_many_descriptors();
+    if (world->adapters[0])
+        load_double(world->adapters[host[0] != 'a' && world->adapters[1]]);
+}
