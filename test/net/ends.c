@@ -1,0 +1,175 @@
+#include "ends.h"
+
+#include "base/clock.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#define PATIENCE_NS (60 * WEFT_NS_PER_S)
+
+struct end ends[ENDS_MAX];
+struct weft_net_card cards[ENDS_MAX];
+
+static size_t box_bytes;
+
+struct weft_id job_id(void)
+{
+    struct weft_id id = {{0x00, 0x7f, 0x80, 0xff}};
+
+    for (size_t i = 4; i < WEFT_ID_BYTES; i++)
+        id.bytes[i] = (unsigned char)(37 * i);
+    return id;
+}
+
+struct weft_net_self self_of(int rank, int nranks)
+{
+    return (struct weft_net_self){.id = job_id(), .rank = rank, .nranks = nranks};
+}
+
+void open_end(const struct weft_net_self *self)
+{
+    box_bytes = (size_t)self->nranks * WINDOW_BYTES;
+    assert_int_equal(weft_net_open(self, &cards[self->rank], &ends[self->rank].net), WEFT_OK);
+}
+
+static struct weft_net_window window(void *context, int peer)
+{
+    (void)context;
+    return (struct weft_net_window){(size_t)peer * WINDOW_BYTES, WINDOW_BYTES};
+}
+
+static void tell(void *context, weft_net_news news, int peer, uint32_t tag)
+{
+    struct end *end = context;
+    struct record *record = &end->from[peer];
+
+    record->after_the_end += record->counts[WEFT_NET_CLOSED] + record->counts[WEFT_NET_FAILED];
+    unsigned place = record->counts[news]++;
+    if (news == WEFT_NET_ARRIVED && place < TAGS_KEPT)
+        record->arrived[place] = tag;
+    if (news == WEFT_NET_DELIVERED && place < TAGS_KEPT)
+        record->delivered[place] = tag;
+    if (news == WEFT_NET_ARRIVED && end->echoes)
+        weft_net_put(end->net, peer, &(struct weft_net_put){.tag = tag});
+}
+
+static struct weft_net_memory map_box(char **box)
+{
+    *box = mmap(NULL, box_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(*box, MAP_FAILED);
+    return (struct weft_net_memory){.base = *box, .bytes = box_bytes, .dmabuf = -1};
+}
+
+void start_end(int rank)
+{
+    struct end *end = &ends[rank];
+    struct weft_net_memory inbox = map_box(&end->inbox);
+    struct weft_net_memory outbox = map_box(&end->outbox);
+    struct weft_net_user user = {end, window, tell};
+    bool accepted = false;
+
+    assert_int_equal(weft_net_choose(end->net, cards), WEFT_OK);
+    assert_int_equal(weft_net_start(end->net, &inbox, &outbox, &user, &accepted), WEFT_OK);
+    assert_true(accepted);
+}
+
+void start_job(int nranks)
+{
+    for (int rank = 0; rank < nranks; rank++) {
+        struct weft_net_self self = self_of(rank, nranks);
+        open_end(&self);
+    }
+    for (int rank = 0; rank < nranks; rank++)
+        start_end(rank);
+}
+
+void close_end(int rank)
+{
+    weft_net_close(ends[rank].net);
+    ends[rank].net = NULL;
+}
+
+int close_job(void **state)
+{
+    unsigned late_news = 0;
+
+    (void)state;
+    for (int rank = 0; rank < ENDS_MAX; rank++) {
+        close_end(rank);
+        if (ends[rank].inbox) {
+            munmap(ends[rank].inbox, box_bytes);
+            munmap(ends[rank].outbox, box_bytes);
+        }
+        for (int peer = 0; peer < ENDS_MAX; peer++)
+            late_news += ends[rank].from[peer].after_the_end;
+    }
+    memset(ends, 0, sizeof ends);
+    assert_int_equal(late_news, 0);
+    return 0;
+}
+
+char *inbox_of(int rank, int peer)
+{
+    return ends[rank].inbox + window(NULL, peer).at;
+}
+
+char *outbox_of(int rank, int peer)
+{
+    return ends[rank].outbox + window(NULL, peer).at;
+}
+
+void put(int rank, int peer, size_t at, uint32_t bytes, uint32_t tag, bool confirm)
+{
+    weft_net_put(ends[rank].net, peer, &(struct weft_net_put){at, bytes, tag, confirm});
+}
+
+unsigned told(int rank, weft_net_news news, int peer)
+{
+    return ends[rank].from[peer].counts[news];
+}
+
+void poll_all(void)
+{
+    bool moved = false;
+
+    for (int rank = 0; rank < ENDS_MAX; rank++)
+        moved |= ends[rank].net && weft_net_poll(ends[rank].net);
+    if (!moved)
+        pause_ms(1);
+}
+
+void await(int rank, weft_net_news news, int peer, unsigned count)
+{
+    int64_t deadline = weft_now_ns() + PATIENCE_NS;
+
+    while (told(rank, news, peer) < count && weft_now_ns() < deadline)
+        poll_all();
+    assert_int_equal(told(rank, news, peer), count);
+}
+
+void await_asleep(int rank, weft_net_news news, int peer, unsigned count)
+{
+    while (told(rank, news, peer) < count) {
+        if (!weft_net_poll(ends[rank].net))
+            weft_net_sleep(ends[rank].net, -1);
+    }
+}
+
+void settle(void)
+{
+    for (int i = 0; i < 20; i++)
+        poll_all();
+}
+
+void assert_reaches(int rank, int peer)
+{
+    unsigned delivered = told(rank, WEFT_NET_DELIVERED, peer);
+    unsigned arrived = told(peer, WEFT_NET_ARRIVED, rank);
+    int words[] = {rank, peer, (int)arrived, -1};
+
+    memcpy(outbox_of(rank, peer), words, sizeof words);
+    put(rank, peer, 0, sizeof words, 0, true);
+    await(peer, WEFT_NET_ARRIVED, rank, arrived + 1);
+    assert_memory_equal(inbox_of(peer, rank), words, sizeof words);
+    await(rank, WEFT_NET_DELIVERED, peer, delivered + 1);
+}

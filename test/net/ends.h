@@ -1,0 +1,63 @@
+/* Ranks in one thread, each with an endpoint and a record of the news that it was told. */
+#ifndef WEFT_TEST_NET_ENDS_H
+#define WEFT_TEST_NET_ENDS_H
+
+#include "../unit/support.h"
+#include "transport/net/net.h"
+
+#define ENDS_MAX 8
+#define TAGS_KEPT 4096
+#define WINDOW_BYTES ((size_t)1 << 20)
+
+struct record {
+    unsigned counts[WEFT_NET_FAILED + 1];
+    uint32_t arrived[TAGS_KEPT], delivered[TAGS_KEPT]; /* the first tags */
+    unsigned after_the_end;                            /* news that came after CLOSED or FAILED */
+};
+
+struct end {
+    struct weft_net *net; /* NULL once closed */
+    char *inbox, *outbox;
+    bool echoes; /* answers each arrival with an empty put of the same tag, from inside `tell` */
+    struct record from[ENDS_MAX];
+};
+
+extern struct end ends[ENDS_MAX];
+extern struct weft_net_card cards[ENDS_MAX];
+
+/* Holds 0x00, 0x7f, 0x80 and 0xff. */
+struct weft_id job_id(void);
+
+struct weft_net_self self_of(int rank, int nranks);
+void open_end(const struct weft_net_self *self);
+void start_end(int rank);
+
+/* Opens them all, and then starts them. */
+void start_job(int nranks);
+
+void close_end(int rank);
+
+/* A cmocka teardown. */
+int close_job(void **state);
+
+char *inbox_of(int rank, int peer);
+char *outbox_of(int rank, int peer);
+void put(int rank, int peer, size_t at, uint32_t bytes, uint32_t tag, bool confirm);
+unsigned told(int rank, weft_net_news news, int peer);
+
+/* Polls every end once, and pauses if none had work. */
+void poll_all(void);
+
+/* Polls every end until `rank` has had that news `count` times. */
+void await(int rank, weft_net_news news, int peer, unsigned count);
+
+/* The same, but only `rank` is polled, and it sleeps with no time limit in between. */
+void await_asleep(int rank, weft_net_news news, int peer, unsigned count);
+
+/* Polls every end for a while, so that news that should not come has had its chance. */
+void settle(void);
+
+/* Checks that a put with bytes in it gets from `rank` to `peer`. */
+void assert_reaches(int rank, int peer);
+
+#endif

@@ -1,0 +1,231 @@
+/* What net.h promises, whichever carrier it uses: TCP, or verbs when NCCL_NET=IB is set. */
+#include "ends.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void fill(char *bytes, size_t count, uint32_t seed)
+{
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (char)((seed = seed * 1664525 + 1013904223) >> 24);
+}
+
+static void the_transport_is_the_one_asked_for(void **state)
+{
+    const char *asked = getenv("NCCL_NET");
+
+    (void)state;
+    start_job(2);
+    assert_contains(weft_net_describe(ends[0].net),
+                    asked && strcasecmp(asked, "IB") == 0 ? "verbs (" : "tcp (");
+}
+
+static void a_put_changes_its_own_bytes_only(void **state)
+{
+    static const char zeros[3 * WINDOW_BYTES];
+
+    (void)state;
+    start_job(3);
+    fill(ends[2].outbox, sizeof zeros, 1);
+    put(2, 0, WINDOW_BYTES - 1001, 1001, INT32_MAX, false);
+    put(2, 0, WINDOW_BYTES, 0, 0, false);
+    await(0, WEFT_NET_ARRIVED, 2, 2);
+    settle();
+    assert_int_equal(ends[0].from[2].arrived[0], INT32_MAX);
+    assert_memory_equal(ends[0].inbox, zeros, sizeof zeros - 1001);
+    assert_memory_equal(inbox_of(0, 2) + WINDOW_BYTES - 1001, outbox_of(2, 0) + WINDOW_BYTES - 1001,
+                        1001);
+    assert_int_equal(told(0, WEFT_NET_CONNECTED, 2), 1);
+    assert_int_equal(told(2, WEFT_NET_CONNECTED, 0), 1);
+    assert_int_equal(told(2, WEFT_NET_DELIVERED, 0), 0);
+    assert_int_equal(told(1, WEFT_NET_CONNECTED, 0) + told(1, WEFT_NET_CONNECTED, 2), 0);
+}
+
+/* Fills the window with puts of mixed sizes, confirming every third. Returns their number. */
+static uint32_t put_pieces(int rank, int peer)
+{
+    static const uint32_t sizes[] = {0, 1, 7, 24, 333, 4071, 4096, 8, 0, 16};
+    uint32_t count = 0;
+
+    fill(outbox_of(rank, peer), WINDOW_BYTES, (uint32_t)rank);
+    for (size_t at = 0; at < WINDOW_BYTES; count++) {
+        size_t bytes = count == 100 ? 300001 : sizes[count % COUNT(sizes)];
+        bytes = bytes < WINDOW_BYTES - at ? bytes : WINDOW_BYTES - at;
+        put(rank, peer, at, (uint32_t)bytes, count, count % 3 == 0);
+        at += bytes;
+    }
+    return count;
+}
+
+static void puts_keep_their_order_in_both_directions(void **state)
+{
+    (void)state;
+    start_job(2);
+    uint32_t count = put_pieces(0, 1);
+    put_pieces(1, 0);
+    for (int rank = 0; rank < 2; rank++) {
+        const struct record *record = &ends[rank].from[!rank];
+        await(rank, WEFT_NET_ARRIVED, !rank, count);
+        await(rank, WEFT_NET_DELIVERED, !rank, (count + 2) / 3);
+        assert_memory_equal(inbox_of(rank, !rank), outbox_of(!rank, rank), WINDOW_BYTES);
+        for (uint32_t tag = 0; tag < count; tag++) {
+            assert_int_equal(record->arrived[tag], tag);
+            assert_int_equal(record->delivered[tag / 3], tag / 3 * 3);
+        }
+    }
+}
+
+static void more_than_the_kernel_holds_waits_its_turn(void **state)
+{
+    enum { PUTS = 24 };
+
+    (void)state;
+    start_job(2);
+    assert_reaches(0, 1);
+    fill(outbox_of(1, 0), WINDOW_BYTES, 5);
+    for (uint32_t tag = 0; tag < PUTS; tag++)
+        put(1, 0, 0, WINDOW_BYTES, tag, true);
+    while (weft_net_poll(ends[1].net))
+        continue;
+    await(1, WEFT_NET_DELIVERED, 0, PUTS);
+    await(0, WEFT_NET_ARRIVED, 1, PUTS);
+    assert_memory_equal(inbox_of(0, 1), outbox_of(1, 0), WINDOW_BYTES);
+}
+
+static void the_user_may_put_while_it_is_told(void **state)
+{
+    (void)state;
+    start_job(2);
+    ends[1].echoes = true;
+    for (uint32_t tag = 0; tag < 200; tag++)
+        put(0, 1, 0, 8, tag, true);
+    await(0, WEFT_NET_ARRIVED, 1, 200);
+    for (uint32_t tag = 0; tag < 200; tag++)
+        assert_int_equal(ends[0].from[1].arrived[tag], tag);
+}
+
+static void everyone_dials_everyone(void **state)
+{
+    enum { RANKS = 5 };
+
+    (void)state;
+    start_job(RANKS);
+    for (int pair = 0; pair < RANKS * RANKS; pair++) {
+        if (pair / RANKS != pair % RANKS)
+            weft_net_connect(ends[pair / RANKS].net, pair % RANKS);
+    }
+    for (int pair = 0; pair < RANKS * RANKS; pair++) {
+        if (pair / RANKS == pair % RANKS)
+            continue;
+        assert_reaches(pair / RANKS, pair % RANKS);
+        assert_int_equal(told(pair / RANKS, WEFT_NET_CONNECTED, pair % RANKS), 1);
+    }
+}
+
+static void a_peer_may_dial_before_we_start(void **state)
+{
+    (void)state;
+    for (int rank = 0; rank < 2; rank++) {
+        struct weft_net_self self = self_of(rank, 2);
+        open_end(&self);
+    }
+    start_end(0);
+    put(0, 1, 0, 8, 3, true);
+    settle();
+    assert_int_equal(told(0, WEFT_NET_CONNECTED, 1), 0);
+    start_end(1);
+    await(0, WEFT_NET_DELIVERED, 1, 1);
+}
+
+static void what_was_delivered_is_told_before_the_hang_up(void **state)
+{
+    struct footprint before = measure_footprint();
+
+    (void)state;
+    start_job(2);
+    for (uint32_t tag = 0; tag < 100; tag++)
+        put(0, 1, 0, 1000, tag, tag == 99);
+    await(0, WEFT_NET_DELIVERED, 1, 1);
+    begin_capture();
+    close_end(0);
+    await(1, WEFT_NET_CLOSED, 0, 1);
+    put(1, 0, 0, 8, 0, true);
+    settle();
+    assert_string_equal(end_capture(), "");
+    assert_int_equal(told(1, WEFT_NET_ARRIVED, 0), 100);
+    assert_int_equal(told(1, WEFT_NET_DELIVERED, 0), 0);
+    close_end(1);
+    assert_footprint(before);
+}
+
+static void *serve_rank_one(void *count)
+{
+    await_asleep(1, WEFT_NET_ARRIVED, 0, *(unsigned *)count);
+    while (weft_net_poll(ends[1].net))
+        continue;
+    return NULL;
+}
+
+/* A missed wake-up would hang here. */
+static void traffic_ends_a_sleep(void **state)
+{
+    unsigned rounds = 100;
+    pthread_t thread;
+
+    (void)state;
+    start_job(2);
+    ends[1].echoes = true;
+    assert_int_equal(pthread_create(&thread, NULL, serve_rank_one, &rounds), 0);
+    for (unsigned round = 1; round <= rounds; round++) {
+        put(0, 1, 0, round % 25 ? 8 : WINDOW_BYTES, round, true);
+        weft_net_sleep(ends[0].net, -1);
+        await_asleep(0, WEFT_NET_ARRIVED, 1, round);
+        await_asleep(0, WEFT_NET_DELIVERED, 1, round);
+    }
+    pthread_join(thread, NULL);
+}
+
+static void *wake_soon(void *net)
+{
+    pause_ms(20);
+    weft_net_wake(net);
+    return NULL;
+}
+
+static void a_wake_or_the_time_limit_ends_a_sleep(void **state)
+{
+    pthread_t thread;
+
+    (void)state;
+    start_job(2);
+    settle();
+    weft_net_wake(ends[0].net);
+    weft_net_sleep(ends[0].net, -1);
+    weft_net_sleep(ends[0].net, 1000);
+    assert_int_equal(pthread_create(&thread, NULL, wake_soon, ends[0].net), 0);
+    weft_net_sleep(ends[0].net, -1);
+    pthread_join(thread, NULL);
+    assert_false(weft_net_poll(ends[0].net));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(the_transport_is_the_one_asked_for, close_job),
+        cmocka_unit_test_teardown(a_put_changes_its_own_bytes_only, close_job),
+        cmocka_unit_test_teardown(puts_keep_their_order_in_both_directions, close_job),
+        cmocka_unit_test_teardown(more_than_the_kernel_holds_waits_its_turn, close_job),
+        cmocka_unit_test_teardown(the_user_may_put_while_it_is_told, close_job),
+        cmocka_unit_test_teardown(everyone_dials_everyone, close_job),
+        cmocka_unit_test_teardown(a_peer_may_dial_before_we_start, close_job),
+        cmocka_unit_test_teardown(what_was_delivered_is_told_before_the_hang_up, close_job),
+        cmocka_unit_test_teardown(traffic_ends_a_sleep, close_job),
+        cmocka_unit_test_teardown(a_wake_or_the_time_limit_ends_a_sleep, close_job),
+    };
+
+    unsetenv("NCCL_DEBUG");
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("NCCL_NET", "Socket", 0);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

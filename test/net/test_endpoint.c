@@ -1,0 +1,294 @@
+/* Listening and dialling: strangers, crossed calls, and addresses that lead nowhere. */
+#include "mock.h"
+
+#include "base/descriptor.h"
+#include "socket/tcp.h"
+#include "transport/net/greeting.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+static void strangers_neither_stall_nor_learn(void **state)
+{
+    static const char garbage[1000] = "GET / HTTP/1.1\r\n\r\n";
+
+    (void)state;
+    start_job(2);
+    int silent = call(1);
+    int brief = call(1);
+    int noisy = call(1);
+    begin_capture();
+    say(brief, garbage, 3);
+    say(noisy, garbage, sizeof garbage);
+    weft_tcp_reset(call(1));
+    assert_reaches(0, 1);
+    expect_silent_hang_up(noisy);
+    close_end(1);
+    expect_silent_hang_up(silent);
+    expect_silent_hang_up(brief);
+    assert_string_equal(end_capture(), "");
+}
+
+static void a_flip_in_any_byte_of_the_id_is_refused(void **state)
+{
+    unsigned char greeting[WEFT_GREETING_BYTES];
+    struct weft_id id = job_id();
+
+    (void)state;
+    start_job(2);
+    for (size_t i = 0; i < WEFT_ID_BYTES; i++) {
+        int fd = call(1);
+        weft_greeting_write(&id, 0, 1, greeting);
+        greeting[i] ^= 1 << i % 8;
+        say(fd, greeting, sizeof greeting);
+        expect_silent_hang_up(fd);
+    }
+    assert_int_equal(told(1, WEFT_NET_CONNECTED, 0), 0);
+    assert_reaches(0, 1);
+}
+
+static void wrong_ranks_and_second_calls_are_refused(void **state)
+{
+    static const int greetings[][2] = {{3, 1}, {-1, 1}, {INT32_MAX, 1}, {1, 1}, {2, 0}, {0, 1}};
+
+    (void)state;
+    start_job(3);
+    assert_reaches(0, 1);
+    for (size_t i = 0; i < COUNT(greetings); i++) {
+        int fd = call(1);
+        greet(fd, greetings[i][0], greetings[i][1]);
+        expect_silent_hang_up(fd);
+    }
+    assert_reaches(0, 1);
+}
+
+static void a_crowd_of_silent_strangers_is_thinned(void **state)
+{
+    int crowd[200];
+
+    (void)state;
+    start_job(2);
+    for (size_t i = 0; i < COUNT(crowd); i++) {
+        crowd[i] = call(1);
+        weft_net_poll(ends[1].net);
+    }
+    assert_reaches(0, 1);
+    for (size_t i = 0; i < COUNT(crowd); i++)
+        (i < COUNT(crowd) / 2 ? expect_silent_hang_up : weft_tcp_reset)(crowd[i]);
+}
+
+static void strangers_give_way_when_descriptors_run_out(void **state)
+{
+    struct rlimit limit;
+    int crowd[8];
+
+    (void)state;
+    weft_descriptor_close(start_beside_mock(1));
+    for (size_t i = 0; i < COUNT(crowd); i++)
+        crowd[i] = call(1);
+    int fd = call(1);
+    greet(fd, 0, 1);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    leave_descriptors(2);
+    expect_greeting(fd, 1, 0);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    weft_tcp_reset(fd);
+    for (size_t i = 0; i < COUNT(crowd); i++)
+        weft_tcp_reset(crowd[i]);
+}
+
+static void a_rank_with_no_descriptors_turns_callers_away(void **state)
+{
+    struct rlimit limit;
+
+    (void)state;
+    setenv("WEFT_NET_TIMEOUT", "2", 1);
+    weft_descriptor_close(start_beside_mock(1));
+    int fd = call(1);
+    greet(fd, 0, 1);
+    begin_capture();
+    getrlimit(RLIMIT_NOFILE, &limit);
+    leave_descriptors(0);
+    expect_silent_hang_up(fd);
+    setrlimit(RLIMIT_NOFILE, &limit);
+    assert_contains(end_capture(), "raise `ulimit -n`");
+}
+
+/* Whoever is ahead, and by however many steps, the pair ends with one connection. */
+static void dialling_at_once_gives_one_connection(void **state)
+{
+    for (int order = 0; order < 32; order++) {
+        start_job(2);
+        int descriptors = measure_footprint().descriptors;
+        weft_net_connect(ends[0].net, 1);
+        weft_net_connect(ends[1].net, 0);
+        for (int step = 0; step < 5; step++) {
+            weft_net_sleep(ends[order >> step & 1].net, 0);
+            weft_net_poll(ends[order >> step & 1].net);
+        }
+        assert_reaches(0, 1);
+        assert_reaches(1, 0);
+        settle();
+        assert_int_equal(measure_footprint().descriptors, descriptors + 2);
+        assert_int_equal(told(0, WEFT_NET_CONNECTED, 1), 1);
+        assert_int_equal(told(1, WEFT_NET_CONNECTED, 0), 1);
+        close_job(state);
+    }
+}
+
+struct crossing {
+    int its_call, our_call;
+};
+
+/* The end has greeted the mock, which greets back on a call of its own and listens no more. */
+static struct crossing cross_calls(int rank)
+{
+    int listener = start_beside_mock(rank);
+
+    weft_net_connect(ends[rank].net, !rank);
+    struct crossing calls = {accept_call(listener), call(rank)};
+    weft_descriptor_close(listener);
+    expect_greeting(calls.its_call, rank, !rank);
+    greet(calls.our_call, !rank, rank);
+    settle();
+    return calls;
+}
+
+static void of_crossed_calls_the_lower_rank_wins(void **state)
+{
+    struct crossing calls = cross_calls(0);
+
+    greet(calls.its_call, 1, 0);
+    await(0, WEFT_NET_CONNECTED, 1, 1);
+    expect_silent_hang_up(calls.our_call);
+    weft_tcp_reset(calls.its_call);
+    close_job(state);
+
+    calls = cross_calls(1);
+    expect_greeting(calls.our_call, 1, 0);
+    expect_silent_hang_up(calls.its_call);
+    weft_tcp_reset(calls.our_call);
+}
+
+static void the_other_call_serves_if_the_winner_fails(void **state)
+{
+    struct crossing calls = cross_calls(0);
+
+    (void)state;
+    weft_tcp_reset(calls.its_call);
+    expect_greeting(calls.our_call, 0, 1);
+    await(0, WEFT_NET_CONNECTED, 1, 1);
+    weft_tcp_reset(calls.our_call);
+}
+
+static void a_dial_that_was_evicted_tries_again(void **state)
+{
+    int listener = start_beside_mock(0);
+
+    (void)state;
+    weft_net_connect(ends[0].net, 1);
+    weft_tcp_reset(accept_call(listener));
+    int fd = accept_call(listener);
+    greet(fd, 1, 0);
+    await(0, WEFT_NET_CONNECTED, 1, 1);
+    weft_tcp_reset(fd);
+    weft_descriptor_close(listener);
+}
+
+/* Puts a listener of the test's own at the head of rank 1's card, and starts both ends. */
+static int start_with_decoy(void)
+{
+    const struct weft_address decoy = {WEFT_IPV4_BYTES, {127, 0, 0, 2}};
+
+    for (int rank = 0; rank < 2; rank++) {
+        struct weft_net_self self = self_of(rank, 2);
+        open_end(&self);
+    }
+    struct weft_net_facts facts = facts_of(1);
+    facts.endpoint.addresses[facts.endpoint.count++] = facts.endpoint.addresses[0];
+    facts.endpoint.addresses[0] = decoy;
+    weft_net_card_write(&facts, &cards[1]);
+    start_end(0);
+    start_end(1);
+    int listener = weft_tcp_listen(&decoy, &facts.endpoint.port);
+    assert_true(listener >= 0);
+    return listener;
+}
+
+static void an_address_that_swallows_packets_is_passed(void **state)
+{
+    int decoy = start_with_decoy();
+
+    (void)state;
+    listen(decoy, 0); /* with one call waiting, the kernel now ignores others */
+    int waiting = call(1);
+    assert_reaches(0, 1);
+    weft_tcp_reset(waiting);
+    weft_descriptor_close(decoy);
+}
+
+static void a_failed_dial_lists_the_addresses(void **state)
+{
+    int decoy = start_with_decoy();
+    unsigned port = facts_of(1).endpoint.port;
+    char tried[128];
+
+    (void)state;
+    put(0, 1, 0, 8, 0, true);
+    int fd = accept_call(decoy);
+    close_end(1);
+    greet(fd, 0, 1); /* as an echo server would */
+    begin_capture();
+    await_asleep(0, WEFT_NET_FAILED, 1, 1);
+    const char *log = end_capture();
+    snprintf(tried, sizeof tried,
+             "127.0.0.2:%u (Protocol error), 127.0.0.1:%u (Connection refused)", port, port);
+    assert_contains(log, "cannot connect to rank 1");
+    assert_contains(log, tried);
+    put(0, 1, 0, 8, 0, true);
+    settle();
+    weft_tcp_reset(fd);
+    weft_descriptor_close(decoy);
+}
+
+static void the_family_can_be_ipv6(void **state)
+{
+    const struct weft_address loopback = {WEFT_IPV6_BYTES, {[15] = 1}};
+    uint16_t port = 0;
+    int probe = weft_tcp_listen(&loopback, &port);
+
+    (void)state;
+    if (probe < 0)
+        skip();
+    weft_descriptor_close(probe);
+    setenv("NCCL_SOCKET_FAMILY", "af_inet6", 1);
+    start_job(2);
+    struct weft_endpoint endpoint = facts_of(1).endpoint;
+    assert_int_equal(endpoint.count, 1);
+    assert_memory_equal(&endpoint.addresses[0], &loopback, sizeof loopback);
+    assert_string_equal(weft_net_describe(ends[0].net), "tcp (lo)");
+    assert_reaches(0, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TCP_TEST(strangers_neither_stall_nor_learn),
+        TCP_TEST(a_flip_in_any_byte_of_the_id_is_refused),
+        TCP_TEST(wrong_ranks_and_second_calls_are_refused),
+        TCP_TEST(a_crowd_of_silent_strangers_is_thinned),
+        TCP_TEST(strangers_give_way_when_descriptors_run_out),
+        TCP_TEST(a_rank_with_no_descriptors_turns_callers_away),
+        TCP_TEST(dialling_at_once_gives_one_connection),
+        TCP_TEST(of_crossed_calls_the_lower_rank_wins),
+        TCP_TEST(the_other_call_serves_if_the_winner_fails),
+        TCP_TEST(a_dial_that_was_evicted_tries_again),
+        TCP_TEST(an_address_that_swallows_packets_is_passed),
+        TCP_TEST(a_failed_dial_lists_the_addresses),
+        TCP_TEST(the_family_can_be_ipv6),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

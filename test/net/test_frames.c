@@ -1,0 +1,140 @@
+/* The TCP carrier, as rank 0, against a mock rank 1 that writes frames by hand. */
+#include "mock.h"
+
+#include "base/bytes.h"
+#include "base/descriptor.h"
+#include "socket/tcp.h"
+#include "transport/net/framer.h"
+
+#include <string.h>
+
+struct fields {
+    uint64_t at;
+    uint32_t bytes, tag, kind, receipts;
+};
+
+struct header {
+    unsigned char bytes[WEFT_FRAME_HEADER_BYTES];
+};
+
+static struct header header_of(struct fields fields)
+{
+    const uint32_t words[] = {fields.bytes, fields.tag, fields.kind, fields.receipts};
+    struct header header;
+
+    weft_put64(header.bytes, fields.at);
+    for (size_t i = 0; i < COUNT(words); i++)
+        weft_put32(header.bytes + 8 + 4 * i, words[i]);
+    return header;
+}
+
+static void say_header(int fd, struct fields fields)
+{
+    say(fd, header_of(fields).bytes, WEFT_FRAME_HEADER_BYTES);
+}
+
+static void expect_header(int fd, struct fields fields)
+{
+    expect_bytes(fd, header_of(fields).bytes, WEFT_FRAME_HEADER_BYTES);
+}
+
+static int join(void)
+{
+    weft_descriptor_close(start_beside_mock(0));
+    int fd = call(0);
+    greet(fd, 1, 0);
+    expect_greeting(fd, 0, 1);
+    return fd;
+}
+
+static void frames_that_break_the_rules_fail_the_peer(void **state)
+{
+    static const struct fields bad[] = {
+        {WINDOW_BYTES - 7, 8, 0, WEFT_FRAME_PUT, 0},
+        {WINDOW_BYTES + 1, 0, 0, WEFT_FRAME_PUT, 0},
+        {0, WINDOW_BYTES + 1, 0, WEFT_FRAME_PUT, 0},
+        {8, UINT32_MAX, 0, WEFT_FRAME_PUT, 0},
+        {UINT64_MAX - 7, 8, 0, WEFT_FRAME_PUT, 0},
+        {UINT64_C(1) << 32, 8, 0, WEFT_FRAME_PUT, 0},
+        {0, 8, UINT32_C(1) << 31, WEFT_FRAME_PUT, 0},
+        {0, 8, 0, 0, 0},
+        {0, 8, 0, WEFT_FRAME_RECEIPT + 1, 0},
+        {0, 8, 0, WEFT_FRAME_RECEIPT, 0},
+        {0, 0, 0, WEFT_FRAME_RECEIPT, 1},
+        {0, 0, 0, WEFT_FRAME_RECEIPT, UINT32_MAX},
+    };
+    static const char zeros[2 * WINDOW_BYTES];
+
+    for (size_t i = 0; i < COUNT(bad); i++) {
+        int fd = join();
+        say_header(fd, bad[i]);
+        say(fd, "intruder", 8);
+        begin_capture();
+        await(0, WEFT_NET_FAILED, 1, 1);
+        assert_contains(end_capture(), "rank 1 at 127.0.0.1:");
+        assert_int_equal(told(0, WEFT_NET_ARRIVED, 1) + told(0, WEFT_NET_DELIVERED, 1), 0);
+        assert_int_equal(memcmp(ends[0].inbox, zeros, sizeof zeros), 0);
+        expect_silent_hang_up(fd);
+        close_job(state);
+    }
+}
+
+static void a_frame_may_come_byte_by_byte(void **state)
+{
+    struct header header = header_of((struct fields){5, 3, 77, WEFT_FRAME_PUT_TO_CONFIRM, 0});
+    int fd = join();
+
+    (void)state;
+    for (size_t i = 0; i < sizeof header.bytes + 3; i++) {
+        assert_int_equal(told(0, WEFT_NET_ARRIVED, 1), 0);
+        say(fd, i < sizeof header.bytes ? &header.bytes[i] : (const unsigned char *)"x", 1);
+        poll_all();
+    }
+    expect_header(fd, (struct fields){.kind = WEFT_FRAME_RECEIPT, .receipts = 1});
+    assert_int_equal(ends[0].from[1].arrived[0], 77);
+    assert_string_equal(inbox_of(0, 1) + 5, "xxx");
+    weft_tcp_reset(fd);
+}
+
+static void a_receipt_rides_on_a_put(void **state)
+{
+    int fd = join();
+
+    (void)state;
+    ends[0].echoes = true;
+    say_header(fd, (struct fields){.tag = 9, .kind = WEFT_FRAME_PUT_TO_CONFIRM});
+    expect_header(fd, (struct fields){.tag = 9, .kind = WEFT_FRAME_PUT, .receipts = 1});
+    settle();
+    close_end(0);
+    expect_silent_hang_up(fd);
+}
+
+/* Rank 0 first learns of the reset from a send, while the arrivals are still unread. */
+static void arrivals_are_told_before_a_reset(void **state)
+{
+    int fd = join();
+
+    (void)state;
+    for (uint32_t tag = 0; tag < 3; tag++)
+        say_header(fd, (struct fields){.tag = tag, .kind = WEFT_FRAME_PUT});
+    say_header(fd, (struct fields){.bytes = 100, .kind = WEFT_FRAME_PUT});
+    pause_ms(50);
+    weft_tcp_reset(fd);
+    put(0, 1, 0, WINDOW_BYTES, 0, true);
+    begin_capture();
+    await(0, WEFT_NET_CLOSED, 1, 1);
+    assert_string_equal(end_capture(), "");
+    assert_int_equal(told(0, WEFT_NET_ARRIVED, 1), 3);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TCP_TEST(frames_that_break_the_rules_fail_the_peer),
+        TCP_TEST(a_frame_may_come_byte_by_byte),
+        TCP_TEST(a_receipt_rides_on_a_put),
+        TCP_TEST(arrivals_are_told_before_a_reset),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,94 @@
+/*
+ * Cut cables and stopped peers. The program moves into a network namespace of its own, where taking
+ * the loopback interface down loses every packet and resets nothing.
+ */
+#include "mock.h"
+
+#include "base/clock.h"
+
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define TIMEOUT_S 2
+#define FLOOD 64 /* puts of a whole window: more than the kernel holds */
+
+enum { IDLE = 1, SENDING, STOPPED, DIALLED, RANKS };
+
+static bool set_cable(bool plugged)
+{
+    struct ifreq request = {.ifr_name = "lo", .ifr_flags = plugged ? IFF_UP : 0};
+    int fd = socket(AF_INET, SOCK_DGRAM, 0);
+    bool done = ioctl(fd, SIOCSIFFLAGS, &request) == 0;
+
+    close(fd);
+    return done;
+}
+
+static void flood(int peer)
+{
+    for (uint32_t tag = 0; tag < FLOOD; tag++)
+        put(0, peer, 0, WINDOW_BYTES, tag, true);
+}
+
+static void poll_rank_zero_for(int seconds)
+{
+    int64_t end = weft_now_ns() + seconds * WEFT_NS_PER_S;
+
+    while (weft_now_ns() < end) {
+        if (!weft_net_poll(ends[0].net))
+            weft_net_sleep(ends[0].net, WEFT_NS_PER_S / 10);
+    }
+}
+
+/*
+ * To the network, a rank that is not polled is a stopped process. The wait is long enough for the
+ * kernel's probes of a full window to come more than a timeout apart.
+ */
+static void only_a_cut_cable_fails_a_peer(void **state)
+{
+    char expected[64];
+
+    (void)state;
+    snprintf(expected, sizeof expected, "%d", TIMEOUT_S);
+    setenv("WEFT_NET_TIMEOUT", expected, 1);
+    start_job(RANKS);
+    for (int peer = IDLE; peer <= STOPPED; peer++)
+        assert_reaches(0, peer);
+    flood(STOPPED);
+    weft_net_connect(ends[0].net, DIALLED);
+    poll_rank_zero_for(3 * TIMEOUT_S + 1);
+    for (int peer = IDLE; peer < RANKS; peer++)
+        assert_int_equal(told(0, WEFT_NET_FAILED, peer) + told(0, WEFT_NET_CLOSED, peer), 0);
+
+    flood(SENDING);
+    weft_net_poll(ends[0].net);
+    assert_true(set_cable(false));
+    begin_capture();
+    for (int peer = IDLE; peer < RANKS; peer++)
+        await_asleep(0, WEFT_NET_FAILED, peer, 1);
+    const char *log = end_capture();
+    for (int peer = IDLE; peer <= STOPPED; peer++) {
+        snprintf(expected, sizeof expected, "lost rank %d at 127.0.0.1:%u: no packet", peer,
+                 facts_of(peer).endpoint.port);
+        assert_contains(log, expected);
+    }
+    assert_contains(log, "cannot connect to rank 4");
+    weft_net_poll(ends[0].net);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {TCP_TEST(only_a_cut_cable_fails_a_peer)};
+
+    if ((unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) ||
+        !set_cable(true)) {
+        perror("skipped: cannot make a network namespace");
+        return 77;
+    }
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
