@@ -1,125 +1,250 @@
-/* A rank's side of the bootstrap. root.c has the other side, and wire.h what passes between them.
- */
+/* A rank's side of the bootstrap. root.c has the other, and wire.h what passes between them. */
 #include "bootstrap/bootstrap.h"
 
 #include "base/descriptor.h"
-#include "bootstrap/dial.h"
+#include "bootstrap/id.h"
+#include "bootstrap/location.h"
+#include "bootstrap/reach.h"
 #include "bootstrap/root.h"
-#include "bootstrap/wire.h"
 #include "socket/tcp.h"
 #include "weft/log.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-struct weft_bootstrap {
-    struct weft_id id;
-    int rank;
-    int nranks;
-    const atomic_uint *cancel;
+/* A connection to the root, or to a relay. */
+struct line {
     int fd;
-    bool joined;
-    unsigned char beside_root[]; /* by rank: it is in the root's process; all 0 until joined */
+    int rank; /* whose relay it is; WEFT_NO_RANK for the root */
 };
 
-static weft_status wait_for(const struct weft_bootstrap *bootstrap, short events)
-{
-    struct pollfd line = {.fd = bootstrap->fd, .events = events};
+struct weft_bootstrap {
+    struct weft_id id; /* the instance, once the root has told it */
+    struct weft_caller caller;
+    int nranks;
+    struct line up;    /* towards the root */
+    struct line lobby; /* the root itself, while the rank is on its way to a relay */
+    bool has_relay;
+    struct weft_id relay;
+    bool joined;
+    struct weft_wire_failure heard; /* a failure elsewhere, which is passed on as it came */
+    unsigned char beside_root[];    /* by rank: it is in the root's process; all 0 until joined */
+};
 
-    return weft_dial_wait(&line, 1, bootstrap->rank, bootstrap->cancel);
+/*
+ * Up to report(), a failure elsewhere is not logged. It is WEFT_ERR_REMOTE, and `heard` tells the
+ * rest.
+ */
+static weft_status note_loss(struct weft_bootstrap *bootstrap, const struct line *line)
+{
+    struct weft_wire_failure *heard = &bootstrap->heard;
+
+    heard->fault = line->rank == WEFT_NO_RANK ? WEFT_WIRE_FAULT_ROOT : WEFT_WIRE_FAULT_PEER;
+    snprintf(heard->text, sizeof heard->text, WEFT_WIRE_BLAME, line->rank, WEFT_WIRE_BROKE);
+    return WEFT_ERR_REMOTE;
 }
 
-static size_t compose(unsigned char message[WEFT_WIRE_MESSAGE_MAX], enum weft_wire_kind kind,
-                      const void *body, size_t length)
+static weft_status wait_for(const struct weft_bootstrap *bootstrap, int fd, short events)
 {
-    weft_wire_put_header(message, kind, length);
-    if (length > 0)
-        memcpy(message + WEFT_WIRE_HEADER_BYTES, body, length);
-    return WEFT_WIRE_HEADER_BYTES + length;
+    return weft_dial_wait(&bootstrap->caller, fd, events, WEFT_DIAL_CANCEL_MS);
 }
 
-/* A broken connection is left for the next read to find: the root's last words come first. */
-static weft_status send_bytes(const struct weft_bootstrap *bootstrap, const unsigned char *bytes,
-                              size_t count)
+/* A broken connection is left for the next read to find: its last words come first. */
+static weft_status send_message(const struct weft_bootstrap *bootstrap, const struct line *line,
+                                const unsigned char *message)
 {
-    for (size_t done = 0; done < count;) {
-        ssize_t sent = weft_tcp_send(bootstrap->fd, bytes + done, count - done);
+    for (size_t done = 0, count = weft_wire_size(message); done < count;) {
+        ssize_t sent = weft_tcp_send(line->fd, message + done, count - done);
         if (sent < 0)
             break;
         if (sent == 0)
-            WEFT_TRY(wait_for(bootstrap, POLLOUT));
+            WEFT_TRY(wait_for(bootstrap, line->fd, POLLOUT));
         done += (size_t)sent;
     }
     return WEFT_OK;
 }
 
-static weft_status report_lost_root(const struct weft_bootstrap *bootstrap)
-{
-    const unsigned char *maker = memchr(bootstrap->beside_root, true, (size_t)bootstrap->nranks);
-
-    if (maker)
-        return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
-                         "rank %d, which made the unique ID, has gone during init: %m; see its own "
-                         "output",
-                         (int)(maker - bootstrap->beside_root));
-    return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
-                     "the process that made the unique ID (usually rank 0) has gone during init: "
-                     "%m; see its own output");
-}
-
-static weft_status receive_bytes(const struct weft_bootstrap *bootstrap, void *bytes, size_t count)
+static weft_status receive_bytes(struct weft_bootstrap *bootstrap, const struct line *line,
+                                 void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
-        ssize_t received =
-            weft_tcp_receive(bootstrap->fd, (unsigned char *)bytes + done, count - done);
+        ssize_t received = weft_tcp_receive(line->fd, (unsigned char *)bytes + done, count - done);
         if (received < 0)
-            return report_lost_root(bootstrap);
+            return note_loss(bootstrap, line);
         if (received == 0)
-            WEFT_TRY(wait_for(bootstrap, POLLIN));
+            WEFT_TRY(wait_for(bootstrap, line->fd, POLLIN));
         done += (size_t)received;
     }
     return WEFT_OK;
 }
 
-static weft_status receive_failure(const struct weft_bootstrap *bootstrap, size_t length)
+/* Sends a message, and reads a RESULT of `result_bytes`. */
+static weft_status ask(struct weft_bootstrap *bootstrap, const struct line *line,
+                       const unsigned char *message, void *result, size_t result_bytes)
 {
-    unsigned char body[WEFT_WIRE_BODY_MAX + 1] = {0};
+    unsigned char reply[WEFT_WIRE_MESSAGE_MAX];
 
-    WEFT_TRY(receive_bytes(bootstrap, body, length));
-    return weft_fail(weft_get32(body) == WEFT_WIRE_FAULT_USAGE ? WEFT_ERR_USAGE : WEFT_ERR_REMOTE,
-                     bootstrap->rank, "%s", (const char *)body + WEFT_WIRE_FAULT_BYTES);
+    WEFT_TRY(send_message(bootstrap, line, message));
+    WEFT_TRY(receive_bytes(bootstrap, line, reply, WEFT_WIRE_HEADER_BYTES));
+    if (weft_wire_kind(reply) == WEFT_WIRE_RESULT && weft_wire_length(reply) == result_bytes)
+        return receive_bytes(bootstrap, line, result, result_bytes);
+    if (weft_wire_is_failure(reply)) {
+        WEFT_TRY(receive_bytes(bootstrap, line, reply + WEFT_WIRE_HEADER_BYTES,
+                               weft_wire_length(reply)));
+        weft_wire_get_failure(reply, &bootstrap->heard);
+    } else {
+        bootstrap->heard = (struct weft_wire_failure){
+            WEFT_WIRE_FAULT_PEER, "a process that the ranks meet through sent a malformed message; "
+                                  "load the same Weft in every process"};
+    }
+    return WEFT_ERR_REMOTE;
 }
 
-/* Sends a message, and reads a RESULT of `result_bytes`. */
-static weft_status ask(const struct weft_bootstrap *bootstrap, enum weft_wire_kind kind,
-                       const void *body, size_t length, void *result, size_t result_bytes)
+/* Never waits. If the message does not get through, the closed connection counts as a failure. */
+static void hang_up(const struct weft_bootstrap *bootstrap, struct line *line,
+                    const struct weft_wire_failure *failure)
 {
     unsigned char message[WEFT_WIRE_MESSAGE_MAX];
 
-    WEFT_TRY(send_bytes(bootstrap, message, compose(message, kind, body, length)));
-    WEFT_TRY(receive_bytes(bootstrap, message, WEFT_WIRE_HEADER_BYTES));
+    if (line->fd < 0)
+        return;
+    if (failure)
+        weft_wire_put_failure(message, failure);
+    else
+        weft_wire_put_tagged(message, WEFT_WIRE_LEAVE, (uint32_t)bootstrap->caller.rank, NULL, 0);
+    weft_tcp_send(line->fd, message, weft_wire_size(message));
+    weft_descriptor_close(line->fd);
+    line->fd = -1;
+}
 
-    size_t announced = weft_wire_length(message);
-    if (weft_wire_kind(message) == WEFT_WIRE_RESULT && announced == result_bytes)
-        return receive_bytes(bootstrap, result, result_bytes);
-    if (weft_wire_kind(message) == WEFT_WIRE_FAILURE && announced <= WEFT_WIRE_BODY_MAX)
-        return receive_failure(bootstrap, announced);
-    return weft_fail(WEFT_ERR_REMOTE, bootstrap->rank,
-                     "the process that made the unique ID sent a malformed message; load the same "
-                     "Weft in every process");
+static weft_status ask_for_seat(struct weft_bootstrap *bootstrap, bool beside,
+                                struct weft_wire_seat *seat)
+{
+    struct weft_wire_join join = {.beside = beside, .relay = bootstrap->relay};
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+
+    weft_put32(join.rank, (uint32_t)bootstrap->caller.rank);
+    weft_put32(join.nranks, (uint32_t)bootstrap->nranks);
+    return ask(bootstrap, &bootstrap->up,
+               weft_wire_put(message, WEFT_WIRE_JOIN, &join, sizeof join), seat, sizeof *seat);
+}
+
+/* Makes the relay of rank `owner` the way up. */
+static weft_status join_relay(struct weft_bootstrap *bootstrap, const struct weft_id *relay,
+                              int owner)
+{
+    int rank = bootstrap->caller.rank;
+    struct weft_endpoint endpoint;
+    struct weft_dial_outcome outcome;
+    struct weft_wire_seat seat;
+
+    bootstrap->up = (struct line){-1, owner};
+    WEFT_TRY(weft_id_parse(relay, rank, &endpoint));
+    WEFT_TRY(weft_dial(&bootstrap->caller, relay, &endpoint, WEFT_DIAL_NEVER, &outcome));
+    bootstrap->up.fd = outcome.fd;
+    if (outcome.fd >= 0)
+        return ask_for_seat(bootstrap, owner == rank, &seat);
+
+    bootstrap->heard.fault = WEFT_WIRE_FAULT_PEER;
+    snprintf(
+        bootstrap->heard.text, sizeof bootstrap->heard.text,
+        "rank %d cannot reach rank %d during init; tried %.800s; see whether that rank has died, "
+        "and check NCCL_SOCKET_IFNAME there",
+        rank, owner, outcome.report);
+    return WEFT_ERR_REMOTE;
+}
+
+static weft_status follow_referral(struct weft_bootstrap *bootstrap,
+                                   const struct weft_wire_seat *seat)
+{
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+
+    bootstrap->lobby = bootstrap->up;
+    weft_status status = join_relay(bootstrap, &seat->relay, (int)weft_get32(seat->parent));
+    if (status == WEFT_OK)
+        hang_up(bootstrap, &bootstrap->lobby, NULL);
+    if (status != WEFT_ERR_REMOTE)
+        return status;
+
+    /* The parent may have gone because of some earlier failure, and the root answers with that. */
+    WEFT_TRY(ask(bootstrap, &bootstrap->lobby, weft_wire_put_failure(message, &bootstrap->heard),
+                 NULL, 0));
+    return status;
+}
+
+static void retire_relay(struct weft_bootstrap *bootstrap)
+{
+    if (bootstrap->has_relay)
+        weft_root_retire_relay(&bootstrap->relay);
+    bootstrap->has_relay = false;
+}
+
+static weft_status take_seat(struct weft_bootstrap *bootstrap, const struct weft_wire_seat *seat)
+{
+    bootstrap->id = seat->instance;
+    if (!seat->relays)
+        retire_relay(bootstrap);
+    if (seat->referred)
+        WEFT_TRY(follow_referral(bootstrap, seat));
+    if (!bootstrap->has_relay)
+        return WEFT_OK;
+    weft_root_attach_relay(&bootstrap->relay, bootstrap->up.fd, bootstrap->up.rank);
+    return join_relay(bootstrap, &bootstrap->relay, bootstrap->caller.rank);
+}
+
+static weft_status exchange(struct weft_bootstrap *bootstrap, const void *mine, void *all,
+                            size_t bytes)
+{
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+
+    weft_wire_put_tagged(message, WEFT_WIRE_RECORD, (uint32_t)bootstrap->caller.rank, mine, bytes);
+    return ask(bootstrap, &bootstrap->up, message, all, (size_t)bootstrap->nranks * bytes);
 }
 
 static weft_status enter(struct weft_bootstrap *bootstrap)
 {
-    unsigned char body[WEFT_WIRE_JOIN_BYTES];
+    int rank = bootstrap->caller.rank;
+    struct weft_endpoint root;
+    struct weft_wire_seat seat;
 
-    weft_put32(body, (uint32_t)bootstrap->rank);
-    weft_put32(body + 4, (uint32_t)bootstrap->nranks);
-    body[8] = weft_root_serves(&bootstrap->id);
-    WEFT_TRY(weft_dial(&bootstrap->id, bootstrap->rank, bootstrap->cancel, &bootstrap->fd));
-    WEFT_TRY(ask(bootstrap, WEFT_WIRE_JOIN, body, sizeof body, bootstrap->beside_root,
-                 (size_t)bootstrap->nranks));
+    WEFT_TRY(weft_id_parse(&bootstrap->id, rank, &root));
+    WEFT_TRY(weft_reach_root(&bootstrap->caller, &bootstrap->id, &root, &bootstrap->up.fd));
+
+    /* The relay is there before it is known to be needed, so that no later rank has to wait. */
+    unsigned char beside = weft_root_serves(&bootstrap->id);
+    if (!beside && bootstrap->nranks > WEFT_WIRE_FAN_OUT) {
+        WEFT_TRY(weft_root_open_relay(rank, bootstrap->nranks, weft_location_is_local(&root),
+                                      &bootstrap->relay));
+        bootstrap->has_relay = true;
+    }
+    WEFT_TRY(ask_for_seat(bootstrap, beside, &seat));
+    WEFT_TRY(take_seat(bootstrap, &seat));
+    WEFT_TRY(exchange(bootstrap, &beside, bootstrap->beside_root, 1));
     bootstrap->joined = true;
     return WEFT_OK;
+}
+
+/* Logs a failure elsewhere, if that is what `status` stands for. */
+static weft_status report(const struct weft_bootstrap *bootstrap, weft_status status)
+{
+    const struct weft_wire_failure *heard = &bootstrap->heard;
+    int rank = bootstrap->caller.rank;
+
+    if (status != WEFT_ERR_REMOTE || !heard->fault)
+        return status;
+    if (heard->fault != WEFT_WIRE_FAULT_ROOT)
+        return weft_fail(heard->fault == WEFT_WIRE_FAULT_USAGE ? WEFT_ERR_USAGE : WEFT_ERR_REMOTE,
+                         rank, "%s", heard->text);
+
+    const unsigned char *maker = memchr(bootstrap->beside_root, true, (size_t)bootstrap->nranks);
+    if (maker)
+        return weft_fail(WEFT_ERR_REMOTE, rank,
+                         "rank %d, which made the unique ID, has gone during init; see its own "
+                         "output",
+                         (int)(maker - bootstrap->beside_root));
+    return weft_fail(WEFT_ERR_REMOTE, rank,
+                     "the process that made the unique ID (usually rank 0) has gone during init; "
+                     "see its own output");
 }
 
 weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
@@ -134,10 +259,13 @@ weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
     struct weft_bootstrap *made = calloc(1, sizeof *made + (size_t)nranks);
     if (!made)
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory during init");
-    *made = (struct weft_bootstrap){
-        .id = *id, .rank = rank, .nranks = nranks, .cancel = cancel, .fd = -1};
+    *made = (struct weft_bootstrap){.id = *id,
+                                    .caller = {rank, cancel},
+                                    .nranks = nranks,
+                                    .up = {-1, WEFT_NO_RANK},
+                                    .lobby = {-1, WEFT_NO_RANK}};
 
-    weft_status status = enter(made);
+    weft_status status = report(made, enter(made));
     if (status == WEFT_OK)
         *bootstrap = made;
     else
@@ -154,27 +282,38 @@ weft_status weft_bootstrap_allgather(struct weft_bootstrap *bootstrap, const voi
                                      size_t bytes)
 {
     if (bytes > WEFT_BOOTSTRAP_RECORD_MAX)
-        return weft_fail(WEFT_ERR_INTERNAL, bootstrap->rank,
+        return weft_fail(WEFT_ERR_INTERNAL, bootstrap->caller.rank,
                          "a bootstrap record of %zu bytes is over the limit of %d", bytes,
                          WEFT_BOOTSTRAP_RECORD_MAX);
-    return ask(bootstrap, WEFT_WIRE_RECORD, mine, bytes, all, (size_t)bootstrap->nranks * bytes);
+    return report(bootstrap, exchange(bootstrap, mine, all, bytes));
+}
+
+static void abandon(struct weft_bootstrap *bootstrap, const char *reason)
+{
+    struct weft_wire_failure *failure = &bootstrap->heard;
+
+    if (!failure->fault) {
+        failure->fault = WEFT_WIRE_FAULT_PEER;
+        snprintf(failure->text, sizeof failure->text, WEFT_WIRE_BLAME, bootstrap->caller.rank,
+                 reason && reason[0] ? reason : "it gave no reason");
+    }
+    /* A public ID may by now lead to the meeting of some later join. */
+    if (bootstrap->has_relay)
+        weft_root_abandon(&bootstrap->relay, true, failure);
+    else if (!weft_id_is_public(&bootstrap->id))
+        weft_root_abandon(&bootstrap->id, bootstrap->joined, failure);
+    hang_up(bootstrap, &bootstrap->lobby, failure);
+    hang_up(bootstrap, &bootstrap->up, failure);
 }
 
 void weft_bootstrap_leave(struct weft_bootstrap *bootstrap, weft_status status, const char *reason)
 {
-    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
-    size_t length = 0;
-
     if (!bootstrap)
         return;
-    if (status != WEFT_OK) {
-        reason = reason && reason[0] ? reason : "it gave no reason";
-        length = strnlen(reason, WEFT_WIRE_BODY_MAX);
-        weft_root_abandon(&bootstrap->id, bootstrap->rank, bootstrap->joined, reason);
-    }
-    /* If this does not get through, the root takes the closed connection for a failure. */
-    if (bootstrap->fd >= 0)
-        weft_tcp_send(bootstrap->fd, message, compose(message, WEFT_WIRE_LEAVE, reason, length));
-    weft_descriptor_close(bootstrap->fd);
+    if (status == WEFT_OK)
+        hang_up(bootstrap, &bootstrap->up, NULL);
+    else
+        abandon(bootstrap, reason);
+    retire_relay(bootstrap);
     free(bootstrap);
 }

@@ -1,6 +1,7 @@
 /*
  * How ranks find each other. The process that makes an ID listens on a TCP port; each rank connects
- * there, and the ranks then exchange small records through it until their init is over.
+ * there, and the ranks then exchange small records until their init is over: a few through that
+ * process, and more through a tree of which it is the root. wire.h has the details.
  */
 #ifndef WEFT_BOOTSTRAP_H
 #define WEFT_BOOTSTRAP_H
@@ -13,7 +14,11 @@
 
 struct weft_bootstrap;
 
-/* Makes a new ID and starts to listen for its ranks. `local_only` keeps to the loopback address. */
+/*
+ * Makes a new ID and starts to listen for its ranks. `local_only` keeps to the loopback address.
+ * Without it, NCCL_COMM_ID gives an ID that is always the same, and for which rank 0 listens when
+ * it joins. That ID serves any number of joins, one after another, and needs no retiring.
+ */
 weft_status weft_bootstrap_make_id(struct weft_id *id, bool local_only);
 
 /* Stops listening for `id` if this process made it. Any other 128 bytes are ignored in silence. */

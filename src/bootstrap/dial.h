@@ -1,17 +1,36 @@
-/* A rank's way to its root. */
+/* A rank's way to a root or a relay. */
 #ifndef WEFT_BOOTSTRAP_DIAL_H
 #define WEFT_BOOTSTRAP_DIAL_H
 
-#include "weft/types.h"
+#include "base/clock.h"
+#include "socket/dialler.h"
 
 #include <poll.h>
 #include <stdatomic.h>
 
-/* Gives a connection on which the root has welcomed `id`. */
-weft_status weft_dial(const struct weft_id *id, int rank, const atomic_uint *cancel, int *fd);
+#define WEFT_DIAL_CANCEL_MS 50 /* the longest that a wait goes without a look at `cancel` */
+#define WEFT_DIAL_WARN_NS (20 * WEFT_NS_PER_S)
 
-/* Polls for a moment at most. Fails if `cancel`, which may be NULL, is set. */
-weft_status weft_dial_wait(struct pollfd *polls, unsigned count, int rank,
-                           const atomic_uint *cancel);
+/* The usual deadline, since a process that does not answer a connection may only be stopped. */
+#define WEFT_DIAL_NEVER INT64_MAX
+
+struct weft_caller {
+    int rank;
+    const atomic_uint *cancel; /* may be NULL */
+};
+
+struct weft_dial_outcome {
+    int fd;                                 /* on which the ID was welcomed, or negative */
+    char report[WEFT_DIALLER_REPORT_BYTES]; /* if it is negative: how each address failed */
+};
+
+/* It is not an error, and is not logged, if nobody answers. */
+weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id,
+                      const struct weft_endpoint *to, int64_t deadline,
+                      struct weft_dial_outcome *outcome);
+
+/* Polls `fd` once, or only pauses if it is -1. Fails if the caller has been cancelled. */
+weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short events,
+                           int milliseconds);
 
 #endif

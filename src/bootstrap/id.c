@@ -5,12 +5,16 @@
  *
  * Every version keeps that frame, so that another version can be told from a damaged ID. The
  * body's 84 bytes are the secret, the port, and addresses, each after its length; then zeros.
+ *
+ * A public ID, from NCCL_COMM_ID, has the text "host:port" for a body, with PADDING on both sides.
+ * A name stays a name, since hosts may differ on its addresses.
  */
 #include "bootstrap/id.h"
 
 #include "base/bytes.h"
 #include "base/protocol.h"
 #include "base/random.h"
+#include "bootstrap/location.h"
 #include "weft/log.h"
 
 #include <inttypes.h>
@@ -20,12 +24,14 @@
 
 #define MAGIC "Weft"
 #define FIRST_DIGIT '0' /* the body's digits run from '0' to 'o' */
+#define PADDING '#'
 
 enum { VERSION_AT = 4, BODY_AT = 8, CHECKSUM_AT = 120, CHECKSUM_DIGITS = 8 };
-enum { SECRET_BYTES = 16, PORT_AT = SECRET_BYTES, ADDRESSES_AT = PORT_AT + 2, BODY_BYTES = 84 };
+enum { SECRET_BYTES = 16, BODY_BYTES = 84 };
+enum { TEXT_AT = BODY_AT + 1, TEXT_ROOM = CHECKSUM_AT - TEXT_AT };
 
 _Static_assert(BODY_BYTES * 8 == (CHECKSUM_AT - BODY_AT) * 6, "the body fills its digits");
-_Static_assert(ADDRESSES_AT + WEFT_ADDRESS_ROOM == BODY_BYTES, "addresses fill the body");
+_Static_assert(SECRET_BYTES + WEFT_ENDPOINT_BYTES == BODY_BYTES, "addresses fill the body");
 _Static_assert(CHECKSUM_AT + CHECKSUM_DIGITS == WEFT_ID_BYTES, "the checksum ends the ID");
 
 /* FNV-1a, which catches every change to one byte. */
@@ -58,26 +64,56 @@ static void decode_body(const unsigned char *digits, unsigned char body[BODY_BYT
     }
 }
 
-weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id)
+/* Puts the frame around a finished body. */
+static void seal(unsigned version, struct weft_id *id)
 {
-    unsigned char body[BODY_BYTES] = {0};
     char text[CHECKSUM_DIGITS + 1];
-    size_t at = ADDRESSES_AT;
-
-    WEFT_TRY(weft_random(body, SECRET_BYTES));
-    weft_put16(body + PORT_AT, root->port);
-    for (unsigned i = 0; i < root->count && at + root->addresses[i].length < BODY_BYTES; i++) {
-        body[at] = root->addresses[i].length;
-        memcpy(body + at + 1, root->addresses[i].bytes, body[at]);
-        at += 1 + body[at];
-    }
 
     snprintf(text, sizeof text, MAGIC "%04x", version & 0xffff);
     memcpy(id->bytes, text, BODY_AT);
-    encode_body(body, id->bytes + BODY_AT);
     compute_checksum(id, text);
     memcpy(id->bytes + CHECKSUM_AT, text, CHECKSUM_DIGITS);
+}
+
+weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id)
+{
+    unsigned char body[BODY_BYTES] = {0};
+
+    WEFT_TRY(weft_random(body, SECRET_BYTES));
+    weft_endpoint_pack(root, body + SECRET_BYTES);
+    encode_body(body, id->bytes + BODY_AT);
+    seal(version, id);
     return WEFT_OK;
+}
+
+weft_status weft_id_make_public(const char *text, struct weft_id *id)
+{
+    char spelling[WEFT_LOCATION_TEXT_MAX];
+    struct weft_endpoint root;
+
+    WEFT_TRY(weft_location_spell(text, spelling));
+    if (strlen(spelling) > TEXT_ROOM) {
+        WEFT_TRY(weft_location_resolve(spelling, WEFT_NO_RANK, &root));
+        weft_address_text(&root.addresses[0], root.port, spelling);
+    }
+    memset(id->bytes, PADDING, WEFT_ID_BYTES);
+    memcpy(id->bytes + TEXT_AT, spelling, strlen(spelling));
+    seal(WEFT_PROTOCOL_VERSION, id);
+    return WEFT_OK;
+}
+
+bool weft_id_is_public(const struct weft_id *id)
+{
+    return id->bytes[BODY_AT] == PADDING;
+}
+
+static weft_status resolve_public(const struct weft_id *id, int rank, struct weft_endpoint *root)
+{
+    char text[TEXT_ROOM + 1] = "";
+
+    memcpy(text, id->bytes + TEXT_AT, TEXT_ROOM);
+    *strchrnul(text, PADDING) = '\0';
+    return weft_location_resolve(text, rank, root);
 }
 
 static bool read_endpoint(const struct weft_id *id, struct weft_endpoint *root)
@@ -85,16 +121,7 @@ static bool read_endpoint(const struct weft_id *id, struct weft_endpoint *root)
     unsigned char body[BODY_BYTES];
 
     decode_body(id->bytes + BODY_AT, body);
-    memset(root, 0, sizeof *root);
-    root->port = weft_get16(body + PORT_AT);
-    for (size_t at = ADDRESSES_AT; at < BODY_BYTES && body[at] != 0; at += 1 + body[at]) {
-        unsigned char length = body[at];
-        if ((length != WEFT_IPV4_BYTES && length != WEFT_IPV6_BYTES) || at + length >= BODY_BYTES)
-            return false;
-        root->addresses[root->count].length = length;
-        memcpy(root->addresses[root->count++].bytes, body + at + 1, length);
-    }
-    return root->count > 0;
+    return weft_endpoint_unpack(body + SECRET_BYTES, root) > 0;
 }
 
 static unsigned long read_version(const struct weft_id *id)
@@ -123,6 +150,8 @@ weft_status weft_id_parse(const struct weft_id *id, int rank, struct weft_endpoi
                          "the unique ID was made by a Weft with protocol version %lu, but this one "
                          "(" WEFT_VERSION ") has version %d; load the same Weft in every process",
                          read_version(id), WEFT_PROTOCOL_VERSION);
+    if (intact && weft_id_is_public(id))
+        return resolve_public(id, rank, root);
     if (!intact || !read_endpoint(id, root))
         return weft_fail(WEFT_ERR_ARGUMENT, rank,
                          "the unique ID was altered after ncclGetUniqueId made it; pass on all %d "

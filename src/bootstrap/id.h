@@ -7,7 +7,11 @@
 /* Makes an ID with a new secret. `version` is WEFT_PROTOCOL_VERSION. */
 weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id);
 
-/* WEFT_ERR_ARGUMENT unless `id` is intact, and of this protocol version. */
+/* Makes the ID for a value of NCCL_COMM_ID. It has no secret, and is the same in every process. */
+weft_status weft_id_make_public(const char *text, struct weft_id *id);
+bool weft_id_is_public(const struct weft_id *id);
+
+/* WEFT_ERR_ARGUMENT unless `id` is intact, and of this protocol version. May look up a name. */
 weft_status weft_id_parse(const struct weft_id *id, int rank, struct weft_endpoint *root);
 
 #endif

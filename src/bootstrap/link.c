@@ -7,9 +7,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct weft_link *weft_link_accept(int listener)
+struct weft_link *weft_link_make(int fd)
 {
-    int fd = weft_tcp_accept(listener);
     if (fd < 0)
         return NULL;
 
@@ -19,23 +18,34 @@ struct weft_link *weft_link_accept(int listener)
         errno = ENOMEM;
         return NULL;
     }
-    *link = (struct weft_link){.fd = fd, .accepted_at = weft_now_ns(), .rank = WEFT_NO_RANK};
+    *link = (struct weft_link){.fd = fd, .made_at = weft_now_ns(), .rank = WEFT_NO_RANK};
     return link;
 }
 
-static uint64_t wanted_bytes(const struct weft_link *link)
+static size_t wanted_bytes(const struct weft_link *link)
 {
     if (!link->meeting)
         return WEFT_ID_BYTES;
-    if (link->input_bytes < WEFT_WIRE_HEADER_BYTES)
-        return WEFT_WIRE_HEADER_BYTES;
-    return WEFT_WIRE_HEADER_BYTES + (uint64_t)weft_wire_length(link->input);
+    return link->input_bytes < WEFT_WIRE_HEADER_BYTES ? WEFT_WIRE_HEADER_BYTES
+                                                      : weft_wire_size(link->input);
 }
 
-enum weft_link_progress weft_link_read(struct weft_link *link)
+static bool make_room(struct weft_link *link, size_t bytes)
 {
-    for (uint64_t wanted; (wanted = wanted_bytes(link)) > link->input_bytes;) {
-        if (wanted > sizeof link->input)
+    if (bytes <= link->input_capacity)
+        return true;
+    unsigned char *larger = realloc(link->input, bytes);
+    if (!larger)
+        return false;
+    link->input = larger;
+    link->input_capacity = bytes;
+    return true;
+}
+
+enum weft_link_progress weft_link_read(struct weft_link *link, size_t limit)
+{
+    for (size_t wanted; (wanted = wanted_bytes(link)) > link->input_bytes;) {
+        if (wanted > limit || !make_room(link, wanted))
             return WEFT_LINK_BROKEN;
         ssize_t received =
             weft_tcp_receive(link->fd, link->input + link->input_bytes, wanted - link->input_bytes);
@@ -47,12 +57,29 @@ enum weft_link_progress weft_link_read(struct weft_link *link)
     return WEFT_LINK_WHOLE;
 }
 
+unsigned char *weft_link_take_input(struct weft_link *link)
+{
+    unsigned char *input = link->input;
+
+    link->input = NULL;
+    link->input_capacity = 0;
+    return input;
+}
+
+void weft_link_answer(struct weft_link *link, const unsigned char *message)
+{
+    size_t bytes = weft_wire_size(message);
+
+    if (weft_tcp_send(link->fd, message, bytes) != (ssize_t)bytes)
+        link->finished = true;
+}
+
 bool weft_link_flush(struct weft_link *link)
 {
     if (link->output_left > 0) {
         ssize_t sent = weft_tcp_send(link->fd, link->output, link->output_left);
 
-        /* A broken link is left for the next read to find: the rank's last words come first. */
+        /* A broken link is left for the next read to find: its last words come first. */
         size_t done = sent < 0 ? link->output_left : (size_t)sent;
         link->output += done;
         link->output_left -= done;
@@ -68,6 +95,7 @@ void weft_link_sweep(struct weft_link **list, bool all)
         if (all || link->finished) {
             *list = link->next;
             weft_tcp_reset(link->fd);
+            free(link->input);
             free(link);
         } else {
             list = &link->next;

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static struct footprint before;
@@ -46,8 +47,10 @@ int run_rank(void *argument)
 
     rank->status =
         weft_bootstrap_join(&rank->id, rank->number, rank->size, &rank->cancel, &bootstrap);
-    if (rank->status == WEFT_OK)
+    if (rank->status == WEFT_OK) {
+        weft_bootstrap_instance(bootstrap, &rank->instance);
         rank->status = (rank->body ? rank->body : exchange_records)(rank, bootstrap);
+    }
     snprintf(rank->error, sizeof rank->error, "%s", weft_thread_error());
     weft_bootstrap_leave(bootstrap, rank->status, rank->error);
     return (int)rank->status;
@@ -90,6 +93,43 @@ struct weft_id new_id(void)
 
     assert_int_equal(weft_bootstrap_make_id(&id, false), WEFT_OK);
     return id;
+}
+
+struct rank *share_ranks(const struct weft_id *id, int size)
+{
+    struct rank *ranks = mmap(NULL, (size_t)size * sizeof *ranks, PROT_READ | PROT_WRITE,
+                              MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+    assert_true(ranks != MAP_FAILED);
+    for (int i = 0; i < size; i++)
+        ranks[i] = (struct rank){.id = *id, .number = i, .size = size};
+    return ranks;
+}
+
+void free_ranks(struct rank *ranks, int size)
+{
+    munmap(ranks, (size_t)size * sizeof *ranks);
+}
+
+static int run_quietly(void *rank)
+{
+    return freopen("/dev/null", "w", stderr) ? run_rank(rank) : -1;
+}
+
+void fork_rank(struct rank *rank)
+{
+    pid_t child = start_child(run_quietly, rank);
+
+    rank->process = child;
+}
+
+void assert_forked_rank(const struct rank *rank, weft_status status, const char *words)
+{
+    int exit_status = finish_child(rank->process);
+
+    if (exit_status != (int)status)
+        fail_msg("rank %d ended with %d: %s", rank->number, exit_status, rank->error);
+    assert_contains(rank->error, words);
 }
 
 struct maker {

@@ -16,6 +16,9 @@ struct rank {
     atomic_uint cancel;
 
     pthread_t thread;
+    pid_t process;
+    struct weft_id instance;
+    size_t bytes_sent; /* by its whole process, in tests that count them */
     weft_status status;
     char error[1024];
 };
@@ -36,6 +39,16 @@ void assert_rank(struct rank *rank, weft_status status, const char *words);
 void assert_ranks_meet(const struct weft_id *id, int size);
 
 struct weft_id new_id(void);
+
+/* Zeroed ranks numbered 0 to `size` - 1, which forked processes share. */
+struct rank *share_ranks(const struct weft_id *id, int size);
+void free_ranks(struct rank *ranks, int size);
+
+/* In a process of its own, which prints nothing. */
+void fork_rank(struct rank *rank);
+
+/* Waits for that process, whose error must hold `words`. */
+void assert_forked_rank(const struct rank *rank, weft_status status, const char *words);
 
 /* Forks a process that makes an ID, and exits with `then(rank)`. Both get the ID in `rank`. */
 pid_t start_maker(struct rank *rank, int (*then)(void *));

@@ -4,9 +4,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#define MANY_RANKS 128
+
 static void threads_meet_within_1024_descriptors(void **state)
 {
-    static const int sizes[] = {1, 2, 7, WEFT_MAX_RANKS, 3 * WEFT_MAX_RANKS};
+    static const int sizes[] = {1, 2, 7, MANY_RANKS, 2 * MANY_RANKS};
     struct rlimit limit;
 
     (void)state;
@@ -97,17 +99,17 @@ static void forked_ranks_meet_and_make_their_own_ids(void **state)
 
 static void the_maker_may_exit_as_soon_as_it_has_finished(void **state)
 {
-    static struct rank ranks[WEFT_MAX_RANKS];
+    static struct rank ranks[MANY_RANKS];
 
     (void)state;
     for (int round = 0; round < 5; round++) {
-        ranks[0] = (struct rank){.size = WEFT_MAX_RANKS};
+        ranks[0] = (struct rank){.size = MANY_RANKS};
         pid_t maker = start_maker(&ranks[0], run_rank);
-        for (int i = 1; i < WEFT_MAX_RANKS; i++) {
-            ranks[i] = (struct rank){.id = ranks[0].id, .number = i, .size = WEFT_MAX_RANKS};
+        for (int i = 1; i < MANY_RANKS; i++) {
+            ranks[i] = (struct rank){.id = ranks[0].id, .number = i, .size = MANY_RANKS};
             start_rank(&ranks[i]);
         }
-        for (int i = 1; i < WEFT_MAX_RANKS; i++)
+        for (int i = 1; i < MANY_RANKS; i++)
             assert_rank(&ranks[i], WEFT_OK, "");
         assert_int_equal(finish_child(maker), WEFT_OK);
     }

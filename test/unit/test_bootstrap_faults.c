@@ -202,10 +202,10 @@ static void the_maker_has_gone(void **state)
     assert_contains(rank.error, "tried 127.0.0.1:");
 }
 
-/* The rank's own socket takes the last descriptor, and the root has none to accept it with. */
+/* The rank's call takes the last descriptors, and the root has none to accept it with. */
 static int starve_the_root(void *rank)
 {
-    leave_descriptors(1);
+    leave_descriptors(2);
     return run_rank(rank);
 }
 

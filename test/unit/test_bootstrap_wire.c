@@ -90,15 +90,15 @@ static void fields_are_bounded_even_after_the_id(void **state)
     static const uint32_t messages[][4] = {
         {WEFT_WIRE_JOIN, UINT32_MAX, 0, 2},
         {WEFT_WIRE_JOIN, 4, 0, 2},
-        {WEFT_WIRE_JOIN, WEFT_WIRE_JOIN_BYTES, 2, 2},
-        {WEFT_WIRE_JOIN, WEFT_WIRE_JOIN_BYTES, 0, UINT32_MAX},
-        {WEFT_WIRE_RECORD, WEFT_WIRE_JOIN_BYTES, 0, 2},
+        {WEFT_WIRE_JOIN, sizeof(struct weft_wire_join), 2, 2},
+        {WEFT_WIRE_JOIN, sizeof(struct weft_wire_join), 0, UINT32_MAX},
+        {WEFT_WIRE_RECORD, sizeof(struct weft_wire_join), 0, 2},
     };
     struct weft_id id = new_id();
 
     (void)state;
     for (size_t i = 0; i < COUNT(messages); i++) {
-        unsigned char message[WEFT_WIRE_HEADER_BYTES + WEFT_WIRE_JOIN_BYTES] = {0};
+        unsigned char message[WEFT_WIRE_HEADER_BYTES + sizeof(struct weft_wire_join)] = {0};
         for (size_t field = 0; field < 4; field++)
             weft_put32(message + 4 * field, messages[i][field]);
         int fd = call(&id, &id, WEFT_ID_BYTES);
@@ -143,7 +143,9 @@ static void assert_rank_arrives(int listener, struct rank *rank)
     weft_wire_put_header(message, WEFT_WIRE_WELCOME, 0);
     say(fd, message, WEFT_WIRE_HEADER_BYTES);
     assert_hears(fd, WEFT_WIRE_JOIN);
-    say(fd, message, weft_wire_put_failure(message, WEFT_WIRE_FAULT_USAGE, "you found me"));
+    weft_wire_put_failure(message,
+                          &(struct weft_wire_failure){WEFT_WIRE_FAULT_USAGE, "you found me"});
+    say(fd, message, weft_wire_size(message));
     assert_rank(rank, WEFT_ERR_USAGE, "you found me");
     weft_descriptor_close(fd);
     weft_descriptor_close(listener);

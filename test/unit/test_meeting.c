@@ -1,24 +1,22 @@
 /* The root's side alone, over socket pairs too small for a result. */
 #include "support.h"
 
-#include "bootstrap/meeting.h"
+#include "bootstrap/chair.h"
 
-#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define RANKS 32
-#define RESULT_BYTES (WEFT_WIRE_HEADER_BYTES + RANKS * WEFT_WIRE_BODY_MAX)
+#define RANKS WEFT_WIRE_FAN_OUT
+#define RESULT_BYTES (WEFT_WIRE_HEADER_BYTES + RANKS * WEFT_BOOTSTRAP_RECORD_MAX)
 
-static struct weft_meeting meeting;
+static struct weft_meeting *meeting;
 static struct weft_link *links[RANKS];
 static int ends[RANKS][2];
 
-static void tell(int rank, enum weft_wire_kind kind, unsigned char *message, size_t length)
+static void tell(int rank, const unsigned char *message)
 {
-    weft_wire_put_header(message, kind, length);
-    assert_true(write(ends[rank][1], message, WEFT_WIRE_HEADER_BYTES + length) > 0);
-    weft_meeting_hear(&meeting, links[rank]);
+    assert_true(write(ends[rank][1], message, weft_wire_size(message)) > 0);
+    weft_meeting_hear(meeting, links[rank]);
 }
 
 /* Reads until the root has no more to send. Gives the count of bytes. */
@@ -28,7 +26,7 @@ static size_t drain(int rank)
     size_t total = 0;
 
     for (;;) {
-        weft_meeting_deliver(&meeting);
+        weft_meeting_deliver(meeting);
         ssize_t got = read(ends[rank][1], bytes, sizeof bytes);
         if (got <= 0)
             return total;
@@ -38,31 +36,32 @@ static size_t drain(int rank)
 
 static void join(int rank, bool beside_root)
 {
+    struct weft_wire_join body = {.beside = beside_root};
     unsigned char message[WEFT_WIRE_MESSAGE_MAX];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends[rank]), 0);
     setsockopt(ends[rank][0], SOL_SOCKET, SO_SNDBUF, &(int){4096}, sizeof(int));
-    links[rank] = malloc(sizeof *links[rank]);
-    *links[rank] = (struct weft_link){.fd = ends[rank][0], .rank = WEFT_NO_RANK};
-    weft_meeting_welcome(&meeting, links[rank]);
+    links[rank] = weft_link_make(ends[rank][0]);
+    weft_meeting_welcome(meeting, links[rank]);
 
-    weft_put32(message + WEFT_WIRE_HEADER_BYTES, (uint32_t)rank);
-    weft_put32(message + WEFT_WIRE_HEADER_BYTES + 4, RANKS);
-    message[WEFT_WIRE_HEADER_BYTES + 8] = beside_root;
-    tell(rank, WEFT_WIRE_JOIN, message, WEFT_WIRE_JOIN_BYTES);
+    weft_put32(body.rank, (uint32_t)rank);
+    weft_put32(body.nranks, RANKS);
+    tell(rank, weft_wire_put(message, WEFT_WIRE_JOIN, &body, sizeof body));
 }
 
 static void the_rank_beside_the_root_hears_last(void **state)
 {
-    unsigned char record[WEFT_WIRE_MESSAGE_MAX] = {0};
+    unsigned char record[WEFT_BOOTSTRAP_RECORD_MAX] = {0};
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
 
     (void)state;
-    weft_meeting_init(&meeting, &(struct weft_id){{0}});
+    meeting = weft_chair_make();
     for (int rank = 0; rank < RANKS; rank++)
         join(rank, rank == 0);
     for (int rank = 0; rank < RANKS; rank++) {
-        assert_int_equal(drain(rank), 2 * WEFT_WIRE_HEADER_BYTES + RANKS);
-        tell(rank, WEFT_WIRE_RECORD, record, WEFT_WIRE_BODY_MAX);
+        assert_int_equal(drain(rank), 2 * WEFT_WIRE_HEADER_BYTES + sizeof(struct weft_wire_seat));
+        tell(rank, weft_wire_put_tagged(message, WEFT_WIRE_RECORD, (uint32_t)rank, record,
+                                        sizeof record));
     }
 
     for (int rank = 1; rank < RANKS; rank++) {
@@ -70,7 +69,7 @@ static void the_rank_beside_the_root_hears_last(void **state)
         assert_int_equal(drain(rank), RESULT_BYTES);
     }
     assert_int_equal(drain(0), RESULT_BYTES);
-    weft_meeting_destroy(&meeting);
+    weft_meeting_destroy(meeting);
 }
 
 int main(void)
