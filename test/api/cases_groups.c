@@ -83,7 +83,7 @@ static void group_of_3000_sends_and_receives(struct driver *driver)
 {
     int size = driver->world_size;
 
-    for (int i = 0; i < 1500 * size; i++) {
+    for (int i = 0; i < 1500 * size && i < MAX_CALLS; i++) {
         int from = i % size;
         int distance = i / size % size;
         add_transfer(driver, from, (from + distance) % size, draw(driver, 300), i > 0);

@@ -30,9 +30,9 @@ foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven
   test('api_tcp_' + layout, api, args: ['--watchdog', '120', 'host-tcp-' + layout],
        suite: 'layouts', timeout: 300)
 endforeach
+namespaces = find_program('namespaces.sh')
 foreach scene : ['plain', 'faults', 'unroutable', 'ipv6', 'loopback', 'tiny-shm', 'full-shm']
-  test('api_netns_' + scene, find_program('namespaces.sh'), args: [api, scene],
-       suite: 'namespaces', timeout: 300)
+  test('api_netns_' + scene, namespaces, args: [api, scene], suite: 'namespaces', timeout: 300)
 endforeach
 rxe_vm = find_program('../vm/rxe-vm')
 in_guest = [api, '--watchdog', '120', '--max-kills', '1']

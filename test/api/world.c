@@ -42,13 +42,13 @@ const struct world worlds[] = {
     HOST("huge-grouped",    SHAPE(1, 1, 2),  .topics = HUGE_COUNTS)
 
     HOST("tcp-2x2",         HOSTS("aabb", 1, 1), TCP, .topics = EVERYTHING)
-    HOST("tcp-3+1",         HOSTS("aaab", 1, 1), TCP, .topics = USUAL)
+    HOST("tcp-3+1",         HOSTS("aaab", 1, 1), TCP, .topics = USUAL | ARITHMETIC)
     HOST("tcp-interleaved", HOSTS("babca", 1, 1), TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-singles",     HOSTS("abc", 1, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
-    HOST("tcp-threads",     HOSTS("aab", 2, 1),  TCP, .topics = BASIC, .max_bytes = 2 * MIB)
-    HOST("tcp-grouped",     HOSTS("ab", 1, 2),   TCP, .topics = BASIC, .max_bytes = 2 * MIB)
-    HOST("tcp-eleven",      HOSTS("abcdefghijkbj", 1, 1), TCP, .topics = BASIC | RANK_COUNTS,
-         .max_bytes = 512 * KIB)
+    HOST("tcp-threads",     HOSTS("aab", 2, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
+    HOST("tcp-grouped",     HOSTS("ab", 1, 2),   TCP, .topics = USUAL, .max_bytes = 2 * MIB)
+    HOST("tcp-eleven",      HOSTS("abcdefghijkbj", 1, 1), TCP, .max_bytes = 256 * KIB,
+         .topics = USUAL | ARITHMETIC | RANK_COUNTS)
     HOST("tcp-32x8",        HOSTS("abcdefghijklmnopqrstuvwxyzABCDEF", 8, 1), TCP, .topics = BRIEF)
 
     HOST("double-2x2",      HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL)

@@ -52,7 +52,7 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
     const char *setting = getenv("WEFT_VERBS_DOUBLE");
     char text[4096], *rest;
     snprintf(text, sizeof text, "%s", setting ? setting : "double0");
-    struct ibv_device **list = double_allocate(strlen(text) + 1, sizeof *list);
+    struct ibv_device **list = double_allocate(strlen(text) + 1, sizeof(void *));
     int count = 0;
     for (char *part = strtok_r(text, ";", &rest); part; part = strtok_r(NULL, ";", &rest)) {
         struct device *device = double_allocate(1, sizeof *device);

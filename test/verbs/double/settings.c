@@ -55,7 +55,7 @@ static int read_event(const char *text)
     return -1;
 }
 
-static uint64_t *numeric_setting(struct device *device, struct port *port, const char *name)
+static bool set_number(struct device *device, struct port *port, const char *name, const char *text)
 {
     const struct {
         const char *name;
@@ -78,21 +78,23 @@ static uint64_t *numeric_setting(struct device *device, struct port *port, const
         {"subnet", &port->subnet},
         {"grh_required", &port->grh_required},
     };
-    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
-        if (strcmp(name, settings[i].name) == 0)
-            return settings[i].value;
-    return NULL;
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+        if (strcmp(name, settings[i].name) == 0) {
+            *settings[i].value = number(text);
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Returns the port that later settings describe. */
 static struct port *apply(struct device *device, struct port *port, const char *name,
                           const char *value)
 {
-    uint64_t *numeric = numeric_setting(device, port, name);
+    if (set_number(device, port, name, value))
+        return port;
     int gid = entry_index(name, "gid", MAX_GIDS), pkey = entry_index(name, "pkey", MAX_PKEYS);
-    if (numeric) {
-        *numeric = number(value);
-    } else if (gid >= 0) {
+    if (gid >= 0) {
         port->gids[gid] = read_gid(value);
     } else if (pkey >= 0) {
         port->pkeys[pkey] = number(value);
