@@ -2,9 +2,11 @@
 tool_sources = files(
   'src/device.c',
   'src/fail.c',
+  'src/launcher.c',
   'src/library.c',
   'src/locate.c',
   'src/parse.c',
+  'src/rendezvous.c',
   'src/team.c',
   'src/bench/bench.c',
   'src/bench/buffers.c',

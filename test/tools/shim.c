@@ -37,8 +37,15 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     if (setting && rank == nranks - 1)
         snprintf(fault, sizeof fault, "%s", setting);
     printf("shim: rank %d is pid %d\n", rank, (int)getpid());
+    if (getenv("NCCL_HOSTID"))
+        printf("shim: rank %d is on %s\n", rank, getenv("NCCL_HOSTID"));
+    /* What is under test is the command, so the real library keeps to one host. */
+    unsetenv("NCCL_HOSTID");
     fflush(stdout);
-    return REAL(ncclCommInitRank)(comm, nranks, commId, rank);
+    ncclResult_t result = REAL(ncclCommInitRank)(comm, nranks, commId, rank);
+    if (fault_is("quit"))
+        _exit(1);
+    return result;
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,

@@ -1,5 +1,6 @@
 /* `weft bench` as a user runs it, on host memory. The environment names the files involved. */
 #include <errno.h>
+#include <netinet/in.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
@@ -235,6 +236,72 @@ static void a_signal_ends_the_run(void **state)
     }
 }
 
+static void pretend_hosts_hold_consecutive_ranks(void **state)
+{
+    (void)state;
+    bench("", "--library \"$SHIM\" --ranks 3 --hosts 2 -e 8", 0);
+    assert_holds("out", "# hosts:   2, pretended on one machine by NCCL_HOSTID\n");
+    assert_holds("err", "rank 0 is on weft-bench-host-0\n");
+    assert_holds("err", "rank 1 is on weft-bench-host-0\n");
+    assert_holds("err", "rank 2 is on weft-bench-host-1\n");
+}
+
+/* Sets PORT to a free one, and BELOW to the one before it. */
+static void choose_port(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t length = sizeof address;
+    char text[16];
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    assert_int_equal(bind(fd, (struct sockaddr *)&address, length), 0);
+    assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &length), 0);
+    close(fd);
+    snprintf(text, sizeof text, "%d", ntohs(address.sin_port));
+    setenv("PORT", text, 1);
+    snprintf(text, sizeof text, "%d", ntohs(address.sin_port) - 1);
+    setenv("BELOW", text, 1);
+}
+
+/* Three ranks, the last first, that all append to the same files. Their number follows `variables`.
+ */
+static void launch(const char *variables, const char *arguments, int expected_status)
+{
+    pid_t pids[3];
+    choose_port();
+    assert_int_equal(finish(start("true >out 2>err")), 0);
+    for (int rank = 2; rank >= 0; rank--) {
+        char command[512];
+        snprintf(command, sizeof command, "env %s%d \"$TOOL\" bench %s >>out 2>>err", variables,
+                 rank, arguments);
+        pids[rank] = start(command);
+    }
+    for (int rank = 0; rank < 3; rank++) {
+        if (finish(pids[rank]) != expected_status)
+            fail_msg("rank %d of bench %s:\n%.900s", rank, arguments, contents("err"));
+    }
+}
+
+static void a_launcher_gives_the_ranks(void **state)
+{
+    (void)state;
+    launch("MASTER_ADDR=localhost MASTER_PORT=$BELOW WORLD_SIZE=3 RANK=", "all -r 2 -e 1k --json",
+           0);
+    assert_json("(run['launcher'], run['ranks'], run['hosts'], run['wrong'], len(rows)) == "
+                "('torchrun', 3, 1, 0, 9)");
+    launch("PMI_SIZE=3 PMI_RANK=", "-e 1k --against copy.so --rendezvous 127.0.0.1:$PORT", 0);
+    assert_holds("out", "# hosts:   1, with ranks started by PMI\n");
+}
+
+static void launched_ranks_fail_together(void **state)
+{
+    static const char arguments[] = "--library \"$SHIM\" -e 1k --rendezvous 127.0.0.1:$PORT";
+    (void)state;
+    launch("SHIM_FAULT=flip PMI_SIZE=3 PMI_RANK=", arguments, 1);
+    assert_holds("out", "# wrong elements: 2 FAILED\n");
+    launch("SHIM_FAULT=quit PMI_SIZE=3 PMI_RANK=", arguments, 1);
+    assert_holds("err", "rank 0: rank 2 has gone");
+}
+
 static int enter_folder(void **state)
 {
     (void)state;
@@ -264,6 +331,9 @@ int main(void)
         cmocka_unit_test(max_time_lowers_the_iterations),
         cmocka_unit_test(a_failing_rank_ends_the_run),
         cmocka_unit_test(a_signal_ends_the_run),
+        cmocka_unit_test(pretend_hosts_hold_consecutive_ranks),
+        cmocka_unit_test(a_launcher_gives_the_ranks),
+        cmocka_unit_test(launched_ranks_fail_together),
     };
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);
 }

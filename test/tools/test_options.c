@@ -6,6 +6,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -147,6 +148,71 @@ static void bad_arguments_give_status_2(void **state)
     }
 }
 
+/* With nothing in the environment but `variables`. Nothing is looked up or sent. */
+static int parse_under(const char *variables, const char *arguments)
+{
+    static char line[256];
+    clearenv();
+    snprintf(line, sizeof line, "%s", variables);
+    for (char *word = strtok(line, " "); word; word = strtok(NULL, " "))
+        putenv(word);
+    int status = parse(arguments);
+    clearenv();
+    return status;
+}
+
+#define OPEN_MPI "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_RANK=1 "
+#define SRUN "SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8 SLURM_LOCALID=1 "
+
+static void launchers_give_rank_size_and_rendezvous(void **state)
+{
+    /* variables, arguments, launcher, host */
+    static const char *const cases[][4] = {
+        {"RANK=5 WORLD_SIZE=8 LOCAL_RANK=1 MASTER_ADDR=a SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2", "",
+         "torchrun", "a"},
+        {OPEN_MPI "OMPI_COMM_WORLD_LOCAL_SIZE=8", "--ranks 8", "Open MPI", "127.0.0.1"},
+        {OPEN_MPI, "--rendezvous [::1]:7", "Open MPI", "::1"},
+        {"PMI_RANK=5 PMI_SIZE=8 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=8", "", "PMI", "127.0.0.1"},
+        {SRUN "SLURM_STEP_NUM_NODES=1", "", "srun", "127.0.0.1"},
+        {SRUN "SLURM_STEP_NODELIST=gpu[03-05,09]-ib,login", "", "srun", "gpu03-ib"},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        assert_int_equal(parse_under(cases[i][0], cases[i][1]), -1);
+        assert_string_equal(options.launch.launcher, cases[i][2]);
+        assert_string_equal(options.launch.venue.host, cases[i][3]);
+        assert_true(options.launch.rank == 5 && options.ranks == 8 &&
+                    options.launch.local_rank == 1);
+    }
+    assert_int_equal(parse_under(SRUN "MASTER_ADDR=a MASTER_PORT=29500", ""), -1);
+    assert_int_equal(options.launch.venue.port, 29501);
+}
+
+static void a_batch_script_or_lone_task_starts_its_own_ranks(void **state)
+{
+    (void)state;
+    assert_int_equal(parse_under("SLURM_PROCID=0 SLURM_NTASKS=8", ""), -1);
+    assert_null(options.launch.launcher);
+    assert_int_equal(parse_under("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", "--hosts 4"), -1);
+    assert_null(options.launch.launcher);
+    assert_int_equal(options.ranks, 4);
+}
+
+static void impossible_launches_are_refused(void **state)
+{
+    static const char *const cases[][2] = {{OPEN_MPI, ""},
+                                           {OPEN_MPI, "--rendezvous a"},
+                                           {OPEN_MPI, "--rendezvous ::1:7"},
+                                           {OPEN_MPI, "--rendezvous a:7 --ranks 2"},
+                                           {OPEN_MPI, "--rendezvous a:7 --hosts 2"},
+                                           {"RANK=2 WORLD_SIZE=2", "--rendezvous a:7"},
+                                           {"", "--rendezvous a:7"},
+                                           {"", "--ranks 2 --hosts 3"}};
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++)
+        assert_int_equal(parse_under(cases[i][0], cases[i][1]), 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +223,9 @@ int main(void)
         cmocka_unit_test(defaults_follow_other_flags),
         cmocka_unit_test(collectives_have_several_spellings),
         cmocka_unit_test(bad_arguments_give_status_2),
+        cmocka_unit_test(launchers_give_rank_size_and_rendezvous),
+        cmocka_unit_test(a_batch_script_or_lone_task_starts_its_own_ranks),
+        cmocka_unit_test(impossible_launches_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -102,7 +102,7 @@ void weft_device_open(struct weft_device *device, const struct weft_team *team)
     CUdevice gpu;
     CUcontext context;
     int mps = 0;
-    CUDA(cuDeviceGet, &gpu, team->rank % device->gpus);
+    CUDA(cuDeviceGet, &gpu, team->local_rank % device->gpus);
     CUDA(cuDeviceGetName, device->name, sizeof device->name, gpu);
     device->mps = driver.cuDeviceGetAttribute(&mps, MPS_ENABLED, gpu) == CUDA_SUCCESS && mps;
     if (team->crowded)

@@ -16,7 +16,7 @@ struct weft_device {
     CUstream stream; /* NULL on the host */
 };
 
-/* Rank r takes GPU r % gpus, and makes its primary context current. */
+/* Local rank r takes GPU r % gpus, and makes its primary context current. */
 void weft_device_open(struct weft_device *device, const struct weft_team *team);
 void weft_device_close(const struct weft_device *device);
 

@@ -1,6 +1,7 @@
 #include "team.h"
 
 #include "fail.h"
+#include "rendezvous.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -17,9 +18,6 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
-
-/* Longer than waking from a futex takes: see weft_team_start_clock. */
-#define SPIN_SECONDS 1e-3
 
 /* Anonymous memory that the ranks and their parent share. */
 struct weft_team_board {
@@ -46,7 +44,7 @@ void weft_team_pause(const struct weft_team *team)
 }
 
 /* Each arrival pairs with the last rank's, and its new `round` with the others' loads of it. */
-void weft_team_barrier(const struct weft_team *team)
+static void meet_at_board(const struct weft_team *team)
 {
     struct weft_team_board *board = team->board;
     int round = atomic_load(&board->round);
@@ -56,11 +54,19 @@ void weft_team_barrier(const struct weft_team *team)
         syscall(SYS_futex, &board->round, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
         return;
     }
-    double spin_until = weft_team_clock() + SPIN_SECONDS;
+    double spin_until = weft_team_clock() + WEFT_TEAM_SPIN_SECONDS;
     while (atomic_load(&board->round) == round) {
         if (team->crowded || weft_team_clock() > spin_until)
             syscall(SYS_futex, &board->round, FUTEX_WAIT, round, NULL, NULL, 0);
     }
+}
+
+void weft_team_barrier(const struct weft_team *team)
+{
+    if (team->lines)
+        weft_rendezvous_sum(team, 0);
+    else
+        meet_at_board(team);
 }
 
 double weft_team_start_clock(const struct weft_team *team)
@@ -73,6 +79,10 @@ double weft_team_start_clock(const struct weft_team *team)
 
 void weft_team_broadcast(const struct weft_team *team, void *message, size_t bytes)
 {
+    if (team->lines) {
+        weft_rendezvous_broadcast(team, message, bytes);
+        return;
+    }
     if (team->rank == 0)
         memcpy(team->board->message, message, bytes);
     weft_team_barrier(team);
@@ -82,6 +92,8 @@ void weft_team_broadcast(const struct weft_team *team, void *message, size_t byt
 
 double weft_team_sum(const struct weft_team *team, double value)
 {
+    if (team->lines)
+        return weft_rendezvous_sum(team, value);
     double sum = 0;
     team->board->values[team->rank] = value;
     weft_team_barrier(team);
@@ -170,7 +182,8 @@ static void end_ranks(const pid_t *pids, int size)
 
 int weft_team_run(int size, weft_team_body *body, const void *context)
 {
-    struct weft_team team = {.size = size, .crowded = size > count_cores()};
+    struct weft_team team = {
+        .size = size, .local_size = size, .hosts = 1, .crowded = size > count_cores()};
     team.board =
         mmap(NULL, sizeof *team.board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (team.board == MAP_FAILED)
@@ -195,6 +208,7 @@ int weft_team_run(int size, weft_team_body *body, const void *context)
         }
         if (pid == 0) {
             sigprocmask(SIG_SETMASK, &old_mask, NULL);
+            team.local_rank = team.rank;
             be_rank(&team, parent, body, context);
         }
         pids[team.rank] = pid;
@@ -203,5 +217,19 @@ int weft_team_run(int size, weft_team_body *body, const void *context)
     end_ranks(pids, size);
     sigprocmask(SIG_SETMASK, &old_mask, NULL);
     munmap(team.board, sizeof *team.board);
+    return status;
+}
+
+int weft_team_join(const struct weft_launch *launch, weft_team_body *body, const void *context)
+{
+    struct weft_team team = {.rank = launch->rank, .size = launch->size};
+    weft_fail_set_rank(team.rank);
+    weft_rendezvous_open(&team, launch);
+    /* A launcher may bind each rank to cores of its own, so this process's share says nothing. */
+    team.crowded = team.local_size > sysconf(_SC_NPROCESSORS_ONLN);
+    int status = body(&team, context);
+    /* A launcher ends all ranks when one exits with a failure, which must not cut the output. */
+    weft_team_barrier(&team);
+    weft_rendezvous_close(&team);
     return status;
 }

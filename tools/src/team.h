@@ -2,16 +2,25 @@
 #ifndef WEFT_TOOL_TEAM_H
 #define WEFT_TOOL_TEAM_H
 
+#include "launcher.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
 enum { WEFT_TEAM_MAX_RANKS = 1024, WEFT_TEAM_MAX_MESSAGE = 128 };
 
+/* Longer than waking a sleeper takes: see weft_team_start_clock. */
+#define WEFT_TEAM_SPIN_SECONDS 1e-3
+
 struct weft_team {
     int rank;
     int size;
-    bool crowded; /* ranks outnumber cores, so nobody may spin */
-    struct weft_team_board *board;
+    int local_rank; /* among the ranks of this machine */
+    int local_size;
+    int hosts;                     /* real ones */
+    bool crowded;                  /* ranks outnumber cores, so nobody may spin */
+    struct weft_team_board *board; /* of forked ranks */
+    int *lines;                    /* of launched ranks: a socket or -1 for each peer */
 };
 
 typedef int weft_team_body(const struct weft_team *team, const void *context);
@@ -22,6 +31,9 @@ typedef int weft_team_body(const struct weft_team *team, const void *context);
  * CUDA does not survive a fork, so the caller must not have used it.
  */
 int weft_team_run(int size, weft_team_body *body, const void *context);
+
+/* Runs `body` in this process, as one of the ranks that a launcher has started. */
+int weft_team_join(const struct weft_launch *launch, weft_team_body *body, const void *context);
 
 /* Every rank makes each of these calls, in the same order. */
 void weft_team_barrier(const struct weft_team *team);

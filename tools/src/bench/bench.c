@@ -187,5 +187,7 @@ int weft_bench_main(int argc, char **argv)
     int status;
     if (!weft_options_parse(&options, argc, argv, &status))
         return status;
+    if (options.launch.launcher)
+        return weft_team_join(&options.launch, run_rank, &options);
     return weft_team_run(options.ranks, run_rank, &options);
 }

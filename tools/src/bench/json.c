@@ -39,8 +39,12 @@ static void begin_run(struct weft_report *report)
     WEFT_PRINT(report, "{\"weft\": \"" WEFT_VERSION "\",\n");
     for (int i = 0; i < options->libraries; i++)
         print_library(report, i);
-    WEFT_PRINT(report, " \"ranks\": %d, \"gpus\": %d, \"mps\": %s, \"device\": ", options->ranks,
-               MIN(device->gpus, options->ranks), device->mps ? "true" : "false");
+    WEFT_PRINT(report,
+               " \"hosts\": %d, \"pretend_hosts\": %d, \"launcher\": ", report->rank->team->hosts,
+               options->pretend_hosts);
+    print_string(report, options->launch.launcher ? options->launch.launcher : "none");
+    WEFT_PRINT(report, ",\n \"ranks\": %d, \"gpus\": %d, \"mps\": %s, \"device\": ", options->ranks,
+               MIN(device->gpus, report->rank->team->local_size), device->mps ? "true" : "false");
     print_string(report, device->gpus ? device->name : "host");
     WEFT_PRINT(report,
                ",\n \"warmups\": %d, \"iterations\": %d, \"checks\": %d, \"repeats\": %d, "

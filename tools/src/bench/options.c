@@ -17,7 +17,18 @@
 #define SIZE_NOT_GIVEN SIZE_MAX
 
 /* Flags with no short form. */
-enum { RANKS = 256, PLACEMENT, MAX_TIME, REPEATS, LIBRARY, AGAINST, AGAINST_ENV, JSON };
+enum {
+    RANKS = 256,
+    HOSTS,
+    RENDEZVOUS,
+    PLACEMENT,
+    MAX_TIME,
+    REPEATS,
+    LIBRARY,
+    AGAINST,
+    AGAINST_ENV,
+    JSON
+};
 
 static const char a_size[] = "a size such as 8, 64k, 1M or 1GiB";
 static const char any_count[] = "a whole number, 0 or more";
@@ -33,6 +44,9 @@ static const struct flag {
 } flags[] = {
     {RANKS, "ranks", "N", "processes to start; rank r uses GPU r % count (2)",
      "a number from 1 to 1024"},
+    {HOSTS, "hosts", "N", "split those into N pretend hosts, by NCCL_HOSTID", positive_count},
+    {RENDEZVOUS, "rendezvous", "HOST:PORT", "under a launcher: where rank 0 listens",
+     "a host and a port, such as node1:29501 or [fd00::1]:29501"},
     {'b', "minbytes", "SIZE", "first size, such as 8, 64k, 1M or 1GiB (32M)", a_size},
     {'e', "maxbytes", "SIZE", "largest size (32M)", a_size},
     {'i', "stepbytes", "SIZE", "add this from one size to the next (1M)", "a size above 0"},
@@ -67,7 +81,8 @@ static bool has_short_form(const struct flag *flag)
 static void print_help(void)
 {
     printf("Usage: weft bench [COLLECTIVE] [FLAGS]\n\n"
-           "Times and checks collectives on local ranks: on GPUs, or else on host memory.\n\n"
+           "Times and checks collectives on GPUs, or else on host memory. It starts its own\n"
+           "ranks, unless mpirun, srun or torchrun has started it.\n\n"
            "Flags (defaults in brackets):\n");
     for (const struct flag *flag = flags; flag < flags + FLAGS; flag++) {
         char form[32];
@@ -129,12 +144,6 @@ static bool names_placement(const char *text, int index)
     return spells(text, index == WEFT_IN_PLACE ? "in" : "out");
 }
 
-static bool names_root(const char *text, int index)
-{
-    int root;
-    return weft_parse_int(text, index, index, &root);
-}
-
 /* Selects one of `count` choices, or all of them. */
 static bool choose(const char *text, bool (*names)(const char *, int), int count,
                    struct weft_range *range)
@@ -147,6 +156,15 @@ static bool choose(const char *text, bool (*names)(const char *, int), int count
         }
     }
     return spells(text, "all") || (count == 2 && spells(text, "both"));
+}
+
+static bool choose_roots(const char *text, struct weft_range *roots)
+{
+    *roots = (struct weft_range){0, WEFT_LAUNCH_MAX_RANKS};
+    if (!weft_parse_int(text, 0, WEFT_LAUNCH_MAX_RANKS, &roots->begin))
+        return spells(text, "all");
+    roots->end = roots->begin + 1;
+    return true;
 }
 
 static bool add_variable(struct weft_bench_options *options, const char *text)
@@ -162,6 +180,10 @@ static bool set_flag(struct weft_bench_options *options, int key, const char *te
     switch (key) {
     case RANKS:
         return weft_parse_int(text, 1, WEFT_TEAM_MAX_RANKS, &options->ranks);
+    case HOSTS:
+        return weft_parse_int(text, 1, INT_MAX, &options->pretend_hosts);
+    case RENDEZVOUS:
+        return weft_venue_parse(text, &options->rendezvous);
     case 'b':
         return weft_parse_size(text, &options->min_bytes);
     case 'e':
@@ -175,7 +197,7 @@ static bool set_flag(struct weft_bench_options *options, int key, const char *te
     case 'o':
         return choose(text, names_op, WEFT_BENCH_OPS, &options->ops);
     case 'r':
-        return choose(text, names_root, WEFT_TEAM_MAX_RANKS, &options->roots);
+        return choose_roots(text, &options->roots);
     case PLACEMENT:
         return choose(text, names_placement, WEFT_PLACEMENTS, &options->placements);
     case 'n':
@@ -265,9 +287,28 @@ static bool take_collective(struct weft_bench_options *options, int count, char 
     return true;
 }
 
+static bool find_ranks(struct weft_bench_options *options)
+{
+    struct weft_launch *launch = &options->launch;
+    if (!weft_launch_detect(launch))
+        return false;
+    /* A lone task, such as an interactive shell under srun, may start ranks of its own. */
+    if (launch->size == 1 && (options->ranks || options->pretend_hosts))
+        launch->launcher = NULL;
+    if (options->rendezvous.port)
+        launch->venue = options->rendezvous;
+    if (!options->ranks)
+        options->ranks = launch->launcher
+                             ? launch->size
+                             : MAX(2, MIN(options->pretend_hosts, WEFT_TEAM_MAX_RANKS));
+    return true;
+}
+
 /* The defaults that depend on other flags. */
 static bool complete(struct weft_bench_options *options)
 {
+    if (!find_ranks(options))
+        return false;
     if (options->min_bytes == SIZE_NOT_GIVEN)
         options->min_bytes = MIN(options->max_bytes, DEFAULT_BYTES);
     if (options->max_bytes == SIZE_NOT_GIVEN)
@@ -276,6 +317,25 @@ static bool complete(struct weft_bench_options *options)
         options->repeats = options->libraries > 1 ? 3 : 1;
     options->roots.end = MIN(options->roots.end, options->ranks);
     return *options->paths[WEFT_SUBJECT] || weft_locate_library(options->paths[WEFT_SUBJECT]);
+}
+
+static const char *find_launch_conflict(const struct weft_bench_options *options)
+{
+    const struct weft_launch *launch = &options->launch;
+    if (options->pretend_hosts > options->ranks)
+        return "there are more hosts (--hosts) than ranks (--ranks)";
+    if (!launch->launcher)
+        return options->rendezvous.port ? "--rendezvous needs mpirun, srun or torchrun" : NULL;
+    if (options->ranks != launch->size)
+        return "--ranks differs from the number of processes that the launcher started; leave it "
+               "out";
+    if (options->pretend_hosts)
+        return "--hosts is for ranks that weft bench starts itself; under a launcher, set "
+               "NCCL_HOSTID";
+    if (!*launch->venue.host)
+        return "the launcher does not say where rank 0 is; give --rendezvous HOST:PORT, with rank "
+               "0's host and a free port";
+    return NULL;
 }
 
 static const char *find_conflict(const struct weft_bench_options *options)
@@ -292,7 +352,7 @@ static const char *find_conflict(const struct weft_bench_options *options)
         return "--against-env needs --against";
     if (strcmp(options->paths[WEFT_SUBJECT], options->paths[WEFT_RIVAL]) == 0)
         return "--against names the library under test; to compare it with itself, give a copy";
-    return NULL;
+    return find_launch_conflict(options);
 }
 
 bool weft_options_parse(struct weft_bench_options *options, int argc, char **argv, int *exit_status)
@@ -302,7 +362,6 @@ bool weft_options_parse(struct weft_bench_options *options, int argc, char **arg
         .ops = {0, 1},
         .roots = {0, 1},
         .placements = {0, WEFT_PLACEMENTS},
-        .ranks = 2,
         .min_bytes = SIZE_NOT_GIVEN,
         .max_bytes = SIZE_NOT_GIVEN,
         .step_bytes = (size_t)1 << 20,

@@ -2,6 +2,8 @@
 #ifndef WEFT_BENCH_OPTIONS_H
 #define WEFT_BENCH_OPTIONS_H
 
+#include "../launcher.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -24,6 +26,9 @@ struct weft_bench_options {
     struct weft_range roots;
     struct weft_range placements;
     int ranks;
+    int pretend_hosts;            /* 0 without --hosts */
+    struct weft_venue rendezvous; /* as given */
+    struct weft_launch launch;
     size_t min_bytes;
     size_t max_bytes;
     size_t step_bytes;

@@ -2,6 +2,7 @@
 
 #include "../fail.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,11 +41,20 @@ void weft_rank_leave(struct weft_rank *rank, int library)
     }
 }
 
+static void pretend_host(const struct weft_team *team, int hosts)
+{
+    char name[32];
+    snprintf(name, sizeof name, "weft-bench-host-%d", team->rank * hosts / team->size);
+    free(swap_variable("NCCL_HOSTID", name));
+}
+
 void weft_rank_open(struct weft_rank *rank)
 {
     const struct weft_bench_options *options = rank->options;
+    if (options->pretend_hosts)
+        pretend_host(rank->team, options->pretend_hosts);
     /* Without it, NVIDIA's library refuses ranks that share a GPU. */
-    if (rank->device.gpus && rank->team->size > rank->device.gpus)
+    if (rank->device.gpus && rank->team->local_size > rank->device.gpus)
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
     weft_buffers_open(&rank->buffers, options->max_bytes, rank->team, &rank->device);
     /* The rival goes first, so that a plugin of its that asks for libnccl.so.2 gets the rival. */

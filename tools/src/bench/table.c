@@ -8,11 +8,11 @@ static const char *const placement_names[] = {"out-of-place", "in-place"};
 static void print_device(struct weft_report *report)
 {
     const struct weft_device *device = &report->rank->device;
-    int ranks = report->rank->team->size;
-    WEFT_PRINT(report, "# ranks:   %d, on ", ranks);
+    const struct weft_team *team = report->rank->team;
+    WEFT_PRINT(report, "# ranks:   %d, on ", team->size);
     if (device->gpus)
-        WEFT_PRINT(report, "%d x %s, MPS %s\n", MIN(device->gpus, ranks), device->name,
-                   device->mps ? "on" : "off");
+        WEFT_PRINT(report, "%d x %s%s, MPS %s\n", MIN(device->gpus, team->local_size), device->name,
+                   team->hosts > 1 ? " on rank 0's host" : "", device->mps ? "on" : "off");
     else
         WEFT_PRINT(report, "host memory\n");
 }
@@ -30,6 +30,12 @@ static void begin_run(struct weft_report *report)
         WEFT_PRINT(report, "\n");
     }
     print_device(report);
+    if (options->launch.launcher)
+        WEFT_PRINT(report, "# hosts:   %d, with ranks started by %s\n", report->rank->team->hosts,
+                   options->launch.launcher);
+    if (options->pretend_hosts)
+        WEFT_PRINT(report, "# hosts:   %d, pretended on one machine by NCCL_HOSTID\n",
+                   options->pretend_hosts);
     WEFT_PRINT(report, "# calls:   %d warm-up, %d timed, %d checked; repeats: %d", options->warmups,
                options->iterations, options->checks, options->repeats);
     if (options->graph_launches)

@@ -1,0 +1,30 @@
+/* What mpirun, srun or torchrun has told this process through the environment. */
+#ifndef WEFT_TOOL_LAUNCHER_H
+#define WEFT_TOOL_LAUNCHER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { WEFT_LAUNCH_MAX_RANKS = 1 << 20 };
+
+struct weft_venue {
+    char host[256]; /* "" if unknown */
+    int port;
+};
+
+struct weft_launch {
+    const char *launcher; /* NULL if there is none */
+    int rank;
+    int size;
+    int local_rank;          /* -1 if the launcher does not say */
+    uint32_t job;            /* a hash that is the same on all its ranks */
+    struct weft_venue venue; /* where rank 0 listens */
+};
+
+/* False, after a complaint, if the launcher's variables make no sense. */
+bool weft_launch_detect(struct weft_launch *launch);
+
+/* "host:port" or "[IPv6]:port". */
+bool weft_venue_parse(const char *text, struct weft_venue *venue);
+
+#endif
