@@ -1,0 +1,150 @@
+#include "transport/verbs/adapter.h"
+
+#include "base/sizes.h"
+#include "transport/verbs/survey.h"
+#include "weft/log.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define INLINE_BYTES 64
+
+weft_status weft_verbs_fail(const struct weft_verbs_adapter *adapter, const char *what)
+{
+    struct rlimit limit;
+
+    if (errno == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+        limit.rlim_cur != RLIM_INFINITY)
+        return weft_fail(WEFT_ERR_SYSTEM, adapter->rank,
+                         "cannot %s with %s: the locked-memory limit is %" PRIu64
+                         " KiB; raise it with `ulimit -l`",
+                         what, adapter->name, (uint64_t)limit.rlim_cur / WEFT_KIB);
+    return weft_fail(WEFT_ERR_SYSTEM, adapter->rank,
+                     "cannot %s with %s: %m; check `dmesg`, `ulimit -l` and the NCCL_IB_ settings",
+                     what, adapter->name);
+}
+
+static bool stop_blocking(int fd)
+{
+    return fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0;
+}
+
+static weft_status open_port(struct weft_verbs_adapter *adapter)
+{
+    struct ibv_device_attr attr;
+
+    snprintf(adapter->name, sizeof adapter->name, "%.58s:%u", adapter->port.device->name,
+             adapter->port.number);
+    adapter->context = weft_ibv.open_device(adapter->port.device);
+    if (!adapter->context || (errno = weft_ibv.query_device(adapter->context, &attr)) != 0)
+        return weft_verbs_fail(adapter, "start");
+    adapter->domain = weft_ibv.alloc_pd(adapter->context);
+    if (!adapter->domain)
+        return weft_verbs_fail(adapter, "make a protection domain");
+    adapter->channel = weft_ibv.create_comp_channel(adapter->context);
+    if (!adapter->channel || !stop_blocking(adapter->channel->fd) ||
+        !stop_blocking(adapter->context->async_fd))
+        return weft_verbs_fail(adapter, "make a completion channel");
+
+    adapter->max_completions = attr.max_cqe;
+    adapter->inline_bytes = INLINE_BYTES;
+    adapter->timeout = (uint8_t)weft_config_number(WEFT_SETTING_IB_TIMEOUT);
+    adapter->retries = (uint8_t)weft_config_number(WEFT_SETTING_IB_RETRY_CNT);
+    adapter->service_level = (uint8_t)weft_config_number(WEFT_SETTING_IB_SL);
+    adapter->traffic_class = (uint8_t)weft_config_number(WEFT_SETTING_IB_TC);
+    adapter->pkey_index = (uint16_t)weft_config_number(WEFT_SETTING_IB_PKEY);
+    return WEFT_OK;
+}
+
+/* Only a driver that knows dmabuf gets as far as finding the descriptor bad. */
+static bool takes_dmabuf(const struct weft_verbs_adapter *adapter)
+{
+    return weft_ibv.reg_dmabuf_mr &&
+           !weft_ibv.reg_dmabuf_mr(adapter->domain, 0, (size_t)sysconf(_SC_PAGESIZE), 0, -1, 0) &&
+           errno == EBADF;
+}
+
+static bool has_peer_memory(void)
+{
+    return access("/sys/module/nvidia_peermem", F_OK) == 0 ||
+           access("/sys/module/nv_peer_mem", F_OK) == 0;
+}
+
+weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter,
+                                    const struct weft_net_self *self,
+                                    struct weft_carrier_offer *offer)
+{
+    const char *problem =
+        weft_config_number(WEFT_SETTING_IB_DISABLE) ? "NCCL_IB_DISABLE is set" : weft_verbs_load();
+
+    *offer = (struct weft_carrier_offer){0};
+    if (problem) {
+        snprintf(offer->why_not, sizeof offer->why_not, "%s", problem);
+        return WEFT_OK;
+    }
+    adapter->rank = self->rank;
+    struct ibv_device **devices = weft_ibv.get_device_list(NULL);
+    bool found = weft_verbs_survey(devices, self, &adapter->port, offer);
+    weft_status status = found ? open_port(adapter) : WEFT_OK;
+    if (devices)
+        weft_ibv.free_device_list(devices);
+    if (!found || status != WEFT_OK)
+        return status;
+
+    offer->fabric = adapter->port.route.fabric;
+    offer->reaches_gpu = self->gpu_bus &&
+                         adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL) &&
+                         (takes_dmabuf(adapter) || has_peer_memory());
+    snprintf(offer->device, sizeof offer->device, "%s", adapter->name);
+    return WEFT_OK;
+}
+
+void weft_verbs_adapter_close(struct weft_verbs_adapter *adapter)
+{
+    if (adapter->channel)
+        weft_ibv.destroy_comp_channel(adapter->channel);
+    if (adapter->domain)
+        weft_ibv.dealloc_pd(adapter->domain);
+    if (adapter->context)
+        weft_ibv.close_device(adapter->context);
+}
+
+static struct ibv_mr *try_register(struct ibv_pd *domain, const struct weft_net_memory *memory,
+                                   unsigned access)
+{
+    uintptr_t address = (uintptr_t)memory->base;
+    struct ibv_mr *region = NULL;
+
+    if (memory->on_gpu && memory->dmabuf >= 0 && weft_ibv.reg_dmabuf_mr)
+        region =
+            weft_ibv.reg_dmabuf_mr(domain, 0, memory->bytes, address, memory->dmabuf, (int)access);
+    /* This takes GPU memory too, if nvidia_peermem is loaded. */
+    return region ? region
+                  : weft_ibv.reg_mr_iova2(domain, memory->base, memory->bytes, address, access);
+}
+
+weft_status weft_verbs_register(const struct weft_verbs_adapter *adapter,
+                                const struct weft_net_memory *memory, unsigned access,
+                                struct ibv_mr **region)
+{
+    int64_t relaxed = weft_config_number(WEFT_SETTING_IB_RELAXED);
+    char what[64];
+
+    snprintf(what, sizeof what, "register %" PRIu64 " MiB",
+             weft_divide_up(memory->bytes, WEFT_MIB));
+    /* Relaxed ordering is safe here because only completions, which keep their order, are flags. */
+    *region = relaxed ? try_register(adapter->domain, memory, access | IBV_ACCESS_RELAXED_ORDERING)
+                      : NULL;
+    if (!*region && relaxed != 1)
+        *region = try_register(adapter->domain, memory, access);
+    if (*region)
+        return WEFT_OK;
+    if (!memory->on_gpu)
+        return weft_verbs_fail(adapter, what);
+    weft_log_info(adapter->rank, "%s cannot reach GPU memory (%m), so data passes through the host",
+                  adapter->name);
+    return WEFT_OK;
+}

@@ -1,0 +1,40 @@
+/* A rank's opened port, and the memory registered with it. */
+#ifndef WEFT_VERBS_ADAPTER_H
+#define WEFT_VERBS_ADAPTER_H
+
+#include "transport/net/carrier.h"
+#include "transport/verbs/choice.h"
+#include "transport/verbs/library.h"
+
+struct weft_verbs_adapter {
+    int rank;
+    char name[64]; /* such as "mlx5_0:1" */
+    struct weft_verbs_port port;
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_comp_channel *channel;
+    int max_completions;   /* in one queue */
+    uint32_t inline_bytes; /* what a queue pair asks for; falls when that is refused */
+    uint8_t timeout, retries, service_level, traffic_class;
+    uint16_t pkey_index;
+};
+
+/*
+ * `adapter` starts as zeros, and needs closing whatever the result. The offer says if no port will
+ * do. Reading events from the context and the channel does not block.
+ */
+weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter,
+                                    const struct weft_net_self *self,
+                                    struct weft_carrier_offer *offer);
+void weft_verbs_adapter_close(struct weft_verbs_adapter *adapter);
+
+/* An inbox or outbox. Gives NULL with no error if it is GPU memory that the adapter cannot reach.
+ */
+weft_status weft_verbs_register(const struct weft_verbs_adapter *adapter,
+                                const struct weft_net_memory *memory, unsigned access,
+                                struct ibv_mr **region);
+
+/* Logs that we cannot do `what` with the adapter, because of errno. */
+weft_status weft_verbs_fail(const struct weft_verbs_adapter *adapter, const char *what);
+
+#endif

@@ -1,0 +1,313 @@
+/*
+ * The verbs carrier. Completions only update a link's counters and mark it busy; news is told and
+ * requests are posted when a poll serves it. An idle poll reads the clock and the completion
+ * queues, and makes one system call in a millisecond, for the descriptors.
+ */
+#include "transport/verbs/link.h"
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/sizes.h"
+#include "weft/log.h"
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#define LOOK_EVERY_NS WEFT_NS_PER_MS
+#define BATCH 32
+
+static void unregister(struct weft_verbs *verbs)
+{
+    if (verbs->inbox_region)
+        weft_ibv.dereg_mr(verbs->inbox_region);
+    if (verbs->outbox_region)
+        weft_ibv.dereg_mr(verbs->outbox_region);
+    verbs->inbox_region = verbs->outbox_region = NULL;
+}
+
+static void verbs_close(void *carrier)
+{
+    struct weft_verbs *verbs = carrier;
+
+    for (int peer = 0; verbs->links && peer < verbs->nranks; peer++) {
+        if (verbs->links[peer])
+            weft_verbs_link_release(verbs->links[peer]);
+        free(verbs->links[peer]);
+    }
+    weft_verbs_pair_destroy(&verbs->flush.pair);
+    weft_verbs_pools_free(&verbs->pools);
+    unregister(verbs);
+    weft_verbs_adapter_close(&verbs->adapter);
+    if (verbs->timer >= 0)
+        close(verbs->timer);
+    weft_descriptor_close(verbs->epoll);
+    free(verbs->links);
+    free(verbs);
+}
+
+/* In the epoll set, a socket has its link as `source`, and the others have these. */
+#define TIMER(verbs) ((void *)&(verbs)->timer)
+#define COMPLETION_EVENTS(verbs) ((void *)(verbs)->adapter.channel)
+#define ADAPTER_EVENTS(verbs) ((void *)(verbs)->adapter.context)
+
+static bool watch(struct weft_verbs *verbs, int fd, void *source)
+{
+    return epoll_ctl(verbs->epoll, EPOLL_CTL_ADD, fd,
+                     &(struct epoll_event){EPOLLIN, {.ptr = source}}) == 0;
+}
+
+static weft_status prepare(struct weft_verbs *verbs, const struct weft_net_self *self)
+{
+    verbs->pools.id = self->id;
+    verbs->lane_count =
+        (unsigned)weft_min(weft_config_number(WEFT_SETTING_IB_QPS), WEFT_VERBS_LANES_MAX);
+    verbs->nranks = self->nranks;
+    verbs->links = calloc((size_t)self->nranks, sizeof(struct weft_verbs_link *));
+    verbs->epoll = weft_descriptor_epoll();
+    verbs->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (!verbs->links || verbs->epoll < 0 || verbs->timer < 0 ||
+        !watch(verbs, verbs->timer, TIMER(verbs)) ||
+        !watch(verbs, verbs->adapter.channel->fd, COMPLETION_EVENTS(verbs)) ||
+        !watch(verbs, verbs->adapter.context->async_fd, ADAPTER_EVENTS(verbs)))
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank,
+                         "cannot open the verbs transport: %m; check `ulimit -n`");
+    return WEFT_OK;
+}
+
+static weft_status verbs_open(const struct weft_net_self *self, struct weft_carrier_offer *offer,
+                              void **carrier)
+{
+    struct weft_verbs *verbs = malloc(sizeof *verbs);
+
+    *carrier = NULL;
+    if (!verbs)
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory for the verbs transport");
+    *verbs = (struct weft_verbs){.epoll = -1, .timer = -1};
+    weft_status status = weft_verbs_adapter_open(&verbs->adapter, self, offer);
+    if (status == WEFT_OK && offer->fabric)
+        status = prepare(verbs, self);
+    if (status == WEFT_OK && offer->fabric)
+        *carrier = verbs;
+    else
+        verbs_close(verbs);
+    return status;
+}
+
+static weft_status verbs_start(void *carrier, const struct weft_net_memory *inbox,
+                               const struct weft_net_memory *outbox,
+                               const struct weft_net_user *user, bool *accepted)
+{
+    struct weft_verbs *verbs = carrier;
+    struct weft_verbs_adapter *adapter = &verbs->adapter;
+    unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                      (inbox->on_gpu ? IBV_ACCESS_REMOTE_READ : 0);
+
+    *accepted = false;
+    WEFT_TRY(weft_verbs_register(adapter, inbox, access, &verbs->inbox_region));
+    if (verbs->inbox_region)
+        WEFT_TRY(weft_verbs_register(adapter, outbox, 0, &verbs->outbox_region));
+    if (!verbs->inbox_region || !verbs->outbox_region) {
+        unregister(verbs);
+        return WEFT_OK;
+    }
+    if (!weft_verbs_pools_grow(&verbs->pools, adapter))
+        return weft_verbs_fail(adapter, "make a completion queue");
+    if (inbox->on_gpu && !weft_verbs_flush_open(&verbs->flush, adapter, &verbs->pools,
+                                                (uintptr_t)inbox->base, verbs->inbox_region->rkey))
+        return weft_verbs_fail(adapter, "connect a queue pair to itself");
+    verbs->inbox = *inbox;
+    verbs->outbox = *outbox;
+    verbs->user = *user;
+    *accepted = true;
+    return WEFT_OK;
+}
+
+static void verbs_attach(void *carrier, int peer, int socket)
+{
+    weft_verbs_link_attach(carrier, peer, socket);
+}
+
+static void verbs_put(void *carrier, int peer, const struct weft_net_put *put)
+{
+    struct weft_verbs_link *link = ((struct weft_verbs *)carrier)->links[peer];
+
+    if (link->is_ending)
+        return;
+    if (put->at > link->window.bytes || put->bytes > link->window.bytes - put->at)
+        weft_verbs_link_fail(link, "a put does not fit its window; report this bug in Weft");
+    else if (!weft_put_queue_push(&link->puts, put))
+        weft_verbs_link_fail(link, "out of memory");
+    weft_verbs_link_mark_busy(link);
+}
+
+static void break_down(struct weft_verbs *verbs, const char *cause)
+{
+    if (verbs->is_broken)
+        return;
+    verbs->is_broken = true;
+    weft_log_error(verbs->adapter.rank, "%s has failed: %s; check `dmesg`", verbs->adapter.name,
+                   cause);
+    for (int peer = 0; peer < verbs->nranks; peer++) {
+        if (verbs->links[peer])
+            weft_verbs_link_fail(verbs->links[peer], NULL);
+    }
+}
+
+static void take_adapter_event(struct weft_verbs *verbs, const struct ibv_async_event *event)
+{
+    const char *text = weft_ibv.event_type_str(event->event_type);
+
+    switch (event->event_type) {
+    case IBV_EVENT_DEVICE_FATAL:
+    case IBV_EVENT_CQ_ERR:
+        break_down(verbs, text);
+        break;
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+        if (event->element.qp == verbs->flush.pair.qp)
+            break_down(verbs, text);
+        else
+            weft_verbs_link_suspect(event->element.qp->qp_context, text);
+        break;
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+        if (event->element.port_num == verbs->adapter.port.number)
+            weft_log_warning(verbs->adapter.rank,
+                             "%s reports: %s; if connections fail, see `ibv_devinfo`",
+                             verbs->adapter.name, text);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Events of both kinds are acknowledged at once: destroying what they name would wait for that. */
+static void take_adapter_events(struct weft_verbs *verbs)
+{
+    struct ibv_async_event event;
+
+    while (weft_ibv.get_async_event(verbs->adapter.context, &event) == 0) {
+        take_adapter_event(verbs, &event);
+        weft_ibv.ack_async_event(&event);
+    }
+}
+
+static void take_completion_events(struct weft_verbs *verbs)
+{
+    struct ibv_cq *completions;
+    void *context;
+
+    while (weft_ibv.get_cq_event(verbs->adapter.channel, &completions, &context) == 0)
+        weft_ibv.ack_cq_events(completions, 1);
+}
+
+static void check_deadlines(struct weft_verbs *verbs)
+{
+    int64_t now = weft_now_ns();
+
+    timerfd_settime(verbs->timer, 0, &(struct itimerspec){0}, NULL);
+    verbs->timer_due = 0;
+    for (int peer = 0; peer < verbs->nranks; peer++) {
+        if (verbs->links[peer])
+            weft_verbs_link_check_deadline(verbs->links[peer], now);
+    }
+}
+
+static void look_at_descriptors(struct weft_verbs *verbs)
+{
+    struct epoll_event events[BATCH];
+    int count = epoll_wait(verbs->epoll, events, BATCH, 0);
+
+    for (int i = 0; i < count; i++) {
+        void *source = events[i].data.ptr;
+        if (source == TIMER(verbs))
+            check_deadlines(verbs);
+        else if (source == COMPLETION_EVENTS(verbs))
+            take_completion_events(verbs);
+        else if (source == ADAPTER_EVENTS(verbs))
+            take_adapter_events(verbs);
+        else
+            weft_verbs_link_hear(source);
+    }
+    verbs->moved |= count > 0;
+    verbs->next_look = count == BATCH ? 0 : weft_now_ns() + LOOK_EVERY_NS;
+}
+
+static void take_completion(struct weft_verbs *verbs, const struct ibv_wc *completion)
+{
+    verbs->moved = true;
+    if (completion->wr_id != WEFT_VERBS_FLUSH_LABEL)
+        weft_verbs_traffic_complete(verbs, completion);
+    else if (completion->status == IBV_WC_SUCCESS)
+        weft_verbs_flush_complete(&verbs->flush);
+    else
+        break_down(verbs, weft_ibv.wc_status_str(completion->status));
+}
+
+/* This ends: peers run out of credits, since none are returned meanwhile. */
+static void take_completions(struct weft_verbs *verbs)
+{
+    struct ibv_wc completions[BATCH];
+
+    for (struct weft_verbs_pool *pool = verbs->pools.newest; pool; pool = pool->older) {
+        int count;
+        do {
+            count = ibv_poll_cq(pool->completions, BATCH, completions);
+            for (int i = 0; i < count; i++)
+                take_completion(verbs, &completions[i]);
+        } while (count == BATCH);
+        if (count < 0)
+            break_down(verbs, "its completions cannot be read");
+    }
+    if (!verbs->is_broken && !weft_verbs_flush_post(&verbs->flush))
+        break_down(verbs, "it refused to read GPU memory");
+}
+
+static bool verbs_poll(void *carrier)
+{
+    struct weft_verbs *verbs = carrier;
+
+    if (weft_now_ns() >= verbs->next_look)
+        look_at_descriptors(verbs);
+    take_completions(verbs);
+
+    struct weft_verbs_link *next = verbs->busy;
+    verbs->busy = NULL;
+    while (next) {
+        struct weft_verbs_link *link = next;
+        next = link->next_busy;
+        link->is_busy = false;
+        weft_verbs_link_serve(link);
+    }
+    bool moved = verbs->moved;
+    verbs->moved = false;
+    return moved;
+}
+
+/* Only completions after the request raise an event, so the earlier ones are taken here. */
+static int verbs_arm(void *carrier)
+{
+    struct weft_verbs *verbs = carrier;
+
+    look_at_descriptors(verbs);
+    for (struct weft_verbs_pool *pool = verbs->pools.newest; pool; pool = pool->older) {
+        if (ibv_req_notify_cq(pool->completions, 0) != 0)
+            break_down(verbs, "it cannot report completions");
+    }
+    take_completions(verbs);
+    verbs->next_look = 0;
+    return verbs->busy ? -1 : verbs->epoll;
+}
+
+const struct weft_carrier_ops weft_carrier_verbs = {.name = "verbs",
+                                                    .open = verbs_open,
+                                                    .start = verbs_start,
+                                                    .attach = verbs_attach,
+                                                    .put = verbs_put,
+                                                    .poll = verbs_poll,
+                                                    .arm = verbs_arm,
+                                                    .close = verbs_close};

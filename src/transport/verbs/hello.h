@@ -1,0 +1,28 @@
+/* What each end of a connection first sends on its socket. */
+#ifndef WEFT_VERBS_HELLO_H
+#define WEFT_VERBS_HELLO_H
+
+#include "transport/verbs/choice.h"
+
+#define WEFT_VERBS_LANES_MAX 16
+#define WEFT_VERBS_HELLO_BYTES (46 + 8 * WEFT_VERBS_LANES_MAX)
+
+struct weft_verbs_hello {
+    struct weft_verbs_route route;
+    uint64_t window_address, window_bytes; /* in the sender's inbox */
+    uint32_t window_key;
+    uint8_t lane_count;
+    struct {
+        uint32_t number, first_packet;
+    } lanes[WEFT_VERBS_LANES_MAX];
+};
+
+void weft_verbs_hello_write(const struct weft_verbs_hello *hello,
+                            unsigned char bytes[WEFT_VERBS_HELLO_BYTES]);
+
+/* Returns NULL, or why it does not go with our own port and window. */
+const char *weft_verbs_hello_read(const unsigned char bytes[WEFT_VERBS_HELLO_BYTES],
+                                  const struct weft_verbs_route *own, uint64_t window_bytes,
+                                  struct weft_verbs_hello *hello);
+
+#endif

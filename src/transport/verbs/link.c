@@ -1,0 +1,283 @@
+#include "transport/verbs/link.h"
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "socket/tcp.h"
+#include "weft/log.h"
+
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+/* A process that exits loses its queue pairs and its sockets in no set order. */
+#define GRACE_NS WEFT_NS_PER_S
+
+/* RoCE looks up the peer's Ethernet address on the way to RTR, which can time out in a large job.
+ */
+#define ROUTING_TRIES 20
+#define ROUTING_PAUSE_NS (100 * WEFT_NS_PER_MS)
+
+void weft_verbs_link_mark_busy(struct weft_verbs_link *link)
+{
+    if (link->is_busy)
+        return;
+    link->is_busy = true;
+    link->next_busy = link->verbs->busy;
+    link->verbs->busy = link;
+}
+
+void weft_verbs_link_tell(struct weft_verbs_link *link, weft_net_news news, uint32_t tag)
+{
+    link->verbs->moved = true;
+    link->verbs->user.tell(link->verbs->user.context, news, link->peer, tag);
+}
+
+static void begin_end(struct weft_verbs_link *link)
+{
+    link->is_ending = true;
+    weft_verbs_link_mark_busy(link);
+}
+
+void weft_verbs_link_fail(struct weft_verbs_link *link, const char *reason)
+{
+    const struct weft_verbs_adapter *adapter = &link->verbs->adapter;
+
+    if (link->is_ending)
+        return;
+    if (reason)
+        weft_log_error(adapter->rank, "%s rank %d over %s: %s",
+                       link->stage == WEFT_LINK_CONNECTED ? "lost" : "cannot connect to",
+                       link->peer, adapter->name, reason);
+    link->has_failed = true;
+    begin_end(link);
+}
+
+static void fail_in_network(struct weft_verbs_link *link, const char *cause)
+{
+    char reason[200];
+
+    snprintf(reason, sizeof reason, "%s; check that host, the network and the NCCL_IB_ settings",
+             cause);
+    weft_verbs_link_fail(link, reason);
+}
+
+/* The next two report errno. */
+static void fail_in_adapter(struct weft_verbs_link *link)
+{
+    char what[64];
+
+    snprintf(what, sizeof what, "connect to rank %d", link->peer);
+    weft_verbs_fail(&link->verbs->adapter, what);
+    weft_verbs_link_fail(link, NULL);
+}
+
+static void lose_socket(struct weft_verbs_link *link)
+{
+    char buffer[64];
+
+    if (errno == ECONNRESET || errno == EPIPE)
+        begin_end(link);
+    else
+        fail_in_network(link, strerror_r(errno, buffer, sizeof buffer));
+}
+
+static void set_deadline(struct weft_verbs_link *link, int64_t deadline)
+{
+    struct weft_verbs *verbs = link->verbs;
+    struct itimerspec when = {.it_value = {deadline / WEFT_NS_PER_S, deadline % WEFT_NS_PER_S}};
+
+    link->deadline = deadline;
+    if (verbs->timer_due != 0 && verbs->timer_due <= deadline)
+        return;
+    verbs->timer_due = deadline;
+    timerfd_settime(verbs->timer, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+void weft_verbs_link_suspect(struct weft_verbs_link *link, const char *fault)
+{
+    if (link->fault)
+        return;
+    link->fault = fault;
+    set_deadline(link, weft_now_ns() + GRACE_NS);
+}
+
+/* All that a link ever says is far less than a socket holds. */
+static void say(struct weft_verbs_link *link, const unsigned char *bytes, size_t count)
+{
+    ssize_t sent = weft_tcp_send(link->socket, bytes, count);
+
+    if (sent == (ssize_t)count)
+        return;
+    if (sent >= 0)
+        errno = ENOBUFS;
+    lose_socket(link);
+}
+
+/* Receives are posted before the peer can know where to send. */
+static void greet(struct weft_verbs_link *link)
+{
+    struct weft_verbs *verbs = link->verbs;
+    struct weft_verbs_hello hello = {.route = verbs->adapter.port.route,
+                                     .window_address =
+                                         (uintptr_t)verbs->inbox.base + link->window.at,
+                                     .window_bytes = link->window.bytes,
+                                     .window_key = verbs->inbox_region->rkey,
+                                     .lane_count = (uint8_t)link->lane_count};
+    unsigned char bytes[WEFT_VERBS_HELLO_BYTES];
+
+    for (unsigned i = 0; i < link->lane_count; i++) {
+        struct weft_verbs_pair *pair = &link->lanes[i].pair;
+        if (!weft_verbs_pair_create(pair, &verbs->adapter, &verbs->pools, IBV_ACCESS_REMOTE_WRITE,
+                                    link) ||
+            !weft_verbs_traffic_open(link, i)) {
+            fail_in_adapter(link);
+            return;
+        }
+        hello.lanes[i].number = pair->qp->qp_num;
+        hello.lanes[i].first_packet = pair->first_packet;
+    }
+    weft_verbs_hello_write(&hello, bytes);
+    say(link, bytes, sizeof bytes);
+}
+
+void weft_verbs_link_attach(struct weft_verbs *verbs, int peer, int socket)
+{
+    struct weft_verbs_link *link =
+        calloc(1, sizeof *link + verbs->lane_count * sizeof *link->lanes);
+    struct epoll_event event = {EPOLLIN, {.ptr = link}};
+
+    if (!link || epoll_ctl(verbs->epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
+        weft_log_error(verbs->adapter.rank, "cannot watch the connection to rank %d: %m", peer);
+        weft_descriptor_close(socket);
+        free(link);
+        verbs->user.tell(verbs->user.context, WEFT_NET_FAILED, peer, 0);
+        return;
+    }
+    link->verbs = verbs;
+    link->peer = peer;
+    link->socket = socket;
+    link->window = verbs->user.window(verbs->user.context, peer);
+    link->lane_count = verbs->lane_count;
+    verbs->links[peer] = link;
+    if (verbs->is_broken)
+        weft_verbs_link_fail(link, "the adapter has failed; check `dmesg`");
+    else
+        greet(link);
+}
+
+static void drop_lanes(struct weft_verbs_link *link, unsigned kept)
+{
+    while (link->lane_count > kept)
+        weft_verbs_pair_destroy(&link->lanes[--link->lane_count].pair);
+}
+
+static void take_hello(struct weft_verbs_link *link)
+{
+    const char *obstacle = weft_verbs_hello_read(link->heard, &link->verbs->adapter.port.route,
+                                                 link->window.bytes, &link->hello);
+
+    if (obstacle) {
+        weft_verbs_link_fail(link, obstacle);
+        return;
+    }
+    drop_lanes(link, link->hello.lane_count);
+    link->stage = WEFT_LINK_ROUTING;
+}
+
+static void route(struct weft_verbs_link *link)
+{
+    const struct weft_verbs_hello *hello = &link->hello;
+    bool routed = true;
+
+    for (unsigned i = 0; i < link->lane_count && routed; i++)
+        routed = weft_verbs_pair_connect(&link->lanes[i].pair, &link->verbs->adapter, &hello->route,
+                                         hello->lanes[i].number, hello->lanes[i].first_packet);
+    if (routed) {
+        link->stage = WEFT_LINK_WAITING;
+        say(link, &(unsigned char){0}, 1);
+    } else if (errno == ETIMEDOUT && ++link->routing_tries < ROUTING_TRIES) {
+        set_deadline(link, weft_now_ns() + ROUTING_PAUSE_NS);
+    } else {
+        fail_in_adapter(link);
+    }
+}
+
+static void shake_hands(struct weft_verbs_link *link)
+{
+    if (link->stage == WEFT_LINK_GREETING && link->heard_bytes >= WEFT_VERBS_HELLO_BYTES)
+        take_hello(link);
+    if (link->stage == WEFT_LINK_ROUTING && link->deadline == 0)
+        route(link);
+    if (link->stage == WEFT_LINK_WAITING && link->heard_bytes == sizeof link->heard) {
+        link->stage = WEFT_LINK_PROVING;
+        if (!weft_verbs_traffic_send_ids(link))
+            fail_in_adapter(link);
+    }
+}
+
+void weft_verbs_link_hear(struct weft_verbs_link *link)
+{
+    unsigned char bytes[sizeof link->heard];
+    ssize_t count = 0;
+
+    while (!link->is_ending && (count = weft_tcp_receive(link->socket, bytes, sizeof bytes)) > 0) {
+        if ((size_t)count > sizeof link->heard - link->heard_bytes) {
+            weft_verbs_link_fail(link, "it says too much; load the same Weft in every process");
+            return;
+        }
+        memcpy(link->heard + link->heard_bytes, bytes, (size_t)count);
+        link->heard_bytes += (size_t)count;
+        weft_verbs_link_mark_busy(link);
+    }
+    if (count < 0)
+        lose_socket(link);
+}
+
+void weft_verbs_link_check_deadline(struct weft_verbs_link *link, int64_t now)
+{
+    if (link->is_ending || link->deadline == 0)
+        return;
+    if (now < link->deadline) {
+        set_deadline(link, link->deadline);
+        return;
+    }
+    link->deadline = 0;
+    weft_verbs_link_mark_busy(link);
+    weft_verbs_link_hear(link);
+    if (link->fault)
+        fail_in_network(link, link->fault);
+}
+
+void weft_verbs_link_release(struct weft_verbs_link *link)
+{
+    if (link->stage == WEFT_LINK_ENDED)
+        return;
+    link->stage = WEFT_LINK_ENDED;
+    drop_lanes(link, 0);
+    weft_put_queue_clear(&link->puts);
+    epoll_ctl(link->verbs->epoll, EPOLL_CTL_DEL, link->socket, NULL);
+    weft_descriptor_close(link->socket);
+}
+
+/* A poll empties the completion queues after it reads the sockets, so no arrival is left behind. */
+void weft_verbs_link_serve(struct weft_verbs_link *link)
+{
+    if (link->stage < WEFT_LINK_PROVING && !link->is_ending)
+        shake_hands(link);
+    if (link->stage == WEFT_LINK_PROVING && link->proven_lanes == link->lane_count) {
+        link->stage = WEFT_LINK_CONNECTED;
+        weft_verbs_link_tell(link, WEFT_NET_CONNECTED, 0);
+    }
+    if (link->stage == WEFT_LINK_CONNECTED) {
+        bool awaits_flush = weft_verbs_traffic_tell(link);
+        weft_verbs_traffic_post(link);
+        if (awaits_flush && !link->verbs->is_broken) {
+            weft_verbs_link_mark_busy(link);
+            return;
+        }
+    }
+    if (link->is_ending && link->stage != WEFT_LINK_ENDED) {
+        weft_verbs_link_release(link);
+        weft_verbs_link_tell(link, link->has_failed ? WEFT_NET_FAILED : WEFT_NET_CLOSED, 0);
+    }
+}

@@ -1,0 +1,112 @@
+/*
+ * The state that the carrier's parts share. A link is the connection to one peer, and has a lane
+ * for each of its queue pairs. link.c makes and ends links, traffic.c moves their puts, and
+ * carrier.c brings them their events.
+ */
+#ifndef WEFT_VERBS_LINK_H
+#define WEFT_VERBS_LINK_H
+
+#include "transport/net/put_queue.h"
+#include "transport/verbs/flush.h"
+#include "transport/verbs/hello.h"
+
+/* Put number N of a link takes lane N modulo their count. The counters here are of those puts. */
+struct weft_verbs_lane {
+    struct weft_verbs_pair pair;
+    unsigned credits; /* puts that the peer has receives for */
+    unsigned owed;    /* credits that we have yet to return */
+    uint64_t delivered, arrived;
+    struct {
+        uint64_t flush; /* that makes it visible */
+        uint32_t tag;
+    } arrivals[WEFT_VERBS_DEPTH];
+};
+
+struct weft_verbs_link {
+    struct weft_verbs *verbs;
+    int peer, socket;
+    enum {
+        WEFT_LINK_GREETING, /* until the peer's hello has come */
+        WEFT_LINK_ROUTING,  /* until our queue pairs can receive */
+        WEFT_LINK_WAITING,  /* until the peer says that its own can */
+        WEFT_LINK_PROVING,  /* until its ID has come on each */
+        WEFT_LINK_CONNECTED,
+        WEFT_LINK_ENDED,
+    } stage;
+    unsigned char
+        heard[WEFT_VERBS_HELLO_BYTES + 1]; /* on the socket: a hello, and a byte when ready */
+    size_t heard_bytes;
+    struct weft_verbs_hello hello; /* the peer's */
+    int routing_tries;
+    unsigned proven_lanes;
+
+    const char *fault; /* the first that a queue pair met; nothing is posted after it */
+    int64_t deadline;  /* to route again, or to report the fault; or 0 */
+    bool is_ending, has_failed;
+
+    bool is_busy; /* is among those that the next poll serves */
+    struct weft_verbs_link *next_busy;
+
+    struct weft_net_window window;
+    struct weft_put_queue puts; /* from number `delivered` on */
+    uint64_t delivered, posted, told;
+    uint32_t posted_bytes; /* of the next put, when it takes several messages */
+    unsigned lane_count;
+    struct weft_verbs_lane lanes[];
+};
+
+struct weft_verbs {
+    struct weft_verbs_adapter adapter;
+    struct weft_verbs_pools pools;
+    struct weft_verbs_flush flush;
+    struct weft_net_user user;
+    struct weft_net_memory inbox, outbox;
+    struct ibv_mr *inbox_region, *outbox_region;
+    unsigned lane_count;
+
+    int nranks;
+    struct weft_verbs_link **links; /* by rank; NULL until attached */
+    struct weft_verbs_link *busy;
+
+    int epoll, timer;
+    int64_t timer_due; /* or 0 */
+    int64_t next_look; /* at the descriptors */
+    bool moved;        /* something has happened since a poll last returned */
+    bool is_broken;    /* the adapter is, for good */
+};
+
+/* What a request is for. Its wr_id holds this, the lane and the peer. */
+enum weft_verbs_errand {
+    WEFT_ERRAND_RECEIVE_ID,
+    WEFT_ERRAND_RECEIVE,
+    WEFT_ERRAND_SEND,
+    WEFT_ERRAND_FINISH_PUT,
+};
+
+/* link.c */
+void weft_verbs_link_attach(struct weft_verbs *verbs, int peer, int socket);
+void weft_verbs_link_hear(struct weft_verbs_link *link);
+void weft_verbs_link_mark_busy(struct weft_verbs_link *link);
+void weft_verbs_link_serve(struct weft_verbs_link *link);
+void weft_verbs_link_check_deadline(struct weft_verbs_link *link, int64_t now);
+void weft_verbs_link_tell(struct weft_verbs_link *link, weft_net_news news, uint32_t tag);
+
+/* Ends it as FAILED, unless it is ending already. A reason is logged; NULL if one has been. */
+void weft_verbs_link_fail(struct weft_verbs_link *link, const char *reason);
+
+/* For what a peer's exit can cause too: it fails only if the socket does not close soon. */
+void weft_verbs_link_suspect(struct weft_verbs_link *link, const char *fault);
+
+/* Frees all but the link itself, which late completions still name. */
+void weft_verbs_link_release(struct weft_verbs_link *link);
+
+/* traffic.c: the first two give false, with errno set, if they cannot post. */
+bool weft_verbs_traffic_open(struct weft_verbs_link *link, unsigned lane);
+bool weft_verbs_traffic_send_ids(struct weft_verbs_link *link);
+void weft_verbs_traffic_complete(struct weft_verbs *verbs, const struct ibv_wc *completion);
+void weft_verbs_traffic_post(struct weft_verbs_link *link);
+
+/* Returns whether an arrival is left, waiting for a flush. */
+bool weft_verbs_traffic_tell(struct weft_verbs_link *link);
+
+#endif

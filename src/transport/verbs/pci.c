@@ -1,0 +1,67 @@
+#include "transport/verbs/pci.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Below 0 if unknown. */
+static long numa_node(const char *folder)
+{
+    char path[PATH_MAX + sizeof "/numa_node"];
+    char text[16];
+
+    snprintf(path, sizeof path, "%s/numa_node", folder);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return -1;
+    long node = fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : -1;
+    fclose(file);
+    return node;
+}
+
+static int count_steps(const char *path)
+{
+    int steps = 0;
+
+    for (; *path; path++)
+        steps += *path == '/';
+    return steps;
+}
+
+/* Takes the steps that two paths start with off both, and returns how many there were. */
+static int skip_shared_steps(const char **one, const char **other)
+{
+    int shared = 0;
+
+    for (; **one && **other; shared++) {
+        size_t length = 1 + strcspn(*one + 1, "/");
+        if (length != 1 + strcspn(*other + 1, "/") || memcmp(*one, *other, length) != 0)
+            break;
+        *one += length;
+        *other += length;
+    }
+    return shared;
+}
+
+/*
+ * A path runs /pciDOMAIN:BUS/ROOT_PORT, then two steps for each switch, its upstream and downstream
+ * ports, and ends with the device.
+ */
+enum weft_pci_distance weft_pci_distance(const char *one, const char *other)
+{
+    char paths[2][PATH_MAX];
+
+    if (!realpath(one, paths[0]) || !realpath(other, paths[1]))
+        return WEFT_PCI_ANYWHERE;
+    one = strstr(paths[0], "/pci");
+    other = strstr(paths[1], "/pci");
+    int shared = one && other ? skip_shared_steps(&one, &other) : 0;
+    if (shared >= 2)
+        return count_steps(one) <= 2 && count_steps(other) <= 2 ? WEFT_PCI_ONE_SWITCH
+                                                                : WEFT_PCI_SWITCHES;
+
+    long node = numa_node(paths[0]);
+    return shared == 1 || (node >= 0 && node == numa_node(paths[1])) ? WEFT_PCI_ONE_CPU
+                                                                     : WEFT_PCI_ANYWHERE;
+}

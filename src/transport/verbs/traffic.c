@@ -1,0 +1,200 @@
+/*
+ * A put is an RDMA WRITE whose immediate data is the tag. That uses up one of the peer's receives,
+ * so each put takes a credit, and the peer returns credits in empty writes once it has told the
+ * arrivals. Those use up receives too, but no more than two batches can be on their way.
+ */
+#include "transport/verbs/link.h"
+
+#include "base/bytes.h"
+#include "base/sizes.h"
+
+#include <endian.h>
+
+#define CREDITS (WEFT_VERBS_DEPTH - 2)
+#define CREDIT_BATCH (CREDITS / 2)
+#define CREDIT_TAG (UINT32_C(1) << 31)
+
+#define BROKEN_RULES "it sent what it may not; load the same Weft in every process"
+#define POST_REFUSED "the adapter refused a request"
+
+static const struct ibv_sge nothing;
+
+static uint64_t label(const struct weft_verbs_link *link, const struct weft_verbs_lane *lane,
+                      enum weft_verbs_errand errand)
+{
+    return (uint64_t)link->peer << 16 | (uint64_t)(lane - link->lanes) << 8 | errand;
+}
+
+static bool post_receive(struct weft_verbs_link *link, struct weft_verbs_lane *lane)
+{
+    return weft_verbs_pair_receive(&lane->pair, label(link, lane, WEFT_ERRAND_RECEIVE), nothing);
+}
+
+bool weft_verbs_traffic_open(struct weft_verbs_link *link, unsigned lane_number)
+{
+    struct weft_verbs_lane *lane = &link->lanes[lane_number];
+    struct ibv_sge id = {(uintptr_t)lane->pair.peer_id, WEFT_ID_BYTES, lane->pair.id_key};
+    bool posted =
+        weft_verbs_pair_receive(&lane->pair, label(link, lane, WEFT_ERRAND_RECEIVE_ID), id);
+
+    for (int i = 1; i < WEFT_VERBS_DEPTH && posted; i++)
+        posted = post_receive(link, lane);
+    lane->credits = CREDITS;
+    return posted;
+}
+
+bool weft_verbs_traffic_send_ids(struct weft_verbs_link *link)
+{
+    for (struct weft_verbs_lane *lane = link->lanes; lane < link->lanes + link->lane_count;
+         lane++) {
+        struct ibv_send_wr request = {.wr_id = label(link, lane, WEFT_ERRAND_SEND),
+                                      .opcode = IBV_WR_SEND};
+        struct ibv_sge id = {(uintptr_t)lane->pair.own_id, WEFT_ID_BYTES, lane->pair.id_key};
+        if (!weft_verbs_pair_send(&lane->pair, request, id))
+            return false;
+    }
+    return true;
+}
+
+static void check_id(struct weft_verbs_link *link, const struct weft_verbs_lane *lane,
+                     const struct ibv_wc *completion)
+{
+    if (completion->opcode == IBV_WC_RECV && completion->byte_len == WEFT_ID_BYTES &&
+        weft_id_matches(lane->pair.own_id, lane->pair.peer_id->bytes))
+        link->proven_lanes++;
+    else
+        weft_verbs_link_fail(link, "its unique ID differs from ours; give every rank the same one");
+}
+
+static void take_write(struct weft_verbs_link *link, struct weft_verbs_lane *lane,
+                       const struct ibv_wc *completion)
+{
+    uint32_t tag = le32toh(completion->imm_data);
+    bool has_credit = lane->arrived < link->told / link->lane_count + WEFT_VERBS_DEPTH;
+
+    if (completion->opcode != IBV_WC_RECV_RDMA_WITH_IMM || tag > CREDIT_TAG ||
+        (tag == CREDIT_TAG ? lane->credits > CREDITS - CREDIT_BATCH : !has_credit)) {
+        weft_verbs_link_fail(link, BROKEN_RULES);
+    } else if (tag == CREDIT_TAG) {
+        lane->credits += CREDIT_BATCH;
+    } else {
+        uint64_t place = lane->arrived++ % WEFT_VERBS_DEPTH;
+        lane->arrivals[place].tag = tag;
+        lane->arrivals[place].flush =
+            completion->byte_len ? weft_verbs_flush_ask(&link->verbs->flush) : 0;
+    }
+}
+
+/* Only wr_id and status mean anything in a completion that failed. */
+void weft_verbs_traffic_complete(struct weft_verbs *verbs, const struct ibv_wc *completion)
+{
+    struct weft_verbs_link *link = verbs->links[completion->wr_id >> 16];
+    uint8_t lane_number = (uint8_t)(completion->wr_id >> 8);
+    enum weft_verbs_errand errand = (uint8_t)completion->wr_id;
+
+    if (lane_number >= link->lane_count)
+        return;
+    if (completion->status != IBV_WC_SUCCESS) {
+        weft_verbs_link_suspect(link, weft_ibv.wc_status_str(completion->status));
+        return;
+    }
+    struct weft_verbs_lane *lane = &link->lanes[lane_number];
+    weft_verbs_link_mark_busy(link);
+    if (errand == WEFT_ERRAND_SEND || errand == WEFT_ERRAND_FINISH_PUT) {
+        lane->pair.sending--;
+        lane->delivered += errand == WEFT_ERRAND_FINISH_PUT;
+        return;
+    }
+    if (errand == WEFT_ERRAND_RECEIVE_ID)
+        check_id(link, lane, completion);
+    else
+        take_write(link, lane, completion);
+    if (!link->is_ending && !post_receive(link, lane))
+        weft_verbs_link_suspect(link, POST_REFUSED);
+}
+
+static struct weft_verbs_lane *lane_of(struct weft_verbs_link *link, uint64_t put)
+{
+    return &link->lanes[put % link->lane_count];
+}
+
+/* Lanes overtake each other, so both kinds of news wait for those of earlier puts. */
+bool weft_verbs_traffic_tell(struct weft_verbs_link *link)
+{
+    while (lane_of(link, link->delivered)->delivered > link->delivered / link->lane_count) {
+        struct weft_net_put put = weft_put_queue_pop(&link->puts);
+        link->delivered++;
+        if (put.confirm)
+            weft_verbs_link_tell(link, WEFT_NET_DELIVERED, put.tag);
+    }
+    for (;; link->told++) {
+        struct weft_verbs_lane *lane = lane_of(link, link->told);
+        uint64_t turn = link->told / link->lane_count;
+        if (lane->arrived <= turn)
+            return false;
+        if (lane->arrivals[turn % WEFT_VERBS_DEPTH].flush > link->verbs->flush.done)
+            return true;
+        lane->owed++;
+        weft_verbs_link_tell(link, WEFT_NET_ARRIVED, lane->arrivals[turn % WEFT_VERBS_DEPTH].tag);
+    }
+}
+
+static bool can_send(const struct weft_verbs_link *link, const struct weft_verbs_lane *lane)
+{
+    return !link->fault && !link->is_ending && lane->pair.sending < WEFT_VERBS_DEPTH;
+}
+
+/* Only the last message of a put has its tag. */
+static void write_window(struct weft_verbs_link *link, struct weft_verbs_lane *lane,
+                         const struct weft_net_put *part, bool is_last)
+{
+    struct weft_verbs *verbs = link->verbs;
+    bool finishes_put = is_last && part->tag != CREDIT_TAG;
+    /* It is the CPU that copies inline data. */
+    bool is_inline =
+        part->bytes > 0 && part->bytes <= lane->pair.inline_bytes && !verbs->outbox.on_gpu;
+    struct ibv_send_wr request = {
+        .wr_id = label(link, lane, finishes_put ? WEFT_ERRAND_FINISH_PUT : WEFT_ERRAND_SEND),
+        .opcode = is_last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE,
+        .send_flags = is_inline ? IBV_SEND_INLINE : 0,
+        .imm_data = htole32(part->tag),
+        .wr.rdma = {link->hello.window_address + part->at, link->hello.window_key}};
+    struct ibv_sge piece = {(uintptr_t)verbs->outbox.base + link->window.at + part->at, part->bytes,
+                            verbs->outbox_region->lkey};
+
+    verbs->moved = true;
+    if (!weft_verbs_pair_send(&lane->pair, request, piece))
+        weft_verbs_link_suspect(link, POST_REFUSED);
+}
+
+static void post_message(struct weft_verbs_link *link, struct weft_verbs_lane *lane)
+{
+    struct weft_net_put part = *weft_put_queue_at(&link->puts, link->posted - link->delivered);
+    uint32_t most = (uint32_t)weft_min(link->verbs->adapter.port.route.max_message,
+                                       link->hello.route.max_message);
+    bool is_last = part.bytes - link->posted_bytes <= most;
+
+    part.at += link->posted_bytes;
+    part.bytes = is_last ? part.bytes - link->posted_bytes : most;
+    write_window(link, lane, &part, is_last);
+    link->posted_bytes = is_last ? 0 : link->posted_bytes + most;
+    link->posted += is_last;
+    lane->credits -= is_last;
+}
+
+/* Credits go first, so that a stream of our own puts cannot starve the peer's. */
+void weft_verbs_traffic_post(struct weft_verbs_link *link)
+{
+    struct weft_verbs_lane *lane;
+
+    for (lane = link->lanes; lane < link->lanes + link->lane_count; lane++) {
+        for (; lane->owed >= CREDIT_BATCH && can_send(link, lane); lane->owed -= CREDIT_BATCH)
+            write_window(link, lane, &(struct weft_net_put){.tag = CREDIT_TAG}, true);
+    }
+    while (link->posted < link->delivered + link->puts.count) {
+        lane = lane_of(link, link->posted);
+        if (lane->credits == 0 || !can_send(link, lane))
+            return;
+        post_message(link, lane);
+    }
+}
