@@ -32,6 +32,28 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 }
 WEFT_PROFILING_ALIAS(ncclCommInitRankConfig);
 
+/* No step of our bootstrap needs more than one root, so the first ID serves for all. */
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId *commIds, ncclConfig_t *config)
+{
+    weft_status status = weft_nccl_need(__func__, "commIds", commIds);
+
+    if (status == WEFT_OK && (nId < 1 || nId > nranks))
+        status = weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
+                           "%s: nId is %d, but must be from 1 to nranks", __func__, nId);
+    for (int i = 1; status == WEFT_OK && i < nId; i++) {
+        struct weft_id id;
+
+        memcpy(&id, &commIds[i], sizeof id);
+        if (memcmp(&id, commIds, sizeof id) != 0)
+            weft_retire_id(&id);
+    }
+    if (status == WEFT_OK)
+        status = init_rank(__func__, newcomm, nranks, commIds, myrank, config);
+    return weft_nccl_grouped_result(status);
+}
+WEFT_PROFILING_ALIAS(ncclCommInitRankScalable);
+
 ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
 {
     weft_status status = weft_nccl_need(__func__, "comm", comm);

@@ -1,6 +1,7 @@
 #include "convert.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #define CONFIG_MAGIC 0xcafebeef
@@ -101,6 +102,8 @@ weft_status weft_nccl_config(const ncclConfig_t *config, struct weft_comm_option
     if (known.blocking != INT_MIN && known.blocking != 0 && known.blocking != 1)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "ncclConfig_t: blocking is %d, but must be 0 or 1", known.blocking);
+    if (known.netName)
+        snprintf(options->network, sizeof options->network, "%s", known.netName);
     WEFT_TRY(convert_blocks("minCTAs", known.minCTAs, &options->min_blocks));
     WEFT_TRY(convert_blocks("maxCTAs", known.maxCTAs, &options->max_blocks));
     if (options->max_blocks && options->min_blocks > options->max_blocks)

@@ -18,6 +18,11 @@ ncclResult_t ncclMemAlloc(void **ptr, size_t size);
 ncclResult_t ncclMemFree(void *ptr);
 #endif
 
+#if NCCL_VERSION_CODE < NCCL_VERSION(2, 23, 0)
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myrank, int nId,
+                                      ncclUniqueId *commIds, ncclConfig_t *config);
+#endif
+
 #if NCCL_VERSION_CODE < NCCL_VERSION(2, 28, 0)
 ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream);

@@ -31,7 +31,7 @@ MISSING(ncclBroadcastConfig);
 MISSING(ncclCommDeregister);
 MISSING(ncclCommGetUniqueId);
 MISSING(ncclCommGrow);
-MISSING(ncclCommInitRankScalable);
+
 MISSING(ncclCommMemStats);
 MISSING(ncclCommQueryProperties);
 MISSING(ncclCommRegister);

@@ -13,6 +13,7 @@ typedef uintptr_t __attribute__((may_alias)) weft_handle;
 struct weft_comm_options {
     int device;                 /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
     int min_blocks, max_blocks; /* 0 when unset */
+    char network[32];           /* as NCCL_NET names one, or "" */
 };
 
 struct weft_comm_info {
@@ -26,6 +27,9 @@ weft_status weft_make_id(struct weft_id *id);
 /* Writes the handle at once, even in a group. It is 0 if the call fails. */
 weft_status weft_comm_init(const struct weft_id *id, int rank, int nranks,
                            const struct weft_comm_options *options, weft_handle *handle);
+
+/* Frees what this process keeps for an ID that it made and that will not be used. */
+void weft_retire_id(const struct weft_id *id);
 
 /* Makes all ranks of a communicator in this process. Without `devices`, rank r is on GPU r. */
 weft_status weft_comm_init_all(int nranks, const int *devices, weft_handle *handles);

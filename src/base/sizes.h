@@ -7,6 +7,9 @@
 #define WEFT_KIB ((uint64_t)1 << 10)
 #define WEFT_MIB ((uint64_t)1 << 20)
 
+/* A whole number of pages on any system. */
+#define WEFT_PAGE_BYTES (64 * WEFT_KIB)
+
 static inline uint64_t weft_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

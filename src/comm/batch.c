@@ -2,9 +2,9 @@
 
 #include "comm/call.h"
 #include "comm/premul.h"
+#include "comm/transfers.h"
 #include "exec/enqueue.h"
-#include "exec/program.h"
-#include "plan/legs.h"
+
 #include "plan/planner.h"
 
 #include <stdlib.h>
@@ -29,10 +29,7 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
     WEFT_TRY(weft_call_check(call, comm->rank, comm->nranks));
     if (!batch->init)
         WEFT_TRY(weft_comm_check_usable(comm));
-    if (transfer && batch->transfer_count == WEFT_PROGRAM_MAX_TRANSFERS)
-        return weft_fail(WEFT_ERR_USAGE, comm->rank,
-                         "a group may hold %d sends and receives for one communicator: split it",
-                         WEFT_PROGRAM_MAX_TRANSFERS);
+
     if (batch->call_count == batch->capacity)
         WEFT_TRY(grow(batch));
     batch->calls[batch->call_count] = *call;
@@ -41,72 +38,6 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
     /* An empty collective does nothing, but an empty send is still matched. */
     batch->call_count += transfer || call->count > 0;
     batch->transfer_count += transfer;
-    return WEFT_OK;
-}
-
-static bool is_own(const struct weft_batch *batch, const struct weft_call *call,
-                   weft_collective kind)
-{
-    return call->collective == kind && call->peer == batch->comm->rank;
-}
-
-/* Finds this rank's next receive from itself, at or after `*at`. */
-static const struct weft_call *next_own_receive(const struct weft_batch *batch, size_t *at)
-{
-    while (*at < batch->call_count)
-        if (is_own(batch, &batch->calls[(*at)++], WEFT_RECV))
-            return &batch->calls[*at - 1];
-    return NULL;
-}
-
-/* Sets `places[key]` to where that queue starts. Returns how many transfers there are. */
-static size_t place_queues(const struct weft_batch *batch, uint32_t places[WEFT_QUEUE_KEYS])
-{
-    uint32_t total = 0;
-
-    for (const struct weft_call *call = batch->calls; call < batch->calls + batch->call_count;
-         call++)
-        if (weft_call_is_transfer(call) && !is_own(batch, call, WEFT_RECV))
-            places[weft_queue_key_of(call->peer, call->collective == WEFT_RECV)]++;
-    for (int key = 0; key < WEFT_QUEUE_KEYS; key++) {
-        uint32_t count = places[key];
-
-        places[key] = total;
-        total += count;
-    }
-    return total;
-}
-
-/* A send to self and its receive become one copy. */
-static weft_status plan_transfers(struct weft_batch *batch, struct weft_transfer *transfers)
-{
-    uint32_t places[WEFT_QUEUE_KEYS] = {0};
-    size_t receive_at = 0;
-    int rank = batch->comm->rank;
-
-    batch->work.transfers = transfers;
-    batch->work.transfer_count = place_queues(batch, places);
-    for (const struct weft_call *call = batch->calls; call < batch->calls + batch->call_count;
-         call++) {
-        if (!weft_call_is_transfer(call) || is_own(batch, call, WEFT_RECV))
-            continue;
-        bool receiving = call->collective == WEFT_RECV;
-        const struct weft_call *receive =
-            is_own(batch, call, WEFT_SEND) ? next_own_receive(batch, &receive_at) : call;
-
-        if (!receive)
-            return weft_fail(WEFT_ERR_USAGE, rank,
-                             "a Send to self needs its Recv in the same group");
-        if (weft_call_bytes(receive) != weft_call_bytes(call))
-            return weft_fail(WEFT_ERR_USAGE, rank,
-                             "a Send of %zu bytes to self meets a Recv of %zu",
-                             weft_call_bytes(call), weft_call_bytes(receive));
-        transfers[places[weft_queue_key_of(call->peer, receiving)]++] =
-            weft_plan_transfer(weft_comm_layout(batch->comm), call->peer, receiving, call->input,
-                               receive->output, weft_call_bytes(call));
-    }
-    if (next_own_receive(batch, &receive_at))
-        return weft_fail(WEFT_ERR_USAGE, rank, "a Recv from self needs its Send in the same group");
     return WEFT_OK;
 }
 
@@ -120,27 +51,32 @@ static void note_stream(struct weft_batch *batch, void *stream)
 
 static weft_status plan_batch(struct weft_batch *batch)
 {
-    const struct weft_comm *comm = batch->comm;
-    size_t plan_count = batch->call_count - batch->transfer_count;
+    const struct weft_call *calls = batch->calls, *end = calls + batch->call_count;
+    struct weft_work *work = &batch->work;
 
-    WEFT_TRY(weft_comm_check_usable(comm));
-    batch->storage = malloc(plan_count * sizeof(struct weft_plan) +
-                            batch->transfer_count * sizeof(struct weft_transfer) +
+    WEFT_TRY(weft_comm_check_usable(batch->comm));
+    const struct weft_wiring *wiring = weft_comm_wiring(batch->comm);
+    size_t most_plans = batch->call_count - batch->transfer_count;
+    for (const struct weft_call *call = calls; call < end; call++)
+        work->transfer_count += weft_transfers_in(wiring, call);
+    batch->storage = malloc(most_plans * sizeof(struct weft_plan) +
+                            work->transfer_count * sizeof(struct weft_transfer) +
                             batch->call_count * sizeof(void *));
     if (!batch->storage)
-        return weft_fail(WEFT_ERR_SYSTEM, comm->rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
     struct weft_plan *plans = batch->storage;
-    struct weft_transfer *transfers = (struct weft_transfer *)(plans + plan_count);
-    batch->streams = (void **)(transfers + batch->transfer_count);
-    batch->work.plans = plans;
-    for (const struct weft_call *call = batch->calls; call < batch->calls + batch->call_count;
-         call++) {
+    struct weft_transfer *transfers = (struct weft_transfer *)(plans + most_plans);
+    batch->streams = (void **)(transfers + work->transfer_count);
+    work->plans = plans;
+    work->transfers = transfers;
+    for (const struct weft_call *call = calls; call < end; call++) {
         note_stream(batch, call->stream);
-        if (!weft_call_is_transfer(call))
-            plans[batch->work.plan_count++] =
-                weft_plan_collective(weft_comm_layout(comm), comm->rank, call);
+        if (wiring->topology.hosts == 1 && !weft_call_is_transfer(call))
+            plans[work->plan_count++] = weft_plan_collective(&wiring->layout, wiring->rank, call);
+        else if (weft_plan_can_flow(call->collective))
+            plans[work->plan_count++] = weft_plan_flow(&wiring->layout, &wiring->route, call);
     }
-    return batch->transfer_count ? plan_transfers(batch, transfers) : WEFT_OK;
+    return weft_transfers_plan(wiring, calls, batch->call_count, transfers, &work->transfer_count);
 }
 
 /* GPU work goes first, since enqueueing it does not wait for it. */

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 /* FNV-1a. */
+#define HASH_SEED 0xcbf29ce484222325
 static uint64_t hash(uint64_t state, const char *text)
 {
     for (; *text; text++)
@@ -17,13 +18,10 @@ static uint64_t hash(uint64_t state, const char *text)
 }
 
 /* The name tells containers apart, and the boot ID machines that have the same name. */
-static uint64_t host_identity(void)
+static uint64_t machine_identity(void)
 {
     char text[WEFT_SETTING_TEXT_MAX] = "", boot[64] = "";
-    uint64_t seed = 0xcbf29ce484222325;
 
-    if (*weft_config_text(WEFT_SETTING_HOSTID, text))
-        return hash(seed, text);
     gethostname(text, sizeof text - 1);
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (fd >= 0) {
@@ -31,7 +29,7 @@ static uint64_t host_identity(void)
             boot[0] = 0;
         close(fd);
     }
-    return hash(hash(seed, text), boot);
+    return hash(hash(HASH_SEED, text), boot);
 }
 
 /* Process IDs repeat between containers, and a random number is inherited by a fork. Use both. */
@@ -70,11 +68,14 @@ static uint64_t block_limit(weft_setting setting, int configured)
 weft_status weft_card_make(const struct weft_comm *comm, struct weft_card *card)
 {
     const struct weft_device *device = comm->device;
+    char name[WEFT_SETTING_TEXT_MAX];
 
     *card = (struct weft_card){
-        .host = host_identity(),
+        .machine = machine_identity(),
         .first_epoch = (uint64_t)weft_config_number(WEFT_SETTING_FIRST_EPOCH),
     };
+    card->host =
+        *weft_config_text(WEFT_SETTING_HOSTID, name) ? hash(HASH_SEED, name) : card->machine;
     list_cpus(card);
     if (device) {
         card->has_gpu = true;

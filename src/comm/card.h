@@ -8,7 +8,7 @@
 
 /* All numbers are 64 bits wide here, as they are on the wire. */
 struct weft_card {
-    uint64_t host, process;
+    uint64_t host, machine, process; /* NCCL_HOSTID can make one machine several hosts */
     uint64_t first_epoch;
     uint64_t has_gpu, context, uuid[2];
     uint64_t sms, under_mps, shares_gpu_memory;

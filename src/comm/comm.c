@@ -78,9 +78,7 @@ void weft_comm_release(struct weft_comm *comm)
         weft_clique_leave(comm->gpu);
         weft_gpu_release(comm->gpu);
     }
-    if (comm->host)
-        weft_inbox_destroy(comm->host->inbox);
-    free(comm->host);
+    weft_host_destroy(comm->host);
     weft_premul_free_all(comm);
     free(comm);
 }
@@ -136,9 +134,23 @@ weft_status weft_comm_spoil(struct weft_comm *comm, weft_status status)
     return status;
 }
 
-weft_status weft_comm_check_usable(const struct weft_comm *comm)
+const struct weft_wiring *weft_comm_wiring(const struct weft_comm *comm)
+{
+    return comm->gpu ? comm->gpu->wiring : comm->host->wiring;
+}
+
+static weft_status first_error(const struct weft_comm *comm)
 {
     weft_status error = atomic_load(&comm->error);
+
+    return error != WEFT_OK || !atomic_load(&comm->ready)
+               ? error
+               : weft_wiring_fault(weft_comm_wiring(comm));
+}
+
+weft_status weft_comm_check_usable(const struct weft_comm *comm)
+{
+    weft_status error = first_error(comm);
 
     if (atomic_load(&comm->aborted))
         return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been aborted");
@@ -163,19 +175,13 @@ weft_status weft_comm_drain(struct weft_comm *comm)
     return weft_gpu_drain(comm->gpu);
 }
 
-const struct weft_layout *weft_comm_layout(const struct weft_comm *comm)
-{
-    return comm->gpu ? &comm->gpu->layout : &comm->host->layout;
-}
-
 weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
 {
     struct weft_comm *comm = NULL;
 
     WEFT_TRY(weft_comm_find(handle, &comm));
-    *info =
-        (struct weft_comm_info){comm->rank, comm->nranks, comm->device ? comm->device->ordinal : -1,
-                                atomic_load(&comm->error)};
+    *info = (struct weft_comm_info){comm->rank, comm->nranks,
+                                    comm->device ? comm->device->ordinal : -1, first_error(comm)};
     weft_comm_release(comm);
     return WEFT_OK;
 }

@@ -29,7 +29,7 @@ struct weft_comm {
 
 /* Makes a rank that has yet to connect, with a handle, and a reference for the caller. */
 weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
-                             const struct weft_comm_options *options, struct weft_comm **comm);
+                             const struct weft_comm_options *options, struct weft_comm **created);
 
 /* A new reference, or an error if the handle is not a live communicator's. */
 weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm);
@@ -50,6 +50,7 @@ weft_status weft_comm_check_usable(const struct weft_comm *comm);
 /* Waits for the calls made so far, and refuses later ones. */
 weft_status weft_comm_drain(struct weft_comm *comm);
 
-const struct weft_layout *weft_comm_layout(const struct weft_comm *comm);
+/* Once ready. */
+const struct weft_wiring *weft_comm_wiring(const struct weft_comm *comm);
 
 #endif

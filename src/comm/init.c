@@ -9,11 +9,16 @@ weft_status weft_make_id(struct weft_id *id)
     return weft_bootstrap_make_id(id, false);
 }
 
+void weft_retire_id(const struct weft_id *id)
+{
+    weft_bootstrap_retire_id(id);
+}
+
 static weft_status check_size(int nranks)
 {
-    if (nranks < 1 || nranks > WEFT_MAX_RANKS)
+    if (nranks < 1 || nranks > WEFT_MAX_JOB_RANKS)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
-                         "a communicator has 1 to %d ranks, not %d", WEFT_MAX_RANKS, nranks);
+                         "a communicator has 1 to %d ranks, not %d", WEFT_MAX_JOB_RANKS, nranks);
     return WEFT_OK;
 }
 

@@ -1,2 +1,3 @@
 engine_sources += files('batch.c', 'call.c', 'card.c', 'comm.c', 'connect.c', 'group.c', 'init.c',
-                        'memory.c', 'premul.c', 'terms.c')
+                        'memory.c', 'premul.c', 'setup.c', 'setup_far.c', 'setup_near.c',
+                        'terms.c', 'transfers.c')

@@ -63,18 +63,18 @@ weft_status weft_premul_create(weft_handle handle, weft_datatype datatype, const
     return status;
 }
 
-weft_status weft_premul_destroy(weft_handle handle, int number)
+weft_status weft_premul_destroy(weft_handle handle, int premul)
 {
     struct weft_comm *comm = NULL;
 
     WEFT_TRY(weft_comm_find(handle, &comm));
     pthread_mutex_lock(&comm->premuls_lock);
-    struct weft_premul **link = find(comm, number), *premul = *link;
-    if (premul)
-        *link = premul->next;
+    struct weft_premul **link = find(comm, premul), *found = *link;
+    if (found)
+        *link = found->next;
     pthread_mutex_unlock(&comm->premuls_lock);
-    weft_status status = premul ? WEFT_OK : refuse(comm);
-    free(premul);
+    weft_status status = found ? WEFT_OK : refuse(comm);
+    free(found);
     weft_comm_release(comm);
     return status;
 }

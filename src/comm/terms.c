@@ -13,11 +13,6 @@ weft_status weft_terms_check(const struct weft_cards *cards, int rank)
     const struct weft_card *first = &cards->of[0];
 
     for (int other = 1; other < cards->count; other++) {
-        if (cards->of[other].host != first->host)
-            return weft_fail(WEFT_ERR_USAGE, rank,
-                             "rank 0 and rank %d are on different hosts (or have different "
-                             "NCCL_HOSTID), and this version of Weft works within one",
-                             other);
         if (cards->of[other].has_gpu != first->has_gpu)
             return weft_fail(
                 WEFT_ERR_USAGE, rank,
@@ -86,34 +81,19 @@ struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank
     };
 }
 
-struct weft_layout weft_terms_layout(const struct weft_cards *cards)
+bool weft_terms_cores_suffice(const struct weft_cards *cards, int rank, int cores_each)
 {
-    uint64_t blocks = UINT16_MAX, sharers = 1;
-    weft_pace pace = WEFT_PACE_CONCURRENT;
+    uint64_t cpus[WEFT_CARD_CPU_BYTES / 8] = {0};
+    int spare = 0;
 
-    if (!cards->of[0].has_gpu)
-        return weft_layout_make(WEFT_PACE_HOST, cards->count, 1, 1);
-    for (int rank = 0; rank < cards->count; rank++) {
-        struct weft_gpu_terms terms = weft_terms_of_gpu(cards, rank);
-
-        blocks = weft_min(blocks, (uint64_t)terms.blocks);
-        sharers = weft_max(sharers, (uint64_t)terms.ranks);
-        if (terms.streams || terms.takes_turns)
-            pace = WEFT_PACE_SLICED;
+    for (const struct weft_card *card = cards->of; card < cards->of + cards->count; card++) {
+        if (card->machine != cards->of[rank].machine)
+            continue;
+        spare -= cores_each;
+        for (int word = 0; word < WEFT_CARD_CPU_BYTES / 8; word++)
+            cpus[word] |= card->cpus[word];
     }
-    return weft_layout_make(pace, cards->count, (int)blocks, (int)sharers);
-}
-
-bool weft_terms_core_for_each(const struct weft_cards *cards)
-{
-    int cores = 0;
-
-    for (int word = 0; word < WEFT_CARD_CPU_BYTES / 8; word++) {
-        uint64_t cpus = 0;
-
-        for (int rank = 0; rank < cards->count; rank++)
-            cpus |= cards->of[rank].cpus[word];
-        cores += __builtin_popcountll(cpus);
-    }
-    return cores >= cards->count;
+    for (int word = 0; word < WEFT_CARD_CPU_BYTES / 8; word++)
+        spare += __builtin_popcountll(cpus[word]);
+    return spare >= 0;
 }

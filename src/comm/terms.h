@@ -6,7 +6,7 @@
 
 struct weft_cards {
     int count;
-    struct weft_card of[WEFT_MAX_RANKS];
+    struct weft_card *of;
 };
 
 /* Says why these ranks cannot form a communicator, if they cannot. */
@@ -19,8 +19,7 @@ bool weft_terms_siblings(const struct weft_cards *cards, int a, int b);
 
 struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank);
 
-struct weft_layout weft_terms_layout(const struct weft_cards *cards);
-
-bool weft_terms_core_for_each(const struct weft_cards *cards);
+/* Whether every rank on this one's machine could have that many cores. */
+bool weft_terms_cores_suffice(const struct weft_cards *cards, int rank, int cores_each);
 
 #endif

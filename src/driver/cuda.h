@@ -19,6 +19,7 @@
     X(DeviceGetAttribute, 2000)                                                                    \
     X(DeviceGetCount, 2000)                                                                        \
     X(DeviceGetName, 2000)                                                                         \
+    X(DeviceGetPCIBusId, 4010)                                                                     \
     X(DeviceGetUuid, 11040)                                                                        \
     X(DevicePrimaryCtxRelease, 11000)                                                              \
     X(DevicePrimaryCtxRetain, 7000)                                                                \
@@ -26,7 +27,6 @@
     X(EventDestroy, 4000)                                                                          \
     X(EventQuery, 2000)                                                                            \
     X(EventRecord, 2000)                                                                           \
-    X(EventSynchronize, 2000)                                                                      \
     X(FuncGetAttribute, 2020)                                                                      \
     X(GetErrorString, 6000)                                                                        \
     X(GraphAddDependencies, 10000)                                                                 \
@@ -39,6 +39,7 @@
     X(MemCreate, 10020)                                                                            \
     X(MemExportToShareableHandle, 10020)                                                           \
     X(MemGetAllocationGranularity, 10020)                                                          \
+    X(MemGetHandleForAddressRange, 11070)                                                          \
     X(MemHostGetDevicePointer, 3020)                                                               \
     X(MemHostRegister, 6050)                                                                       \
     X(MemHostUnregister, 4000)                                                                     \

@@ -29,6 +29,9 @@ static weft_status describe(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetName, device->name, sizeof device->name, ordinal));
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetAttribute, &device->sms,
                        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal));
+    WEFT_TRY(WEFT_CUDA(rank, DeviceGetPCIBusId, device->bus, sizeof device->bus, ordinal));
+    device->has_gpudirect =
+        attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
     device->under_mps = attribute(ordinal, ATTRIBUTE_MPS_ENABLED);
     device->exports_memory =
         attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);

@@ -12,10 +12,11 @@ struct weft_device {
     unsigned long long context_id;
     CUdevice ordinal;
     CUuuid uuid;
-    char name[64];
+    char name[64], bus[16];
     int sms;
     bool under_mps;
     bool exports_memory;    /* as file descriptors */
+    bool has_gpudirect;     /* adapters can reach what it allocates */
     bool overlaps_launches; /* has programmatic dependent launch */
     CUfunction run, run_packed, upload, arm, prepare;
     /* Who may have kernels spinning here at once: our ranks, and MPS clients that we have met. */

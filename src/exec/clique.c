@@ -25,6 +25,7 @@ struct weft_clique {
 
 struct weft_meeting {
     struct weft_clique *clique;
+    struct weft_gpu *first; /* whose side stream it uses */
     struct weft_stream stream;
     bool used_side;
     size_t count;
@@ -34,8 +35,18 @@ struct weft_meeting {
 static pthread_mutex_t cliques_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_clique *cliques;
 
+static int seat_of(const struct weft_gpu *gpu)
+{
+    return weft_roster_seat(&gpu->clique->roster, gpu->wiring->rank);
+}
+
+static struct weft_post **place_of(const struct weft_gpu *gpu)
+{
+    return &gpu->clique->roster.posts[seat_of(gpu)];
+}
+
 static struct weft_clique *add_clique(const struct weft_gpu *gpu, const struct weft_id *id,
-                                      const bool *siblings)
+                                      const int *siblings, size_t count)
 {
     struct weft_clique *clique = malloc(sizeof *clique);
 
@@ -44,29 +55,28 @@ static struct weft_clique *add_clique(const struct weft_gpu *gpu, const struct w
     *clique = (struct weft_clique){.next = cliques, .id = *id, .device = gpu->device};
     pthread_mutex_init(&clique->lock, NULL);
     pthread_cond_init(&clique->changed, NULL);
-    for (int rank = 0; rank < gpu->view.nranks; rank++)
-        if (siblings[rank])
-            weft_roster_add(&clique->roster, rank);
+    clique->roster.count = count;
+    memcpy(clique->roster.ranks, siblings, count * sizeof *siblings);
     return cliques = clique;
 }
 
-weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const bool *siblings)
+weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const int *siblings,
+                             size_t count)
 {
     pthread_mutex_lock(&cliques_lock);
-    /* A lone rank's ID is not checked, so it need not be unique. */
-    struct weft_clique *clique = gpu->view.nranks > 1 ? cliques : NULL;
+    struct weft_clique *clique = count > 1 ? cliques : NULL;
     while (clique && (clique->device != gpu->device || clique->roster.count == 1 ||
                       memcmp(&clique->id, id, sizeof *id) != 0))
         clique = clique->next;
     if (!clique)
-        clique = add_clique(gpu, id, siblings);
+        clique = add_clique(gpu, id, siblings, count);
     if (clique)
         clique->references++;
     pthread_mutex_unlock(&cliques_lock);
     if (!clique)
-        return weft_fail(WEFT_ERR_SYSTEM, gpu->view.rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, gpu->wiring->rank, "out of memory");
     gpu->clique = clique;
-    if (gpu->view.nranks > 1)
+    if (gpu->wiring->route.nranks > 1)
         weft_device_add_rank(gpu->device, gpu->terms.processes);
     return WEFT_OK;
 }
@@ -77,7 +87,7 @@ void weft_clique_leave(struct weft_gpu *gpu)
 
     if (!clique)
         return;
-    if (!atomic_exchange(&clique->left[gpu->view.rank], true) && gpu->view.nranks > 1)
+    if (!atomic_exchange(&clique->left[seat_of(gpu)], true) && gpu->wiring->route.nranks > 1)
         weft_device_remove_rank(gpu->device);
     pthread_cond_broadcast(&clique->changed);
 }
@@ -112,7 +122,7 @@ static weft_status order_all(struct weft_meeting *meeting, const struct weft_str
 /* Transfers with ranks outside the clique need no sibling, so they start at once, on the side. */
 static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
 {
-    struct weft_gpu *gpu = meeting->posts[0].job.gpu;
+    struct weft_gpu *gpu = meeting->first;
     struct weft_match match;
 
     WEFT_TRY(weft_match_outside(&meeting->clique->roster, meeting->posts, meeting->count, &match));
@@ -123,6 +133,8 @@ static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
         /* A rank has one bell for each peer, and its plans may need them. */
         for (size_t i = 0; i < meeting->count; i++)
             may_wait &= meeting->posts[i].job.work.plan_count == 0;
+        for (size_t i = 0; i < match.count; i++)
+            weft_order_unsettle(match.jobs[i].gpu);
         meeting->used_side = true;
         status = WEFT_CUDA(gpu->view.rank, StreamWaitEvent, gpu->side, gpu->order.done, 0);
         if (status == WEFT_OK)
@@ -142,7 +154,7 @@ static weft_status launch_matched(struct weft_meeting *meeting, bool may_wait)
     if (match.count)
         status = weft_launch_in_order(match.jobs, match.count, &meeting->stream, may_wait);
     for (size_t i = 0; i < match.count && status != WEFT_OK; i++)
-        clique->roster.posts[match.jobs[i].gpu->view.rank]->status = status;
+        (*place_of(match.jobs[i].gpu))->status = status;
     weft_match_free(&match);
     pthread_cond_broadcast(&clique->changed);
     return status;
@@ -151,18 +163,17 @@ static weft_status launch_matched(struct weft_meeting *meeting, bool may_wait)
 /* Once each rank's `done` event is on our stream, any thread's launch can follow from it. */
 static weft_status post(struct weft_meeting *meeting, bool may_wait)
 {
-    struct weft_roster *roster = &meeting->clique->roster;
-
     for (size_t i = 0; i < meeting->count; i++) {
-        int rank = meeting->posts[i].job.gpu->view.rank;
+        const struct weft_gpu *gpu = meeting->posts[i].job.gpu;
 
-        if (roster->posts[rank])
-            return weft_fail(WEFT_ERR_USAGE, rank, "two threads are calling this rank at once");
+        if (*place_of(gpu))
+            return weft_fail(WEFT_ERR_USAGE, gpu->view.rank,
+                             "two threads are calling this rank at once");
     }
     WEFT_TRY(order_all(meeting, &meeting->stream));
     WEFT_TRY(launch_outside(meeting, may_wait));
     for (size_t i = 0; i < meeting->count; i++)
-        roster->posts[meeting->posts[i].job.gpu->view.rank] = &meeting->posts[i];
+        *place_of(meeting->posts[i].job.gpu) = &meeting->posts[i];
     return launch_matched(meeting, may_wait);
 }
 
@@ -174,9 +185,9 @@ static weft_status meet(const struct weft_gpu_job *jobs, size_t count,
 
     if (!meeting)
         return weft_fail(WEFT_ERR_SYSTEM, jobs[0].gpu->view.rank, "out of memory");
-    *meeting = (struct weft_meeting){jobs[0].gpu->clique, *stream, false, count};
+    *meeting = (struct weft_meeting){jobs[0].gpu->clique, jobs[0].gpu, *stream, false, count};
     for (size_t i = 0; i < count; i++)
-        weft_post_init(&meeting->posts[i], &jobs[i]);
+        weft_post_init(&meeting->posts[i], &meeting->clique->roster, &jobs[i]);
     *started = meeting;
     weft_status status = post(meeting, may_wait);
     if (status != WEFT_OK)
@@ -213,12 +224,12 @@ static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting
         for (size_t member = 0; member < clique->roster.count; member++) {
             int sibling = clique->roster.ranks[member];
 
-            if (!weft_post_needs(post, sibling))
+            if (!weft_post_needs(post, member))
                 continue;
-            if (clique->left[rank])
+            if (clique->left[seat_of(post->job.gpu)])
                 return weft_fail(WEFT_ERR_USAGE, rank,
                                  "the communicator was aborted during this call");
-            if (clique->left[sibling])
+            if (clique->left[member])
                 return weft_fail(WEFT_ERR_REMOTE, rank,
                                  "rank %d was destroyed or aborted before it made this call",
                                  sibling);
@@ -238,7 +249,7 @@ static void wait_for_change(struct weft_clique *clique)
 
 static weft_status rejoin(struct weft_meeting *meeting)
 {
-    struct weft_gpu *gpu = meeting->posts[0].job.gpu;
+    struct weft_gpu *gpu = meeting->first;
 
     if (meeting->used_side) {
         WEFT_TRY(WEFT_CUDA(gpu->view.rank, EventRecord, gpu->joint, gpu->side));
@@ -257,7 +268,7 @@ weft_status weft_clique_finish(struct weft_meeting *meeting)
     while ((status = check_posts(meeting, &waiting)) == WEFT_OK && waiting)
         wait_for_change(clique);
     for (size_t i = 0; i < meeting->count; i++) {
-        struct weft_post **slot = &clique->roster.posts[meeting->posts[i].job.gpu->view.rank];
+        struct weft_post **slot = place_of(meeting->posts[i].job.gpu);
 
         if (*slot == &meeting->posts[i])
             *slot = NULL;

@@ -11,8 +11,9 @@
 
 struct weft_meeting;
 
-/* Sets gpu->clique. `siblings` marks the clique's ranks, ours among them. */
-weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const bool *siblings);
+/* Sets gpu->clique. `siblings` lists the clique's ranks in order, ours among them. */
+weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const int *siblings,
+                             size_t count);
 
 /* The rank makes no more calls. Ends every wait in a meeting that needs it. */
 void weft_clique_leave(struct weft_gpu *gpu);

@@ -3,12 +3,11 @@
 #define WEFT_EXEC_GPU_H
 
 #include "exec/order.h"
+#include "exec/wiring.h"
 #include "exec/work.h"
 #include "kernels/launch.h"
-#include "plan/layout.h"
-#include "transport/inbox.h"
 
-#define WEFT_TABLE_BYTES ((size_t)960 << 10)
+#define WEFT_TABLE_BYTES ((size_t)976 << 10)
 
 struct weft_clique;
 
@@ -24,9 +23,8 @@ struct weft_gpu {
     atomic_int references; /* the communicator, and each graph that holds a call */
     struct weft_device *device;
     struct weft_gpu_terms terms;
-    struct weft_layout layout;
-    struct weft_inbox *inbox;
-    struct weft_region *state; /* what `view` and `tables` point into */
+    struct weft_wiring *wiring;
+    struct weft_region *state; /* what `view` and the tables point into */
     struct weft_view view;
     /* For programs too large for a kernel's arguments: one table for each stream that may launch.
      */
@@ -42,15 +40,14 @@ struct weft_gpu_job {
     struct weft_work work;
 };
 
-/* Call inside the device. Takes over the inbox. Release `*gpu`, unless NULL, even if this fails. */
-weft_status weft_gpu_create(struct weft_inbox *inbox, const struct weft_layout *layout,
-                            const struct weft_gpu_terms *terms, struct weft_gpu **gpu);
+/* Call inside the device. Fills in a weft_gpu that has its references, device, terms and wiring. */
+weft_status weft_gpu_allocate(struct weft_gpu *gpu);
 
-/* Call inside the device. Runs a phase of weft_prepare on the inbox's present links, and waits. */
+/* Call inside the device. Runs a phase of weft_prepare on the present links, and waits. */
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
                              uint32_t first_epoch, uint64_t probe);
 
-/* Waits for all work launched so far. */
+/* Waits for all work launched so far. If the network fails meanwhile, that is aborted. */
 weft_status weft_gpu_drain(struct weft_gpu *gpu);
 
 /* Ends every wait of this rank, now and later. Makes no CUDA call. */

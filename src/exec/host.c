@@ -1,13 +1,12 @@
 #include "exec/host.h"
 
 #include "base/clock.h"
+#include "base/futex.h"
 #include "exec/host_lane.h"
 #include "plan/legs.h"
 
-#include <linux/futex.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <string.h>
 
 /* About what a sleep and a wake cost, a few times over. */
 #define SPIN_NS 50000
@@ -23,24 +22,42 @@ struct cursor {
     uint32_t turn; /* the round or chunk */
 };
 
-void weft_host_reset(struct weft_host *host, uint32_t first_epoch)
+weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
 {
-    for (int peer = 0; peer < host->layout.nranks; peer++)
-        for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
-            const struct weft_channel *channel = &host->layout.channels[i];
+    struct weft_wiring *wiring = host->wiring;
 
-            if (peer == host->inbox->shape.rank || channel->lanes == 0)
-                continue;
-            host->counts[i][peer] = (struct weft_counts){first_epoch, first_epoch};
-            *weft_port_of(host->inbox->links[peer].in, channel, 0) =
-                (struct weft_port){.filled = first_epoch, .freed = first_epoch};
+    host->state = aligned_alloc(128, weft_wiring_state_bytes(wiring));
+    if (!host->state)
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
+    WEFT_TRY(weft_wiring_view(wiring, host->state, &host->view));
+    memcpy(host->state, wiring->tables, wiring->table_bytes);
+    *host->view.queue.tail = 0;
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
+        const struct weft_links *links = &host->view.channels[i];
+
+        for (uint32_t link = 0; link < links->count; link++) {
+            links->counts[link] = (struct weft_counts){first_epoch, first_epoch};
+            if (links->of[link].in_ports)
+                *links->of[link].in_ports = (struct weft_port){
+                    .filled = first_epoch, .freed = first_epoch, .delivered = first_epoch};
         }
+    }
+    return WEFT_OK;
 }
 
 void weft_host_abort(struct weft_host *host)
 {
-    __atomic_store_n(&host->inbox->board->aborted, 1, __ATOMIC_RELAXED);
-    weft_host_wake(&host->inbox->board->asleep);
+    __atomic_store_n(&host->view.board->aborted, 1, __ATOMIC_RELAXED);
+    weft_futex_wake(&host->view.board->asleep);
+}
+
+void weft_host_destroy(struct weft_host *host)
+{
+    if (!host)
+        return;
+    weft_wiring_destroy(host->wiring);
+    free(host->state);
+    free(host);
 }
 
 static size_t add_cursors(const struct weft_host_job *job, struct cursor *cursors)
@@ -82,30 +99,50 @@ static bool try_turn(struct cursor *cursor)
     return true;
 }
 
+/* Work is over only once its slices have reached their hosts. */
+static bool is_delivered(const struct cursor *cursor)
+{
+    const struct weft_host *host = cursor->job->host;
+    const struct weft_neighbours *neighbours = &host->wiring->neighbours;
+
+    if (!cursor->in_plans)
+        return weft_host_is_delivered(host, WEFT_CHANNEL_PAIR,
+                                      cursor->job->work.transfers[cursor->end - 1].peer);
+    for (int link = neighbours->local; link < neighbours->count; link++)
+        if (!weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link))
+            return false;
+    return true;
+}
+
 /* Gives each cursor one turn, and drops those that have finished. Returns whether any moved. */
 static bool sweep(struct cursor *cursors, size_t *count)
 {
     bool moved = false;
 
     for (size_t i = 0; i < *count;) {
-        moved |= try_turn(&cursors[i]);
-        if (cursors[i].index == cursors[i].end)
-            cursors[i] = cursors[--*count];
-        else
+        if (cursors[i].index < cursors[i].end)
+            moved |= try_turn(&cursors[i]);
+        if (cursors[i].index < cursors[i].end || !is_delivered(&cursors[i])) {
             i++;
+            continue;
+        }
+        cursors[i] = cursors[--*count];
+        moved = true;
     }
     return moved;
 }
 
 static struct weft_board *board_of(const struct cursor *cursor)
 {
-    return cursor->job->host->inbox->board;
+    return cursor->job->host->view.board;
 }
 
-static const struct weft_host *find_aborted(const struct cursor *cursors, size_t count)
+/* A rank that is aborted, or whose network has failed. */
+static const struct weft_host *find_stopped(const struct cursor *cursors, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (__atomic_load_n(&board_of(&cursors[i])->aborted, __ATOMIC_RELAXED))
+        if (__atomic_load_n(&board_of(&cursors[i])->aborted, __ATOMIC_RELAXED) ||
+            weft_wiring_fault(cursors[i].job->host->wiring))
             return cursors[i].job->host;
     return NULL;
 }
@@ -119,12 +156,10 @@ static bool doze(struct cursor *cursors, size_t *count)
 
     for (size_t i = 1; i < *count; i++)
         one_board &= board_of(&cursors[i]) == board;
-    __atomic_store_n(&board->asleep, 1, __ATOMIC_RELAXED);
-    /* Pairs with the fence in weft_host_wake(). */
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    weft_futex_announce(&board->asleep);
     bool moved = sweep(cursors, count);
-    if (!moved && !find_aborted(cursors, *count))
-        syscall(SYS_futex, &board->asleep, FUTEX_WAIT, 1, one_board ? NULL : &nap, NULL, 0);
+    if (!moved && !find_stopped(cursors, *count))
+        weft_futex_wait(&board->asleep, one_board ? NULL : &nap);
     __atomic_store_n(&board->asleep, 0, __ATOMIC_RELAXED);
     return moved;
 }
@@ -134,10 +169,12 @@ static weft_status run_cursors(struct cursor *cursors, size_t count)
     int64_t idle_since = 0;
 
     while (count) {
-        const struct weft_host *aborted = find_aborted(cursors, count);
+        const struct weft_host *stopped = find_stopped(cursors, count);
 
-        if (aborted)
-            return weft_fail(WEFT_ERR_USAGE, aborted->inbox->shape.rank,
+        if (stopped && weft_wiring_fault(stopped->wiring))
+            return weft_wiring_fault(stopped->wiring);
+        if (stopped)
+            return weft_fail(WEFT_ERR_USAGE, stopped->view.rank,
                              "the communicator was aborted during this call");
         if (sweep(cursors, &count)) {
             idle_since = 0;
@@ -162,7 +199,7 @@ weft_status weft_host_run(const struct weft_host_job *jobs, size_t count)
         return WEFT_OK;
     struct cursor *cursors = malloc(most * sizeof *cursors);
     if (!cursors)
-        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].host->inbox->shape.rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].host->view.rank, "out of memory");
     for (size_t i = 0; i < count; i++)
         used += add_cursors(&jobs[i], cursors + used);
     weft_status status = run_cursors(cursors, used);

@@ -2,17 +2,16 @@
 #ifndef WEFT_EXEC_HOST_H
 #define WEFT_EXEC_HOST_H
 
+#include "exec/wiring.h"
 #include "exec/work.h"
 #include "kernels/host/fold.h"
-#include "plan/layout.h"
-#include "transport/inbox.h"
 
 struct weft_host {
-    struct weft_inbox *inbox;
-    struct weft_layout layout;
+    struct weft_wiring *wiring;
+    struct weft_view view;
+    char *state;
     weft_isa isa;
     bool spins; /* before it sleeps: only if every rank can have a core */
-    struct weft_counts counts[WEFT_CHANNEL_COUNT][WEFT_MAX_RANKS];
 };
 
 struct weft_host_job {
@@ -20,12 +19,15 @@ struct weft_host_job {
     struct weft_work work;
 };
 
-/* Call once the inbox is linked, and put a barrier of all ranks after it. */
-void weft_host_reset(struct weft_host *host, uint32_t first_epoch);
+/* Call once the wiring is complete, and put a barrier of all ranks after it. */
+weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch);
 
-/* Runs all jobs side by side until they are finished, or one's rank is aborted. */
+/* Runs all jobs side by side until they are finished, or one's rank is aborted or cut off. */
 weft_status weft_host_run(const struct weft_host_job *jobs, size_t count);
 
 void weft_host_abort(struct weft_host *host);
+
+/* Accepts NULL. */
+void weft_host_destroy(struct weft_host *host);
 
 #endif

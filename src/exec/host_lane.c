@@ -1,195 +1,212 @@
 #include "exec/host_lane.h"
 
-#include <limits.h>
-#include <linux/futex.h>
+#include "base/futex.h"
+
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 struct lane {
-    const struct weft_channel *channel;
+    const struct weft_host *host;
     const struct weft_link *links;
     struct weft_counts *counts;
-    int rank;
+    uint32_t depth;
+    int own;
 };
 
-static struct lane lane_of(struct weft_host *host, int channel)
+static struct lane lane_of(const struct weft_host *host, int channel)
 {
-    return (struct lane){&host->layout.channels[channel], host->inbox->links, host->counts[channel],
-                         host->inbox->shape.rank};
+    const struct weft_links *links = &host->view.channels[channel];
+
+    return (struct lane){host, links->of, links->counts, links->depth,
+                         channel == WEFT_CHANNEL_PAIR ? host->view.rank : host->view.own};
 }
 
-/* The acquires pair with the releases in the peer's publish(). */
-static bool can_move(const struct lane *lane, int peer, struct weft_traffic traffic)
+/* The acquires pair with the releases in the peer's publish(), or the proxy's. */
+static bool can_move(const struct lane *lane, int link, struct weft_traffic traffic)
 {
-    struct weft_port *port = weft_port_of(lane->links[peer].in, lane->channel, 0);
-    struct weft_counts counts = lane->counts[peer];
+    struct weft_port *port = lane->links[link].in_ports;
+    struct weft_counts counts = lane->counts[link];
 
     if (traffic.receives && !weft_count_reached(__atomic_load_n(&port->filled, __ATOMIC_ACQUIRE),
                                                 counts.received + traffic.receives))
         return false;
     return !traffic.sends ||
            weft_count_reached(__atomic_load_n(&port->freed, __ATOMIC_ACQUIRE),
-                              weft_freed_for(lane->channel, counts.sent + traffic.sends));
+                              weft_freed_for(lane->depth, counts.sent + traffic.sends));
 }
 
-static const char *take_slice(const struct lane *lane, int peer)
+bool weft_host_is_delivered(const struct weft_host *host, int channel, int link)
 {
-    return weft_slot_of(lane->links[peer].in, lane->channel, 0, lane->counts[peer].received++);
+    struct lane lane = lane_of(host, channel);
+
+    return !lane.links[link].far ||
+           weft_count_reached(
+               __atomic_load_n(&lane.links[link].in_ports->delivered, __ATOMIC_RELAXED),
+               lane.counts[link].sent);
 }
 
-static char *take_slot(const struct lane *lane, int peer)
+/* The next slice from a link, and its note. */
+static const char *take_slice(const struct lane *lane, int index, uint64_t *note)
 {
-    return weft_slot_of(lane->links[peer].out, lane->channel, 0, lane->counts[peer].sent++);
+    const struct weft_link *link = &lane->links[index];
+    uint32_t count = lane->counts[index].received++;
+
+    if (note)
+        *note = link->in_ports->notes[weft_slot_index(lane->depth, count)];
+    return link->in_slots + weft_slot_at(lane->depth, link->slot_bytes, 0, count);
 }
 
-static uint64_t *scalar_of(const struct lane *lane, char *mailbox, uint32_t count)
+/* The next slot of a link, for a slice of `bytes`. A near peer gets our scalar with it, if any. */
+static char *take_slot(const struct lane *lane, int index, uint32_t bytes, const uint64_t *scalar)
 {
-    return &weft_port_of(mailbox, lane->channel, 0)->scalars[weft_slot_index(lane->channel, count)];
+    const struct weft_link *link = &lane->links[index];
+    uint32_t count = lane->counts[index].sent++;
+
+    if (link->far || scalar)
+        link->out_ports->notes[weft_slot_index(lane->depth, count)] = link->far ? bytes : *scalar;
+    return link->out_slots + weft_slot_at(lane->depth, link->slot_bytes, 0, count);
 }
 
-void weft_host_wake(uint32_t *asleep)
+static void publish(const struct lane *lane, int index, struct weft_traffic traffic)
 {
-    /* Pairs with the fence in doze(): we see that it sleeps, or it sees our news. */
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    if (__atomic_load_n(asleep, __ATOMIC_RELAXED) &&
-        __atomic_exchange_n(asleep, 0, __ATOMIC_RELAXED))
-        syscall(SYS_futex, asleep, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-}
+    const struct weft_link *link = &lane->links[index];
+    const struct weft_queue *queue = &lane->host->view.queue;
 
-static void publish(const struct lane *lane, int peer, struct weft_traffic traffic)
-{
-    struct weft_port *port = weft_port_of(lane->links[peer].out, lane->channel, 0);
-
+    if (!traffic.sends && !traffic.receives)
+        return;
+    if (link->far) {
+        /* Pairs with the proxy's acquire. */
+        __atomic_store_n(&queue->requests[(*queue->tail)++ & queue->mask],
+                         weft_request_make(link->far, 0, traffic), __ATOMIC_RELEASE);
+        weft_proxy_wake(lane->host->wiring->proxy);
+        return;
+    }
     if (traffic.sends)
-        __atomic_store_n(&port->filled, lane->counts[peer].sent, __ATOMIC_RELEASE);
+        __atomic_store_n(&link->out_ports->filled, lane->counts[index].sent, __ATOMIC_RELEASE);
     if (traffic.receives)
-        __atomic_store_n(&port->freed, lane->counts[peer].received, __ATOMIC_RELEASE);
-    if (traffic.sends || traffic.receives)
-        weft_host_wake(lane->links[peer].bell);
+        __atomic_store_n(&link->out_ports->freed, lane->counts[index].received, __ATOMIC_RELEASE);
+    if (link->bell)
+        weft_futex_wake(link->bell);
 }
 
-/* An empty slice's pointer may be NULL. Buffers overlap only when the program makes them. */
+/* An empty slice has no address. Buffers overlap only when the program makes them. */
 static void copy(char *to, const char *from, size_t bytes)
 {
-    if (bytes)
+    if (to && from)
         memmove(to, from, bytes);
 }
 
-static const char *input_of(const struct weft_plan *plan, const struct weft_step *step,
-                            struct weft_slice slice)
+static const char *input_of(const char *input, uint64_t at, struct weft_slice slice)
 {
-    return slice.bytes ? plan->input + step->input_at + slice.at : NULL;
+    return slice.bytes ? input + at + slice.at : NULL;
 }
 
-static char *output_of(const struct weft_plan *plan, const struct weft_step *step,
-                       struct weft_slice slice)
+static char *output_of(char *output, uint64_t at, struct weft_slice slice)
 {
-    return slice.bytes ? plan->output + step->output_at + slice.at : NULL;
+    return slice.bytes ? output + at + slice.at : NULL;
 }
 
-static void move_parts(const struct lane *lane, const struct weft_plan *plan,
-                       const struct weft_step *step, uint32_t round)
+/* One step of one round. */
+struct move {
+    const struct lane *lane;
+    const struct weft_plan *plan;
+    const struct weft_step *step;
+    uint32_t round;
+    const uint64_t *scalar; /* ours, in a PreMulSum */
+};
+
+static void move_parts(const struct move *move)
 {
+    const struct weft_step *step = move->step;
+
     for (int part = 0; part < step->parts; part++) {
-        struct weft_slice slice = weft_step_slice(plan, step, round, 0, part);
-        int peer = weft_set_member(step->kind == WEFT_STEP_GATHER ? step->from : step->to, part);
+        struct weft_slice slice = weft_step_slice(move->plan, step, move->round, 0, part);
+        int link = weft_set_member(step->kind == WEFT_STEP_GATHER ? step->from : step->to, part);
 
-        if (step->kind == WEFT_STEP_KEEP)
-            copy(output_of(plan, step, slice), input_of(plan, step, slice), slice.bytes);
-        else if (peer != lane->rank && step->kind == WEFT_STEP_GATHER)
-            copy(output_of(plan, step, slice), take_slice(lane, peer), slice.bytes);
-        else if (peer != lane->rank)
-            copy(take_slot(lane, peer), input_of(plan, step, slice), slice.bytes);
+        if (step->kind != WEFT_STEP_KEEP && link == move->lane->own)
+            continue;
+        copy(step->kind == WEFT_STEP_SCATTER
+                 ? take_slot(move->lane, link, slice.bytes, move->scalar)
+                 : output_of(move->plan->output, step->output_at, slice),
+             step->kind == WEFT_STEP_GATHER ? take_slice(move->lane, link, NULL)
+                                            : input_of(move->plan->input, step->input_at, slice),
+             slice.bytes);
     }
 }
 
-static void move_whole(const struct lane *lane, const struct weft_plan *plan,
-                       const struct weft_step *step, uint32_t round, weft_isa isa, uint64_t scalar)
+static void move_whole(const struct move *move)
 {
-    struct weft_slice slice = weft_step_slice(plan, step, round, 0, 0);
+    const struct lane *lane = move->lane;
+    const struct weft_step *step = move->step;
+    struct weft_slice slice = weft_step_slice(move->plan, step, move->round, 0, 0);
     const char *sources[WEFT_MAX_RANKS];
     char *targets[WEFT_MAX_RANKS];
     uint64_t scalars[WEFT_MAX_RANKS];
-    struct weft_fold fold = {plan->datatype, plan->op, slice.bytes, step->from.count,
-                             step->to.count, sources,  targets,     scalars};
+    struct weft_fold fold = {
+        move->plan->datatype, step->op, slice.bytes, step->from.count, step->to.count,
+        (int)step->ranks,     sources,  targets,     scalars};
 
+    sources[0] = NULL;
     for (int i = 0; i < fold.source_count; i++) {
-        int peer = weft_set_member(step->from, i);
+        int link = weft_set_member(step->from, i);
 
-        scalars[i] = scalar;
-        if (peer != lane->rank && plan->op == WEFT_PREMUL_SUM)
-            scalars[i] = *scalar_of(lane, lane->links[peer].in, lane->counts[peer].received);
-        sources[i] = peer == lane->rank ? input_of(plan, step, slice) : take_slice(lane, peer);
+        scalars[i] = move->scalar ? *move->scalar : lane->links[link].ranks;
+        sources[i] = link == lane->own ? input_of(move->plan->input, step->input_at, slice)
+                                       : take_slice(lane, link, move->scalar ? &scalars[i] : NULL);
     }
     for (int i = 0; i < fold.target_count; i++) {
-        int peer = weft_set_member(step->to, i);
+        int link = weft_set_member(step->to, i);
 
-        targets[i] = peer == lane->rank ? output_of(plan, step, slice) : take_slot(lane, peer);
-        if (step->kind == WEFT_STEP_COPY && fold.source_count == 1)
+        targets[i] = link == lane->own ? output_of(move->plan->output, step->output_at, slice)
+                                       : take_slot(lane, link, slice.bytes, move->scalar);
+        if (step->kind == WEFT_STEP_COPY)
             copy(targets[i], sources[0], slice.bytes);
     }
     if (step->kind == WEFT_STEP_FOLD && slice.bytes)
-        weft_host_fold(isa, &fold);
+        weft_host_fold(lane->host->isa, &fold);
 }
 
-static uint64_t own_scalar(const struct weft_plan *plan)
-{
-    uint64_t scalar = plan->scalar;
-
-    if (plan->scalar_at)
-        memcpy(&scalar, plan->scalar_at, weft_datatypes[plan->datatype].bytes);
-    return scalar;
-}
-
-bool weft_host_try_round(struct weft_host *host, const struct weft_plan *plan, uint32_t round)
+bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *plan, uint32_t round)
 {
     struct lane lane = lane_of(host, plan->channel);
-    struct weft_traffic traffic[WEFT_MAX_RANKS];
-    int nranks = host->layout.nranks;
+    struct weft_step room[WEFT_MAX_FLOW_STEPS];
+    const struct weft_step *steps = weft_round_steps(&host->view.route, plan, round, 0, room);
+    struct weft_traffic traffic[WEFT_MAX_LINKS];
+    int link_count = (int)host->view.channels[plan->channel].count;
+    uint64_t scalar = plan->scalar;
 
-    for (int peer = 0; peer < nranks; peer++) {
-        traffic[peer] = weft_plan_traffic(plan, round, peer);
-        if (peer != lane.rank && !can_move(&lane, peer, traffic[peer]))
+    for (int link = 0; link < link_count; link++) {
+        traffic[link] = link == lane.own ? (struct weft_traffic){0, 0}
+                                         : weft_plan_traffic(plan, steps, round, link);
+        if (!can_move(&lane, link, traffic[link]))
             return false;
     }
-    uint64_t scalar = own_scalar(plan);
-    for (int peer = 0; plan->op == WEFT_PREMUL_SUM && peer < nranks; peer++)
-        for (uint32_t i = 0; peer != lane.rank && i < traffic[peer].sends; i++)
-            *scalar_of(&lane, lane.links[peer].out, lane.counts[peer].sent + i) = scalar;
-    for (const struct weft_step *step = plan->steps; step < plan->steps + plan->step_count;
-         step++) {
-        if (!weft_step_runs(plan, step, round))
-            continue;
-        if (step->parts)
-            move_parts(&lane, plan, step, round);
-        else
-            move_whole(&lane, plan, step, round, host->isa, scalar);
+    if (plan->scalar_at)
+        memcpy(&scalar, plan->scalar_at, weft_datatypes[plan->datatype].bytes);
+    for (const struct weft_step *step = steps; step < steps + plan->step_count; step++) {
+        struct move move = {&lane, plan, step, round, plan->op == WEFT_PREMUL_SUM ? &scalar : NULL};
+
+        if (weft_step_runs(plan, step, round))
+            (step->parts ? move_parts : move_whole)(&move);
     }
-    for (int peer = 0; peer < nranks; peer++)
-        if (peer != lane.rank)
-            publish(&lane, peer, traffic[peer]);
+    for (int link = 0; link < link_count; link++)
+        publish(&lane, link, traffic[link]);
     return true;
 }
 
-bool weft_host_try_chunk(struct weft_host *host, const struct weft_transfer *transfer,
+bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfer *transfer,
                          uint32_t chunk)
 {
     struct lane lane = lane_of(host, WEFT_CHANNEL_PAIR);
     struct weft_slice slice = weft_transfer_slice(transfer, chunk, 0);
-    struct weft_traffic traffic = {!transfer->receiving, transfer->receiving};
     int peer = transfer->peer;
-    bool remote = peer != lane.rank;
+    struct weft_traffic traffic = {!transfer->receiving && peer != lane.own, transfer->receiving};
 
-    if (remote && !can_move(&lane, peer, traffic))
+    if (!can_move(&lane, peer, traffic))
         return false;
-    const char *from = transfer->receiving ? take_slice(&lane, peer) : transfer->input;
-    char *to = remote && !transfer->receiving ? take_slot(&lane, peer) : transfer->output;
-
-    if (slice.bytes)
-        copy(to + (transfer->output ? slice.at : 0), from + (transfer->input ? slice.at : 0),
-             slice.bytes);
-    if (remote)
-        publish(&lane, peer, traffic);
+    copy(traffic.sends ? take_slot(&lane, peer, slice.bytes, NULL)
+                       : output_of(transfer->output, 0, slice),
+         traffic.receives ? take_slice(&lane, peer, NULL) : input_of(transfer->input, 0, slice),
+         slice.bytes);
+    publish(&lane, peer, traffic);
     return true;
 }

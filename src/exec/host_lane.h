@@ -1,15 +1,16 @@
-/* The flag protocol on host memory. Neither function waits: each says whether it could run. */
+/* The flag protocol on host memory. Nothing here waits: each function says whether it could act. */
 #ifndef WEFT_EXEC_HOST_LANE_H
 #define WEFT_EXEC_HOST_LANE_H
 
 #include "exec/host.h"
 
-bool weft_host_try_round(struct weft_host *host, const struct weft_plan *plan, uint32_t round);
+bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *plan,
+                         uint32_t round);
 
-bool weft_host_try_chunk(struct weft_host *host, const struct weft_transfer *transfer,
+bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfer *transfer,
                          uint32_t chunk);
 
-/* Wakes the thread, if any, that sleeps on a board's `asleep`. Call after storing the news. */
-void weft_host_wake(uint32_t *asleep);
+/* Whether all that we sent on a link has left this process, which could then exit. */
+bool weft_host_is_delivered(const struct weft_host *host, int channel, int link);
 
 #endif

@@ -8,7 +8,7 @@
 /* One launch, unless there are more plans than a program holds. */
 static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 {
-    size_t step = WEFT_PROGRAM_MAX_PLANS / launch->job_count;
+    size_t step = WEFT_PROGRAM_MAX_PLANS / weft_max(launch->job_count, 1);
     struct weft_gpu_job jobs[WEFT_MAX_RANKS];
     struct weft_launch some = *launch;
 
@@ -30,23 +30,23 @@ static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 
 /* Holds the stream, with the GPU free for other processes, until the peers have caught up. */
 static weft_status wait_in_stream(const struct weft_gpu *gpu, CUstream stream, int channel,
-                                  const int8_t waits[WEFT_MAX_RANKS])
+                                  const struct weft_waits *waits)
 {
-    struct weft_arm_args args = {.view = gpu->view, .channel = (uint32_t)channel};
-    CUstreamBatchMemOpParams operations[WEFT_MAX_RANKS];
-    struct weft_grid grid = {1, gpu->view.nranks, false};
-    unsigned count = 0;
+    struct weft_arm_args args = {gpu->view, (uint32_t)channel, *waits};
+    struct weft_grid grid = {1, waits->count, false};
+    CUstreamBatchMemOpParams operations[WEFT_MAX_LINKS];
 
-    memcpy(args.waits, waits, sizeof args.waits);
-    for (int peer = 0; peer < gpu->view.nranks; peer++)
-        if (waits[peer])
-            operations[count++] = (CUstreamBatchMemOpParams){
-                .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
-                              .address = (CUdeviceptr)&gpu->view.board->bells[peer],
-                              .value = 1,
-                              .flags = CU_STREAM_WAIT_VALUE_EQ}};
+    for (uint32_t i = 0; i < waits->count; i++) {
+        uint16_t bell = weft_wiring_bell(gpu->wiring, channel, waits->of[i].link);
+
+        operations[i] = (CUstreamBatchMemOpParams){
+            .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
+                          .address = (CUdeviceptr)&gpu->view.board->bells[bell],
+                          .value = 1,
+                          .flags = CU_STREAM_WAIT_VALUE_EQ}};
+    }
     WEFT_TRY(weft_device_launch(gpu->view.rank, gpu->device->arm, grid, stream, &args));
-    return WEFT_CUDA(gpu->view.rank, StreamBatchMemOp, stream, count, operations, 0);
+    return WEFT_CUDA(gpu->view.rank, StreamBatchMemOp, stream, waits->count, operations, 0);
 }
 
 /* Each job holds one plan of the same call. A new launch starts wherever any of them must wait. */
@@ -58,14 +58,15 @@ static weft_status stream_plan(const struct weft_launch *launch)
         for (size_t i = 0; i < launch->job_count; i++) {
             const struct weft_gpu *gpu = launch->jobs[i].gpu;
             const struct weft_plan *plan = launch->jobs[i].work.plans;
-            int8_t waits[WEFT_MAX_RANKS];
+            struct weft_waits waits;
 
-            if (!weft_legs_round_waits(plan, round, gpu->view.rank, gpu->view.nranks, waits))
+            weft_legs_round_waits(&gpu->wiring->route, plan, round, &waits);
+            if (waits.count == 0)
                 continue;
             if (launched < round)
                 WEFT_TRY(weft_program_launch(launch, launched, round));
             launched = round;
-            WEFT_TRY(wait_in_stream(gpu, launch->stream, plan->channel, waits));
+            WEFT_TRY(wait_in_stream(gpu, launch->stream, plan->channel, &waits));
         }
     return weft_program_launch(launch, launched, UINT32_MAX);
 }
@@ -93,12 +94,12 @@ static weft_status stream_transfers(const struct weft_launch *launch)
     struct weft_leg leg = {0};
 
     one.jobs = &job;
-    while (weft_legs_next(&job.gpu->layout, job.gpu->view.rank, work->transfers,
+    while (weft_legs_next(&job.gpu->wiring->layout, job.gpu->view.rank, work->transfers,
                           work->transfer_count, &leg)) {
         job.work.transfers = work->transfers + leg.first;
         job.work.transfer_count = leg.count;
-        if (leg.has_waits)
-            WEFT_TRY(wait_in_stream(job.gpu, launch->stream, WEFT_CHANNEL_PAIR, leg.waits));
+        if (leg.waits.count)
+            WEFT_TRY(wait_in_stream(job.gpu, launch->stream, WEFT_CHANNEL_PAIR, &leg.waits));
         WEFT_TRY(weft_program_launch(&one, leg.begin, leg.end));
     }
     return WEFT_OK;

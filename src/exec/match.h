@@ -3,21 +3,23 @@
 #define WEFT_EXEC_MATCH_H
 
 #include "exec/gpu.h"
-#include "plan/legs.h"
 
-/* A job, and how much of it has been taken for launch. */
+/* Transfers that have yet to be taken for launch. */
+struct weft_backlog {
+    uint32_t next, end;
+};
+
 struct weft_post {
     struct weft_gpu_job job;
     weft_status status; /* of launches made on its behalf */
     size_t next_plan;
-    uint32_t next[WEFT_QUEUE_KEYS], end[WEFT_QUEUE_KEYS];
+    struct weft_backlog queues[2][WEFT_MAX_RANKS]; /* sends, then receives, by the peer's seat */
 };
 
+/* Each rank of the clique has a seat, in rank order. */
 struct weft_roster {
     size_t count;
     int ranks[WEFT_MAX_RANKS];
-    /* By rank: */
-    bool has[WEFT_MAX_RANKS];
     struct weft_post *posts[WEFT_MAX_RANKS];
 };
 
@@ -26,17 +28,20 @@ struct weft_match {
     size_t count;
     struct weft_gpu_job jobs[WEFT_MAX_RANKS];
     struct weft_transfer *transfers;
+    size_t transfer_count;
 };
 
-void weft_roster_add(struct weft_roster *roster, int rank);
+/* -1 for a rank outside the clique. */
+int weft_roster_seat(const struct weft_roster *roster, int rank);
 
-void weft_post_init(struct weft_post *post, const struct weft_gpu_job *job);
+void weft_post_init(struct weft_post *post, const struct weft_roster *roster,
+                    const struct weft_gpu_job *job);
 
-/* Whether any untaken work involves `sibling`. */
-bool weft_post_needs(const struct weft_post *post, int sibling);
+/* Whether any untaken work involves the sibling in `seat`. */
+bool weft_post_needs(const struct weft_post *post, size_t seat);
 
 /* Takes the posts' transfers that involve no sibling. */
-weft_status weft_match_outside(const struct weft_roster *roster, struct weft_post *posts,
+weft_status weft_match_outside(const struct weft_roster *roster, const struct weft_post *posts,
                                size_t count, struct weft_match *match);
 
 /* Takes the collectives that all have posted, and each send whose receive is posted too. */

@@ -1,2 +1,2 @@
 engine_sources += files('clique.c', 'enqueue.c', 'gpu.c', 'host.c', 'host_lane.c', 'launch.c',
-                        'match.c', 'order.c', 'program.c', 'reaper.c')
+                        'match.c', 'order.c', 'program.c', 'reaper.c', 'wiring.c')

@@ -38,7 +38,7 @@ static uint32_t block_budget(const struct weft_gpu *gpu, bool spins)
     const struct weft_device *device = gpu->device;
     uint64_t sharers = (uint64_t)atomic_load(&device->ranks) * atomic_load(&device->processes);
     uint64_t share =
-        spins && gpu->view.nranks > 1 ? device->sms / weft_max(sharers, 1) : UINT32_MAX;
+        spins && gpu->view.route.nranks > 1 ? device->sms / weft_max(sharers, 1) : UINT32_MAX;
 
     return (uint32_t)weft_clamp(share, gpu->terms.least_blocks, gpu->terms.blocks);
 }
@@ -82,7 +82,12 @@ static void add_transfers(struct program *program, const struct weft_gpu_job *jo
     }
     for (size_t i = 0; i < work->transfer_count; i++)
         crew.lanes = (uint16_t)weft_max(crew.lanes, work->transfers[i].lanes);
-    add_crew(program, &crew, (uint32_t)crew.lanes * crew.queue_count, budget);
+    /* Each lane of each queue needs a thread, whatever the budget. */
+    uint32_t items = (uint32_t)crew.lanes * crew.queue_count;
+    if (items > WEFT_TEAM_THREADS)
+        budget =
+            (uint32_t)weft_max(budget, weft_divide_up(items, WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS));
+    add_crew(program, &crew, items, budget);
 }
 
 /* A rank's plans and transfers get a crew each, so that neither waits for the other. */

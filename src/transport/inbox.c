@@ -1,13 +1,14 @@
 #include "transport/inbox.h"
 
+#include "base/sizes.h"
 #include "transport/ipc.h"
 #include "transport/shm.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Whole pages on any system, since boards and mailboxes are pinned apart. */
-#define BOARD_BYTES ((size_t)64 << 10)
+/* Whole pages, since boards and mailboxes are pinned apart. */
+#define BOARD_BYTES weft_round_up(sizeof(struct weft_board), WEFT_PAGE_BYTES)
 
 enum { SLOT_HOST, SLOT_GPU };
 
@@ -24,7 +25,7 @@ static size_t mailbox_at(const struct weft_inbox *inbox, int owner, int writer)
 
 static size_t mailboxes_bytes(const struct weft_inbox *inbox)
 {
-    return (size_t)(inbox->shape.nranks - 1) * inbox->shape.mailbox_bytes;
+    return (size_t)(inbox->shape.count - 1) * inbox->shape.mailbox_bytes;
 }
 
 /* The address of part of a host region, for whatever runs this rank's work. */
@@ -42,16 +43,16 @@ static weft_status reach(const struct weft_inbox *inbox, int owner, size_t at, s
 static weft_status create_regions(struct weft_inbox *inbox, struct weft_inbox_address *address)
 {
     int rank = inbox->shape.rank;
-    struct weft_inbox_peer *own = &inbox->peers[rank];
+    struct weft_inbox_peer *own = &inbox->peers[inbox->shape.position];
     char *board = NULL;
 
     WEFT_TRY(
         weft_shm_create(rank, BOARD_BYTES + mailboxes_bytes(inbox), &own->host, &inbox->host_fd));
-    WEFT_TRY(reach(inbox, rank, 0, BOARD_BYTES, &board));
+    WEFT_TRY(reach(inbox, inbox->shape.position, 0, BOARD_BYTES, &board));
     inbox->board = (struct weft_board *)own->host->base;
     inbox->gpu_board = (struct weft_board *)board;
     address->host_serial = own->host->serial;
-    if (inbox->shape.nranks == 1)
+    if (inbox->shape.count == 1)
         return WEFT_OK;
     WEFT_TRY(weft_handoff_start(&inbox->id, rank, &address->handoff, &inbox->handoff));
     weft_handoff_offer(inbox->handoff, SLOT_HOST, inbox->host_fd);
@@ -84,80 +85,83 @@ static weft_status share(int rank, int peer, uint64_t serial, struct weft_region
     return WEFT_OK;
 }
 
-static weft_status map_host(struct weft_inbox *inbox, int peer,
-                            const struct weft_inbox_address *address, bool same_process)
+static weft_status fetch(const struct weft_inbox *inbox, const struct weft_inbox_target *target,
+                         unsigned slot, int *fd)
 {
-    struct weft_region **region = &inbox->peers[peer].host;
+    return weft_handoff_fetch(&inbox->id, inbox->shape.rank, target->rank,
+                              &target->address->handoff, slot, fd);
+}
+
+static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_target *target)
+{
+    struct weft_region **region = &inbox->peers[target->position].host;
     int rank = inbox->shape.rank, fd = -1;
 
     if (*region)
         return WEFT_OK;
-    if (same_process)
-        return share(rank, peer, address->host_serial, region);
-    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, &address->handoff, SLOT_HOST, &fd));
+    if (target->same_process)
+        return share(rank, target->rank, target->address->host_serial, region);
+    WEFT_TRY(fetch(inbox, target, SLOT_HOST, &fd));
     weft_status status = weft_shm_import(rank, fd, BOARD_BYTES + mailboxes_bytes(inbox), region);
     close(fd);
     return status;
 }
 
-static weft_status map_gpu(struct weft_inbox *inbox, int peer,
-                           const struct weft_inbox_address *address, bool same_process)
+static weft_status map_gpu(struct weft_inbox *inbox, const struct weft_device *device,
+                           const struct weft_inbox_target *target)
 {
-    struct weft_region **region = &inbox->peers[peer].gpu;
+    struct weft_region **region = &inbox->peers[target->position].gpu;
     int rank = inbox->shape.rank, fd = -1;
 
-    if (*region)
-        return WEFT_OK;
-    if (same_process) {
-        WEFT_TRY(share(rank, peer, address->gpu_serial, region));
-        if (!weft_ipc_grant(*region, inbox->shape.device->ordinal)) {
+    if (target->same_process) {
+        WEFT_TRY(share(rank, target->rank, target->address->gpu_serial, region));
+        if (!weft_ipc_grant(*region, device->ordinal)) {
             weft_region_release(*region);
             *region = NULL;
         }
         return WEFT_OK;
     }
-    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, &address->handoff, SLOT_GPU, &fd));
-    weft_status status = weft_ipc_import(rank, inbox->shape.device, fd, address->gpu_bytes, region);
+    WEFT_TRY(fetch(inbox, target, SLOT_GPU, &fd));
+    weft_status status = weft_ipc_import(rank, device, fd, target->address->gpu_bytes, region);
     close(fd);
     return status;
 }
 
-static weft_status link_bell(struct weft_inbox *inbox, int peer)
+static weft_status link_bell(struct weft_inbox *inbox, int position)
 {
     char *address = NULL;
 
-    WEFT_TRY(reach(inbox, peer, 0, BOARD_BYTES, &address));
+    WEFT_TRY(reach(inbox, position, 0, BOARD_BYTES, &address));
     struct weft_board *board = (struct weft_board *)address;
-    inbox->links[peer].bell =
-        inbox->shape.device ? &board->bells[inbox->shape.rank] : &board->asleep;
+    inbox->peers[position].bell =
+        inbox->shape.device ? &board->bells[inbox->shape.position] : &board->asleep;
     return WEFT_OK;
 }
 
-weft_status weft_inbox_link(struct weft_inbox *inbox, int peer,
-                            const struct weft_inbox_address *address, bool same_process,
+weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_target *target,
                             bool through_gpu)
 {
     const struct weft_inbox_shape *shape = &inbox->shape;
-    struct weft_inbox_peer *other = &inbox->peers[peer];
-    struct weft_link *link = &inbox->links[peer];
-    size_t in_at = mailbox_at(inbox, shape->rank, peer),
-           out_at = mailbox_at(inbox, peer, shape->rank);
-    bool rings = !shape->device || shape->has_bells;
+    const struct weft_device *device = shape->device;
+    struct weft_inbox_peer *peer = &inbox->peers[target->position];
+    size_t in_at = mailbox_at(inbox, shape->position, target->position);
+    size_t out_at = mailbox_at(inbox, target->position, shape->position);
+    bool rings = !device || shape->has_bells;
 
     if (rings || !through_gpu)
-        WEFT_TRY(map_host(inbox, peer, address, same_process));
+        WEFT_TRY(map_host(inbox, target));
     if (rings)
-        WEFT_TRY(link_bell(inbox, peer));
-    if (through_gpu) {
-        WEFT_TRY(map_gpu(inbox, peer, address, same_process));
-        other->transport = same_process ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_IPC;
-        link->in = inbox->peers[shape->rank].gpu->base + in_at;
-        link->out = other->gpu ? other->gpu->base + out_at : NULL;
+        WEFT_TRY(link_bell(inbox, target->position));
+    if (device && through_gpu) {
+        WEFT_TRY(map_gpu(inbox, device, target));
+        peer->transport = target->same_process ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_IPC;
+        peer->in = inbox->peers[shape->position].gpu->base + in_at;
+        peer->out = peer->gpu ? peer->gpu->base + out_at : NULL;
         return WEFT_OK;
     }
-    other->transport = same_process && !shape->device ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_SHM;
-    WEFT_TRY(reach(inbox, shape->rank, BOARD_BYTES + in_at, shape->mailbox_bytes, &link->in));
-    return reach(inbox, peer, BOARD_BYTES + out_at, shape->mailbox_bytes, &link->out);
+    peer->transport = target->same_process && !device ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_SHM;
+    WEFT_TRY(reach(inbox, shape->position, BOARD_BYTES + in_at, shape->mailbox_bytes, &peer->in));
+    return reach(inbox, target->position, BOARD_BYTES + out_at, shape->mailbox_bytes, &peer->out);
 }
 
 void weft_inbox_seal(struct weft_inbox *inbox)
@@ -176,9 +180,9 @@ void weft_inbox_destroy(struct weft_inbox *inbox)
     if (!inbox)
         return;
     weft_inbox_seal(inbox);
-    for (int rank = 0; rank < inbox->shape.nranks; rank++) {
-        weft_region_release(inbox->peers[rank].gpu);
-        weft_region_release(inbox->peers[rank].host);
+    for (int position = 0; position < inbox->shape.count; position++) {
+        weft_region_release(inbox->peers[position].gpu);
+        weft_region_release(inbox->peers[position].host);
     }
     free(inbox);
 }

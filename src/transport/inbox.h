@@ -28,7 +28,8 @@ struct weft_inbox_address {
 };
 
 struct weft_inbox_shape {
-    int rank, nranks;
+    int rank;
+    int position, count; /* among the ranks of our host */
     size_t mailbox_bytes;
     struct weft_device *device; /* NULL on host memory */
     bool in_gpu_memory;
@@ -38,14 +39,23 @@ struct weft_inbox_shape {
 struct weft_inbox_peer {
     struct weft_region *host, *gpu;
     weft_transport transport;
+    char *in, *out; /* the peer's mailbox in our inbox, and ours in its */
+    uint32_t *bell;
 };
 
-/* With a device, call every function inside it. Links and `gpu_board` are then for kernels. */
+struct weft_inbox_target {
+    int position, rank;
+    const struct weft_inbox_address *address;
+    bool same_process;
+};
+
+/* With a device, call every function inside it. Mailboxes, bells and `gpu_board` are then for
+ * kernels. */
 struct weft_inbox {
     struct weft_inbox_shape shape;
     struct weft_board *board, *gpu_board;
-    struct weft_link links[WEFT_MAX_RANKS];
-    struct weft_inbox_peer peers[WEFT_MAX_RANKS]; /* and our own regions */
+
+    struct weft_inbox_peer peers[WEFT_MAX_RANKS]; /* by position, with our own regions */
     /* Until sealed: */
     struct weft_id id;
     struct weft_handoff *handoff;
@@ -57,11 +67,10 @@ weft_status weft_inbox_create(const struct weft_inbox_shape *shape, const struct
                               struct weft_inbox_address *address, struct weft_inbox **inbox);
 
 /*
- * Links to a peer, replacing any earlier link. Through GPU memory the link's `out` is left NULL if
+ * Links to a peer, replacing any earlier link. Through GPU memory the peer's `out` is left NULL if
  * our GPU cannot reach the peer's.
  */
-weft_status weft_inbox_link(struct weft_inbox *inbox, int peer,
-                            const struct weft_inbox_address *address, bool same_process,
+weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_target *target,
                             bool through_gpu);
 
 /* Once every peer has linked: stops handing out descriptors. */

@@ -55,6 +55,7 @@ weft_status weft_ipc_create(int rank, const struct weft_device *device, size_t b
         .requestedHandleTypes = device->exports_memory ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
                                                        : CU_MEM_HANDLE_TYPE_NONE,
         .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal},
+        .allocFlags.gpuDirectRDMACapable = device->has_gpudirect,
     };
     size_t unit = 0;
 
@@ -76,6 +77,15 @@ weft_status weft_ipc_export(int rank, const struct weft_region *region, int *fd)
 {
     return WEFT_CUDA(rank, MemExportToShareableHandle, fd, region->allocation,
                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+}
+
+int weft_ipc_dmabuf(const struct weft_region *region)
+{
+    int fd = -1;
+    CUresult result = weft_cuda.MemGetHandleForAddressRange(
+        &fd, (CUdeviceptr)region->base, region->bytes, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+
+    return result == CUDA_SUCCESS ? fd : -1;
 }
 
 weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,

@@ -11,6 +11,9 @@ weft_status weft_ipc_create(int rank, const struct weft_device *device, size_t b
 /* The descriptor is the caller's to close. */
 weft_status weft_ipc_export(int rank, const struct weft_region *region, int *fd);
 
+/* A descriptor for an adapter, which is the caller's to close; -1 where the driver has none. */
+int weft_ipc_dmabuf(const struct weft_region *region);
+
 /* `*region` is NULL, with no error, where this GPU cannot reach the memory. */
 weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,
                             struct weft_region **region);

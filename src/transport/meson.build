@@ -1,3 +1,3 @@
-engine_sources += files('handoff.c', 'inbox.c', 'ipc.c', 'region.c', 'shm.c')
+engine_sources += files('far.c', 'handoff.c', 'inbox.c', 'ipc.c', 'proxy.c', 'region.c', 'shm.c')
 subdir('net')
 subdir('verbs')

@@ -95,19 +95,23 @@ static void run_fold(weft_isa isa, const struct trial *trial, const struct buffe
 {
     const char *sources[WEFT_MAX_RANKS];
     char *targets[WEFT_MAX_RANKS];
+    uint64_t ones[WEFT_MAX_RANKS];
     struct weft_fold fold = {
         .datatype = datatype_of(trial->type),
         .op = op_of(trial->op),
         .bytes = buffers->bytes,
         .source_count = trial->source_count,
         .target_count = 1 + trial->extra_targets,
+        .ranks = trial->source_count,
         .sources = sources,
         .targets = targets,
-        .scalars = trial->op == REF_PREMUL_SUM ? trial->scalars : NULL,
+        .scalars = trial->op == REF_PREMUL_SUM ? trial->scalars : ones,
     };
 
-    for (int source = 0; source < fold.source_count; source++)
+    for (int source = 0; source < fold.source_count; source++) {
         sources[source] = buffers->sources[source].data;
+        ones[source] = 1;
+    }
     for (int target = 0; target < fold.target_count; target++)
         targets[target] = buffers->targets[target].data;
     (trial->fold ? trial->fold : weft_host_fold)(isa, &fold);

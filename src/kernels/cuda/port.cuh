@@ -103,8 +103,9 @@ class Port
   private:
     char *in_slots, *out_slots;
     uint32_t *bell;
-    uint32_t slot_bytes, far;
-    uint16_t depth, lane;
+    uint32_t slot_bytes;
+    uint16_t far; // narrow, so that a port for each link fits in shared memory
+    uint8_t depth, lane;
 
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {

@@ -12,11 +12,13 @@ struct weft_fold {
     weft_datatype datatype;
     weft_op op;
     size_t bytes;
-    int source_count; /* at least 1; WEFT_AVG divides by it */
+    int source_count; /* at least 1 */
     int target_count; /* at least 1 */
+    int ranks;        /* WEFT_AVG: how many inputs all the sources stand for */
     const char *const *sources;
     char *const *targets;
-    const uint64_t *scalars; /* WEFT_PREMUL_SUM: one element for each source, in the low bytes */
+    /* For each source. WEFT_PREMUL_SUM: an element, in the low bytes. WEFT_AVG: its inputs. */
+    const uint64_t *scalars;
 };
 
 typedef enum { WEFT_ISA_PORTABLE, WEFT_ISA_AVX2, WEFT_ISA_AVX512 } weft_isa;

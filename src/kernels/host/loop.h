@@ -42,9 +42,9 @@ INLINE uint64_t weight_of(struct kernel kernel, const struct weft_fold *fold, in
     if (kernel.op == WEFT_PREMUL_SUM)
         widen(kernel.datatype, (vec)(vec_u64){fold->scalars[source]}, planes);
     else if (kernel.accumulator == WEFT_FLOAT32)
-        planes[0] = (vec)(vec_f32){1.0F / (float)fold->source_count};
+        planes[0] = (vec)(vec_f32){(float)fold->scalars[source] / (float)fold->ranks};
     else
-        planes[0] = (vec)(vec_f64){1.0 / fold->source_count};
+        planes[0] = (vec)(vec_f64){(double)fold->scalars[source] / fold->ranks};
 
     uint64_t bits = ((vec_u64)planes[0])[0];
 
@@ -79,7 +79,7 @@ INLINE void store_results(struct kernel kernel, const struct weft_fold *fold, si
     for (int i = 0; i < step_vectors(kernel); i++) {
         results[i] = narrow(kernel.datatype, &folded[i * kernel.planes]);
         if (kernel.op == WEFT_AVG && !is_float(kernel.accumulator))
-            results[i] = divide(kernel.accumulator, results[i], fold->source_count);
+            results[i] = divide(kernel.accumulator, results[i], fold->ranks);
     }
     for (int target = 0; target < fold->target_count; target++) {
         unaligned_vec *to = (unaligned_vec *)(fold->targets[target] + offset);

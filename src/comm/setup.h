@@ -1,0 +1,39 @@
+/* What the stages of one rank's init share. */
+#ifndef WEFT_COMM_SETUP_H
+#define WEFT_COMM_SETUP_H
+
+#include "comm/terms.h"
+
+struct weft_setup {
+    struct weft_comm *comm;
+    struct weft_bootstrap *bootstrap; /* NULL for a lone rank */
+    struct weft_id instance;          /* unique to this communicator, as its ID need not be */
+    struct weft_wiring *wiring;
+    struct weft_cards cards;
+    struct weft_inbox_address *addresses; /* by rank */
+};
+
+/*
+ * Sets the pointer at `all` to every rank's record, which the caller frees even on failure. Records
+ * consist of 64-bit words, which travel little-endian.
+ */
+weft_status weft_setup_swap(const struct weft_setup *setup, const void *mine, size_t bytes,
+                            void *all);
+
+weft_status weft_setup_barrier(const struct weft_setup *setup);
+
+static inline uint32_t weft_setup_first_epoch(const struct weft_setup *setup)
+{
+    return (uint32_t)setup->cards.of[0].first_epoch;
+}
+
+/* Makes our inbox, and links it to those of our host. */
+weft_status weft_setup_near(struct weft_setup *setup);
+
+/* Tries each near link from the GPU, and moves those that fail to host memory. */
+weft_status weft_setup_probe(struct weft_setup *setup);
+
+/* Picks a transport to the other hosts, starts the proxy, and connects for collectives. */
+weft_status weft_setup_far(struct weft_setup *setup);
+
+#endif

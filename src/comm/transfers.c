@@ -1,0 +1,129 @@
+#include "comm/transfers.h"
+
+#include "comm/call.h"
+#include "plan/legs.h"
+#include "plan/planner.h"
+
+#include <stdlib.h>
+
+struct message {
+    int key;
+    size_t order;
+    const char *input;
+    char *output;
+    size_t bytes;
+};
+
+struct list {
+    struct message *messages; /* NULL to count them only */
+    size_t count;
+};
+
+/* Block `block` of the call's input or output. */
+static void add(struct list *list, const struct weft_call *call, int peer, bool receiving,
+                int block)
+{
+    size_t bytes = weft_call_bytes(call), at = bytes * (size_t)block;
+
+    if (list->messages)
+        list->messages[list->count] = (struct message){
+            .key = weft_queue_key_of(peer, receiving),
+            .order = list->count,
+            .input = receiving || !bytes ? NULL : (const char *)call->input + at,
+            .output = !receiving || !bytes ? NULL : (char *)call->output + at,
+            .bytes = bytes,
+        };
+    list->count++;
+}
+
+static void add_call(struct list *list, const struct weft_wiring *wiring,
+                     const struct weft_call *call)
+{
+    weft_collective kind = call->collective;
+    bool is_root = call->peer == wiring->rank;
+
+    if (!weft_call_is_transfer(call) && (wiring->topology.hosts == 1 || weft_plan_can_flow(kind)))
+        return;
+    if (kind != WEFT_ALL_TO_ALL)
+        add(list, call, call->peer, kind == WEFT_RECV || kind == WEFT_SCATTER, 0);
+    for (int peer = 0; !weft_call_is_transfer(call) && peer < wiring->topology.nranks; peer++) {
+        if (kind == WEFT_ALL_TO_ALL || (kind == WEFT_SCATTER && is_root))
+            add(list, call, peer, false, peer);
+        if (kind == WEFT_ALL_TO_ALL || (kind == WEFT_GATHER && is_root))
+            add(list, call, peer, true, peer);
+    }
+}
+
+size_t weft_transfers_in(const struct weft_wiring *wiring, const struct weft_call *call)
+{
+    struct list list = {0};
+
+    add_call(&list, wiring, call);
+    return list.count;
+}
+
+static int compare(const void *a, const void *b)
+{
+    const struct message *first = a, *second = b;
+
+    if (first->key != second->key)
+        return first->key - second->key;
+    return first->order < second->order ? -1 : 1;
+}
+
+/* The next receive from self, if `at` is among them. */
+static const struct message *own_receive(const struct list *list, int rank, size_t at)
+{
+    return at < list->count && list->messages[at].key == weft_queue_key_of(rank, true)
+               ? &list->messages[at]
+               : NULL;
+}
+
+static weft_status plan_sorted(const struct weft_wiring *wiring, const struct list *list,
+                               struct weft_transfer *transfers, size_t *count)
+{
+    int rank = wiring->rank;
+    size_t receive_at = 0;
+
+    while (receive_at < list->count && !own_receive(list, rank, receive_at))
+        receive_at++;
+    *count = 0;
+    for (const struct message *message = list->messages; message < list->messages + list->count;
+         message++) {
+        int peer = message->key % WEFT_MAX_JOB_RANKS;
+        bool receiving = message->key >= WEFT_MAX_JOB_RANKS;
+
+        if (peer == rank && receiving)
+            continue;
+        const struct message *receive =
+            peer == rank ? own_receive(list, rank, receive_at++) : message;
+        if (!receive)
+            return weft_fail(WEFT_ERR_USAGE, rank,
+                             "a Send to self needs its Recv in the same group");
+        if (receive->bytes != message->bytes)
+            return weft_fail(WEFT_ERR_USAGE, rank,
+                             "a Send of %zu bytes to self meets a Recv of %zu", message->bytes,
+                             receive->bytes);
+        transfers[(*count)++] = weft_plan_transfer(&wiring->layout, &wiring->route, peer, receiving,
+                                                   message->input, receive->output, message->bytes);
+    }
+    if (own_receive(list, rank, receive_at))
+        return weft_fail(WEFT_ERR_USAGE, rank, "a Recv from self needs its Send in the same group");
+    return WEFT_OK;
+}
+
+weft_status weft_transfers_plan(const struct weft_wiring *wiring, const struct weft_call *calls,
+                                size_t call_count, struct weft_transfer *transfers, size_t *count)
+{
+    if (*count == 0)
+        return WEFT_OK;
+    struct list list = {malloc(*count * sizeof *list.messages), 0};
+    if (!list.messages)
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
+    for (size_t i = 0; i < call_count; i++)
+        add_call(&list, wiring, &calls[i]);
+    qsort(list.messages, list.count, sizeof *list.messages, compare);
+    weft_status status = plan_sorted(wiring, &list, transfers, count);
+    free(list.messages);
+    return status;
+}

@@ -1,0 +1,202 @@
+#include "exec/wiring.h"
+
+#include "base/sizes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Where each part of the private state starts. The tables come first. */
+struct places {
+    size_t links[WEFT_CHANNEL_COUNT], addresses;
+    size_t words, counts[WEFT_CHANNEL_COUNT], loops;
+    size_t end;
+};
+
+static size_t link_count(const struct weft_wiring *wiring, int channel)
+{
+    if (wiring->layout.channels[channel].lanes == 0)
+        return 0;
+    return channel == WEFT_CHANNEL_PAIR ? wiring->route.nranks : (size_t)wiring->neighbours.count;
+}
+
+static size_t loop_ports_bytes(const struct weft_wiring *wiring)
+{
+    return weft_round_up(
+        wiring->layout.channels[WEFT_CHANNEL_BULK].lanes * sizeof(struct weft_port), WEFT_KIB);
+}
+
+static size_t loop_bytes(const struct weft_wiring *wiring)
+{
+    return loop_ports_bytes(wiring) +
+           weft_channel_bytes(&wiring->layout.channels[WEFT_CHANNEL_BULK]);
+}
+
+static size_t take(size_t *end, size_t bytes)
+{
+    size_t at = *end;
+
+    *end += weft_round_up(bytes, 128);
+    return at;
+}
+
+static struct places place_state(const struct weft_wiring *wiring)
+{
+    struct places places = {0};
+    size_t loops = 0;
+
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
+        places.links[i] = take(&places.end, link_count(wiring, i) * sizeof(struct weft_link));
+    places.addresses = take(&places.end, wiring->route.nranks * sizeof(uint64_t));
+    places.words = take(&places.end, 2 * sizeof(uint32_t));
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
+        places.counts[i] =
+            take(&places.end, link_count(wiring, i) * wiring->layout.channels[i].lanes *
+                                  sizeof(struct weft_counts));
+    for (uint32_t level = 1; level < wiring->route.levels; level++)
+        loops += wiring->route.level[level].members > 0;
+    places.loops = take(&places.end, loops * loop_bytes(wiring));
+    return places;
+}
+
+size_t weft_wiring_state_bytes(const struct weft_wiring *wiring)
+{
+    return place_state(wiring).end;
+}
+
+static bool is_near(const struct weft_wiring *wiring, int rank)
+{
+    return wiring->topology.host_of[rank] == wiring->topology.host_of[wiring->rank];
+}
+
+/* A near peer rings the same bell for all channels. */
+uint16_t weft_wiring_bell(const struct weft_wiring *wiring, int channel, int link)
+{
+    if (channel != WEFT_CHANNEL_PAIR)
+        return (uint16_t)link;
+    return (uint16_t)(is_near(wiring, link) ? weft_position(wiring->route.addresses[link], 0)
+                                            : WEFT_MAX_LINKS + link);
+}
+
+static void add_far_link(struct weft_wiring *wiring, int peer, enum weft_channel_kind channel,
+                         int link, const struct weft_channel *shape)
+{
+    weft_far_add(&wiring->proxy->far, (struct weft_far_link){
+                                          .peer = peer,
+                                          .channel = channel,
+                                          .lanes = shape->lanes,
+                                          .slot_bytes = shape->slot_bytes,
+                                          .own_bell = weft_wiring_bell(wiring, channel, link),
+                                      });
+}
+
+void weft_wiring_add_far_links(struct weft_wiring *wiring)
+{
+    const struct weft_neighbours *neighbours = &wiring->neighbours;
+
+    for (int peer = 0; peer < wiring->topology.nranks; peer++) {
+        if (is_near(wiring, peer))
+            continue;
+        add_far_link(wiring, peer, WEFT_CHANNEL_PAIR, peer, &wiring->layout.far_pair);
+        for (int link = neighbours->local; link < neighbours->count; link++)
+            if (neighbours->rank[link] == peer)
+                add_far_link(wiring, peer, WEFT_CHANNEL_BULK, link,
+                             &wiring->layout.channels[WEFT_CHANNEL_BULK]);
+    }
+}
+
+static struct weft_link link_to(const struct weft_wiring *wiring, int channel, int peer)
+{
+    const struct weft_channel *shape = &wiring->layout.channels[channel];
+    int position = weft_position(wiring->route.addresses[peer], 0);
+
+    if (!is_near(wiring, peer))
+        return weft_far_describe(&wiring->proxy->far,
+                                 wiring->proxy->far.peers[peer].links[channel]);
+    if (peer == wiring->rank)
+        return (struct weft_link){0};
+    const struct weft_inbox_peer *near = &wiring->inbox->peers[position];
+    return (struct weft_link){
+        .in_ports = (struct weft_port *)near->in + shape->first_lane,
+        .out_ports = near->out ? (struct weft_port *)near->out + shape->first_lane : NULL,
+        .in_slots = near->in + shape->slots_at,
+        .out_slots = near->out ? near->out + shape->slots_at : NULL,
+        .bell = near->bell,
+        .slot_bytes = shape->slot_bytes,
+        .lanes = shape->lanes,
+        .own_bell = (uint16_t)position,
+    };
+}
+
+/* One mailbox serves both directions. */
+static struct weft_link loop_back(const struct weft_wiring *wiring, char *mailbox)
+{
+    const struct weft_channel *shape = &wiring->layout.channels[WEFT_CHANNEL_BULK];
+    struct weft_link link = {.slot_bytes = shape->slot_bytes, .lanes = shape->lanes};
+
+    link.in_ports = link.out_ports = (struct weft_port *)mailbox;
+    link.in_slots = link.out_slots = mailbox + loop_ports_bytes(wiring);
+    return link;
+}
+
+static void fill_links(const struct weft_wiring *wiring, int channel, struct weft_link *links,
+                       char *loops)
+{
+    const struct weft_neighbours *neighbours = &wiring->neighbours;
+
+    for (int i = 0; i < (int)link_count(wiring, channel); i++) {
+        if (channel == WEFT_CHANNEL_PAIR) {
+            links[i] = link_to(wiring, channel, i);
+            continue;
+        }
+        bool loops_back = i >= neighbours->local && neighbours->rank[i] == wiring->rank;
+
+        links[i] =
+            loops_back ? loop_back(wiring, loops) : link_to(wiring, channel, neighbours->rank[i]);
+        links[i].ranks = neighbours->beneath[i];
+        loops += loops_back ? loop_bytes(wiring) : 0;
+    }
+}
+
+weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct weft_view *view)
+{
+    struct places places = place_state(wiring);
+    const struct weft_far *far = wiring->proxy ? &wiring->proxy->far : NULL;
+
+    free(wiring->tables);
+    wiring->table_bytes = places.words;
+    wiring->tables = calloc(1, wiring->table_bytes);
+    if (!wiring->tables)
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
+    *view = (struct weft_view){
+        .board = wiring->inbox->gpu_board,
+        .halted = (uint32_t *)(state + places.words),
+        .rank = (uint16_t)wiring->rank,
+        .own = (uint16_t)weft_position(wiring->route.address, 0),
+        .queue = {far ? weft_far_requests(far, far->ports.address) : NULL,
+                  (uint32_t *)(state + places.words) + 1, far ? far->queue_mask : 0},
+        .route = wiring->route,
+    };
+    view->route.addresses = (uint64_t *)(state + places.addresses);
+    memcpy(wiring->tables + places.addresses, wiring->route.addresses,
+           wiring->route.nranks * sizeof(uint64_t));
+    for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
+        view->channels[i] =
+            (struct weft_links){(struct weft_link *)(state + places.links[i]),
+                                (struct weft_counts *)(state + places.counts[i]),
+                                (uint32_t)link_count(wiring, i), wiring->layout.channels[i].depth};
+        fill_links(wiring, i, (struct weft_link *)(wiring->tables + places.links[i]),
+                   state + places.loops);
+    }
+    return WEFT_OK;
+}
+
+void weft_wiring_destroy(struct weft_wiring *wiring)
+{
+    if (!wiring)
+        return;
+    weft_proxy_destroy(wiring->proxy);
+    weft_inbox_destroy(wiring->inbox);
+    weft_topology_free(&wiring->topology);
+    free(wiring->tables);
+    free(wiring);
+}

@@ -1,0 +1,44 @@
+/* All of a rank's links, and the memory behind them, put together for either kind of executor. */
+#ifndef WEFT_EXEC_WIRING_H
+#define WEFT_EXEC_WIRING_H
+
+#include "plan/layout.h"
+#include "plan/topology.h"
+#include "transport/inbox.h"
+#include "transport/proxy.h"
+
+struct weft_wiring {
+    int rank;
+    struct weft_topology topology;
+    struct weft_route route;
+    struct weft_neighbours neighbours;
+    struct weft_layout layout;
+    struct weft_inbox *inbox;
+    struct weft_proxy *proxy; /* NULL on one host */
+    /* The start of the executor's private state, as weft_wiring_view() last wrote it. */
+    char *tables;
+    size_t table_bytes;
+};
+
+/* Adds a far link to the proxy for each link that needs one. */
+void weft_wiring_add_far_links(struct weft_wiring *wiring);
+
+/* How much private memory the executor must provide. */
+size_t weft_wiring_state_bytes(const struct weft_wiring *wiring);
+
+/* Makes the view for private memory at `state`. The executor must then copy `tables` there. */
+weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct weft_view *view);
+
+/* Which bell a stream waits on for a link. */
+uint16_t weft_wiring_bell(const struct weft_wiring *wiring, int channel, int link);
+
+/* The error with which the network has failed, if it has. */
+static inline weft_status weft_wiring_fault(const struct weft_wiring *wiring)
+{
+    return (weft_status)__atomic_load_n(&wiring->inbox->board->fault, __ATOMIC_RELAXED);
+}
+
+/* Accepts NULL, and one that is half made. Call inside the device, if there is one. */
+void weft_wiring_destroy(struct weft_wiring *wiring);
+
+#endif

@@ -1,0 +1,127 @@
+#include "transport/far.h"
+
+#include "base/sizes.h"
+#include "transport/ipc.h"
+#include "transport/shm.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+weft_status weft_far_create(struct weft_far *far, int rank, int nranks, struct weft_device *device)
+{
+    *far = (struct weft_far){.rank = rank, .device = device};
+    far->peers = calloc((size_t)nranks, sizeof *far->peers);
+    far->links = calloc((size_t)nranks + WEFT_MAX_LINKS, sizeof *far->links);
+    return far->peers && far->links ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+}
+
+uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link)
+{
+    struct weft_far_peer *peer = &far->peers[link.peer];
+    size_t bytes = (size_t)link.lanes * WEFT_MAX_DEPTH * link.slot_bytes;
+
+    if (peer->window.bytes == 0)
+        peer->window.at = far->box_bytes;
+    link.slots_at = peer->window.bytes;
+    link.first_port = far->port_count;
+    peer->window.bytes += bytes;
+    far->box_bytes += bytes;
+    far->port_count += link.lanes;
+    far->links[++far->link_count] = link;
+    return peer->links[link.channel] = far->link_count;
+}
+
+static weft_status allocate_on_host(const struct weft_far *far, size_t bytes,
+                                    struct weft_far_memory *memory)
+{
+    int fd = -1;
+    weft_status status =
+        weft_shm_create(far->rank, weft_round_up(bytes, WEFT_PAGE_BYTES), &memory->region, &fd);
+
+    if (fd >= 0)
+        close(fd);
+    WEFT_TRY(status);
+    memory->base = memory->address = memory->region->base;
+    if (!far->device)
+        return WEFT_OK;
+    return weft_shm_pin(far->rank, memory->region, 0, memory->region->bytes, &memory->address);
+}
+
+static weft_status allocate_box(const struct weft_far *far, bool on_gpu,
+                                struct weft_far_memory *box, struct weft_net_memory *memory)
+{
+    weft_region_release(box->region);
+    box->region = NULL;
+    if (on_gpu) {
+        WEFT_TRY(weft_ipc_create(far->rank, far->device, far->box_bytes, &box->region));
+        box->base = box->address = box->region->base;
+    } else {
+        WEFT_TRY(allocate_on_host(far, far->box_bytes, box));
+    }
+    *memory = (struct weft_net_memory){box->base, box->region->bytes, on_gpu,
+                                       on_gpu ? weft_ipc_dmabuf(box->region) : -1};
+    return WEFT_OK;
+}
+
+static weft_status try_boxes(struct weft_far *far, struct weft_net *net,
+                             const struct weft_net_user *user, bool on_gpu, bool *accepted)
+{
+    struct weft_net_memory inbox = {.dmabuf = -1}, outbox = {.dmabuf = -1};
+    weft_status status = allocate_box(far, on_gpu, &far->inbox, &inbox);
+
+    if (status == WEFT_OK)
+        status = allocate_box(far, on_gpu, &far->outbox, &outbox);
+    if (status == WEFT_OK)
+        status = weft_net_start(net, &inbox, &outbox, user, accepted);
+    if (inbox.dmabuf >= 0)
+        close(inbox.dmabuf);
+    if (outbox.dmabuf >= 0)
+        close(outbox.dmabuf);
+    return status;
+}
+
+weft_status weft_far_allocate(struct weft_far *far, struct weft_net *net,
+                              const struct weft_net_user *user)
+{
+    size_t requests = 1;
+    bool accepted = false;
+
+    /* One for each slot, of either direction. */
+    while (requests < 2 * far->port_count * WEFT_MAX_DEPTH)
+        requests *= 2;
+    far->queue_mask = (uint32_t)requests - 1;
+    WEFT_TRY(allocate_on_host(
+        far, 2 * far->port_count * sizeof(struct weft_port) + requests * sizeof(uint32_t),
+        &far->ports));
+    if (far->device && far->device->has_gpudirect && weft_net_reaches_gpu(net))
+        WEFT_TRY(try_boxes(far, net, user, true, &accepted));
+    if (accepted)
+        weft_log_info(far->rank, "the adapter reads and writes GPU memory directly");
+    return accepted ? WEFT_OK : try_boxes(far, net, user, false, &accepted);
+}
+
+struct weft_link weft_far_describe(const struct weft_far *far, uint32_t number)
+{
+    const struct weft_far_link *link = &far->links[number];
+    size_t slots_at = far->peers[link->peer].window.at + link->slots_at;
+
+    return (struct weft_link){
+        .in_ports = weft_far_in_ports(far->ports.address, link),
+        .out_ports = weft_far_out_ports(far, far->ports.address, link),
+        .in_slots = far->inbox.address + slots_at,
+        .out_slots = far->outbox.address + slots_at,
+        .slot_bytes = link->slot_bytes,
+        .far = number,
+        .lanes = (uint16_t)link->lanes,
+        .own_bell = link->own_bell,
+    };
+}
+
+void weft_far_destroy(struct weft_far *far)
+{
+    weft_region_release(far->outbox.region);
+    weft_region_release(far->inbox.region);
+    weft_region_release(far->ports.region);
+    free(far->links);
+    free(far->peers);
+}

@@ -1,0 +1,79 @@
+/*
+ * The mailboxes of a rank's links to other hosts. Ports and the request queue are in host memory.
+ * Slots are in an inbox and an outbox, with a window for each peer: in GPU memory where the adapter
+ * can reach that, and else in host memory too. All of it is made at init, so that connecting to a
+ * peer later allocates nothing of CUDA's.
+ */
+#ifndef WEFT_TRANSPORT_FAR_H
+#define WEFT_TRANSPORT_FAR_H
+
+#include "kernels/mailbox.h"
+#include "transport/net/net.h"
+#include "transport/region.h"
+
+struct weft_far_link {
+    int peer;
+    enum weft_channel_kind channel;
+    uint32_t lanes, slot_bytes;
+    uint16_t own_bell;
+    size_t first_port;
+    size_t slots_at; /* within the peer's window */
+};
+
+struct weft_far_peer {
+    struct weft_net_window window;
+    uint32_t links[WEFT_CHANNEL_COUNT]; /* their numbers, or 0 */
+    bool closed;
+};
+
+/* `base` is for the proxy, and `address` for the executor. */
+struct weft_far_memory {
+    struct weft_region *region;
+    char *base, *address;
+};
+
+/* With a device, call every function inside it. */
+struct weft_far {
+    int rank;
+    struct weft_device *device;
+    struct weft_far_peer *peers; /* by rank */
+    struct weft_far_link *links; /* by number, from 1 */
+    uint32_t link_count;
+    size_t port_count, box_bytes;
+    uint32_t queue_mask;
+    struct weft_far_memory ports, inbox, outbox; /* `ports` has the in ports, the out, the queue */
+};
+
+/* Destroy it even if this fails. */
+weft_status weft_far_create(struct weft_far *far, int rank, int nranks, struct weft_device *device);
+
+/* Adds the next link, and returns its number. Add a peer's links together, as the peer does. */
+uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link);
+
+/* Once all links are added: makes the memory, and starts the network on it. */
+weft_status weft_far_allocate(struct weft_far *far, struct weft_net *net,
+                              const struct weft_net_user *user);
+
+/* What an executor needs. */
+struct weft_link weft_far_describe(const struct weft_far *far, uint32_t number);
+
+/* In `ports`, as seen from `start`, which is its base or its address. */
+static inline struct weft_port *weft_far_in_ports(char *start, const struct weft_far_link *link)
+{
+    return (struct weft_port *)start + link->first_port;
+}
+
+static inline struct weft_port *weft_far_out_ports(const struct weft_far *far, char *start,
+                                                   const struct weft_far_link *link)
+{
+    return weft_far_in_ports(start, link) + far->port_count;
+}
+
+static inline uint32_t *weft_far_requests(const struct weft_far *far, char *start)
+{
+    return (uint32_t *)((struct weft_port *)start + 2 * far->port_count);
+}
+
+void weft_far_destroy(struct weft_far *far);
+
+#endif

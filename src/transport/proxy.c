@@ -1,0 +1,267 @@
+#include "transport/proxy.h"
+
+#include "base/clock.h"
+#include "base/futex.h"
+#include "base/thread.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* How long to keep polling after the last event, and then how long to nap while a kernel may run.
+ */
+#define SPIN_NS 50000
+#define KERNEL_SPIN_NS (10 * WEFT_NS_PER_MS)
+#define SHORT_NAP_NS 20000
+#define LONG_NAP_NS WEFT_NS_PER_MS
+#define LONG_NAPS_AFTER_NS WEFT_NS_PER_S
+#define FOR_EVER (-1)
+
+/* A put carries one slice, or no bytes and a count of slots that its sender has freed. */
+static uint32_t make_tag(enum weft_channel_kind channel, uint32_t lane, uint32_t freed)
+{
+    return (uint32_t)channel << 8 | lane << 4 | freed;
+}
+
+static void wake_executor(const struct weft_proxy *proxy)
+{
+    if (!proxy->far.device)
+        weft_futex_wake(&proxy->board->asleep);
+}
+
+static void fail(struct weft_proxy *proxy)
+{
+    __atomic_store_n(&proxy->board->fault, WEFT_ERR_REMOTE, __ATOMIC_RELAXED);
+    wake_executor(proxy);
+}
+
+/* Only the proxy writes a far link's counters. The release pairs with the executor's acquire. */
+static uint32_t raise_count(uint32_t *counter, uint32_t rise)
+{
+    uint32_t count = __atomic_load_n(counter, __ATOMIC_RELAXED) + rise;
+
+    __atomic_store_n(counter, count, __ATOMIC_RELEASE);
+    return count;
+}
+
+static void arrive(struct weft_proxy *proxy, const struct weft_far_link *link, uint32_t lane,
+                   uint32_t freed)
+{
+    struct weft_port *in = weft_far_in_ports(proxy->far.ports.base, link) + lane;
+    struct weft_port *out = weft_far_out_ports(&proxy->far, proxy->far.ports.base, link) + lane;
+    uint32_t rise = freed ? freed : 1;
+    uint32_t count = raise_count(freed ? &in->freed : &in->filled, rise);
+
+    if (!proxy->far.device || lane > 0)
+        return;
+    /* Pairs with the fence in weft_arm: we see the stream's wish, or it sees the new count. */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    uint32_t goal =
+        __atomic_load_n(freed ? &out->wants_freed : &out->wants_filled, __ATOMIC_RELAXED);
+    if (weft_count_passed(count, rise, goal))
+        __atomic_store_n(&proxy->board->bells[link->own_bell], 1, __ATOMIC_RELAXED);
+}
+
+static void take_put(struct weft_proxy *proxy, weft_net_news news, int peer, uint32_t tag)
+{
+    uint32_t channel = tag >> 8, lane = tag >> 4 & 15;
+    uint32_t number = channel < WEFT_CHANNEL_COUNT ? proxy->far.peers[peer].links[channel] : 0;
+    const struct weft_far_link *link = &proxy->far.links[number];
+
+    if (number == 0 || lane >= link->lanes) {
+        weft_log_error(proxy->far.rank, "rank %d sent to a mailbox that does not exist", peer);
+        fail(proxy);
+    } else if (news == WEFT_NET_ARRIVED) {
+        arrive(proxy, link, lane, tag & 15);
+    } else {
+        raise_count(&weft_far_in_ports(proxy->far.ports.base, link)[lane].delivered, 1);
+    }
+}
+
+/* A peer that has gone has nothing left to lose, and may have left before it confirmed. */
+static void write_off(struct weft_proxy *proxy, int peer)
+{
+    struct weft_far *far = &proxy->far;
+
+    for (int channel = 0; channel < WEFT_CHANNEL_COUNT; channel++) {
+        const struct weft_far_link *link = &far->links[far->peers[peer].links[channel]];
+
+        for (uint32_t lane = 0; lane < link->lanes; lane++)
+            __atomic_store_n(&weft_far_in_ports(far->ports.base, link)[lane].delivered,
+                             weft_far_out_ports(far, far->ports.base, link)[lane].filled,
+                             __ATOMIC_RELAXED);
+    }
+}
+
+static void tell(void *context, weft_net_news news, int peer, uint32_t tag)
+{
+    struct weft_proxy *proxy = context;
+
+    switch (news) {
+    case WEFT_NET_CONNECTED:
+        if (proxy->far.peers[peer].links[WEFT_CHANNEL_BULK])
+            atomic_fetch_sub(&proxy->unconnected, 1);
+        return;
+    case WEFT_NET_ARRIVED:
+    case WEFT_NET_DELIVERED:
+        take_put(proxy, news, peer, tag);
+        break;
+    case WEFT_NET_CLOSED:
+        proxy->far.peers[peer].closed = true;
+        write_off(proxy, peer);
+        if (atomic_load(&proxy->unconnected) == 0)
+            break;
+        weft_log_error(proxy->far.rank, "rank %d hung up during init", peer);
+        /* fall through */
+    case WEFT_NET_FAILED:
+        fail(proxy);
+        return;
+    }
+    wake_executor(proxy);
+}
+
+static struct weft_net_window window_of(void *context, int peer)
+{
+    return ((const struct weft_proxy *)context)->far.peers[peer].window;
+}
+
+/* The out port's `filled` counts the slices that we have put. */
+static void serve(struct weft_proxy *proxy, uint32_t request)
+{
+    struct weft_traffic traffic;
+    uint32_t number = 0, lane = 0;
+
+    weft_request_read(request, &number, &lane, &traffic);
+    const struct weft_far_link *link = &proxy->far.links[number];
+    struct weft_port *out = weft_far_out_ports(&proxy->far, proxy->far.ports.base, link) + lane;
+
+    if (traffic.receives)
+        weft_net_put(
+            proxy->net, link->peer,
+            &(struct weft_net_put){.tag = make_tag(link->channel, lane, traffic.receives)});
+    for (uint32_t i = 0; i < traffic.sends; i++, out->filled++)
+        weft_net_put(
+            proxy->net, link->peer,
+            &(struct weft_net_put){
+                .at = link->slots_at +
+                      weft_slot_at(WEFT_MAX_DEPTH, link->slot_bytes, lane, out->filled),
+                .bytes = (uint32_t)out->notes[weft_slot_index(WEFT_MAX_DEPTH, out->filled)],
+                .tag = make_tag(link->channel, lane, 0),
+                .confirm = true,
+            });
+    if (proxy->far.peers[link->peer].closed) {
+        write_off(proxy, link->peer);
+        wake_executor(proxy);
+    }
+}
+
+static bool serve_requests(struct weft_proxy *proxy)
+{
+    uint32_t *requests = weft_far_requests(&proxy->far, proxy->far.ports.base);
+    uint32_t first = proxy->head;
+
+    for (;; proxy->head++) {
+        uint32_t *place = &requests[proxy->head & proxy->far.queue_mask];
+        /* Pairs with the executor's release: the slices and their lengths are then visible. */
+        uint32_t request = __atomic_load_n(place, __ATOMIC_ACQUIRE);
+
+        if (request == 0)
+            return proxy->head != first;
+        __atomic_store_n(place, 0, __ATOMIC_RELAXED);
+        serve(proxy, request);
+    }
+}
+
+static bool kernel_may_run(const struct weft_proxy *proxy)
+{
+    return atomic_load(&proxy->restless) ||
+           atomic_load(&proxy->expected) !=
+               __atomic_load_n(&proxy->board->finished, __ATOMIC_RELAXED);
+}
+
+/* Returns whether somebody woke us, or there was work after all. */
+static bool doze(struct weft_proxy *proxy, int64_t idle)
+{
+    weft_futex_announce(&proxy->asleep);
+    /* Asked first: a kernel's last request comes before the news that it has finished. */
+    bool alert = kernel_may_run(proxy);
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    bool served = serve_requests(proxy);
+
+    if (!served && !atomic_load(&proxy->stopping))
+        weft_net_sleep(proxy->net, !alert                      ? FOR_EVER
+                                   : idle < LONG_NAPS_AFTER_NS ? SHORT_NAP_NS
+                                                               : LONG_NAP_NS);
+    return !__atomic_exchange_n(&proxy->asleep, 0, __ATOMIC_RELAXED) || served;
+}
+
+static void *run(void *argument)
+{
+    struct weft_proxy *proxy = argument;
+    int64_t last_event = weft_now_ns();
+
+    while (!atomic_load(&proxy->stopping)) {
+        bool moved = serve_requests(proxy);
+
+        moved |= weft_net_poll(proxy->net);
+        int64_t now = weft_now_ns(), idle = now - last_event;
+        if (!moved && proxy->spins && idle < (kernel_may_run(proxy) ? KERNEL_SPIN_NS : SPIN_NS))
+            sched_yield();
+        else if (moved || doze(proxy, idle))
+            last_event = weft_now_ns();
+    }
+    return NULL;
+}
+
+weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
+{
+    struct weft_far *far = &proxy->far;
+    struct weft_net_user user = {proxy, window_of, tell};
+
+    WEFT_TRY(weft_far_allocate(far, proxy->net, &user));
+    for (const struct weft_far_link *link = far->links + 1; link <= far->links + far->link_count;
+         link++) {
+        for (uint32_t lane = 0; lane < link->lanes; lane++)
+            weft_far_out_ports(far, far->ports.base, link)[lane].filled = first_epoch;
+        if (link->channel == WEFT_CHANNEL_BULK) {
+            proxy->unconnected++;
+            weft_net_connect(proxy->net, link->peer);
+        }
+    }
+    WEFT_TRY(weft_thread_start(&proxy->thread, "weft-proxy", run, proxy));
+    proxy->started = true;
+    return WEFT_OK;
+}
+
+weft_status weft_proxy_await_peers(struct weft_proxy *proxy, const atomic_uint *cancel)
+{
+    while (atomic_load(&proxy->unconnected) > 0) {
+        if (__atomic_load_n(&proxy->board->fault, __ATOMIC_RELAXED))
+            return weft_fail(WEFT_ERR_REMOTE, proxy->far.rank,
+                             "cannot connect to the other hosts: %s", weft_last_error());
+        if (atomic_load(cancel))
+            return weft_fail(WEFT_ERR_USAGE, proxy->far.rank,
+                             "the communicator was aborted during init");
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    }
+    return WEFT_OK;
+}
+
+void weft_proxy_wake(struct weft_proxy *proxy)
+{
+    if (weft_futex_claim(&proxy->asleep))
+        weft_net_wake(proxy->net);
+}
+
+void weft_proxy_destroy(struct weft_proxy *proxy)
+{
+    if (!proxy)
+        return;
+    if (proxy->started) {
+        atomic_store(&proxy->stopping, true);
+        weft_proxy_wake(proxy);
+        pthread_join(proxy->thread, NULL);
+    }
+    weft_net_close(proxy->net);
+    weft_far_destroy(&proxy->far);
+    free(proxy);
+}

@@ -1,0 +1,40 @@
+/*
+ * The thread that stands in for far peers. It reads the executor's requests, puts slices and
+ * credits on the network, and raises the flags of those that arrive. It makes no CUDA call.
+ */
+#ifndef WEFT_TRANSPORT_PROXY_H
+#define WEFT_TRANSPORT_PROXY_H
+
+#include "transport/far.h"
+
+#include <pthread.h>
+
+struct weft_proxy {
+    struct weft_far far;
+    struct weft_net *net;
+    struct weft_board *board;
+    bool spins; /* there is a core to spare for it */
+    pthread_t thread;
+    bool started;
+    uint32_t head;   /* of the request queue */
+    uint32_t asleep; /* in the network's sleep */
+    atomic_bool stopping;
+    atomic_int unconnected; /* of the peers that init waits for */
+    /* A kernel cannot wake a thread, so the proxy stays alert while any may run. */
+    atomic_uint expected; /* the ticket of the latest launch */
+    atomic_bool restless; /* some launches, such as a graph's, have none */
+};
+
+/* Once the far links are added. Connects to the peers of collectives. */
+weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch);
+
+/* Waits for those connections, or for `*cancel`. The peers' proxies must be running. */
+weft_status weft_proxy_await_peers(struct weft_proxy *proxy, const atomic_uint *cancel);
+
+/* Call after a request from the CPU, or a change to `expected` or `restless`. */
+void weft_proxy_wake(struct weft_proxy *proxy);
+
+/* Stops the thread, closes the network and frees everything. Accepts NULL. */
+void weft_proxy_destroy(struct weft_proxy *proxy);
+
+#endif
