@@ -1,0 +1,9 @@
+net_support = static_library('net_support', 'ends.c', 'mock.c', dependencies: [engine, cmocka])
+
+net_programs = {}
+foreach name : ['choice', 'contract', 'endpoint', 'frames', 'silence']
+  program = executable('test_net_' + name, 'test_@0@.c'.format(name),
+                       link_with: [net_support, unit_support], dependencies: [engine, cmocka])
+  test('net_' + name, program, suite: 'net', timeout: 120)
+  net_programs += {name: program}
+endforeach
