@@ -1,1 +1,19 @@
 subdir('double')
+
+verbs_rig = static_library('verbs_rig', 'rig.c', dependencies: [engine, cmocka])
+on_double = {'LD_LIBRARY_PATH': verbs_double_dir, 'WEFT_VERBS_DOUBLE': 'double0; double1'}
+
+verbs_programs = {}
+foreach name : ['selection', 'carrier', 'hardware']
+  program = executable('test_verbs_' + name, 'test_@0@.c'.format(name),
+                       link_with: [verbs_rig, unit_support], dependencies: [engine, cmocka])
+  test('verbs_' + name, program, env: on_double, depends: verbs_double, suite: 'verbs',
+       timeout: 120)
+  verbs_programs += {name: program}
+endforeach
+
+test('verbs_contract', net_programs['contract'], env: on_double + {'NCCL_NET': 'IB'},
+     depends: verbs_double, suite: 'verbs', timeout: 120)
+
+test('verbs_carrier_in_guest', rxe_vm, args: verbs_programs['carrier'], suite: ['vm', 'guest'],
+     timeout: 600)
