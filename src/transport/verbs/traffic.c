@@ -185,12 +185,13 @@ static void post_message(struct weft_verbs_link *link, struct weft_verbs_lane *l
 /* Credits go first, so that a stream of our own puts cannot starve the peer's. */
 void weft_verbs_traffic_post(struct weft_verbs_link *link)
 {
-    struct weft_verbs_lane *lane;
+    struct weft_verbs_lane *lane = link->lanes;
 
-    for (lane = link->lanes; lane < link->lanes + link->lane_count; lane++) {
+    do {
         for (; lane->owed >= CREDIT_BATCH && can_send(link, lane); lane->owed -= CREDIT_BATCH)
             write_window(link, lane, &(struct weft_net_put){.tag = CREDIT_TAG}, true);
-    }
+    } while (++lane < link->lanes + link->lane_count);
+
     while (link->posted < link->delivered + link->puts.count) {
         lane = lane_of(link, link->posted);
         if (lane->credits == 0 || !can_send(link, lane))
