@@ -94,6 +94,9 @@ int weft_tcp_listen(const struct weft_address *address, uint16_t *port)
 
     if (fd < 0)
         return -1;
+    /* A restarted job finds its fixed port in TIME_WAIT. */
+    if (*port)
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (bind(fd, &local.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, &local.any, &length) != 0) {
         weft_descriptor_close(fd);
