@@ -7,18 +7,14 @@
 /* Kernels move 16 bytes at a time. */
 #define ALIGNMENT 16
 
-/* Offsets are all that matter, so no memory is behind this. */
-#define MAILBOX ((char *)((uintptr_t)1 << 40))
-
 struct survey {
     const struct weft_layout *layout;
     struct sim_verdict *verdict;
     struct sim_ranges taken;
 };
 
-static void claim(struct survey *survey, const char *name, const void *start, uint64_t bytes)
+static void claim(struct survey *survey, const char *name, uint64_t at, uint64_t bytes)
 {
-    uint64_t at = (uintptr_t)start - (uintptr_t)MAILBOX;
     const char *problem = NULL;
 
     if (bytes == 0 || bytes % ALIGNMENT || at % ALIGNMENT)
@@ -40,11 +36,14 @@ static void survey_channel(struct survey *survey, const struct weft_channel *cha
         sim_fail(survey->verdict, SIM_FAULT_LAYOUT, "a channel has %u lanes from %u, of depth %u",
                  channel->lanes, channel->first_lane, channel->depth);
     for (uint32_t lane = 0; lane < channel->lanes; lane++) {
-        claim(survey, "port", weft_port_of(MAILBOX, channel, lane), sizeof(struct weft_port));
+        claim(survey, "port", (channel->first_lane + lane) * sizeof(struct weft_port),
+              sizeof(struct weft_port));
         /* Counts that share a slot are for the model to find. */
         for (uint32_t count = 0; count < channel->depth; count++)
-            if (weft_slot_index(channel, count) == count)
-                claim(survey, "slot", weft_slot_of(MAILBOX, channel, lane, count),
+            if (weft_slot_index(channel->depth, count) == count)
+                claim(survey, "slot",
+                      channel->slots_at +
+                          weft_slot_at(channel->depth, channel->slot_bytes, lane, count),
                       channel->slot_bytes);
     }
 }
@@ -53,29 +52,56 @@ void sim_audit_layout(const struct weft_layout *layout, struct sim_verdict *verd
 {
     struct survey survey = {.layout = layout, .verdict = verdict};
 
-    claim(&survey, "probe", MAILBOX, WEFT_PORTS_AT);
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         if (layout->channels[i].lanes)
             survey_channel(&survey, &layout->channels[i]);
     sim_ranges_free(&survey.taken);
 }
 
-/* Finding a rank and naming a member must agree, since each executor uses only one of them. */
-static bool is_sound_set(struct weft_set set, int nranks)
+static bool is_sound_link(const struct sim_scenario *scenario, int rank, int level, int link)
+{
+    const struct sim_place *place = &scenario->places[rank];
+    int peer = place->neighbours.rank[link], back = place->back[link];
+    const struct sim_place *other = &scenario->places[peer];
+    const struct weft_level *group = &other->route.level[level];
+
+    return back < group->first_link + group->members && other->neighbours.rank[back] == rank &&
+           other->back[back] == link &&
+           sim_is_far(scenario, rank, peer) == (level > 0 && peer != rank);
+}
+
+void sim_audit_links(const struct sim_scenario *scenario, struct sim_verdict *verdict)
+{
+    for (int rank = 0; rank < scenario->shape.nranks; rank++) {
+        const struct sim_place *place = &scenario->places[rank];
+        int link = 0;
+
+        for (int level = 0; level < (int)place->route.levels; level++)
+            for (int i = 0; i < place->route.level[level].members; i++, link++)
+                if (!is_sound_link(scenario, rank, level, link))
+                    sim_fail(verdict, SIM_FAULT_LINKS, "rank %d, link %d", rank, link);
+        if (link != place->neighbours.count ||
+            place->neighbours.local != place->route.level[0].members)
+            sim_fail(verdict, SIM_FAULT_LINKS, "rank %d has links outside its groups", rank);
+    }
+}
+
+/* Finding a link and naming a member must agree, since each executor uses only one of them. */
+static bool is_sound_set(struct weft_set set, int links)
 {
     if (set.count == 0)
         return true;
     int first = weft_set_member(set, 0), last = weft_set_member(set, set.count - 1);
 
-    return last < nranks && weft_set_find(set, first) == 0 &&
+    return last < links && weft_set_find(set, first) == 0 &&
            weft_set_find(set, last) == set.count - 1;
 }
 
-static bool is_sound_step(const struct weft_step *step, int nranks)
+bool sim_audit_step(const struct weft_step *step, int links)
 {
     int sources = step->from.count, targets = step->to.count, parts = step->parts;
 
-    if (!is_sound_set(step->from, nranks) || !is_sound_set(step->to, nranks))
+    if (!is_sound_set(step->from, links) || !is_sound_set(step->to, links))
         return false;
     switch (step->kind) {
     case WEFT_STEP_COPY:
@@ -88,30 +114,31 @@ static bool is_sound_step(const struct weft_step *step, int nranks)
         return sources && !targets && parts == sources;
     case WEFT_STEP_KEEP:
         /* Kernels stage part i on the thread of rank i. */
-        return !sources && !targets && parts && parts <= nranks;
+        return !sources && !targets && parts && parts <= links;
     default:
         return false;
     }
 }
 
-static bool is_sound_cut(const struct weft_layout *layout, int channel, uint32_t lanes,
-                         uint32_t chunks)
+static bool is_sound_cut(const struct weft_channel *channel, uint32_t lanes, uint32_t chunks)
 {
-    return lanes > 0 && lanes <= layout->channels[channel].lanes && chunks > 0;
+    return lanes > 0 && lanes <= channel->lanes && chunks > 0;
 }
 
 static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout *layout,
                           const struct sim_operation *operation)
 {
-    bool sound = plan->channel < WEFT_CHANNEL_PAIR && plan->step_count <= WEFT_MAX_STEPS &&
-                 is_sound_cut(layout, plan->channel, plan->lanes, plan->chunks) &&
+    bool sound = plan->channel < WEFT_CHANNEL_PAIR &&
+                 plan->step_count <= (plan->flows ? WEFT_MAX_FLOW_STEPS : WEFT_MAX_STEPS) &&
+                 is_sound_cut(&layout->channels[plan->channel], plan->lanes, plan->chunks) &&
                  plan->rounds > 0 && plan->datatype == operation->datatype &&
                  plan->op == operation->op;
 
     if (plan->channel == WEFT_CHANNEL_PACKED && plan->chunks != 1)
         return false;
-    for (int i = 0; sound && i < plan->step_count; i++)
-        sound = is_sound_step(&plan->steps[i], layout->nranks);
+    /* A flow's steps are audited as they are made. */
+    for (int i = 0; sound && !plan->flows && i < plan->step_count; i++)
+        sound = sim_audit_step(&plan->steps[i], layout->nranks);
     return sound;
 }
 
@@ -138,8 +165,9 @@ static void audit_rank(const struct sim_program *program, int rank, struct sim_v
             sim_fail(verdict, SIM_FAULT_SCALAR, "operation %u is packed", number);
     }
     for (size_t i = 0; i < work->transfer_count; i++)
-        if (!is_sound_cut(&scenario->layout, WEFT_CHANNEL_PAIR, work->transfers[i].lanes,
-                          work->transfers[i].chunks))
+        if (!is_sound_cut(
+                sim_channel_between(scenario, WEFT_CHANNEL_PAIR, rank, work->transfers[i].peer),
+                work->transfers[i].lanes, work->transfers[i].chunks))
             sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, the transfer of operation %u", rank,
                      work->transfer_operations[i]);
 }

@@ -7,6 +7,7 @@
 struct sim_lane {
     struct sim_port port;
     struct sim_oracle *oracle;
+    const struct sim_place *place;
     struct sim_party party;
     uint32_t number; /* within the channel */
     bool backwards;  /* whether a round runs its last step first */

@@ -119,22 +119,28 @@ static bool await_in_stream(struct model *model, struct stream *stream)
 {
     const struct sim_launch *launch = launch_of(stream);
 
-    for (int peer = 0; peer < model->inbox.scenario->shape.nranks; peer++) {
-        if (launch->waits[peer] == 0)
-            continue;
+    for (size_t i = 0; i < launch->wait_count; i++) {
+        struct weft_wait wait = stream->work->waits[launch->first_wait + i];
         struct sim_port port = sim_port_open(&model->inbox, &stream->task, launch->wait_channel, 0);
         struct weft_traffic traffic = {0, 0};
 
-        *(launch->waits[peer] > 0 ? &traffic.receives : &traffic.sends) = abs(launch->waits[peer]);
-        if (!sim_port_await(&port, peer, traffic))
+        *(wait.slices > 0 ? &traffic.receives : &traffic.sends) = abs(wait.slices);
+        if (!sim_port_await(&port, wait.link, traffic))
             return false;
     }
     return true;
 }
 
+static bool await_delivery(struct model *model, struct stream *stream)
+{
+    return stream->at == 0 || !stream->work->launches[stream->at - 1].ends_call ||
+           sim_inbox_await_delivery(&model->inbox, &stream->task);
+}
+
 static void run_stream(struct model *model, struct stream *stream)
 {
-    for (; stream->at < stream->work->launch_count && await_in_stream(model, stream);
+    for (; stream->at < stream->work->launch_count && await_delivery(model, stream) &&
+           await_in_stream(model, stream);
          stream->at++) {
         start_launch(model, stream);
         if (stream->running)
@@ -151,6 +157,7 @@ static bool try_turn(struct model *model, const struct stream *stream, struct wo
     struct sim_lane lane = {
         .port = sim_port_open(&model->inbox, &worker->task, channel, worker->lane),
         .oracle = model->oracle,
+        .place = &model->inbox.scenario->places[worker->task.rank],
         .party = {operations[worker->index], worker->task.rank},
         .number = worker->lane,
     };
@@ -182,12 +189,12 @@ static void run_tasks(struct model *model)
     struct sim_task *task = NULL;
 
     while (!model->verdict.fault && (task = sim_scheduler_take(&model->scheduler))) {
-        struct stream *stream = &model->streams[task->rank];
-
-        if (task == &stream->task)
-            run_stream(model, stream);
+        if (task->rank == SIM_NETWORK)
+            sim_inbox_carry(&model->inbox, task);
+        else if (task == &model->streams[task->rank].task)
+            run_stream(model, &model->streams[task->rank]);
         else
-            run_worker(model, stream, (struct worker *)task);
+            run_worker(model, &model->streams[task->rank], (struct worker *)task);
     }
 }
 
@@ -199,13 +206,14 @@ static void check_finished(const struct stream *stream, struct sim_verdict *verd
                  stream->work->launch_count);
 }
 
-struct sim_verdict sim_model_run(const struct sim_program *program, struct sim_schedule schedule)
+struct sim_outcome sim_model_run(const struct sim_program *program, struct sim_schedule schedule)
 {
     const struct sim_scenario *scenario = program->scenario;
     struct model model = {.scheduler = {.schedule = schedule}};
     int nranks = scenario->shape.nranks;
 
     sim_audit_layout(&scenario->layout, &model.verdict);
+    sim_audit_links(scenario, &model.verdict);
     sim_audit_program(program, &model.verdict);
     model.inbox = sim_inbox_make(scenario, &model.scheduler, &model.verdict);
     model.oracle = sim_oracle_create(scenario, &model.verdict);
@@ -228,5 +236,5 @@ struct sim_verdict sim_model_run(const struct sim_program *program, struct sim_s
     sim_oracle_destroy(model.oracle);
     sim_inbox_free(&model.inbox);
     sim_scheduler_free(&model.scheduler);
-    return model.verdict;
+    return (struct sim_outcome){model.verdict, model.inbox.costs};
 }

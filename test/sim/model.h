@@ -5,10 +5,16 @@
 #ifndef SIM_MODEL_H
 #define SIM_MODEL_H
 
+#include "costs.h"
 #include "program.h"
 #include "schedule.h"
 #include "verdict.h"
 
-struct sim_verdict sim_model_run(const struct sim_program *program, struct sim_schedule schedule);
+struct sim_outcome {
+    struct sim_verdict verdict;
+    struct sim_costs costs;
+};
+
+struct sim_outcome sim_model_run(const struct sim_program *program, struct sim_schedule schedule);
 
 #endif

@@ -1,7 +1,9 @@
 #include "oracle.h"
 
+#include "base/sizes.h"
 #include "ranges.h"
 #include "support.h"
+#include "tree.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -39,6 +41,7 @@ struct account {
 struct sim_oracle {
     const struct sim_scenario *scenario;
     struct sim_verdict *verdict;
+    struct sim_tree tree;
     struct account *accounts;
     size_t account_count;
     size_t *first_accounts; /* by operation */
@@ -71,9 +74,10 @@ struct sim_buffers sim_oracle_buffers(const struct sim_scenario *scenario, struc
 }
 
 /* What belongs at `offset` in the output. It runs on to the end of that block. */
-static struct sim_data expected_at(const struct sim_scenario *scenario, struct sim_party party,
+static struct sim_data expected_at(const struct sim_oracle *oracle, struct sim_party party,
                                    uint64_t offset, uint64_t *run)
 {
+    const struct sim_scenario *scenario = oracle->scenario;
     const struct sim_operation *operation = &scenario->operations[party.operation];
     const struct definition *is = &definitions[operation->collective];
     uint64_t block = sim_bytes_of(operation), index = offset / block, within = offset % block;
@@ -82,7 +86,7 @@ static struct sim_data expected_at(const struct sim_scenario *scenario, struct s
 
     /* One rank's reduction is a copy, unless it multiplies. */
     if (is->reduces && (scenario->shape.nranks > 1 || operation->op == WEFT_PREMUL_SUM))
-        data.source = SIM_REDUCED;
+        data.source = oracle->tree.top;
     else
         data.source = is->from_root ? operation->root : (int)index;
     *run = block - within;
@@ -113,6 +117,7 @@ struct sim_oracle *sim_oracle_create(const struct sim_scenario *scenario,
 
     oracle->scenario = scenario;
     oracle->verdict = verdict;
+    oracle->tree = sim_tree_make(scenario->hosts, scenario->shape.nranks);
     oracle->first_accounts = sim_allocate(scenario->operation_count, sizeof(size_t));
     for (uint32_t i = 0; i < scenario->operation_count; i++) {
         const struct sim_operation *operation = &scenario->operations[i];
@@ -136,6 +141,7 @@ void sim_oracle_destroy(struct sim_oracle *oracle)
         sim_ranges_free(&oracle->accounts[i].written);
     free(oracle->accounts);
     free(oracle->first_accounts);
+    free(oracle->tree.nodes);
     free(oracle);
 }
 
@@ -154,7 +160,8 @@ struct sim_data sim_oracle_read(struct sim_oracle *oracle, struct sim_party part
                                 uint32_t bytes)
 {
     const struct account *account = account_of(oracle, party);
-    struct sim_data data = {address - account->buffers.input, bytes, party.operation, party.rank};
+    struct sim_data data = {address - account->buffers.input, bytes, party.operation, party.rank,
+                            0};
 
     if (bytes &&
         check_access(oracle, party, "input", data.at, bytes, account->buffers.input_bytes) &&
@@ -180,7 +187,7 @@ void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_
     if (!data.bytes ||
         !check_access(oracle, party, "output", offset, data.bytes, account->buffers.output_bytes))
         return;
-    struct sim_data wanted = expected_at(oracle->scenario, party, offset, &run);
+    struct sim_data wanted = expected_at(oracle, party, offset, &run);
 
     if (data.operation != wanted.operation || data.source != wanted.source ||
         data.at != wanted.at || data.bytes > run)
@@ -195,36 +202,81 @@ void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_
                  party.operation, data.bytes, offset);
 }
 
-struct sim_data sim_oracle_fold(struct sim_oracle *oracle, struct sim_party party,
-                                const struct sim_data *terms, int count)
+/* A host's only rank stands for the host, unless it has yet to be multiplied. */
+static const struct sim_node *node_of(const struct sim_oracle *oracle, weft_op op, int source)
 {
-    const struct sim_scenario *scenario = oracle->scenario;
-    size_t element = weft_datatypes[scenario->operations[party.operation].datatype].bytes;
-    struct sim_data result = {terms[0].at, terms[0].bytes, party.operation, SIM_REDUCED};
+    const struct sim_node *nodes = oracle->tree.nodes, *node = &nodes[source];
+    bool alone = node->parent >= 0 && nodes[node->parent].children == 1;
+
+    return alone && op != WEFT_PREMUL_SUM ? &nodes[node->parent] : node;
+}
+
+/* Scalars apply on the hosts, and an integer average divides at the top. */
+static weft_op op_due(const struct sim_operation *operation, bool on_host, bool on_top)
+{
+    if (operation->op == WEFT_PREMUL_SUM && !on_host)
+        return WEFT_SUM;
+    if (operation->op == WEFT_AVG && weft_is_integer(operation->datatype) && !on_top)
+        return WEFT_SUM;
+    return operation->op;
+}
+
+/* Whether the fold has the op, the divisor and as many terms as the node calls for. */
+static bool makes_node(const struct sim_oracle *oracle, const struct sim_operation *operation,
+                       const struct sim_fold *fold, int number)
+{
+    const struct sim_node *nodes = oracle->tree.nodes, *node = &nodes[number];
+    int first = fold->terms[0].source;
+    bool on_host = first < oracle->scenario->shape.nranks && nodes[first].parent == number;
+
+    return fold->count == node->children &&
+           fold->op == op_due(operation, on_host, number == oracle->tree.top) &&
+           (fold->op != WEFT_AVG || fold->ranks == (uint32_t)node->ranks);
+}
+
+struct sim_data sim_oracle_fold(struct sim_oracle *oracle, struct sim_party party,
+                                const struct sim_fold *fold)
+{
+    const struct sim_operation *operation = &oracle->scenario->operations[party.operation];
+    size_t element = weft_datatypes[operation->datatype].bytes;
+    bool weighs = operation->op == WEFT_AVG && !weft_is_integer(operation->datatype);
+    struct sim_data result = fold->terms[0];
 
     if (!result.bytes)
         return result;
-    if (count != scenario->shape.nranks || result.at % element || result.bytes % element)
-        sim_fail(oracle->verdict, SIM_FAULT_FOLD, PARTY "%d terms of %u bytes at %" PRIu64,
-                 party.rank, party.operation, count, result.bytes, result.at);
-    for (int i = 0; i < count; i++)
-        if (terms[i].source != i || terms[i].at != result.at ||
-            terms[i].operation != party.operation)
+    result.source = node_of(oracle, operation->op, result.source)->parent;
+    if (result.source < 0 || !makes_node(oracle, operation, fold, result.source) ||
+        result.at % element || result.bytes % element) {
+        sim_fail(oracle->verdict, SIM_FAULT_FOLD,
+                 PARTY "op %d for %u ranks, on %d terms of %u bytes at %" PRIu64, party.rank,
+                 party.operation, fold->op, fold->ranks, fold->count, result.bytes, result.at);
+        return fold->terms[0];
+    }
+    for (int i = 0; i < fold->count; i++) {
+        const struct sim_data *term = &fold->terms[i];
+        const struct sim_node *node = node_of(oracle, operation->op, term->source);
+
+        if (node->parent != result.source || node->position != i || term->at != result.at ||
+            term->operation != party.operation ||
+            (weighs && fold->beneath[i] != (uint32_t)node->ranks))
             sim_fail(oracle->verdict, SIM_FAULT_FOLD,
-                     PARTY "term %d at %" PRIu64 " is operation %u, source %d at %" PRIu64,
-                     party.rank, party.operation, i, result.at, terms[i].operation, terms[i].source,
-                     terms[i].at);
+                     PARTY "term %d at %" PRIu64 " is operation %u, source %d at %" PRIu64
+                           ", of weight %u",
+                     party.rank, party.operation, i, result.at, term->operation, term->source,
+                     term->at, fold->beneath[i]);
+        result.hops = (uint32_t)weft_max(result.hops, term->hops);
+    }
     return result;
 }
 
-static uint64_t bytes_to_write(const struct sim_scenario *scenario, const struct account *account)
+static uint64_t bytes_to_write(const struct sim_oracle *oracle, const struct account *account)
 {
-    const struct sim_operation *operation = &scenario->operations[account->party.operation];
+    const struct sim_operation *operation = &oracle->scenario->operations[account->party.operation];
     bool wide = definitions[operation->collective].wide_output;
     uint64_t own = wide * account->party.rank * sim_bytes_of(operation), run = 0;
     uint64_t bytes = account->buffers.output_bytes;
 
-    if (bytes && is_there_already(account, own, expected_at(scenario, account->party, own, &run)))
+    if (bytes && is_there_already(account, own, expected_at(oracle, account->party, own, &run)))
         return bytes - run;
     return bytes;
 }
@@ -233,7 +285,7 @@ void sim_oracle_check_complete(struct sim_oracle *oracle)
 {
     for (size_t i = 0; i < oracle->account_count; i++) {
         const struct account *account = &oracle->accounts[i];
-        uint64_t due = bytes_to_write(oracle->scenario, account);
+        uint64_t due = bytes_to_write(oracle, account);
 
         if (account->written.bytes != due)
             sim_fail(oracle->verdict, SIM_FAULT_MISSING,

@@ -9,13 +9,21 @@
 #include "scenario.h"
 #include "verdict.h"
 
-#define SIM_REDUCED (-1)
-
-/* `bytes` from offset `at` of an operation's input on rank `source`, or reduced over all ranks. */
+/* `bytes` from offset `at` of an operation's inputs, reduced over the ranks beneath `source`. */
 struct sim_data {
     uint64_t at;
     uint32_t bytes, operation;
-    int source;
+    int source;    /* a node of tree.h, such as a rank */
+    uint32_t hops; /* between hosts, so far */
+};
+
+/* A float average weights each term by its `beneath` over `ranks`. An integer one divides. */
+struct sim_fold {
+    weft_op op;
+    uint32_t ranks;
+    int count;
+    const struct sim_data *terms;
+    const uint32_t *beneath;
 };
 
 /* One rank's share in one operation. */
@@ -43,7 +51,7 @@ void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_
 
 /* Reduces the terms in the order given. */
 struct sim_data sim_oracle_fold(struct sim_oracle *oracle, struct sim_party party,
-                                const struct sim_data *terms, int count);
+                                const struct sim_fold *fold);
 
 /* Call once all ranks have finished. */
 void sim_oracle_check_complete(struct sim_oracle *oracle);

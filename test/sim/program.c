@@ -1,11 +1,9 @@
 #include "program.h"
 
-#include "oracle.h"
 #include "plan/planner.h"
 #include "support.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 struct builder {
     const struct sim_scenario *scenario;
@@ -13,11 +11,14 @@ struct builder {
     struct sim_work *work;
 };
 
-static void add_plan(const struct builder *builder, uint32_t number)
+bool sim_program_plans(const struct sim_scenario *scenario, weft_collective collective)
 {
-    const struct sim_operation *operation = &builder->scenario->operations[number];
-    struct sim_buffers buffers =
-        sim_oracle_buffers(builder->scenario, (struct sim_party){number, builder->rank});
+    return scenario->topology.hosts > 1 ? weft_plan_can_flow(collective) : collective != WEFT_SEND;
+}
+
+struct weft_plan sim_program_plan(const struct sim_scenario *scenario, int rank,
+                                  const struct sim_operation *operation, struct sim_buffers buffers)
+{
     struct weft_call call = {
         .collective = operation->collective,
         .datatype = operation->datatype,
@@ -27,26 +28,46 @@ static void add_plan(const struct builder *builder, uint32_t number)
         .input = (const void *)buffers.input,
         .output = (void *)buffers.output,
     };
+
+    if (scenario->topology.hosts > 1)
+        return weft_plan_flow(&scenario->layout, &scenario->places[rank].route, &call);
+    return weft_plan_collective(&scenario->layout, rank, &call);
+}
+
+static struct sim_buffers buffers_of(const struct builder *builder, uint32_t number)
+{
+    return sim_oracle_buffers(builder->scenario, (struct sim_party){number, builder->rank});
+}
+
+static void add_plan(const struct builder *builder, uint32_t number)
+{
     struct sim_work *work = builder->work;
 
     work->plan_operations[work->plan_count] = number;
     work->plans[work->plan_count++] =
-        weft_plan_collective(&builder->scenario->layout, builder->rank, &call);
+        sim_program_plan(builder->scenario, builder->rank, &builder->scenario->operations[number],
+                         buffers_of(builder, number));
 }
 
 /* Puts the transfer at the end of its queue, in the group that starts at `first`. */
-static void add_transfer(const struct builder *builder, uint32_t number, size_t first)
+static void add_transfer(const struct builder *builder, uint32_t number, size_t first, int sender,
+                         int receiver)
 {
-    const struct sim_operation *operation = &builder->scenario->operations[number];
-    struct sim_buffers buffers =
-        sim_oracle_buffers(builder->scenario, (struct sim_party){number, builder->rank});
-    bool receiving = operation->root != builder->rank;
+    const struct sim_scenario *scenario = builder->scenario;
+    struct sim_buffers buffers = buffers_of(builder, number);
+    uint64_t bytes = sim_bytes_of(&scenario->operations[number]);
+    /* A buffer of several blocks has one for each peer. */
+    uint64_t input = buffers.input + (buffers.input_bytes > bytes) * receiver * bytes;
+    uint64_t output = buffers.output + (buffers.output_bytes > bytes) * sender * bytes;
+    bool receiving = sender != builder->rank;
     struct weft_transfer transfer = weft_plan_transfer(
-        &builder->scenario->layout, receiving ? operation->root : operation->receiver, receiving,
-        (const void *)buffers.input, (void *)buffers.output, sim_bytes_of(operation));
+        &scenario->layout, &scenario->places[builder->rank].route, receiving ? sender : receiver,
+        receiving, (const void *)input, (void *)output, bytes);
     struct sim_work *work = builder->work;
     size_t at = work->transfer_count++;
 
+    work->transfers = sim_grow(work->transfers, at, sizeof *work->transfers);
+    work->transfer_operations = sim_grow(work->transfer_operations, at, sizeof(uint32_t));
     for (; at > first && weft_queue_key(&work->transfers[at - 1]) > weft_queue_key(&transfer);
          at--) {
         work->transfers[at] = work->transfers[at - 1];
@@ -54,6 +75,44 @@ static void add_transfer(const struct builder *builder, uint32_t number, size_t 
     }
     work->transfers[at] = transfer;
     work->transfer_operations[at] = number;
+}
+
+static bool sends_to(const struct sim_operation *operation, int sender, int receiver)
+{
+    switch (operation->collective) {
+    case WEFT_GATHER:
+        return receiver == operation->root;
+    case WEFT_SCATTER:
+        return sender == operation->root;
+    default:
+        return true;
+    }
+}
+
+static void add_transfers(const struct builder *builder, uint32_t number, size_t first)
+{
+    const struct sim_operation *operation = &builder->scenario->operations[number];
+    int rank = builder->rank, nranks = builder->scenario->shape.nranks;
+
+    if (sim_is_message(operation)) {
+        add_transfer(builder, number, first, operation->root, operation->receiver);
+        return;
+    }
+    for (int peer = 0; peer < nranks; peer++)
+        if (sends_to(operation, rank, peer))
+            add_transfer(builder, number, first, rank, peer);
+    for (int peer = 0; peer < nranks; peer++)
+        if (peer != rank && sends_to(operation, peer, rank))
+            add_transfer(builder, number, first, peer, rank);
+}
+
+void sim_program_set_waits(struct sim_work *work, struct sim_launch *launch,
+                           const struct weft_waits *waits)
+{
+    launch->first_wait = work->wait_count;
+    launch->wait_count = waits->count;
+    for (uint32_t i = 0; i < waits->count; i++)
+        SIM_APPEND(work->waits, work->wait_count, waits->of[i]);
 }
 
 static void add_launch(const struct builder *builder, const struct sim_launch *launch)
@@ -68,16 +127,16 @@ static void stream_plan(const struct builder *builder, size_t index)
 
     launch.wait_channel = plan->channel;
     for (uint32_t round = 0; round < plan->rounds; round++) {
-        int8_t waits[WEFT_MAX_RANKS];
+        struct weft_waits waits;
 
-        if (!weft_legs_round_waits(plan, round, builder->rank, builder->scenario->shape.nranks,
-                                   waits))
+        weft_legs_round_waits(&builder->scenario->places[builder->rank].route, plan, round, &waits);
+        if (waits.count == 0)
             continue;
         launch.end = round;
         if (launch.begin < round)
             add_launch(builder, &launch);
         launch.begin = round;
-        memcpy(launch.waits, waits, sizeof waits);
+        sim_program_set_waits(builder->work, &launch, &waits);
     }
     launch.end = UINT32_MAX;
     add_launch(builder, &launch);
@@ -96,8 +155,7 @@ static void stream_transfers(const struct builder *builder, const struct sim_lau
                                     .end = leg.end,
                                     .wait_channel = WEFT_CHANNEL_PAIR};
 
-        if (leg.has_waits)
-            memcpy(launch.waits, leg.waits, sizeof leg.waits);
+        sim_program_set_waits(builder->work, &launch, &leg.waits);
         add_launch(builder, &launch);
     }
 }
@@ -105,15 +163,16 @@ static void stream_transfers(const struct builder *builder, const struct sim_lau
 static void launch_group(const struct builder *builder, const struct sim_launch *group,
                          sim_executor executor)
 {
-    if (executor == SIM_HOST)
-        add_launch(builder, group);
-    else if (executor == SIM_SPIN || (group->plan_count && group->transfer_count))
+    bool streams = executor == SIM_STREAM && !(group->plan_count && group->transfer_count);
+
+    if (!streams)
         add_launch(builder, group);
     else if (group->transfer_count)
         stream_transfers(builder, group);
     else
         for (size_t i = 0; i < group->plan_count; i++)
             stream_plan(builder, group->first_plan + i);
+    builder->work->launches[builder->work->launch_count - 1].ends_call = true;
 }
 
 /* Plans and launches the group that starts at call `at`. Returns where the next one starts. */
@@ -127,10 +186,10 @@ static size_t add_group(const struct builder *builder, size_t at, sim_executor e
     do {
         uint32_t number = rank->calls[at].operation;
 
-        if (sim_is_message(&builder->scenario->operations[number]))
-            add_transfer(builder, number, group.first_transfer);
-        else
+        if (sim_program_plans(builder->scenario, builder->scenario->operations[number].collective))
             add_plan(builder, number);
+        else
+            add_transfers(builder, number, group.first_transfer);
     } while (!rank->calls[at++].ends_group && at < rank->call_count);
     group.plan_count = work->plan_count - group.first_plan;
     group.transfer_count = work->transfer_count - group.first_transfer;
@@ -144,9 +203,7 @@ static void build_rank(const struct builder *builder)
     struct sim_work *work = builder->work;
 
     work->plans = sim_allocate(rank->call_count, sizeof *work->plans);
-    work->transfers = sim_allocate(rank->call_count, sizeof *work->transfers);
     work->plan_operations = sim_allocate(rank->call_count, sizeof(uint32_t));
-    work->transfer_operations = sim_allocate(rank->call_count, sizeof(uint32_t));
     for (size_t at = 0, turn = 0; at < rank->call_count; turn++) {
         sim_executor by_turns = turn % 2 ? SIM_SPIN : SIM_STREAM;
 
@@ -174,6 +231,7 @@ void sim_program_free(struct sim_program *program)
         free(work->plan_operations);
         free(work->transfer_operations);
         free(work->launches);
+        free(work->waits);
     }
     free(program->ranks);
 }

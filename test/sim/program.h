@@ -5,8 +5,8 @@
 #ifndef SIM_PROGRAM_H
 #define SIM_PROGRAM_H
 
+#include "oracle.h"
 #include "plan/legs.h"
-#include "scenario.h"
 
 /* A kernel with the stream waits before it, or a group on the host. It ends before the next. */
 struct sim_launch {
@@ -14,7 +14,8 @@ struct sim_launch {
     size_t first_transfer, transfer_count;
     uint32_t begin, end; /* the rounds or chunks to run */
     int wait_channel;
-    int8_t waits[WEFT_MAX_RANKS];
+    size_t first_wait, wait_count;
+    bool ends_call; /* and so waits until the far slices are delivered */
 };
 
 struct sim_work {
@@ -23,13 +24,26 @@ struct sim_work {
     uint32_t *plan_operations, *transfer_operations;
     size_t plan_count, transfer_count;
     struct sim_launch *launches;
-    size_t launch_count;
+    struct weft_wait *waits;
+    size_t launch_count, wait_count;
 };
 
 struct sim_program {
     const struct sim_scenario *scenario;
     struct sim_work *ranks;
 };
+
+/* Whether the operation runs as a plan, or else as sends and receives. */
+bool sim_program_plans(const struct sim_scenario *scenario, weft_collective collective);
+
+/* The library's plan for one rank. */
+struct weft_plan sim_program_plan(const struct sim_scenario *scenario, int rank,
+                                  const struct sim_operation *operation,
+                                  struct sim_buffers buffers);
+
+/* Gives the launch these waits. */
+void sim_program_set_waits(struct sim_work *work, struct sim_launch *launch,
+                           const struct weft_waits *waits);
 
 struct sim_program sim_program_make(const struct sim_scenario *scenario);
 void sim_program_free(struct sim_program *program);

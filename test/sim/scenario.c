@@ -9,6 +9,45 @@
 
 #define MOST_PRINTED 32
 
+static void make_topology(struct sim_scenario *scenario)
+{
+    int nranks = scenario->shape.nranks;
+    uint64_t *ids = sim_allocate(nranks, sizeof *ids);
+
+    for (int rank = 0; rank < nranks; rank++) {
+        scenario->hosts[rank] = scenario->shape.hosts ? scenario->shape.hosts[rank] : 0;
+        /* Real ids are hashes: they use all 64 bits, and their order means nothing. */
+        ids[rank] = (uint64_t)scenario->hosts[rank] * 0x9e3779b97f4a7c15u;
+    }
+    if (!weft_topology_make(ids, nranks, &scenario->topology))
+        sim_out_of_memory();
+    free(ids);
+}
+
+static void find_ways_back(struct sim_place *places, struct sim_place *place)
+{
+    for (int level = 0; level < (int)place->route.levels; level++) {
+        const struct weft_level *group = &place->route.level[level];
+
+        for (int link = group->first_link; link < group->first_link + group->members; link++)
+            place->back[link] = places[place->neighbours.rank[link]].route.level[level].first_link +
+                                weft_position(place->route.address, level);
+    }
+}
+
+static void make_places(struct sim_scenario *scenario)
+{
+    struct sim_place *places = scenario->places;
+
+    for (int rank = 0; rank < scenario->shape.nranks; rank++) {
+        weft_topology_route(&scenario->topology, rank, &places[rank].route,
+                            &places[rank].neighbours);
+        places[rank].own = weft_position(places[rank].route.address, 0);
+    }
+    for (int rank = 0; rank < scenario->shape.nranks; rank++)
+        find_ways_back(places, &places[rank]);
+}
+
 struct sim_scenario sim_scenario_make(struct sim_shape shape)
 {
     static const sim_executor usual[] = {[WEFT_PACE_HOST] = SIM_HOST,
@@ -16,14 +55,33 @@ struct sim_scenario sim_scenario_make(struct sim_shape shape)
                                          [WEFT_PACE_SLICED] = SIM_STREAM};
     struct sim_scenario scenario = {
         .shape = shape,
-        .layout = weft_layout_make(shape.pace, shape.nranks, shape.blocks, shape.sharers),
+        .hosts = sim_allocate(shape.nranks, sizeof(int)),
+        .places = sim_allocate(shape.nranks, sizeof(struct sim_place)),
         .ranks = sim_allocate(shape.nranks, sizeof(struct sim_rank)),
     };
 
+    make_topology(&scenario);
+    make_places(&scenario);
+    scenario.shape.hosts = scenario.hosts;
+    scenario.layout = weft_layout_make(&(struct weft_layout_facts){
+        shape.pace, scenario.topology.most_local, shape.nranks, shape.blocks, shape.sharers});
     for (int rank = 0; rank < shape.nranks; rank++) {
         scenario.ranks[rank].executor = usual[shape.pace];
         scenario.ranks[rank].teams = shape.blocks * WEFT_BLOCK_TEAMS;
     }
+    return scenario;
+}
+
+struct sim_scenario sim_scenario_make_even(weft_pace pace, int hosts, int local, int blocks)
+{
+    int *labels = sim_allocate((size_t)hosts * local, sizeof *labels);
+
+    for (int rank = 0; rank < hosts * local; rank++)
+        labels[rank] = rank / local;
+    struct sim_scenario scenario =
+        sim_scenario_make((struct sim_shape){pace, hosts * local, blocks, 1, labels});
+
+    free(labels);
     return scenario;
 }
 
@@ -33,13 +91,17 @@ void sim_scenario_free(struct sim_scenario *scenario)
         free(scenario->ranks[rank].calls);
     free(scenario->ranks);
     free(scenario->operations);
+    free(scenario->hosts);
+    free(scenario->places);
+    weft_topology_free(&scenario->topology);
 }
 
-static void print_rank(const struct sim_rank *rank, int number)
+static void print_rank(const struct sim_rank *rank, int number, int host)
 {
     static const char *const executors[] = {"host", "spin", "stream", "stream and spin by turns"};
 
-    fprintf(stderr, "rank %d, %s, %u teams:", number, executors[rank->executor], rank->teams);
+    fprintf(stderr, "rank %d, host %d, %s, %u teams:", number, host, executors[rank->executor],
+            rank->teams);
     for (size_t i = 0; i < rank->call_count && i < MOST_PRINTED; i++)
         fprintf(stderr, " %u%s", rank->calls[i].operation, rank->calls[i].ends_group ? ";" : "");
     fputc('\n', stderr);
@@ -49,9 +111,9 @@ static void print_operation(const struct sim_operation *operation, size_t number
 {
     static const char *const placements[] = {"apart", "in place", "in place on odd ranks"};
 
-    fprintf(stderr, "operation %zu: %s(%" PRIu64 " x %s), %s, ", number,
-            weft_collective_name(operation->collective), operation->count,
-            weft_datatypes[operation->datatype].name, placements[operation->placement]);
+    fprintf(stderr, "operation %zu: collective %d (%" PRIu64 " x %s), %s, ", number,
+            operation->collective, operation->count, weft_datatypes[operation->datatype].name,
+            placements[operation->placement]);
     if (sim_is_message(operation))
         fprintf(stderr, "from %d to %d\n", operation->root, operation->receiver);
     else
@@ -63,12 +125,13 @@ void sim_scenario_print(const struct sim_scenario *scenario)
     static const char *const paces[] = {"host", "concurrent", "sliced"};
     struct sim_shape shape = scenario->shape;
 
-    fprintf(stderr, "%s pace, %d ranks, %d blocks, %d sharers, first epoch %#x\n",
-            paces[shape.pace], shape.nranks, shape.blocks, shape.sharers, scenario->first_epoch);
+    fprintf(stderr, "%s pace, %d ranks, %d hosts, %d blocks, %d sharers, first epoch %#x\n",
+            paces[shape.pace], shape.nranks, scenario->topology.hosts, shape.blocks, shape.sharers,
+            scenario->first_epoch);
     for (size_t i = 0; i < scenario->operation_count && i < MOST_PRINTED; i++)
         print_operation(&scenario->operations[i], i);
     for (int rank = 0; rank < shape.nranks && rank < MOST_PRINTED; rank++)
-        print_rank(&scenario->ranks[rank], rank);
+        print_rank(&scenario->ranks[rank], rank, scenario->hosts[rank]);
 }
 
 void sim_scenario_add(struct sim_scenario *scenario, struct sim_operation operation)

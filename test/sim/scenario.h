@@ -9,6 +9,7 @@
 #define SIM_SCENARIO_H
 
 #include "plan/layout.h"
+#include "plan/topology.h"
 #include "weft/call.h"
 
 typedef enum {
@@ -45,10 +46,22 @@ struct sim_rank {
 struct sim_shape {
     weft_pace pace;
     int nranks, blocks, sharers;
+    const int *hosts; /* a label below `nranks` for each rank; NULL puts all on one host */
+};
+
+/* A rank's links for collectives. */
+struct sim_place {
+    struct weft_route route;
+    struct weft_neighbours neighbours;
+    int own;                      /* the link that stands for its buffers */
+    uint8_t back[WEFT_MAX_LINKS]; /* the number of each link at its other end */
 };
 
 struct sim_scenario {
     struct sim_shape shape;
+    int *hosts; /* by rank */
+    struct weft_topology topology;
+    struct sim_place *places;
     struct weft_layout layout;
     uint32_t first_epoch;
     struct sim_rank *ranks;
@@ -58,6 +71,8 @@ struct sim_scenario {
 
 /* Ranks start with the usual executor of the pace, and a team for every lane. */
 struct sim_scenario sim_scenario_make(struct sim_shape shape);
+/* The same, with `local` ranks on each host in turn and a GPU for each rank. */
+struct sim_scenario sim_scenario_make_even(weft_pace pace, int hosts, int local, int blocks);
 void sim_scenario_free(struct sim_scenario *scenario);
 void sim_scenario_print(const struct sim_scenario *scenario);
 
@@ -67,6 +82,19 @@ void sim_scenario_send(struct sim_scenario *scenario, int sender, int receiver, 
 
 /* A rank's last group needs no ending. */
 void sim_scenario_end_group(struct sim_scenario *scenario, int rank);
+
+static inline bool sim_is_far(const struct sim_scenario *scenario, int rank, int peer)
+{
+    return scenario->hosts[rank] != scenario->hosts[peer];
+}
+
+static inline const struct weft_channel *sim_channel_between(const struct sim_scenario *scenario,
+                                                             int channel, int rank, int peer)
+{
+    return channel == WEFT_CHANNEL_PAIR && sim_is_far(scenario, rank, peer)
+               ? &scenario->layout.far_pair
+               : &scenario->layout.channels[channel];
+}
 
 static inline bool sim_is_message(const struct sim_operation *operation)
 {

@@ -18,6 +18,9 @@ struct sim_schedule {
     uint64_t seed;
 };
 
+/* In place of a rank: what carries slices and credits between hosts. */
+#define SIM_NETWORK (-1)
+
 /* The first member of whatever is scheduled. */
 struct sim_task {
     int rank;

@@ -3,12 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+void sim_out_of_memory(void)
+{
+    fputs("the simulator is out of memory\n", stderr);
+    abort();
+}
+
 static void *or_abort(void *memory)
 {
-    if (!memory) {
-        fputs("the simulator is out of memory\n", stderr);
-        abort();
-    }
+    if (!memory)
+        sim_out_of_memory();
     return memory;
 }
 

@@ -7,6 +7,8 @@
 
 #define SIM_LENGTH(array) (sizeof(array) / sizeof *(array))
 
+_Noreturn void sim_out_of_memory(void);
+
 /* Zeroed. */
 void *sim_allocate(size_t count, size_t size);
 

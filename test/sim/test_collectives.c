@@ -21,10 +21,11 @@ static void sweep(uint64_t *seed, struct sim_shape shape, struct sim_operation o
 {
     uint64_t setup = *seed, counts[TRIAL_MAX_SWITCHES];
     struct sim_scenario scenario = trial_scenario(seed, shape.pace, shape.nranks, shape.blocks);
-    size_t switches = trial_switches(&scenario.layout, operation, counts);
+    size_t switches = trial_switches(&scenario, operation, counts);
 
     try_alone(seed, scenario, operation);
-    for (size_t i = sim_random(seed, stride); i < switches; i += stride) {
+    for (size_t i = sim_random(seed, stride * TRIAL_STRIDE); i < switches;
+         i += stride * TRIAL_STRIDE) {
         try_count(seed, setup, shape, operation, counts[i] - 1);
         try_count(seed, setup, shape, operation, counts[i]);
     }
@@ -96,7 +97,7 @@ static void many_ranks_with_many_blocks(void **state)
     uint64_t seed = 4;
 
     (void)state;
-    for (weft_pace pace = WEFT_PACE_CONCURRENT; pace < TRIAL_PACES; pace++) {
+    for (weft_pace pace = WEFT_PACE_CONCURRENT; pace < TRIAL_PACES; pace += TRIAL_STRIDE) {
         struct sim_scenario scenario = trial_scenario(&seed, pace, WEFT_MAX_RANKS, 132);
         const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
         struct sim_operation operation = trial_operation(&seed, WEFT_ALL_REDUCE, WEFT_MAX_RANKS);
@@ -113,7 +114,7 @@ static void ragged_parts(void **state)
     uint64_t seed = 5;
 
     (void)state;
-    for (int trial = 0; trial < 600; trial++) {
+    for (int trial = 0; trial < 600; trial += TRIAL_STRIDE) {
         int nranks = 2 + (int)sim_random(&seed, 40);
         struct sim_operation operation = trial_operation(&seed, trial % TRIAL_COLLECTIVES, nranks);
 

@@ -7,6 +7,7 @@
 /* What to corrupt. Rank 0 is the root, and runs ahead. */
 struct subject {
     struct weft_layout *layout;
+    struct sim_place *places;
     struct sim_work *ranks;
     struct weft_plan *plans[RANKS];
 };
@@ -21,6 +22,8 @@ struct fault_case {
     enum size size;
     sim_placement placement;
     weft_op op;
+    bool spread; /* with a host for each rank */
+    bool integers;
 };
 
 static struct weft_step *step_of(const struct subject *subject, int rank, int kind)
@@ -195,11 +198,63 @@ static void wait_in_lockstep(const struct subject *subject)
         struct sim_launch launch = {.transfer_count = 2,
                                     .begin = chunk,
                                     .end = chunk + 1,
-                                    .wait_channel = WEFT_CHANNEL_PAIR,
-                                    .waits = {[1] = -1, [2] = 1}};
+                                    .wait_channel = WEFT_CHANNEL_PAIR};
 
+        sim_program_set_waits(work, &launch, &(struct weft_waits){2, {{1, -1}, {2, 1}}});
         SIM_APPEND(work->launches, work->launch_count, launch);
     }
+}
+
+static void forget_the_scalars(const struct subject *subject)
+{
+    step_of(subject, 0, WEFT_STEP_FOLD)->op = WEFT_SUM;
+}
+
+/* In the cases with a host for each rank, link 0 is a rank's own, and link 1 + r leads to rank r.
+ */
+
+static void link_one_way(const struct subject *subject)
+{
+    subject->places[0].neighbours.rank[2] = 2;
+}
+
+static void weigh_a_host_twice(const struct subject *subject)
+{
+    subject->places[0].neighbours.beneath[2] = 2;
+}
+
+static void divide_by_too_many(const struct subject *subject)
+{
+    subject->places[0].route.level[1].ranks++;
+}
+
+/* Ranks 1 and 2 trade places. Every slice still arrives, but is folded in another order. */
+static void reorder_hosts(const struct subject *subject)
+{
+    struct sim_place *places = subject->places, second = places[1];
+
+    places[1] = places[2];
+    places[2] = second;
+    for (int rank = 0; rank < RANKS; rank++) {
+        places[rank].neighbours.rank[0] = rank;
+        places[rank].neighbours.rank[2] = 2;
+        places[rank].neighbours.rank[3] = 1;
+    }
+}
+
+static void follow_another_path(const struct subject *subject)
+{
+    subject->plans[1]->flow.rotating = 0;
+}
+
+static void leave_the_group(const struct subject *subject)
+{
+    subject->places[0].route.level[1].owners++;
+}
+
+static void shrink_far_slots(const struct subject *subject)
+{
+    subject->layout->far_pair.slot_bytes -= 128;
 }
 
 #define CASE(function, verdict, ...)                                                               \
@@ -235,24 +290,35 @@ static struct fault_case cases[] = {
     CASE(copy_twice, TWICE, WEFT_SCATTER),
     CASE(drop_the_last_chunk, MISSING, WEFT_ALL_REDUCE),
     CASE(wait_in_lockstep, DEADLOCK, WEFT_SEND),
+    CASE(forget_the_scalars, FOLD, WEFT_ALL_REDUCE, .op = WEFT_PREMUL_SUM),
+    CASE(link_one_way, LINKS, WEFT_ALL_REDUCE, .spread = true),
+    CASE(weigh_a_host_twice, FOLD, WEFT_ALL_REDUCE, .op = WEFT_AVG, .spread = true),
+    CASE(divide_by_too_many, FOLD, WEFT_ALL_REDUCE, .op = WEFT_AVG, .spread = true,
+         .integers = true),
+    CASE(reorder_hosts, FOLD, WEFT_ALL_REDUCE, .spread = true),
+    CASE(follow_another_path, WRONG, WEFT_ALL_REDUCE, .spread = true),
+    CASE(leave_the_group, MALFORMED, WEFT_ALL_REDUCE, .spread = true),
+    CASE(shrink_far_slots, OVERSIZE, WEFT_SEND, .spread = true),
 };
 
 static struct sim_scenario scenario_of(const struct fault_case *test)
 {
     bool chain = test->collective == WEFT_SEND;
-    struct sim_scenario scenario = sim_scenario_make(
-        (struct sim_shape){chain ? WEFT_PACE_SLICED : WEFT_PACE_CONCURRENT, RANKS, 1, 1});
+    int hosts = test->spread ? RANKS : 1;
+    struct sim_scenario scenario = sim_scenario_make_even(
+        chain ? WEFT_PACE_SLICED : WEFT_PACE_CONCURRENT, hosts, RANKS / hosts, 1);
     const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
     uint64_t bytes = test->size == PACKED ? 128 : (uint64_t)CHUNKS * bulk->lanes * bulk->slot_bytes;
 
     if (chain)
-        trial_add_chain(&scenario, trial_message_bytes(&scenario.layout, CHUNKS));
+        trial_add_chain(&scenario, trial_message_bytes(&scenario, CHUNKS));
     else
-        sim_scenario_add(&scenario, (struct sim_operation){.collective = test->collective,
-                                                           .datatype = WEFT_FLOAT32,
-                                                           .op = test->op,
-                                                           .placement = test->placement,
-                                                           .count = bytes / sizeof(float)});
+        sim_scenario_add(&scenario, (struct sim_operation){
+                                        .collective = test->collective,
+                                        .datatype = test->integers ? WEFT_INT32 : WEFT_FLOAT32,
+                                        .op = test->op,
+                                        .placement = test->placement,
+                                        .count = bytes / sizeof(float)});
     return scenario;
 }
 
@@ -261,7 +327,8 @@ static void run_case(void **state)
     const struct fault_case *test = *state;
     struct sim_scenario scenario = scenario_of(test);
     struct sim_program program = sim_program_make(&scenario);
-    struct subject subject = {.layout = &scenario.layout, .ranks = program.ranks};
+    struct subject subject = {
+        .layout = &scenario.layout, .places = scenario.places, .ranks = program.ranks};
     struct sim_schedule schedule = {.policy = SIM_AHEAD};
 
     for (int rank = 0; rank < RANKS; rank++)

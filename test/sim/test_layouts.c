@@ -3,6 +3,8 @@
 #include "base/sizes.h"
 #include "exec/gpu.h"
 #include "kernels/launch.h"
+#include "plan/cut.h"
+#include "plan/planner.h"
 #include "trial.h"
 
 static const char *broken_gpu_limit(const struct weft_layout *layout)
@@ -12,8 +14,6 @@ static const char *broken_gpu_limit(const struct weft_layout *layout)
     /* The links, and padding between the pieces, share the allocation. */
     uint64_t rest = nranks * sizeof(struct weft_link) + WEFT_KIB;
 
-    if (peers * layout->mailbox_bytes > WEFT_INBOX_BYTES)
-        return "the mailboxes exceed the inbox";
     if ((2 * peers + 1) * layout->channels[WEFT_CHANNEL_PAIR].lanes > WEFT_TEAM_THREADS)
         return "one team cannot follow every lane of every queue";
     if (2 * WEFT_TABLE_BYTES + counts + rest > 2 * WEFT_MIB)
@@ -21,8 +21,29 @@ static const char *broken_gpu_limit(const struct weft_layout *layout)
     return NULL;
 }
 
+static const char *broken_far_limit(const struct weft_layout *layout, int job_ranks)
+{
+    const struct weft_channel *far = &layout->far_pair,
+                              *pair = &layout->channels[WEFT_CHANNEL_PAIR];
+
+    if (layout->channels[WEFT_CHANNEL_PACKED].lanes)
+        return "the proxy cannot carry packed slices";
+    if (layout->channels[WEFT_CHANNEL_BULK].lanes > WEFT_MAX_FAR_LANES ||
+        far->lanes > WEFT_MAX_FAR_LANES)
+        return "a request cannot name every lane";
+    if (far->lanes == 0 || far->lanes > pair->lanes || far->depth != pair->depth)
+        return "far pair links do not fit the pair channel's counts";
+    if (far->slot_bytes == 0 || far->slot_bytes % WEFT_CUT_UNIT)
+        return "a far pair slot is empty or misaligned";
+    if (pair->lanes > 1 && 2 * job_ranks * pair->lanes > 32 * WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS)
+        return "extra pair lanes take a launch over 32 blocks";
+    return NULL;
+}
+
 static const char *broken_limit(const struct weft_layout *layout)
 {
+    if ((layout->nranks - 1) * layout->mailbox_bytes > WEFT_INBOX_BYTES)
+        return "the mailboxes exceed the inbox";
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         const struct weft_channel *channel = &layout->channels[i];
 
@@ -43,24 +64,26 @@ static const char *broken_limit(const struct weft_layout *layout)
     return layout->pace == WEFT_PACE_HOST ? NULL : broken_gpu_limit(layout);
 }
 
-static void check(weft_pace pace, int nranks, int blocks, int sharers)
+static void check(struct weft_layout_facts facts)
 {
-    struct weft_layout layout = weft_layout_make(pace, nranks, blocks, sharers);
+    struct weft_layout layout = weft_layout_make(&facts);
     struct sim_verdict verdict = {0};
 
     sim_audit_layout(&layout, &verdict);
     const char *problem = verdict.fault ? verdict.detail : broken_limit(&layout);
 
+    if (!problem && facts.job_ranks > facts.local_ranks)
+        problem = broken_far_limit(&layout, facts.job_ranks);
     if (problem)
-        fail_msg("pace %d, %d ranks, %d blocks, %d sharers: %s", pace, nranks, blocks, sharers,
-                 problem);
+        fail_msg("pace %d, %d ranks of %d, %d blocks, %d sharers: %s", facts.pace,
+                 facts.local_ranks, facts.job_ranks, facts.blocks, facts.sharers, problem);
 }
 
 static void host_layouts(void **state)
 {
     (void)state;
     for (int nranks = 1; nranks <= WEFT_MAX_RANKS; nranks++)
-        check(WEFT_PACE_HOST, nranks, 1, 1);
+        check((struct weft_layout_facts){WEFT_PACE_HOST, nranks, nranks, 1, 1});
 }
 
 static void gpu_layouts(void **state)
@@ -71,9 +94,84 @@ static void gpu_layouts(void **state)
     for (int nranks = 1; nranks <= WEFT_MAX_RANKS; nranks++)
         for (size_t i = 0; i < SIM_LENGTH(blocks); i++)
             for (int sharers = nranks; sharers > 0; sharers = sharers * 2 / 3) {
-                check(WEFT_PACE_CONCURRENT, nranks, blocks[i], sharers);
-                check(WEFT_PACE_SLICED, nranks, blocks[i], sharers);
+                check((struct weft_layout_facts){WEFT_PACE_CONCURRENT, nranks, nranks, blocks[i],
+                                                 sharers});
+                check((struct weft_layout_facts){WEFT_PACE_SLICED, nranks, nranks, blocks[i],
+                                                 sharers});
             }
+}
+
+static void layouts_on_several_hosts(void **state)
+{
+    static const int blocks[] = {1, 2, 3, 8, 32, 132, 512};
+
+    (void)state;
+    for (int local = 1; local <= WEFT_MAX_RANKS; local++)
+        for (size_t i = 0; i < SIM_LENGTH(blocks) * TRIAL_PACES; i++) {
+            struct weft_layout_facts facts = {i % TRIAL_PACES, local, local + 1,
+                                              blocks[i / TRIAL_PACES], local};
+
+            check(facts);
+            for (facts.job_ranks = WEFT_MAX_JOB_RANKS; facts.job_ranks > local;
+                 facts.job_ranks = facts.job_ranks * 2 / 3)
+                check(facts);
+        }
+}
+
+/* Too long to run, so this checks that the last slices are where the buffer ends. */
+static void check_largest_plan(const struct sim_scenario *scenario, weft_collective collective)
+{
+    bool in_blocks = collective == WEFT_REDUCE_SCATTER || collective == WEFT_ALL_GATHER;
+    uint64_t blocks = in_blocks ? scenario->shape.nranks : 1, end = 0;
+    struct sim_operation operation = {
+        .collective = collective, .datatype = WEFT_UINT8, .count = WEFT_MAX_BYTES / blocks};
+    struct weft_plan plan = sim_program_plan(scenario, 0, &operation, (struct sim_buffers){0});
+
+    assert_true(plan.rounds > plan.chunks);
+    assert_true((uint64_t)plan.chunks * (plan.lanes + 1) <= UINT32_MAX);
+    for (uint32_t lane = 0; lane < plan.lanes; lane++) {
+        struct weft_journey last =
+            weft_journey_of(&scenario->places[0].route, &plan, plan.chunks - 1, lane);
+
+        if (last.bytes)
+            end = weft_max(end, weft_max(last.input_at, last.output_at) + last.bytes);
+    }
+    assert_int_equal(end, blocks * operation.count);
+}
+
+static void check_largest_transfer(const struct sim_scenario *scenario, int peer)
+{
+    struct weft_transfer transfer = weft_plan_transfer(
+        &scenario->layout, &scenario->places[0].route, peer, false, NULL, NULL, WEFT_MAX_BYTES);
+
+    assert_true(transfer.chunks < UINT32_MAX);
+    assert_true(transfer.slice_bytes <=
+                sim_channel_between(scenario, WEFT_CHANNEL_PAIR, 0, peer)->slot_bytes);
+    assert_true((uint64_t)transfer.chunks * transfer.lanes * transfer.slice_bytes >=
+                WEFT_MAX_BYTES);
+}
+
+static void largest_buffers(void **state)
+{
+    static const struct {
+        int hosts, local;
+    } jobs[] = {{2, 1},
+                {2, WEFT_MAX_RANKS},
+                {WEFT_MAX_JOB_RANKS, 1},
+                {WEFT_MAX_JOB_RANKS / WEFT_MAX_RANKS, WEFT_MAX_RANKS}};
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(jobs) * TRIAL_PACES; i++) {
+        int hosts = jobs[i / TRIAL_PACES].hosts, local = jobs[i / TRIAL_PACES].local;
+        struct sim_scenario scenario = sim_scenario_make_even(i % TRIAL_PACES, hosts, local, 32);
+
+        for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++)
+            if (weft_plan_can_flow(collective))
+                check_largest_plan(&scenario, collective);
+        check_largest_transfer(&scenario, 1);
+        check_largest_transfer(&scenario, hosts * local - 1);
+        sim_scenario_free(&scenario);
+    }
 }
 
 int main(void)
@@ -81,6 +179,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(host_layouts),
         cmocka_unit_test(gpu_layouts),
+        cmocka_unit_test(layouts_on_several_hosts),
+        cmocka_unit_test(largest_buffers),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,9 +2,10 @@
 #include "exec/program.h"
 #include "trial.h"
 
-static uint64_t draw_message_bytes(uint64_t *seed, const struct weft_layout *layout)
+static uint64_t draw_message_bytes(uint64_t *seed, const struct weft_channel *channel)
 {
-    uint64_t whole = trial_message_bytes(layout, 1 + sim_random(seed, 2 * WEFT_MAX_DEPTH + 1));
+    uint64_t whole =
+        (1 + sim_random(seed, 2 * WEFT_MAX_DEPTH + 1)) * channel->lanes * channel->slot_bytes;
 
     switch (sim_random(seed, 5)) {
     case 0:
@@ -23,7 +24,9 @@ static void add_message(uint64_t *seed, struct sim_scenario *scenario)
     int sender = (int)sim_random(seed, scenario->shape.nranks);
     int receiver = (int)sim_random(seed, scenario->shape.nranks);
 
-    sim_scenario_send(scenario, sender, receiver, draw_message_bytes(seed, &scenario->layout));
+    sim_scenario_send(scenario, sender, receiver,
+                      draw_message_bytes(seed, sim_channel_between(scenario, WEFT_CHANNEL_PAIR,
+                                                                   sender, receiver)));
 }
 
 static void add_collective(uint64_t *seed, struct sim_scenario *scenario)
@@ -31,8 +34,8 @@ static void add_collective(uint64_t *seed, struct sim_scenario *scenario)
     weft_collective collective = (weft_collective)sim_random(seed, TRIAL_COLLECTIVES);
     struct sim_operation operation = trial_operation(seed, collective, scenario->shape.nranks);
 
-    operation.count = trial_count(seed, &scenario->layout, operation);
-    sim_scenario_add(scenario, operation);
+    operation.count = trial_count(seed, scenario, operation);
+    trial_add(scenario, operation);
 }
 
 /* Each rank ends its group with a chance of one in `odds`, so the sides cut differently. */
@@ -43,15 +46,25 @@ static void end_some_groups(uint64_t *seed, struct sim_scenario *scenario, uint6
             sim_scenario_end_group(scenario, rank);
 }
 
-static void try_programs(uint64_t seed, int programs, uint64_t percent_messages)
+static struct sim_scenario draw_job(uint64_t *seed, weft_pace pace, bool spread)
 {
     static const int ranks[] = {1, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9};
+    static const int hosts[] = {2, 2, 2, 3, 3, 4, 5, 9, 11};
     static const int blocks[] = {1, 1, 2, 2, 3, 4, 7};
+    int block_count = SIM_PICK(seed, blocks),
+        count = spread ? SIM_PICK(seed, hosts) : SIM_PICK(seed, ranks);
+
+    if (spread)
+        return trial_uneven_scenario(seed, pace, count, count < 5 ? 3 : 2, block_count);
+    return trial_scenario(seed, pace, count, block_count);
+}
+
+static void try_programs(uint64_t seed, int programs, uint64_t percent_messages, bool spread)
+{
     static const uint64_t odds[] = {1, 2, 4, 8, 30};
 
-    for (int i = 0; i < programs; i++) {
-        int nranks = SIM_PICK(&seed, ranks), block_count = SIM_PICK(&seed, blocks);
-        struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, nranks, block_count);
+    for (int i = 0; i < programs; i += TRIAL_STRIDE) {
+        struct sim_scenario scenario = draw_job(&seed, i % TRIAL_PACES, spread);
         uint64_t group_odds = SIM_PICK(&seed, odds);
 
         for (uint64_t left = 2 + sim_random(&seed, 24); left > 0; left--) {
@@ -68,19 +81,22 @@ static void try_programs(uint64_t seed, int programs, uint64_t percent_messages)
 static void random_collectives(void **state)
 {
     (void)state;
-    try_programs(1, 600, 0);
+    try_programs(1, 400, 0, false);
+    try_programs(11, 100, 0, true);
 }
 
 static void random_messages(void **state)
 {
     (void)state;
-    try_programs(2, 6000, 100);
+    try_programs(2, 3000, 100, false);
+    try_programs(12, 1500, 100, true);
 }
 
 static void random_mixtures(void **state)
 {
     (void)state;
-    try_programs(3, 1200, 75);
+    try_programs(3, 800, 75, false);
+    try_programs(13, 250, 75, true);
 }
 
 /* Where traffic goes one way, only credits keep a rank from lapping its peers. */
@@ -89,15 +105,18 @@ static void one_call_repeated(void **state)
     uint64_t seed = 4;
 
     (void)state;
-    for (int i = 0; i < 20 * TRIAL_PACES * TRIAL_COLLECTIVES; i++) {
-        int nranks = 2 + (int)sim_random(&seed, 4);
-        struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, nranks, 2);
-        struct sim_operation operation = trial_operation(&seed, i % TRIAL_COLLECTIVES, nranks);
+    for (int i = 0; i < 25 * TRIAL_PACES * TRIAL_COLLECTIVES; i += TRIAL_STRIDE) {
+        int count = 2 + (int)sim_random(&seed, 4);
+        struct sim_scenario scenario =
+            i % 5 ? trial_scenario(&seed, i % TRIAL_PACES, count, 2)
+                  : trial_uneven_scenario(&seed, i % TRIAL_PACES, count, 2, 2);
+        struct sim_operation operation =
+            trial_operation(&seed, i % TRIAL_COLLECTIVES, scenario.shape.nranks);
 
         if (sim_random(&seed, 3))
-            operation.count = trial_count(&seed, &scenario.layout, operation);
+            operation.count = trial_count(&seed, &scenario, operation);
         for (int call = 0; call < 3 * WEFT_MAX_DEPTH; call++) {
-            sim_scenario_add(&scenario, operation);
+            trial_add(&scenario, operation);
             end_some_groups(&seed, &scenario, 2);
         }
         trial_each_policy(&seed, &scenario);
@@ -111,9 +130,11 @@ static void chain_of_three(void **state)
     (void)state;
     for (int i = 0; i < 20 * TRIAL_PACES; i++)
         for (uint64_t chunks = 0; chunks <= 3 * WEFT_MAX_DEPTH; chunks++) {
-            struct sim_scenario scenario = trial_scenario(&seed, i % TRIAL_PACES, 3, 1 + i % 4);
+            struct sim_scenario scenario =
+                i % 5 ? trial_scenario(&seed, i % TRIAL_PACES, 3, 1 + i % 4)
+                      : trial_uneven_scenario(&seed, i % TRIAL_PACES, 3, 1, 1 + i % 4);
 
-            trial_add_chain(&scenario, trial_message_bytes(&scenario.layout, chunks));
+            trial_add_chain(&scenario, trial_message_bytes(&scenario, chunks));
             trial_each_policy(&seed, &scenario);
         }
 }
@@ -129,8 +150,7 @@ static void few_spinning_teams_meet_a_stream(void **state)
     (void)state;
     for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++)
         for (uint64_t chunks = 1; chunks <= 2 * WEFT_MAX_DEPTH; chunks++) {
-            struct sim_scenario scenario =
-                sim_scenario_make((struct sim_shape){WEFT_PACE_SLICED, 2, 2, 1});
+            struct sim_scenario scenario = sim_scenario_make_even(WEFT_PACE_SLICED, 1, 2, 2);
             const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
             struct sim_operation operation = {.collective = collective,
                                               .datatype = WEFT_UINT8,
@@ -151,7 +171,7 @@ static void message_in_a_group_of_many_plans(void **state)
 
     (void)state;
     for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
-        struct sim_scenario scenario = sim_scenario_make((struct sim_shape){pace, 2, 1, 1});
+        struct sim_scenario scenario = sim_scenario_make_even(pace, 1, 2, 1);
 
         sim_scenario_send(&scenario, 0, 1, 1);
         sim_scenario_end_group(&scenario, 1);
@@ -165,7 +185,7 @@ static void message_in_a_group_of_many_plans(void **state)
 static void try_exchange(uint64_t *seed, weft_pace pace, int nranks, int blocks, bool fitting)
 {
     struct sim_scenario scenario = trial_scenario(seed, pace, nranks, blocks);
-    uint64_t most = trial_message_bytes(&scenario.layout, WEFT_MAX_DEPTH * (fitting ? 1 : 2));
+    uint64_t most = trial_message_bytes(&scenario, WEFT_MAX_DEPTH * (fitting ? 1 : 2));
 
     for (int sender = 0; sender < nranks; sender++)
         for (int receiver = 0; receiver < nranks; receiver++)
@@ -185,6 +205,20 @@ static void exchanges(void **state)
             try_exchange(&seed, pace, ranks[i], 132, true);
             try_exchange(&seed, pace, ranks[i], 3, false);
         }
+}
+
+/* More peers than a list of stream waits can name. */
+static void exchange_with_many_hosts(void **state)
+{
+    uint64_t seed = 10;
+
+    (void)state;
+    for (int hosts = WEFT_MAX_LINKS - 1; hosts <= WEFT_MAX_LINKS + 2; hosts += TRIAL_STRIDE) {
+        struct sim_scenario scenario = sim_scenario_make_even(WEFT_PACE_SLICED, hosts, 1, 1);
+
+        trial_add(&scenario, trial_operation(&seed, WEFT_ALL_TO_ALL, hosts));
+        trial_once(&seed, &scenario);
+    }
 }
 
 static void messages_beyond_32_bits(void **state)
@@ -210,6 +244,7 @@ int main(void)
         cmocka_unit_test(one_call_repeated),
         cmocka_unit_test(chain_of_three),
         cmocka_unit_test(exchanges),
+        cmocka_unit_test(exchange_with_many_hosts),
         cmocka_unit_test(messages_beyond_32_bits),
         cmocka_unit_test(few_spinning_teams_meet_a_stream),
         cmocka_unit_test(message_in_a_group_of_many_plans),

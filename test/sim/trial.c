@@ -4,27 +4,58 @@
 #include "plan/planner.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 /* Enough for every slot to be used again. */
 #define MOST_CHUNKS (WEFT_MAX_DEPTH + 2)
 
-struct sim_scenario trial_scenario(uint64_t *seed, weft_pace pace, int nranks, int blocks)
+static struct sim_scenario draw_scenario(uint64_t *seed, struct sim_shape shape)
 {
     /* Counts are compared as signed differences, so both wraps matter. */
     static const uint32_t wraps[] = {0, 0, 1u << 31};
     static const sim_executor sliced[] = {SIM_STREAM, SIM_STREAM, SIM_SPIN, SIM_BY_TURNS};
-    int sharers = sim_random(seed, 2) ? 1 : 1 + (int)sim_random(seed, nranks);
-    struct sim_scenario scenario =
-        sim_scenario_make((struct sim_shape){pace, nranks, blocks, sharers});
+    int nranks = shape.nranks;
+
+    shape.sharers = sim_random(seed, 2) ? 1 : 1 + (int)sim_random(seed, nranks);
+    struct sim_scenario scenario = sim_scenario_make(shape);
     bool alike = sim_random(seed, 4) == 0;
 
     scenario.first_epoch = SIM_PICK(seed, wraps);
     scenario.first_epoch -= (uint32_t)sim_random(seed, 2 * WEFT_MAX_DEPTH);
     for (struct sim_rank *rank = scenario.ranks; !alike && rank < scenario.ranks + nranks; rank++) {
         rank->teams = 1 + (uint32_t)sim_random(seed, sim_random(seed, 2) ? 3 : 2 * rank->teams);
-        if (pace == WEFT_PACE_SLICED)
+        if (shape.pace == WEFT_PACE_SLICED)
             rank->executor = SIM_PICK(seed, sliced);
     }
+    return scenario;
+}
+
+struct sim_scenario trial_scenario(uint64_t *seed, weft_pace pace, int nranks, int blocks)
+{
+    return draw_scenario(seed,
+                         (struct sim_shape){.pace = pace, .nranks = nranks, .blocks = blocks});
+}
+
+struct sim_scenario trial_uneven_scenario(uint64_t *seed, weft_pace pace, int hosts, int most_local,
+                                          int blocks)
+{
+    int *labels = sim_allocate((size_t)hosts * most_local, sizeof *labels);
+    struct sim_shape shape = {.pace = pace, .blocks = blocks, .hosts = labels};
+    /* The smallest host decides how many ranks of each are owners. */
+    int least = 1 + (int)sim_random(seed, most_local);
+
+    for (int host = 0; host < hosts; host++)
+        for (int left = least + (int)sim_random(seed, most_local - least + 1); left > 0; left--)
+            labels[shape.nranks++] = host;
+    for (int rank = sim_random(seed, 3) ? shape.nranks - 1 : 0; rank > 0; rank--) {
+        int other = (int)sim_random(seed, rank + 1), label = labels[other];
+
+        labels[other] = labels[rank];
+        labels[rank] = label;
+    }
+    struct sim_scenario scenario = draw_scenario(seed, shape);
+
+    free(labels);
     return scenario;
 }
 
@@ -42,25 +73,43 @@ struct sim_operation trial_operation(uint64_t *seed, weft_collective collective,
 }
 
 struct probe {
-    const struct weft_layout *layout;
+    const struct sim_scenario *scenario;
     struct sim_operation operation;
 };
+
+static uint64_t kind_of_cut(const struct weft_channel *channel, uint64_t lanes, uint64_t chunks)
+{
+    return weft_min(chunks, MOST_CHUNKS) << 2 | (lanes == channel->lanes) << 1 | (lanes > 1);
+}
+
+static uint64_t kind_of_far_message(const struct sim_scenario *scenario, uint64_t bytes)
+{
+    int peer = scenario->topology.ranks[scenario->shape.nranks - 1];
+    struct weft_transfer transfer = weft_plan_transfer(
+        &scenario->layout, &scenario->places[0].route, peer, false, NULL, NULL, bytes);
+
+    return kind_of_cut(&scenario->layout.far_pair, transfer.lanes, transfer.chunks);
+}
 
 /* A number that changes only at the switches. */
 static uint64_t kind_of(const struct probe *probe, uint64_t count)
 {
-    static char buffer;
-    struct weft_call call = {.collective = probe->operation.collective,
-                             .datatype = probe->operation.datatype,
-                             .op = probe->operation.op,
-                             .count = count,
-                             .input = &buffer,
-                             .output = &buffer};
-    struct weft_plan plan = weft_plan_collective(probe->layout, 0, &call);
-    uint64_t all_lanes = plan.lanes == probe->layout->channels[plan.channel].lanes;
+    const struct sim_scenario *scenario = probe->scenario;
+    struct sim_operation operation = probe->operation;
 
-    return weft_min(plan.chunks, MOST_CHUNKS) << 24 | (uint64_t)(plan.rounds - plan.chunks) << 16 |
-           (uint64_t)plan.channel << 8 | all_lanes << 1 | (plan.lanes > 1);
+    operation.count = count;
+    if (!sim_program_plans(scenario, operation.collective))
+        return kind_of_far_message(scenario, sim_bytes_of(&operation));
+    struct weft_plan plan = sim_program_plan(scenario, 0, &operation, (struct sim_buffers){0});
+    const struct weft_channel *channel = &scenario->layout.channels[plan.channel];
+
+    /* Every rank's block goes through each FIFO in turn, so a few slices of each are enough. */
+    if (plan.flows && plan.flow.in_blocks)
+        return weft_min(weft_divide_up(plan.part_bytes, plan.slice_bytes), 3) << 1 |
+               (plan.part_bytes > (uint64_t)channel->lanes * channel->slot_bytes);
+    return (uint64_t)(plan.flows && plan.flow.all_on_top) << 24 |
+           (uint64_t)(plan.rounds - plan.chunks) << 16 | (uint64_t)plan.channel << 8 |
+           kind_of_cut(channel, plan.lanes, plan.chunks);
 }
 
 /* A count in (low, high] whose kind differs from that of the count before, which is like `low`. */
@@ -76,10 +125,10 @@ static uint64_t bisect(const struct probe *probe, uint64_t low, uint64_t high)
     return high;
 }
 
-size_t trial_switches(const struct weft_layout *layout, struct sim_operation operation,
+size_t trial_switches(const struct sim_scenario *scenario, struct sim_operation operation,
                       uint64_t counts[TRIAL_MAX_SWITCHES])
 {
-    struct probe probe = {layout, operation};
+    struct probe probe = {scenario, operation};
     size_t found = 0;
 
     /* Short strides, since a kind can come back: a new algorithm starts again with few lanes. */
@@ -96,62 +145,82 @@ size_t trial_switches(const struct weft_layout *layout, struct sim_operation ope
     return found;
 }
 
-uint64_t trial_count(uint64_t *seed, const struct weft_layout *layout,
+uint64_t trial_count(uint64_t *seed, const struct sim_scenario *scenario,
                      struct sim_operation operation)
 {
     uint64_t counts[TRIAL_MAX_SWITCHES] = {0};
-    uint64_t count = counts[sim_random(seed, trial_switches(layout, operation, counts))];
+    uint64_t count = counts[sim_random(seed, trial_switches(scenario, operation, counts))];
 
     if (sim_random(seed, 2))
         return count - 1 + sim_random(seed, 3);
     return 1 + sim_random(seed, count);
 }
 
-uint64_t trial_message_bytes(const struct weft_layout *layout, uint64_t chunks)
+uint64_t trial_message_bytes(const struct sim_scenario *scenario, uint64_t chunks)
 {
-    const struct weft_channel *channel = &layout->channels[WEFT_CHANNEL_PAIR];
+    const struct weft_channel *channel =
+        sim_channel_between(scenario, WEFT_CHANNEL_PAIR, 0, scenario->shape.nranks - 1);
 
     return chunks * channel->lanes * channel->slot_bytes;
 }
 
-void trial_expect(const struct sim_program *program, struct sim_schedule schedule, sim_fault fault)
+struct sim_costs trial_expect(const struct sim_program *program, struct sim_schedule schedule,
+                              sim_fault fault)
 {
-    struct sim_verdict verdict = sim_model_run(program, schedule);
+    struct sim_outcome outcome = sim_model_run(program, schedule);
 
-    if (verdict.fault == fault)
-        return;
-    sim_scenario_print(program->scenario);
-    fail_msg("expected \"%s\", found \"%s\" (%s) under policy %d for rank %d, seed %#" PRIx64,
-             sim_fault_name(fault), sim_fault_name(verdict.fault), verdict.detail, schedule.policy,
-             schedule.rank, schedule.seed);
+    if (outcome.verdict.fault != fault) {
+        sim_scenario_print(program->scenario);
+        fail_msg("expected \"%s\", found \"%s\" (%s) under policy %d for rank %d, seed %#" PRIx64,
+                 sim_fault_name(fault), sim_fault_name(outcome.verdict.fault),
+                 outcome.verdict.detail, schedule.policy, schedule.rank, schedule.seed);
+    }
+    return outcome.costs;
 }
 
-static void try_policies(uint64_t *seed, struct sim_scenario *scenario, int first, int end)
+static int draw_singled_out(uint64_t *seed, const struct sim_scenario *scenario)
+{
+    if (scenario->topology.hosts > 1 && sim_random(seed, 3) == 0)
+        return SIM_NETWORK;
+    /* A root is the rank that can get furthest from the others. */
+    return sim_random(seed, 2) ? scenario->operations[0].root
+                               : (int)sim_random(seed, scenario->shape.nranks);
+}
+
+static struct sim_costs try_policies(uint64_t *seed, struct sim_scenario *scenario, int first,
+                                     int end)
 {
     struct sim_program program = sim_program_make(scenario);
+    struct sim_costs costs = {0};
 
     for (int policy = first; policy < end; policy++) {
-        /* A root is the rank that can get furthest from the others. */
-        int rank = sim_random(seed, 2) ? scenario->operations[0].root
-                                       : (int)sim_random(seed, scenario->shape.nranks);
+        int rank = draw_singled_out(seed, scenario);
 
-        trial_expect(&program, (struct sim_schedule){(sim_policy)policy, rank, *seed},
-                     SIM_FAULT_NONE);
+        costs = trial_expect(&program, (struct sim_schedule){(sim_policy)policy, rank, *seed},
+                             SIM_FAULT_NONE);
     }
     sim_program_free(&program);
     sim_scenario_free(scenario);
+    return costs;
 }
 
-void trial_once(uint64_t *seed, struct sim_scenario *scenario)
+struct sim_costs trial_once(uint64_t *seed, struct sim_scenario *scenario)
 {
     int policy = (int)sim_random(seed, SIM_POLICY_COUNT);
 
-    try_policies(seed, scenario, policy, policy + 1);
+    return try_policies(seed, scenario, policy, policy + 1);
 }
 
 void trial_each_policy(uint64_t *seed, struct sim_scenario *scenario)
 {
     try_policies(seed, scenario, 0, SIM_POLICY_COUNT);
+}
+
+void trial_add(struct sim_scenario *scenario, struct sim_operation operation)
+{
+    if (operation.collective == WEFT_ALL_TO_ALL && scenario->topology.hosts > 1)
+        operation.placement = SIM_APART;
+    sim_scenario_add(scenario, operation);
 }
 
 void trial_add_chain(struct sim_scenario *scenario, uint64_t bytes)

@@ -5,6 +5,7 @@
 #define SIM_FAULTS(X)                                                                              \
     X(NONE, "no fault")                                                                            \
     X(LAYOUT, "bad layout")                                                                        \
+    X(LINKS, "bad links")                                                                          \
     X(MALFORMED, "malformed plan")                                                                 \
     X(DISAGREEMENT, "ranks disagree on a plan")                                                    \
     X(SCALAR, "a PreMulSum scalar would be lost")                                                  \

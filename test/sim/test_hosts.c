@@ -1,0 +1,227 @@
+/* Single collectives on several hosts: every shape of tree, and the largest jobs. */
+#include "base/sizes.h"
+#include "trial.h"
+
+#include <string.h>
+
+static void try_alone(uint64_t *seed, struct sim_scenario scenario, struct sim_operation operation)
+{
+    trial_add(&scenario, operation);
+    trial_once(seed, &scenario);
+}
+
+/* Tries both sides of each switch, on the same uneven layout. */
+static void sweep(uint64_t *seed, weft_pace pace, int hosts, weft_collective collective)
+{
+    uint64_t setup = *seed, counts[TRIAL_MAX_SWITCHES];
+    struct sim_scenario scenario = trial_uneven_scenario(seed, pace, hosts, 3, 2);
+    struct sim_operation operation = trial_operation(seed, collective, scenario.shape.nranks);
+    size_t switches = trial_switches(&scenario, operation, counts);
+
+    try_alone(seed, scenario, operation);
+    for (size_t i = 0; i < 2 * switches; i++) {
+        uint64_t again = setup;
+
+        operation.count = counts[i / 2] - i % 2;
+        try_alone(seed, trial_uneven_scenario(&again, pace, hosts, 3, 2), operation);
+    }
+}
+
+static void every_switch(void **state)
+{
+    static const int hosts[] = {2, 3, 8, 9, 17};
+    uint64_t seed = 1;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(hosts) * TRIAL_PACES * TRIAL_COLLECTIVES; i += TRIAL_STRIDE)
+        sweep(&seed, i % TRIAL_PACES, hosts[i % SIM_LENGTH(hosts)], i % TRIAL_COLLECTIVES);
+}
+
+/* Each level has its own op and weights, and a host with one rank may skip its fold. */
+static void every_op_on_every_depth(void **state)
+{
+    static const weft_collective reductions[] = {WEFT_ALL_REDUCE, WEFT_REDUCE_SCATTER, WEFT_REDUCE};
+    static const int hosts[] = {2, 7, 11, 67};
+    uint64_t seed = 2;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(hosts) * SIM_LENGTH(reductions); i++)
+        for (int variant = 0; variant < 4 * WEFT_OP_COUNT; variant += TRIAL_STRIDE) {
+            struct sim_scenario scenario = trial_uneven_scenario(
+                &seed, sim_random(&seed, TRIAL_PACES), hosts[i % SIM_LENGTH(hosts)], 2, 1);
+            struct sim_operation operation = trial_operation(
+                &seed, reductions[i % SIM_LENGTH(reductions)], scenario.shape.nranks);
+
+            operation.op = variant / 4;
+            operation.datatype = variant & 1 ? WEFT_INT32 : WEFT_FLOAT32;
+            operation.count = variant & 2 ? 1 : 5000;
+            try_alone(&seed, scenario, operation);
+        }
+}
+
+/* Ranks beyond the owners of a level reach the tree by another way. */
+static void every_root(void **state)
+{
+    static const int hosts[] = {2, 9, 13, 65};
+    uint64_t seed = 3;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(hosts); i++)
+        for (int root = 0; root < 2 * hosts[i]; root += TRIAL_STRIDE) {
+            struct sim_scenario scenario =
+                trial_uneven_scenario(&seed, root % TRIAL_PACES, hosts[i], 2, 1);
+
+            for (weft_collective collective = WEFT_REDUCE; collective <= WEFT_BROADCAST;
+                 collective++) {
+                struct sim_operation operation = trial_operation(&seed, collective, 1);
+
+                operation.root = root % scenario.shape.nranks;
+                operation.count = trial_count(&seed, &scenario, operation);
+                trial_add(&scenario, operation);
+            }
+            trial_once(&seed, &scenario);
+        }
+}
+
+/* These cost the square of the ranks to simulate. */
+static bool is_quadratic(weft_collective collective)
+{
+    return collective == WEFT_REDUCE_SCATTER || collective == WEFT_ALL_GATHER ||
+           collective == WEFT_ALL_TO_ALL;
+}
+
+static void try_uneven(uint64_t *seed, int hosts, int most_local, weft_collective collective)
+{
+    weft_pace pace = (weft_pace)sim_random(seed, TRIAL_PACES);
+    int blocks = 1 + (int)sim_random(seed, hosts * most_local > 200 ? 2 : 10);
+    struct sim_scenario scenario = trial_uneven_scenario(seed, pace, hosts, most_local, blocks);
+    struct sim_operation operation = trial_operation(seed, collective, scenario.shape.nranks);
+
+    if (is_quadratic(collective) && scenario.shape.nranks > 24)
+        operation.count = 1 + sim_random(seed, 1000);
+    else
+        operation.count = trial_count(seed, &scenario, operation);
+    try_alone(seed, scenario, operation);
+}
+
+static void random_layouts(void **state)
+{
+    uint64_t seed = 4;
+
+    (void)state;
+    for (int i = 0; i < 800; i += TRIAL_STRIDE) {
+        int most_local = 1 + (int)sim_random(&seed, 1 << sim_random(&seed, 6));
+
+        try_uneven(&seed, 2 + (int)sim_random(&seed, 100 / most_local), most_local,
+                   i % TRIAL_COLLECTIVES);
+    }
+}
+
+/* Both sides of each count of hosts that adds a level, and primes. */
+static void deep_and_wide_layouts(void **state)
+{
+    static const struct {
+        int hosts, most_local;
+    } cases[] = {{64, 3},  {65, 3},  {127, 2},  {3, WEFT_MAX_RANKS},
+                 {512, 1}, {513, 1}, {1031, 3}, {4097, 1}};
+    uint64_t seed = 5;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(cases) * TRIAL_COLLECTIVES; i += TRIAL_STRIDE) {
+        int hosts = cases[i / TRIAL_COLLECTIVES].hosts;
+
+        if (hosts < 500 || !is_quadratic(i % TRIAL_COLLECTIVES))
+            try_uneven(&seed, hosts, cases[i / TRIAL_COLLECTIVES].most_local,
+                       i % TRIAL_COLLECTIVES);
+    }
+}
+
+static void try_even(uint64_t *seed, weft_pace pace, int hosts, int local,
+                     weft_collective collective, uint64_t bytes)
+{
+    struct sim_operation operation = trial_operation(seed, collective, hosts * local);
+
+    operation.count = bytes / weft_datatypes[operation.datatype].bytes;
+    try_alone(seed, sim_scenario_make_even(pace, hosts, local, 2), operation);
+}
+
+static void on_4096_ranks(void **state)
+{
+    uint64_t seed = 6;
+
+    (void)state;
+    for (int i = 0; i < TRIAL_PACES * TRIAL_COLLECTIVES; i += TRIAL_STRIDE) {
+        weft_collective collective = i % TRIAL_COLLECTIVES;
+        bool by_messages = collective == WEFT_GATHER || collective == WEFT_SCATTER;
+
+        if (collective == WEFT_ALL_REDUCE)
+            try_even(&seed, i % TRIAL_PACES, 512, 8, collective, 8);
+        if (!is_quadratic(collective))
+            try_even(&seed, i % TRIAL_PACES, 512, 8, collective,
+                     by_messages ? 10000 : 2 * WEFT_MIB + 8);
+    }
+}
+
+static void blocks_on_512_ranks(void **state)
+{
+    uint64_t seed = 7;
+
+    (void)state;
+    try_even(&seed, WEFT_PACE_CONCURRENT, 64, 8, WEFT_ALL_GATHER, 8);
+    try_even(&seed, WEFT_PACE_HOST, 64, 8, WEFT_REDUCE_SCATTER, 8);
+}
+
+static void blocks_on_4096_ranks(void **state)
+{
+    uint64_t seed = 8;
+
+    (void)state;
+    for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
+        try_even(&seed, pace, 512, 8, WEFT_ALL_GATHER, 8);
+        try_even(&seed, pace, 512, 8, WEFT_REDUCE_SCATTER, 8);
+    }
+}
+
+static void on_the_most_ranks(void **state)
+{
+    static const weft_collective collectives[] = {WEFT_ALL_REDUCE, WEFT_REDUCE, WEFT_BROADCAST};
+    uint64_t seed = 9;
+
+    (void)state;
+    for (size_t i = 0; i < SIM_LENGTH(collectives); i += TRIAL_STRIDE) {
+        try_even(&seed, (i + 2) % TRIAL_PACES, WEFT_MAX_JOB_RANKS, 1, collectives[i],
+                 64 * WEFT_KIB);
+        try_even(&seed, (i + 1) % TRIAL_PACES, WEFT_MAX_JOB_RANKS / WEFT_MAX_RANKS, WEFT_MAX_RANKS,
+                 collectives[i], 8);
+    }
+}
+
+static void offsets_beyond_32_bits(void **state)
+{
+    uint64_t seed = 10;
+
+    (void)state;
+    for (int i = 0; i < TRIAL_COLLECTIVES; i++)
+        try_even(&seed, i % TRIAL_PACES, 2, 1, i, ((uint64_t)1 << 32) + 8);
+}
+
+/* With the argument `long`, runs instead what takes minutes. */
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest long_tests[] = {cmocka_unit_test(blocks_on_4096_ranks)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_switch),
+        cmocka_unit_test(every_op_on_every_depth),
+        cmocka_unit_test(every_root),
+        cmocka_unit_test(random_layouts),
+        cmocka_unit_test(deep_and_wide_layouts),
+        cmocka_unit_test(on_4096_ranks),
+        cmocka_unit_test(blocks_on_512_ranks),
+        cmocka_unit_test(on_the_most_ranks),
+        cmocka_unit_test(offsets_beyond_32_bits),
+    };
+
+    if (argc > 1 && strcmp(argv[1], "long") == 0)
+        return cmocka_run_group_tests(long_tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,23 @@
+/*
+ * The order of a reduction, worked out from its definition and not by the planner. Each host folds
+ * its ranks in rank order, and hosts are ordered by their lowest ranks. While more than one node
+ * remains, the n nodes are cut evenly into ceil(n / 8) groups, each folded in order.
+ */
+#ifndef SIM_TREE_H
+#define SIM_TREE_H
+
+struct sim_node {
+    int parent, position; /* the top's parent is -1 */
+    int children, ranks;
+};
+
+/* The ranks come first, then the hosts, then each level's groups. */
+struct sim_tree {
+    struct sim_node *nodes;
+    int top;
+};
+
+/* `hosts` gives each rank a label below `nranks`. The caller frees `nodes`. */
+struct sim_tree sim_tree_make(const int *hosts, int nranks);
+
+#endif
