@@ -133,8 +133,7 @@ static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
         /* A rank has one bell for each peer, and its plans may need them. */
         for (size_t i = 0; i < meeting->count; i++)
             may_wait &= meeting->posts[i].job.work.plan_count == 0;
-        for (size_t i = 0; i < match.count; i++)
-            weft_order_unsettle(match.jobs[i].gpu);
+
         meeting->used_side = true;
         status = WEFT_CUDA(gpu->view.rank, StreamWaitEvent, gpu->side, gpu->order.done, 0);
         if (status == WEFT_OK)

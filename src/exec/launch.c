@@ -144,6 +144,9 @@ weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
     struct weft_launch waiting = *launch;
 
     WEFT_TRY(weft_launch_check(launch->jobs, launch->job_count));
+    for (size_t i = 0; i < launch->job_count; i++)
+        if (launch->jobs[i].gpu->wiring->proxy)
+            weft_proxy_wake(launch->jobs[i].gpu->wiring->proxy);
     waiting.waits = true;
     may_wait &= totals.all_stream;
     /* A stream waits for one thing at a time, so work that must run side by side has to spin. */

@@ -95,7 +95,7 @@ static weft_status add_graph(struct weft_gpu *gpu, const struct weft_stream *str
     atomic_fetch_add(&gpu->references, 1);
     order->graphs = graph;
     order->captured = true;
-    weft_order_unsettle(gpu);
+
     status = WEFT_CUDA(rank, GraphRetainUserObject, capture.graph, object, 1, 0);
     weft_cuda.UserObjectRelease(object, 1);
     WEFT_TRY(status);
@@ -138,41 +138,13 @@ static weft_status after_captured(struct weft_gpu *gpu, const struct weft_stream
     return WEFT_CUDA(rank, GraphAddDependencies, capture.graph, &graph->last, &graph->record, 1);
 }
 
-void weft_order_unsettle(const struct weft_gpu *gpu)
-{
-    struct weft_proxy *proxy = gpu->wiring->proxy;
-
-    if (proxy) {
-        atomic_store(&proxy->restless, true);
-        weft_proxy_wake(proxy);
-    }
-}
-
-/* The proxy stays alert from a launch's ticket until the stream has written it to the board. */
-static void issue_ticket(struct weft_proxy *proxy)
-{
-    atomic_fetch_add(&proxy->expected, 1);
-    weft_proxy_wake(proxy);
-}
-
-static weft_status return_ticket(const struct weft_gpu *gpu, CUstream stream)
-{
-    CUstreamBatchMemOpParams write = {
-        .writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
-                       .address = (CUdeviceptr)&gpu->view.board->finished,
-                       .value = atomic_load(&gpu->wiring->proxy->expected)}};
-
-    return WEFT_CUDA(gpu->view.rank, StreamBatchMemOp, stream, 1, &write, 0);
-}
-
 weft_status weft_order_before(struct weft_gpu *gpu, const struct weft_stream *stream)
 {
     const struct weft_order *order = &gpu->order;
 
     if (stream->capturing)
         return before_captured(gpu, stream);
-    if (gpu->wiring->proxy)
-        issue_ticket(gpu->wiring->proxy);
+
     if (!order->captured && (!order->recorded || order->last_stream == stream->id))
         return WEFT_OK;
     return WEFT_CUDA(gpu->view.rank, StreamWaitEvent, stream->handle, order->done, 0);
@@ -182,8 +154,7 @@ weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *str
 {
     if (stream->capturing)
         return after_captured(gpu, stream);
-    if (gpu->wiring->proxy)
-        WEFT_TRY(return_ticket(gpu, stream->handle));
+
     gpu->order.recorded = true;
     gpu->order.last_stream = stream->id;
 

@@ -31,9 +31,6 @@ weft_status weft_stream_inspect(int rank, CUstream handle, struct weft_stream *s
 weft_status weft_order_before(struct weft_gpu *gpu, const struct weft_stream *stream);
 weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *stream);
 
-/* From now on the rank may have kernels running that these calls did not announce. */
-void weft_order_unsettle(const struct weft_gpu *gpu);
-
 /* Frees the records of graphs that no longer exist. */
 void weft_order_forget_graphs(struct weft_order *order);
 

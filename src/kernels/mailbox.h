@@ -62,10 +62,9 @@ struct weft_links {
 /* The words of a rank, in shared host memory, that its CPU and its stream can both reach. */
 struct weft_board {
     uint32_t aborted;
-    uint32_t asleep;   /* a futex: the host executor sets it, and whoever has news clears it */
-    uint32_t fault;    /* the weft_status with which the network failed */
-    uint32_t finished; /* the ticket of the latest launch that has ended, for the proxy */
-    uint32_t padding[12];
+    uint32_t asleep; /* a futex: the host executor sets it, and whoever has news clears it */
+    uint32_t fault;  /* the weft_status with which the network failed */
+    uint32_t padding[13];
     uint8_t heard[WEFT_MAX_RANKS]; /* whether that peer's probe arrived */
     /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */
     uint32_t bells[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];

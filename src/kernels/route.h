@@ -137,7 +137,7 @@ WEFT_INLINE bool weft_step_up(const struct weft_route *route, const struct weft_
         step->to =
             weft_level_set(route, level + 1, flow->all_on_top && level + 1 == top, journey->path);
     else if (flow->all_on_top)
-        step->to = weft_level_set(route, top, false, route->address);
+        step->to = weft_level_set(route, top - 1, true, 0);
     else
         step->to = weft_level_set(route, top, flow->to_all, journey->root);
     if (flow->reduces)
@@ -181,6 +181,9 @@ WEFT_INLINE struct weft_step weft_flow_step(const struct weft_route *route,
     if (round < (uint32_t)index || round - index >= plan->chunks)
         return step;
     struct weft_journey journey = weft_journey_of(route, plan, round - index, lane);
+    /* Where all fold on top, each passes its result straight to the level below. */
+    if (plan->flow.all_on_top && index > levels)
+        index++;
     bool runs =
         index == 0 || index == 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
         : index <= levels                 ? weft_step_up(route, plan, &journey, index - 1, &step)

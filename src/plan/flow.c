@@ -68,8 +68,8 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
     }
     plan.channel = WEFT_CHANNEL_BULK;
     plan.slice_bytes = cut.slice_bytes;
-    plan.step_count = (uint8_t)(2 * route->levels + 1);
-    plan.rounds = plan.chunks + 2 * route->levels;
+    plan.step_count = (uint8_t)(2 * route->levels + !flow.all_on_top);
+    plan.rounds = plan.chunks + plan.step_count - 1;
     plan.flows = true;
     plan.flow = flow;
     return plan;

@@ -2,19 +2,27 @@
 
 #include "base/clock.h"
 #include "base/futex.h"
+#include "base/sizes.h"
 #include "base/thread.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
-/* How long to keep polling after the last event, and then how long to nap while a kernel may run.
- */
+/* How long to keep polling after the last event, where there is a core to spare. */
 #define SPIN_NS 50000
-#define KERNEL_SPIN_NS (10 * WEFT_NS_PER_MS)
-#define SHORT_NAP_NS 20000
-#define LONG_NAP_NS WEFT_NS_PER_MS
-#define LONG_NAPS_AFTER_NS WEFT_NS_PER_S
+#define GPU_SPIN_NS (10 * WEFT_NS_PER_MS)
+
+/*
+ * A kernel cannot wake a thread, and a graph may start one at any time. So on a GPU the proxy only
+ * naps, for a thousandth of the time that it has been idle: no call is delayed by more than that.
+ */
+#define NAP_SHARE 1000
+#define LEAST_NAP_NS 10000
+#define MOST_NAP_NS (10 * WEFT_NS_PER_MS)
 #define FOR_EVER (-1)
+
+/* Sending a credit costs as much as sending a small slice, and the next call usually brings one. */
+#define HOLD_CREDITS_NS 100000
 
 /* A put carries one slice, or no bytes and a count of slots that its sender has freed. */
 static uint32_t make_tag(enum weft_channel_kind channel, uint32_t lane, uint32_t freed)
@@ -154,6 +162,36 @@ static void serve(struct weft_proxy *proxy, uint32_t request)
     }
 }
 
+static bool release_credits(struct weft_proxy *proxy)
+{
+    bool any = proxy->held_count > 0;
+
+    while (proxy->held_count > 0)
+        serve(proxy, proxy->held[--proxy->held_count]);
+    return any;
+}
+
+/* A single credit is held back, unless its FIFO already lacks one. Anything else goes at once. */
+static void serve_or_hold(struct weft_proxy *proxy, uint32_t request)
+{
+    struct weft_traffic traffic;
+    uint32_t number = 0, lane = 0;
+
+    weft_request_read(request, &number, &lane, &traffic);
+    bool hold =
+        !traffic.sends && traffic.receives == 1 && proxy->held_count < WEFT_PROXY_HELD_CREDITS;
+    for (uint32_t i = 0; i < proxy->held_count; i++)
+        hold &= proxy->held[i] != request;
+    if (!hold) {
+        serve(proxy, request);
+        release_credits(proxy);
+        return;
+    }
+    if (proxy->held_count == 0)
+        proxy->held_since = weft_now_ns();
+    proxy->held[proxy->held_count++] = request;
+}
+
 static bool serve_requests(struct weft_proxy *proxy)
 {
     uint32_t *requests = weft_far_requests(&proxy->far, proxy->far.ports.base);
@@ -167,36 +205,26 @@ static bool serve_requests(struct weft_proxy *proxy)
         if (request == 0)
             return proxy->head != first;
         __atomic_store_n(place, 0, __ATOMIC_RELAXED);
-        serve(proxy, request);
+        serve_or_hold(proxy, request);
     }
-}
-
-static bool kernel_may_run(const struct weft_proxy *proxy)
-{
-    return atomic_load(&proxy->restless) ||
-           atomic_load(&proxy->expected) !=
-               __atomic_load_n(&proxy->board->finished, __ATOMIC_RELAXED);
 }
 
 /* Returns whether somebody woke us, or there was work after all. */
 static bool doze(struct weft_proxy *proxy, int64_t idle)
 {
-    weft_futex_announce(&proxy->asleep);
-    /* Asked first: a kernel's last request comes before the news that it has finished. */
-    bool alert = kernel_may_run(proxy);
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    bool served = serve_requests(proxy);
+    int64_t nap = (int64_t)weft_clamp((uint64_t)idle / NAP_SHARE, LEAST_NAP_NS, MOST_NAP_NS);
 
-    if (!served && !atomic_load(&proxy->stopping))
-        weft_net_sleep(proxy->net, !alert                      ? FOR_EVER
-                                   : idle < LONG_NAPS_AFTER_NS ? SHORT_NAP_NS
-                                                               : LONG_NAP_NS);
-    return !__atomic_exchange_n(&proxy->asleep, 0, __ATOMIC_RELAXED) || served;
+    weft_futex_announce(&proxy->asleep);
+    bool busy = serve_requests(proxy) || release_credits(proxy);
+    if (!busy && !atomic_load(&proxy->stopping))
+        weft_net_sleep(proxy->net, proxy->far.device ? nap : FOR_EVER);
+    return !__atomic_exchange_n(&proxy->asleep, 0, __ATOMIC_RELAXED) || busy;
 }
 
 static void *run(void *argument)
 {
     struct weft_proxy *proxy = argument;
+    int64_t spin = !proxy->spins ? 0 : proxy->far.device ? GPU_SPIN_NS : SPIN_NS;
     int64_t last_event = weft_now_ns();
 
     while (!atomic_load(&proxy->stopping)) {
@@ -204,7 +232,9 @@ static void *run(void *argument)
 
         moved |= weft_net_poll(proxy->net);
         int64_t now = weft_now_ns(), idle = now - last_event;
-        if (!moved && proxy->spins && idle < (kernel_may_run(proxy) ? KERNEL_SPIN_NS : SPIN_NS))
+        if (now - proxy->held_since > HOLD_CREDITS_NS)
+            moved |= release_credits(proxy);
+        if (!moved && idle < spin)
             sched_yield();
         else if (moved || doze(proxy, idle))
             last_event = weft_now_ns();

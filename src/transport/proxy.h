@@ -9,6 +9,8 @@
 
 #include <pthread.h>
 
+#define WEFT_PROXY_HELD_CREDITS 16
+
 struct weft_proxy {
     struct weft_far far;
     struct weft_net *net;
@@ -20,9 +22,9 @@ struct weft_proxy {
     uint32_t asleep; /* in the network's sleep */
     atomic_bool stopping;
     atomic_int unconnected; /* of the peers that init waits for */
-    /* A kernel cannot wake a thread, so the proxy stays alert while any may run. */
-    atomic_uint expected; /* the ticket of the latest launch */
-    atomic_bool restless; /* some launches, such as a graph's, have none */
+    /* Credits that wait for data to travel with. */
+    uint32_t held[WEFT_PROXY_HELD_CREDITS], held_count;
+    int64_t held_since;
 };
 
 /* Once the far links are added. Connects to the peers of collectives. */
@@ -31,7 +33,7 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch);
 /* Waits for those connections, or for `*cancel`. The peers' proxies must be running. */
 weft_status weft_proxy_await_peers(struct weft_proxy *proxy, const atomic_uint *cancel);
 
-/* Call after a request from the CPU, or a change to `expected` or `restless`. */
+/* Call after a request from the CPU, or when a kernel that may make some is launched. */
 void weft_proxy_wake(struct weft_proxy *proxy);
 
 /* Stops the thread, closes the network and frees everything. Accepts NULL. */

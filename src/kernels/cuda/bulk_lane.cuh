@@ -38,15 +38,15 @@ class BulkLane
         for (uint32_t round = begin; round < end; round++) {
             weft_traffic traffic = {0, 0};
             bool even = true;
-            if (plan.flows)
-                make_steps(round);
+            if (plan.flows && !make_steps(round))
+                continue;
             if (link() < links.count)
                 alive = prepare(round, traffic, even) && alive;
             // One barrier serves the usual case. A second tells an abort from a ragged slice.
             even = team_all(alive && even);
             if (!even && !team_all(alive))
                 return false;
-            move_all(round, even);
+            move_all(even);
             team_sync();
             if (is_peer())
                 port().signal(view.queue, traffic, true);
@@ -84,22 +84,29 @@ class BulkLane
         return link() < links.count && !is_own();
     }
 
-    __device__ void make_steps(uint32_t round) const
+    // Returns whether any of them runs.
+    __device__ bool make_steps(uint32_t round) const
     {
-        if (team_thread() < plan.step_count)
-            desk.steps[team_thread()] =
-                weft_flow_step(&view.route, &plan, team_thread(), round, lane);
-        team_sync();
+        int s = team_thread();
+        if (s < plan.step_count)
+            desk.steps[s] = weft_flow_step(&view.route, &plan, s, round, lane);
+        return !team_all(s >= plan.step_count || desk.steps[s].bytes == 0);
     }
 
     __device__ __forceinline__ bool prepare(uint32_t round, weft_traffic &traffic, bool &even) const
     {
         Stage stage = {plan, lane, link(), is_own()};
-        Bench bench(desk.ends);
+        int used = 0;
 #pragma unroll 1
-        for (int s = 0; s < plan.step_count; s++)
-            if (weft_step_runs(&plan, &steps[s], round))
-                even &= stage(steps[s], round, port(), traffic, bench.next(steps[s]));
+        for (int s = 0; s < plan.step_count; s++) {
+            bool runs = weft_step_runs(&plan, &steps[s], round);
+            if (is_own())
+                desk.move_at[s] = runs ? used : -1;
+            if (!runs)
+                continue;
+            even &= stage(steps[s], round, port(), traffic, move_at(desk.ends + used, steps[s]));
+            used += move_ends(steps[s]);
+        }
         for (Patience patience(view.board); !port().can_move(traffic);)
             if (patience.ran_out())
                 return false;
@@ -150,14 +157,15 @@ class BulkLane
         return true;
     }
 
-    __device__ __forceinline__ void move_all(uint32_t round, bool even) const
+    // Later steps first: they read slices that have just arrived in L2.
+    __device__ __forceinline__ void move_all(bool even) const
     {
-        Bench bench(desk.ends);
 #pragma unroll 1
-        for (const weft_step *step = steps; step < steps + plan.step_count; step++) {
-            if (!weft_step_runs(&plan, step, round))
+        for (int s = plan.step_count - 1; s >= 0; s--) {
+            if (desk.move_at[s] < 0)
                 continue;
-            Move move = bench.next(*step);
+            const weft_step *step = &steps[s];
+            Move move = move_at(desk.ends + desk.move_at[s], *step);
             if (step->parts)
                 bulk_copy_pairs(move, step->parts, plan.slice_bytes, even);
             else if (step->kind == WEFT_STEP_COPY)

@@ -20,24 +20,16 @@ constexpr int ROUND_ENDS = 2 * WEFT_MAX_STEPS * WEFT_MAX_RANKS;
 static_assert(ROUND_ENDS >= 2 * WEFT_MAX_RANKS + WEFT_MAX_FLOW_STEPS * 2 * WEFT_RADIX,
               "a round fits");
 
-// Hands that room out, step by step.
-class Bench
+// A step's move, in the room that starts at `ends`.
+__device__ __forceinline__ Move move_at(End *ends, const weft_step &step)
 {
-  public:
-    __device__ explicit Bench(End *ends) : free(ends)
-    {
-    }
+    return {ends, ends + max(step.from.count, step.parts)};
+}
 
-    __device__ Move next(const weft_step &step)
-    {
-        Move move = {free, free + max(step.from.count, step.parts)};
-        free = move.to + max(step.to.count, step.parts);
-        return move;
-    }
-
-  private:
-    End *free;
-};
+__device__ __forceinline__ int move_ends(const weft_step &step)
+{
+    return max(step.from.count, step.parts) + max(step.to.count, step.parts);
+}
 
 // Flags have the top bit set, so cleared memory never passes for data.
 constexpr uint32_t FLAG_SET = 0x80000000;

@@ -85,16 +85,16 @@ class Port
             return;
         counts.sent += done.sends;
         counts.received += done.receives;
-        // Through the barrier, a release covers the whole team's stores. This one pairs with the
-        // proxy's acquire.
         if (far)
-            return store_release(&queue.requests[atomicAdd(queue.tail, 1) & queue.mask],
-                                 weft_request_make(far, lane, done));
+            return request(queue, done);
         // No fence: every load from the slots fed a store before the barrier, so it has finished.
         if (done.receives)
             store_relaxed(&out->freed, counts.received);
-        // Pairs with has_slices().
-        if (done.sends && announce)
+        // Through the barrier, the release covers the whole team's stores. It pairs with
+        // has_slices(). On a link that loops back, the barrier is enough.
+        if (done.sends && in == out)
+            store_relaxed(&out->filled, counts.sent);
+        else if (done.sends && announce)
             store_release(&out->filled, counts.sent);
         if (bell)
             ring(done);
@@ -110,6 +110,16 @@ class Port
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {
         return {slots + weft_slot_at(depth, slot_bytes, lane, count), count | FLAG_SET, bytes};
+    }
+
+    // The release pairs with the proxy's acquire. A credit alone needs none, as in signal().
+    __device__ void request(const weft_queue &queue, weft_traffic done) const
+    {
+        uint32_t *place = &queue.requests[atomicAdd(queue.tail, 1) & queue.mask];
+        if (done.sends)
+            store_release(place, weft_request_make(far, lane, done));
+        else
+            store_relaxed(place, weft_request_make(far, lane, done));
     }
 
     __device__ void ring(weft_traffic done) const

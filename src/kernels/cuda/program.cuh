@@ -8,6 +8,7 @@ struct Desk {
     weft_plan plan;
     weft_step steps[WEFT_MAX_FLOW_STEPS]; // this round's, if the plan flows
     End ends[ROUND_ENDS];
+    int16_t move_at[WEFT_MAX_FLOW_STEPS]; // each step's place among them, or -1 if it does not run
     Port ports[WEFT_MAX_LINKS];
     uint64_t scalars[WEFT_MAX_LINKS];
     uint32_t tally; // a word for the team to agree on
