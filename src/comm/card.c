@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* FNV-1a. */
@@ -30,6 +31,14 @@ static uint64_t machine_identity(void)
         close(fd);
     }
     return hash(hash(HASH_SEED, text), boot);
+}
+
+/* Descriptors pass over abstract sockets, which do not cross network namespaces. */
+static uint64_t network_identity(void)
+{
+    struct stat status;
+
+    return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
 /* Process IDs repeat between containers, and a random number is inherited by a fork. Use both. */
@@ -74,8 +83,8 @@ weft_status weft_card_make(const struct weft_comm *comm, struct weft_card *card)
         .machine = machine_identity(),
         .first_epoch = (uint64_t)weft_config_number(WEFT_SETTING_FIRST_EPOCH),
     };
-    card->host =
-        *weft_config_text(WEFT_SETTING_HOSTID, name) ? hash(HASH_SEED, name) : card->machine;
+    card->host = *weft_config_text(WEFT_SETTING_HOSTID, name) ? hash(HASH_SEED, name)
+                                                              : card->machine ^ network_identity();
     list_cpus(card);
     if (device) {
         card->has_gpu = true;

@@ -164,15 +164,19 @@ weft_status weft_comm_check_usable(const struct weft_comm *comm)
     return WEFT_OK;
 }
 
-weft_status weft_comm_drain(struct weft_comm *comm)
+weft_status weft_comm_drain(struct weft_comm *comm, bool for_good)
 {
     atomic_store(&comm->finalized, true);
-    if (!atomic_load(&comm->ready) || !comm->gpu)
-        return WEFT_OK;
-    /* After a failure, what was launched may be waiting for what never was. */
-    if (atomic_load(&comm->error) != WEFT_OK)
+    weft_status status = first_error(comm);
+
+    if (status == WEFT_OK && atomic_load(&comm->ready) && comm->gpu)
+        status = weft_gpu_drain(comm->gpu);
+    if (!for_good || first_error(comm) == WEFT_OK)
+        return status;
+    /* What was launched may wait for ever. Only now may its stream go on, with no result. */
+    if (atomic_load(&comm->ready))
         stop_executor(comm);
-    return weft_gpu_drain(comm->gpu);
+    return WEFT_OK;
 }
 
 weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)

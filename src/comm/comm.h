@@ -47,8 +47,9 @@ weft_status weft_comm_spoil(struct weft_comm *comm, weft_status status);
 /* Says why the rank cannot take calls, if it cannot. */
 weft_status weft_comm_check_usable(const struct weft_comm *comm);
 
-/* Waits for the calls made so far, and refuses later ones. */
-weft_status weft_comm_drain(struct weft_comm *comm);
+/* Waits for the calls made so far, and refuses later ones. `for_good` ends those of a failed rank.
+ */
+weft_status weft_comm_drain(struct weft_comm *comm, bool for_good);
 
 /* Once ready. */
 const struct weft_wiring *weft_comm_wiring(const struct weft_comm *comm);

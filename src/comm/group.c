@@ -113,7 +113,7 @@ static weft_status wind_up(struct weft_batch *batch, weft_status group_status)
     if (batch->init && !atomic_load(&batch->comm->ready))
         weft_comm_spoil(batch->comm, group_status);
     if (batch->finalize || batch->destroy)
-        status = weft_comm_drain(batch->comm);
+        status = weft_comm_drain(batch->comm, batch->destroy);
     if (batch->destroy)
         weft_comm_close(batch->comm);
     weft_batch_free(batch);

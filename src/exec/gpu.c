@@ -49,12 +49,12 @@ weft_status weft_gpu_drain(struct weft_gpu *gpu)
     /* Programs destroy communicators while they exit, when the driver may already be gone. */
     if (!weft_device_enter_quietly(gpu->device, &saved))
         return WEFT_OK;
-    while ((result = weft_cuda.EventQuery(gpu->order.done)) == CUDA_ERROR_NOT_READY) {
-        if (weft_wiring_fault(gpu->wiring))
-            weft_gpu_abort(gpu);
+    while ((result = weft_cuda.EventQuery(gpu->order.done)) == CUDA_ERROR_NOT_READY &&
+           !weft_wiring_fault(gpu->wiring))
         nanosleep(&(struct timespec){.tv_nsec = DRAIN_POLL_NS}, NULL);
-    }
     weft_device_leave(saved);
+    if (result == CUDA_ERROR_NOT_READY)
+        return weft_wiring_fault(gpu->wiring);
     return weft_cuda_check(gpu->view.rank, "EventQuery", result);
 }
 

@@ -47,7 +47,7 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu);
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
                              uint32_t first_epoch, uint64_t probe);
 
-/* Waits for all work launched so far. If the network fails meanwhile, that is aborted. */
+/* Waits for all work launched so far. Gives up, with its error, if the network fails. */
 weft_status weft_gpu_drain(struct weft_gpu *gpu);
 
 /* Ends every wait of this rank, now and later. Makes no CUDA call. */

@@ -53,7 +53,7 @@ struct weft_flow {
     bool reduces;     /* from every rank, or else copies from the root */
     bool to_all;      /* or else to the root */
     bool in_blocks;   /* one for each rank, each of part_bytes */
-    bool all_on_top;  /* every member of the top level folds, which saves a hop */
+    uint8_t all_from; /* from this level up every member folds, which saves the way down */
 };
 
 struct weft_plan {

@@ -88,7 +88,7 @@ WEFT_INLINE struct weft_journey weft_journey_of(const struct weft_route *route,
         uint32_t position =
             (level < flow->rotating ? turn : (uint32_t)weft_position(journey.root, level)) % owners;
 
-        if (flow->all_on_top && level == (int)route->levels - 1)
+        if (level >= flow->all_from)
             position = (uint32_t)weft_position(route->address, level);
         journey.path |= (uint64_t)position << 8 * level;
         turn /= owners;
@@ -134,10 +134,11 @@ WEFT_INLINE bool weft_step_up(const struct weft_route *route, const struct weft_
 
     step->from = weft_level_set(route, level, flow->reduces, journey->root);
     if (level < top)
-        step->to =
-            weft_level_set(route, level + 1, flow->all_on_top && level + 1 == top, journey->path);
-    else if (flow->all_on_top)
-        step->to = weft_level_set(route, top - 1, true, 0);
+        step->to = weft_level_set(route, level + 1, level + 1 >= flow->all_from, journey->path);
+    else if (flow->all_from == 0)
+        step->to = weft_level_set(route, 0, false, route->address);
+    else if (flow->all_from <= top)
+        step->to = weft_level_set(route, flow->all_from - 1, true, 0);
     else
         step->to = weft_level_set(route, top, flow->to_all, journey->root);
     if (flow->reduces)
@@ -166,6 +167,12 @@ WEFT_INLINE bool weft_step_leaf(const struct weft_route *route, const struct wef
 
     step->from = up ? own : owner;
     step->to = up ? owner : own;
+    if (plan->flow.all_from == 0) {
+        struct weft_set others = {0, (uint16_t)(route->level[0].members - 1), own.first};
+
+        step->to = others;
+        return others.count > 0;
+    }
     return own.first != owner.first &&
            ((up ? plan->flow.reduces : plan->flow.to_all) || route->address == journey->root);
 }
@@ -181,9 +188,8 @@ WEFT_INLINE struct weft_step weft_flow_step(const struct weft_route *route,
     if (round < (uint32_t)index || round - index >= plan->chunks)
         return step;
     struct weft_journey journey = weft_journey_of(route, plan, round - index, lane);
-    /* Where all fold on top, each passes its result straight to the level below. */
-    if (plan->flow.all_on_top && index > levels)
-        index++;
+    if (index > levels)
+        index += levels - plan->flow.all_from;
     bool runs =
         index == 0 || index == 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
         : index <= levels                 ? weft_step_up(route, plan, &journey, index - 1, &step)

@@ -9,8 +9,9 @@
 /* Below this, one more message costs more than the bytes that it would take off another. */
 #define LEAST_SLICE_BYTES (32 * WEFT_KIB)
 
-/* Up to this, an all-reduce sends more at the top level to save a trip through the network. */
+/* Up to these sizes, an all-reduce sends more bytes to save hops. */
 #define ALL_ON_TOP_BYTES (16 * WEFT_KIB)
+#define ALL_EVERYWHERE_BYTES (4 * WEFT_KIB)
 
 static const struct weft_flow flows[WEFT_COLLECTIVE_COUNT] = {
     [WEFT_ALL_REDUCE] = {.reduces = true, .to_all = true},
@@ -38,6 +39,19 @@ static uint8_t rooted_rotation(const struct weft_route *route)
     return (uint8_t)(fewest_hosts > 10 * (uint64_t)(route->levels - 1) ? route->levels : 1);
 }
 
+/* All can fold on the top level, which has one group, and on every level if all groups are alike.
+ */
+static uint8_t lowest_level_where_all_fold(const struct weft_route *route, uint64_t bytes)
+{
+    uint64_t owners = 1;
+
+    for (uint32_t level = 0; level < route->levels; level++)
+        owners *= route->level[level].owners;
+    if (owners == route->nranks && bytes <= ALL_EVERYWHERE_BYTES)
+        return 0;
+    return (uint8_t)(route->levels - (bytes <= ALL_ON_TOP_BYTES));
+}
+
 struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct weft_route *route,
                                 const struct weft_call *call)
 {
@@ -48,9 +62,10 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
         weft_cut_up(plan.part_bytes, channel->lanes, channel->slot_bytes, LEAST_SLICE_BYTES);
     uint64_t blocks = flow.in_blocks ? route->nranks : 1;
 
+    flow.all_from = (uint8_t)route->levels;
     if (call->collective == WEFT_ALL_REDUCE) {
         flow.rotating = (uint8_t)route->levels;
-        flow.all_on_top = plan.part_bytes <= ALL_ON_TOP_BYTES;
+        flow.all_from = lowest_level_where_all_fold(route, plan.part_bytes);
     } else if (!flow.in_blocks) {
         flow.root = route->addresses[call->peer];
         flow.rotating = rooted_rotation(route);
@@ -68,7 +83,7 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
     }
     plan.channel = WEFT_CHANNEL_BULK;
     plan.slice_bytes = cut.slice_bytes;
-    plan.step_count = (uint8_t)(2 * route->levels + !flow.all_on_top);
+    plan.step_count = (uint8_t)(route->levels + flow.all_from + 1);
     plan.rounds = plan.chunks + plan.step_count - 1;
     plan.flows = true;
     plan.flow = flow;

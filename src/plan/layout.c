@@ -84,9 +84,10 @@ static struct allowance allow_for_hosts(struct allowance allowances[WEFT_CHANNEL
     bulk->lanes = weft_min(bulk->lanes, WEFT_MAX_FAR_LANES);
     bulk->least_slot = 16 * WEFT_KIB;
     bulk->most_slot = facts->pace == WEFT_PACE_HOST ? 256 * WEFT_KIB : 128 * WEFT_KIB;
-    /* A thread follows each lane of each queue, and a launch should not need over 32 blocks. */
-    pair->lanes = weft_clamp(32 * WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS / queues, 1,
-                             weft_min(pair->lanes, WEFT_MAX_FAR_LANES));
+    /* A thread follows each lane of each queue, and a launch should keep to its blocks. */
+    pair->lanes = weft_clamp(weft_min((uint64_t)facts->blocks, 32) * WEFT_BLOCK_TEAMS *
+                                 WEFT_TEAM_THREADS / queues,
+                             1, weft_min(pair->lanes, WEFT_MAX_FAR_LANES));
     return (struct allowance){FAR_PAIR_BYTES, 64 * WEFT_KIB, 256 * WEFT_KIB,
                               weft_min(pair->lanes, 4), WEFT_MAX_DEPTH};
 }

@@ -1,6 +1,6 @@
 // Runs one lane of a plan on the bulk channel. Thread i of the team looks after link i: it stages
-// that link's ends of the round's moves, waits for it, and signals it. The whole team moves the
-// data in between.
+// that link's ends of the round's moves, and waits for it. The whole team then moves the data.
+// Threads at the team's other end signal the links, so that their fences overlap the next staging.
 #pragma once
 
 #include "bulk.cuh"
@@ -36,20 +36,17 @@ class BulkLane
         if (is_own())
             alive = !*view.halted;
         for (uint32_t round = begin; round < end; round++) {
-            weft_traffic traffic = {0, 0};
             bool even = true;
             if (plan.flows && !make_steps(round))
                 continue;
             if (link() < links.count)
-                alive = prepare(round, traffic, even) && alive;
+                alive = prepare(round, even) && alive;
             // One barrier serves the usual case. A second tells an abort from a ragged slice.
             even = team_all(alive && even);
             if (!even && !team_all(alive))
                 return false;
             move_all(even);
-            team_sync();
-            if (is_peer())
-                port().signal(view.queue, traffic, true);
+            signal();
         }
         if (is_peer())
             *weft_counts_of(&links, lane, link()) = port().counts;
@@ -93,9 +90,10 @@ class BulkLane
         return !team_all(s >= plan.step_count || desk.steps[s].bytes == 0);
     }
 
-    __device__ __forceinline__ bool prepare(uint32_t round, weft_traffic &traffic, bool &even) const
+    __device__ __forceinline__ bool prepare(uint32_t round, bool &even) const
     {
-        Stage stage = {plan, lane, link(), is_own()};
+        weft_traffic traffic = {0, 0};
+        Stage<true> stage = {plan, lane, link(), is_own()};
         int used = 0;
 #pragma unroll 1
         for (int s = 0; s < plan.step_count; s++) {
@@ -116,7 +114,23 @@ class BulkLane
             weigh();
         if (traffic.sends && port().is_far())
             note_lengths(round);
+        port().advance(traffic);
+        desk.traffic[link()] = make_uchar2(traffic.sends, traffic.receives);
         return true;
+    }
+
+    // Copies what it needs before the barrier, after which the next round may change it.
+    __device__ __forceinline__ void signal() const
+    {
+        int signalled = WEFT_TEAM_THREADS - 1 - team_thread();
+        uchar2 traffic = {0, 0};
+        Port copy;
+        if (signalled < links.count) {
+            traffic = desk.traffic[signalled];
+            copy = desk.ports[signalled];
+        }
+        team_sync();
+        copy.signal(view.queue, {traffic.x, traffic.y}, true);
     }
 
     // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.

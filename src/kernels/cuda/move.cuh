@@ -39,6 +39,12 @@ __device__ __forceinline__ End user_end(const char *at, uint32_t bytes)
     return {const_cast<char *>(at), 0, bytes};
 }
 
+// A slot has room to end on a whole word, which spares it the bytewise accesses of an edge.
+__device__ __forceinline__ uint32_t padded(uint32_t bytes)
+{
+    return (bytes + 15) / 16 * 16;
+}
+
 // Whether 16-byte accesses alone can move this end.
 __device__ __forceinline__ bool is_even(const End &end)
 {

@@ -68,8 +68,8 @@ __device__ __forceinline__ bool run_packed_lane(const weft_view &view, const wef
             port.open(links, lane, link);
         traffic = traffic_before(plan, warp, link);
         if (warp < plan.step_count)
-            Stage{plan, lane, link, own}(plan.steps[warp], plan.steps[warp].lag, port, traffic,
-                                         packed_move_of(ends, warp));
+            Stage<false>{plan, lane, link, own}(plan.steps[warp], plan.steps[warp].lag, port,
+                                                traffic, packed_move_of(ends, warp));
         else if (keeps_port)
             alive = await_room(view, port, link, traffic.sends);
     }
@@ -83,6 +83,7 @@ __device__ __forceinline__ bool run_packed_lane(const weft_view &view, const wef
     if (!team_all(alive))
         return false;
     if (keeps_port) {
+        port.advance(traffic);
         port.signal(view.queue, traffic, false);
         *weft_counts_of(&links, lane, link) = port.counts;
     }

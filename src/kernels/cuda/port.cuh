@@ -78,13 +78,18 @@ class Port
         return !far || weft_count_reached(load_relaxed(&in->delivered), counts.sent);
     }
 
-    // Call after a team barrier. Packed slices carry their own flags, so they need no `announce`.
-    __device__ void signal(const weft_queue &queue, weft_traffic done, bool announce)
+    __device__ void advance(weft_traffic done)
+    {
+        counts.sent += done.sends;
+        counts.received += done.receives;
+    }
+
+    // Call after advance(), the moves and a team barrier. Packed slices carry their own flags, so
+    // they need no `announce`.
+    __device__ void signal(const weft_queue &queue, weft_traffic done, bool announce) const
     {
         if (!done.sends && !done.receives)
             return;
-        counts.sent += done.sends;
-        counts.received += done.receives;
         if (far)
             return request(queue, done);
         // No fence: every load from the slots fed a store before the barrier, so it has finished.

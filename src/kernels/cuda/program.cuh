@@ -10,6 +10,7 @@ struct Desk {
     End ends[ROUND_ENDS];
     int16_t move_at[WEFT_MAX_FLOW_STEPS]; // each step's place among them, or -1 if it does not run
     Port ports[WEFT_MAX_LINKS];
+    uchar2 traffic[WEFT_MAX_LINKS]; // this round's sends and receives
     uint64_t scalars[WEFT_MAX_LINKS];
     uint32_t tally; // a word for the team to agree on
 };

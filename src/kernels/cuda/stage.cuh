@@ -3,6 +3,7 @@
 
 #include "port.cuh"
 
+template <bool PADS>
 struct Stage {
     const weft_plan &plan;
     uint32_t lane;
@@ -25,9 +26,9 @@ struct Stage {
         End from = user_end(plan.input + step.input_at + slice.at, bytes);
         End to = user_end(plan.output + step.output_at + slice.at, bytes);
         if (source >= 0 && !own)
-            from = port.source(traffic.receives++, bytes);
+            from = port.source(traffic.receives++, PADS ? padded(bytes) : bytes);
         if (target >= 0 && !own)
-            to = port.target(traffic.sends++, bytes);
+            to = port.target(traffic.sends++, PADS ? padded(bytes) : bytes);
         if (step.parts)
             source = target = position;
         if (source >= 0)

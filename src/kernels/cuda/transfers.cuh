@@ -42,9 +42,9 @@ class Cursor
         from = user_end(transfer.input + slice.at, slice.bytes);
         to = user_end(transfer.output + slice.at, slice.bytes);
         if (receiving)
-            from = port.source(0, slice.bytes);
+            from = port.source(0, padded(slice.bytes));
         else if (opened)
-            to = port.target(0, slice.bytes);
+            to = port.target(0, padded(slice.bytes));
         if (opened && !receiving && port.is_far())
             port.write_note(0, slice.bytes);
     }
@@ -52,6 +52,7 @@ class Cursor
     __device__ void advance()
     {
         if (opened) {
+            port.advance({!receiving, receiving});
             port.signal(crew.view.queue, {!receiving, receiving}, true);
             // The other direction's count is another thread's.
             weft_counts *home = weft_counts_of(&links, lane, peer);
