@@ -182,7 +182,7 @@ WEFT_INLINE struct weft_step weft_flow_step(const struct weft_route *route,
         return step;
     struct weft_journey journey = weft_journey_of(route, plan, round - index, lane);
     bool runs =
-        index == 0 || index == 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
+        index == 0 || index >= 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
         : index <= levels                 ? weft_step_up(route, plan, &journey, index - 1, &step)
                           : weft_step_down(route, plan, &journey, 2 * levels - 1 - index, &step);
 

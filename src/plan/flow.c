@@ -64,7 +64,7 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
         uint64_t slices = blocks * weft_divide_up(plan.part_bytes, cut.slice_bytes);
 
         plan.lanes = flow.spread = (uint16_t)weft_min(slices, channel->lanes);
-        plan.chunks = (uint32_t)weft_divide_up(slices, plan.lanes);
+        plan.chunks = (uint32_t)weft_divide_up(slices, weft_max(plan.lanes, 1));
     }
     plan.channel = WEFT_CHANNEL_BULK;
     plan.slice_bytes = cut.slice_bytes;
