@@ -164,6 +164,9 @@ static void audit_rank(const struct sim_program *program, int rank, struct sim_v
         if (plan->op == WEFT_PREMUL_SUM && plan->channel == WEFT_CHANNEL_PACKED)
             sim_fail(verdict, SIM_FAULT_SCALAR, "operation %u is packed", number);
     }
+    for (size_t i = 0; i < work->launch_count; i++)
+        if (work->launches[i].wait_count > WEFT_MAX_LINKS)
+            sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, the waits of launch %zu", rank, i);
     for (size_t i = 0; i < work->transfer_count; i++)
         if (!is_sound_cut(
                 sim_channel_between(scenario, WEFT_CHANNEL_PAIR, rank, work->transfers[i].peer),

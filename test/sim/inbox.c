@@ -122,7 +122,7 @@ static struct sim_fifo *fifo_into(const struct sim_port *port, int rank, int lin
         row->fifos = sim_allocate(port->channel == WEFT_CHANNEL_PAIR
                                       ? scenario->shape.nranks
                                       : scenario->places[rank].neighbours.count,
-                                  sizeof *row->fifos);
+                                  sizeof(void *));
     if (!row->fifos[link])
         row->fifos[link] = make_fifo(port, peer_of(port, rank, link), rank);
     return row->fifos[link];

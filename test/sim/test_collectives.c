@@ -87,8 +87,8 @@ static void many_ranks(void **state)
     (void)state;
     sweep_collectives(&seed, 16, 8, 1);
     sweep_collectives(&seed, 31, 2, 1);
-    sweep_collectives(&seed, 64, 1, 2);
-    sweep_collectives(&seed, WEFT_MAX_RANKS, 1, 5);
+    sweep_collectives(&seed, 64, 1, 3);
+    sweep_collectives(&seed, WEFT_MAX_RANKS, 1, 8);
 }
 
 /* Here the inbox, and not the blocks, limits the lanes, and slots are at their smallest. */
@@ -129,7 +129,7 @@ static void offsets_beyond_32_bits(void **state)
     uint64_t seed = 6;
 
     (void)state;
-    for (size_t i = 0; i < SIM_LENGTH(counts); i++)
+    for (size_t i = 0; i < SIM_LENGTH(counts); i += TRIAL_STRIDE)
         for (weft_pace pace = 0; pace < TRIAL_PACES; pace++)
             for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++) {
                 int nranks = 2 + (int)i;

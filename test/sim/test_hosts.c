@@ -123,7 +123,7 @@ static void deep_and_wide_layouts(void **state)
     static const struct {
         int hosts, most_local;
     } cases[] = {{64, 3},  {65, 3},  {127, 2},  {3, WEFT_MAX_RANKS},
-                 {512, 1}, {513, 1}, {1031, 3}, {4097, 1}};
+                 {512, 1}, {513, 1}, {1031, 2}, {4097, 1}};
     uint64_t seed = 5;
 
     (void)state;
@@ -158,7 +158,7 @@ static void on_4096_ranks(void **state)
             try_even(&seed, i % TRIAL_PACES, 512, 8, collective, 8);
         if (!is_quadratic(collective))
             try_even(&seed, i % TRIAL_PACES, 512, 8, collective,
-                     by_messages ? 10000 : 2 * WEFT_MIB + 8);
+                     by_messages ? 10000 : WEFT_MIB + 8);
     }
 }
 

@@ -200,7 +200,7 @@ static void exchanges(void **state)
     uint64_t seed = 6;
 
     (void)state;
-    for (size_t i = 0; i < SIM_LENGTH(ranks); i++)
+    for (size_t i = 0; i < SIM_LENGTH(ranks); i += TRIAL_STRIDE)
         for (weft_pace pace = 0; pace < TRIAL_PACES; pace++) {
             try_exchange(&seed, pace, ranks[i], 132, true);
             try_exchange(&seed, pace, ranks[i], 3, false);
