@@ -191,7 +191,7 @@ WEFT_INLINE struct weft_step weft_flow_step(const struct weft_route *route,
     if (index > levels)
         index += levels - plan->flow.all_from;
     bool runs =
-        index == 0 || index == 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
+        index == 0 || index >= 2 * levels ? weft_step_leaf(route, plan, &journey, index == 0, &step)
         : index <= levels                 ? weft_step_up(route, plan, &journey, index - 1, &step)
                           : weft_step_down(route, plan, &journey, 2 * levels - 1 - index, &step);
 
