@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 /* On one host. A kernel gives each of them a thread and a few words of shared memory. */
-#define WEFT_MAX_RANKS 128
+#define WEFT_MAX_LOCAL_RANKS 128
 
 #define WEFT_MAX_JOB_RANKS 16384
 

@@ -26,9 +26,9 @@ static weft_status place_ranks(struct weft_setup *setup)
     free(hosts);
     if (!made)
         return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
-    if (wiring->topology.most_local > WEFT_MAX_RANKS)
+    if (wiring->topology.most_local > WEFT_MAX_LOCAL_RANKS)
         return weft_fail(WEFT_ERR_USAGE, wiring->rank, "a host has %d ranks, but may have %d",
-                         wiring->topology.most_local, WEFT_MAX_RANKS);
+                         wiring->topology.most_local, WEFT_MAX_LOCAL_RANKS);
     weft_topology_route(&wiring->topology, wiring->rank, &wiring->route, &wiring->neighbours);
     return WEFT_OK;
 }
@@ -99,15 +99,16 @@ static weft_status connect_host(struct weft_setup *setup)
 static weft_status join_siblings(const struct weft_setup *setup)
 {
     const struct weft_comm *comm = setup->comm;
-    int siblings[WEFT_MAX_RANKS];
+    int siblings[WEFT_MAX_LOCAL_RANKS];
     size_t count = 0;
 
     for (int rank = 0; rank < comm->nranks; rank++) {
         if (!weft_terms_siblings(&setup->cards, comm->rank, rank))
             continue;
-        if (count == WEFT_MAX_RANKS)
+        if (count == WEFT_MAX_LOCAL_RANKS)
             return weft_fail(WEFT_ERR_USAGE, comm->rank,
-                             "at most %d ranks may share a process and a GPU", WEFT_MAX_RANKS);
+                             "at most %d ranks may share a process and a GPU",
+                             WEFT_MAX_LOCAL_RANKS);
         siblings[count++] = rank;
     }
     return weft_clique_join(comm->gpu, &setup->instance, siblings, count);

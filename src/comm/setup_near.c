@@ -6,7 +6,7 @@
 
 /* Whose probes a rank has heard, by position on its host. */
 struct hearing {
-    uint64_t bits[WEFT_MAX_RANKS / 64];
+    uint64_t bits[WEFT_MAX_LOCAL_RANKS / 64];
     uint64_t missed; /* any */
 };
 

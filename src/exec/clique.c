@@ -16,7 +16,7 @@ struct weft_clique {
     struct weft_id id;
     const struct weft_device *device;
     int references;
-    atomic_bool left[WEFT_MAX_RANKS];
+    atomic_bool left[WEFT_MAX_LOCAL_RANKS];
     /* Guards the rest, and every member's launches and weft_order. */
     pthread_mutex_t lock;
     pthread_cond_t changed;

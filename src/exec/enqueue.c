@@ -83,7 +83,7 @@ static uint64_t count_turns(const struct weft_work *work)
 
 static weft_status submit(struct entry *leader, struct entry *end)
 {
-    struct weft_gpu_job jobs[WEFT_MAX_RANKS];
+    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
     size_t count = 0;
     bool more_parties = false;
 

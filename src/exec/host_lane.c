@@ -138,9 +138,9 @@ static void move_whole(const struct move *move)
     const struct lane *lane = move->lane;
     const struct weft_step *step = move->step;
     struct weft_slice slice = weft_step_slice(move->plan, step, move->round, 0, 0);
-    const char *sources[WEFT_MAX_RANKS];
-    char *targets[WEFT_MAX_RANKS];
-    uint64_t scalars[WEFT_MAX_RANKS];
+    const char *sources[WEFT_MAX_LOCAL_RANKS];
+    char *targets[WEFT_MAX_LOCAL_RANKS];
+    uint64_t scalars[WEFT_MAX_LOCAL_RANKS];
     struct weft_fold fold = {
         move->plan->datatype, step->op, slice.bytes, step->from.count, step->to.count,
         (int)step->ranks,     sources,  targets,     scalars};

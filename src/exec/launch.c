@@ -9,7 +9,7 @@
 static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 {
     size_t step = WEFT_PROGRAM_MAX_PLANS / weft_max(launch->job_count, 1);
-    struct weft_gpu_job jobs[WEFT_MAX_RANKS];
+    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
     struct weft_launch some = *launch;
 
     if (most_plans <= step)
@@ -73,7 +73,7 @@ static weft_status stream_plan(const struct weft_launch *launch)
 
 static weft_status stream_plans(const struct weft_launch *launch, size_t plan_count)
 {
-    struct weft_gpu_job jobs[WEFT_MAX_RANKS];
+    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
     struct weft_launch one = *launch;
 
     one.jobs = jobs;

@@ -13,20 +13,21 @@ struct weft_post {
     struct weft_gpu_job job;
     weft_status status; /* of launches made on its behalf */
     size_t next_plan;
-    struct weft_backlog queues[2][WEFT_MAX_RANKS]; /* sends, then receives, by the peer's seat */
+    struct weft_backlog queues[2]
+                              [WEFT_MAX_LOCAL_RANKS]; /* sends, then receives, by the peer's seat */
 };
 
 /* Each rank of the clique has a seat, in rank order. */
 struct weft_roster {
     size_t count;
-    int ranks[WEFT_MAX_RANKS];
-    struct weft_post *posts[WEFT_MAX_RANKS];
+    int ranks[WEFT_MAX_LOCAL_RANKS];
+    struct weft_post *posts[WEFT_MAX_LOCAL_RANKS];
 };
 
 /* Work taken from posts, ready to launch together. */
 struct weft_match {
     size_t count;
-    struct weft_gpu_job jobs[WEFT_MAX_RANKS];
+    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
     struct weft_transfer *transfers;
     size_t transfer_count;
 };

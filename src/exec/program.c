@@ -8,7 +8,7 @@
 
 _Static_assert(WEFT_PROGRAM_MAX_PLANS * sizeof(struct weft_plan) +
                        WEFT_PROGRAM_MAX_TRANSFERS * (sizeof(struct weft_transfer) + 4) +
-                       WEFT_MAX_RANKS * (2 * sizeof(struct weft_crew) + 4) <=
+                       WEFT_MAX_LOCAL_RANKS * (2 * sizeof(struct weft_crew) + 4) <=
                    WEFT_TABLE_BYTES,
                "the largest program fits the table");
 

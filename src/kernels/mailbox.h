@@ -65,7 +65,7 @@ struct weft_board {
     uint32_t asleep; /* a futex: the host executor sets it, and whoever has news clears it */
     uint32_t fault;  /* the weft_status with which the network failed */
     uint32_t padding[13];
-    uint8_t heard[WEFT_MAX_RANKS]; /* whether that peer's probe arrived */
+    uint8_t heard[WEFT_MAX_LOCAL_RANKS]; /* whether that peer's probe arrived */
     /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */
     uint32_t bells[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
 };

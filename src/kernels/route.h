@@ -19,7 +19,7 @@
 /* The most members of a group above level 0. */
 #define WEFT_RADIX 8
 #define WEFT_MAX_LEVELS 6
-#define WEFT_MAX_LINKS (WEFT_MAX_RANKS + (WEFT_MAX_LEVELS - 1) * WEFT_RADIX)
+#define WEFT_MAX_LINKS (WEFT_MAX_LOCAL_RANKS + (WEFT_MAX_LEVELS - 1) * WEFT_RADIX)
 
 /* To the host's owner, up through each level, down through all but the top, and from the owner. */
 #define WEFT_MAX_FLOW_STEPS (2 * WEFT_MAX_LEVELS + 1)

@@ -10,7 +10,7 @@ struct weft_topology {
     int most_local;              /* ranks on one host */
     int groups[WEFT_MAX_LEVELS]; /* on each level */
     int owners[WEFT_MAX_LEVELS];
-    uint64_t *addresses; /* by rank; valid if most_local is within WEFT_MAX_RANKS */
+    uint64_t *addresses; /* by rank; valid if most_local is within WEFT_MAX_LOCAL_RANKS */
     int *host_of;        /* by rank */
     int *ranks;          /* by host, then in order */
     int *host_start;     /* where each host's start in `ranks`, then their count */

@@ -25,7 +25,7 @@
 #define REQUEST_BYTES (WEFT_ID_BYTES + 4)
 
 /* Callers that have yet to speak. When there are more, the one that has waited longest goes. */
-#define CALLERS_MAX (2 * WEFT_MAX_RANKS)
+#define CALLERS_MAX (2 * WEFT_MAX_LOCAL_RANKS)
 
 /* The stop's shutdown() ends a poll at once on Linux. Sandboxes that imitate it may need this. */
 #define STOP_CHECK_MS 200

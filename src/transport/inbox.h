@@ -55,7 +55,7 @@ struct weft_inbox {
     struct weft_inbox_shape shape;
     struct weft_board *board, *gpu_board;
 
-    struct weft_inbox_peer peers[WEFT_MAX_RANKS]; /* by position, with our own regions */
+    struct weft_inbox_peer peers[WEFT_MAX_LOCAL_RANKS]; /* by position, with our own regions */
     /* Until sealed: */
     struct weft_id id;
     struct weft_handoff *handoff;

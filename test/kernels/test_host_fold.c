@@ -41,7 +41,7 @@ static void run_every_type_and_op(struct trial trial)
 
 static void test_source_counts(void **state)
 {
-    static const int counts[] = {1, 2, 3, 4, 5, 7, 8, 9, 16, 33, WEFT_MAX_RANKS};
+    static const int counts[] = {1, 2, 3, 4, 5, 7, 8, 9, 16, 33, WEFT_MAX_LOCAL_RANKS};
 
     (void)state;
     for (size_t i = 0; i < LENGTH(counts); i++)
@@ -67,8 +67,8 @@ static void test_most_sources_and_targets(void **state)
 {
     (void)state;
     run_every_type_and_op((struct trial){.count = 301,
-                                         .source_count = WEFT_MAX_RANKS,
-                                         .extra_targets = WEFT_MAX_RANKS - 1,
+                                         .source_count = WEFT_MAX_LOCAL_RANKS,
+                                         .extra_targets = WEFT_MAX_LOCAL_RANKS - 1,
                                          .misaligned = true,
                                          .in_place = true});
 }
@@ -209,10 +209,10 @@ static void test_integer_average_by_every_divisor(void **state)
 
     (void)state;
     for (size_t i = 0; i < LENGTH(types); i++)
-        for (int divisor = 2; divisor <= WEFT_MAX_RANKS; divisor++)
+        for (int divisor = 2; divisor <= WEFT_MAX_LOCAL_RANKS; divisor++)
             trial_run(isa, &(struct trial){.type = types[i],
                                            .op = REF_AVG,
-                                           .count = 4 * WEFT_MAX_RANKS,
+                                           .count = 4 * WEFT_MAX_LOCAL_RANKS,
                                            .source_count = divisor,
                                            .input = extreme_sum_input});
 }

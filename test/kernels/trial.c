@@ -20,9 +20,9 @@ struct buffer {
 
 struct buffers {
     size_t bytes;
-    struct buffer sources[WEFT_MAX_RANKS];
-    struct buffer targets[WEFT_MAX_RANKS];
-    void *inputs[WEFT_MAX_RANKS];
+    struct buffer sources[WEFT_MAX_LOCAL_RANKS];
+    struct buffer targets[WEFT_MAX_LOCAL_RANKS];
+    void *inputs[WEFT_MAX_LOCAL_RANKS];
 };
 
 static weft_datatype datatype_of(ref_type type)
@@ -82,7 +82,8 @@ static void make_buffers(const struct trial *trial, struct buffers *buffers)
             for (size_t i = 0; i < trial->count; i++)
                 ref_store(trial->type, input, i, trial->input(trial, source, i));
         else
-            ref_fill(trial->type, trial->count * WEFT_MAX_RANKS + source, input, trial->count);
+            ref_fill(trial->type, trial->count * WEFT_MAX_LOCAL_RANKS + source, input,
+                     trial->count);
 
         /* A source ends with its allocation, where AddressSanitizer sees a read too far. */
         buffers->sources[source] =
@@ -93,9 +94,9 @@ static void make_buffers(const struct trial *trial, struct buffers *buffers)
 
 static void run_fold(weft_isa isa, const struct trial *trial, const struct buffers *buffers)
 {
-    const char *sources[WEFT_MAX_RANKS];
-    char *targets[WEFT_MAX_RANKS];
-    uint64_t ones[WEFT_MAX_RANKS];
+    const char *sources[WEFT_MAX_LOCAL_RANKS];
+    char *targets[WEFT_MAX_LOCAL_RANKS];
+    uint64_t ones[WEFT_MAX_LOCAL_RANKS];
     struct weft_fold fold = {
         .datatype = datatype_of(trial->type),
         .op = op_of(trial->op),

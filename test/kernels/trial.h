@@ -13,7 +13,7 @@ struct trial {
     int extra_targets;
     bool misaligned; /* by a number of bytes that differs between buffers */
     bool in_place;   /* the first target is the middle source */
-    uint64_t scalars[WEFT_MAX_RANKS];
+    uint64_t scalars[WEFT_MAX_LOCAL_RANKS];
 
     /* The bits of an input element. Without it, inputs are random. */
     uint64_t (*input)(const struct trial *trial, int source, size_t index);

@@ -67,8 +67,8 @@ static void move_parts(const struct move *move)
 static struct sim_data fold(const struct move *move, struct weft_slice slice)
 {
     const struct weft_step *step = move->step;
-    struct sim_data terms[WEFT_MAX_RANKS];
-    uint32_t beneath[WEFT_MAX_RANKS];
+    struct sim_data terms[WEFT_MAX_LOCAL_RANKS];
+    uint32_t beneath[WEFT_MAX_LOCAL_RANKS];
 
     for (int i = 0; i < step->from.count; i++) {
         int link = weft_set_member(step->from, i);

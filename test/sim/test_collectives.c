@@ -88,7 +88,7 @@ static void many_ranks(void **state)
     sweep_collectives(&seed, 16, 8, 1);
     sweep_collectives(&seed, 31, 2, 1);
     sweep_collectives(&seed, 64, 1, 3);
-    sweep_collectives(&seed, WEFT_MAX_RANKS, 1, 8);
+    sweep_collectives(&seed, WEFT_MAX_LOCAL_RANKS, 1, 8);
 }
 
 /* Here the inbox, and not the blocks, limits the lanes, and slots are at their smallest. */
@@ -98,12 +98,13 @@ static void many_ranks_with_many_blocks(void **state)
 
     (void)state;
     for (weft_pace pace = WEFT_PACE_CONCURRENT; pace < TRIAL_PACES; pace += TRIAL_STRIDE) {
-        struct sim_scenario scenario = trial_scenario(&seed, pace, WEFT_MAX_RANKS, 132);
+        struct sim_scenario scenario = trial_scenario(&seed, pace, WEFT_MAX_LOCAL_RANKS, 132);
         const struct weft_channel *bulk = &scenario.layout.channels[WEFT_CHANNEL_BULK];
-        struct sim_operation operation = trial_operation(&seed, WEFT_ALL_REDUCE, WEFT_MAX_RANKS);
+        struct sim_operation operation =
+            trial_operation(&seed, WEFT_ALL_REDUCE, WEFT_MAX_LOCAL_RANKS);
 
         operation.datatype = WEFT_INT8;
-        operation.count = (uint64_t)WEFT_MAX_RANKS * bulk->lanes * bulk->slot_bytes + 1;
+        operation.count = (uint64_t)WEFT_MAX_LOCAL_RANKS * bulk->lanes * bulk->slot_bytes + 1;
         try_alone(&seed, scenario, operation);
     }
 }

@@ -122,7 +122,7 @@ static void deep_and_wide_layouts(void **state)
 {
     static const struct {
         int hosts, most_local;
-    } cases[] = {{64, 3},  {65, 3},  {127, 2},  {3, WEFT_MAX_RANKS},
+    } cases[] = {{64, 3},  {65, 3},  {127, 2},  {3, WEFT_MAX_LOCAL_RANKS},
                  {512, 1}, {513, 1}, {1031, 2}, {4097, 1}};
     uint64_t seed = 5;
 
@@ -191,8 +191,8 @@ static void on_the_most_ranks(void **state)
     for (size_t i = 0; i < SIM_LENGTH(collectives); i += TRIAL_STRIDE) {
         try_even(&seed, (i + 2) % TRIAL_PACES, WEFT_MAX_JOB_RANKS, 1, collectives[i],
                  64 * WEFT_KIB);
-        try_even(&seed, (i + 1) % TRIAL_PACES, WEFT_MAX_JOB_RANKS / WEFT_MAX_RANKS, WEFT_MAX_RANKS,
-                 collectives[i], 8);
+        try_even(&seed, (i + 1) % TRIAL_PACES, WEFT_MAX_JOB_RANKS / WEFT_MAX_LOCAL_RANKS,
+                 WEFT_MAX_LOCAL_RANKS, collectives[i], 8);
     }
 }
 

@@ -82,7 +82,7 @@ static void check(struct weft_layout_facts facts)
 static void host_layouts(void **state)
 {
     (void)state;
-    for (int nranks = 1; nranks <= WEFT_MAX_RANKS; nranks++)
+    for (int nranks = 1; nranks <= WEFT_MAX_LOCAL_RANKS; nranks++)
         check((struct weft_layout_facts){WEFT_PACE_HOST, nranks, nranks, 1, 1});
 }
 
@@ -91,7 +91,7 @@ static void gpu_layouts(void **state)
     static const int blocks[] = {1, 2, 3, 4, 5, 7, 8, 16, 18, 32, 33, 44, 66, 108, 132, 188, 512};
 
     (void)state;
-    for (int nranks = 1; nranks <= WEFT_MAX_RANKS; nranks++)
+    for (int nranks = 1; nranks <= WEFT_MAX_LOCAL_RANKS; nranks++)
         for (size_t i = 0; i < SIM_LENGTH(blocks); i++)
             for (int sharers = nranks; sharers > 0; sharers = sharers * 2 / 3) {
                 check((struct weft_layout_facts){WEFT_PACE_CONCURRENT, nranks, nranks, blocks[i],
@@ -106,7 +106,7 @@ static void layouts_on_several_hosts(void **state)
     static const int blocks[] = {1, 2, 3, 8, 32, 132, 512};
 
     (void)state;
-    for (int local = 1; local <= WEFT_MAX_RANKS; local++)
+    for (int local = 1; local <= WEFT_MAX_LOCAL_RANKS; local++)
         for (size_t i = 0; i < SIM_LENGTH(blocks) * TRIAL_PACES; i++) {
             struct weft_layout_facts facts = {i % TRIAL_PACES, local, local + 1,
                                               blocks[i / TRIAL_PACES], local};
@@ -156,9 +156,9 @@ static void largest_buffers(void **state)
     static const struct {
         int hosts, local;
     } jobs[] = {{2, 1},
-                {2, WEFT_MAX_RANKS},
+                {2, WEFT_MAX_LOCAL_RANKS},
                 {WEFT_MAX_JOB_RANKS, 1},
-                {WEFT_MAX_JOB_RANKS / WEFT_MAX_RANKS, WEFT_MAX_RANKS}};
+                {WEFT_MAX_JOB_RANKS / WEFT_MAX_LOCAL_RANKS, WEFT_MAX_LOCAL_RANKS}};
 
     (void)state;
     for (size_t i = 0; i < SIM_LENGTH(jobs) * TRIAL_PACES; i++) {

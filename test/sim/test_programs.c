@@ -196,7 +196,7 @@ static void try_exchange(uint64_t *seed, weft_pace pace, int nranks, int blocks,
 
 static void exchanges(void **state)
 {
-    static const int ranks[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 31, 64, WEFT_MAX_RANKS};
+    static const int ranks[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 16, 31, 64, WEFT_MAX_LOCAL_RANKS};
     uint64_t seed = 6;
 
     (void)state;

@@ -134,7 +134,7 @@ static void a_request_must_have_the_right_length(void **state)
 
 static void silent_callers_stall_neither_a_fetch_nor_the_stop(void **state)
 {
-    int crowd[3 * WEFT_MAX_RANKS];
+    int crowd[3 * WEFT_MAX_LOCAL_RANKS];
 
     (void)state;
     for (size_t i = 0; i < COUNT(crowd); i++)
@@ -156,15 +156,15 @@ static void *fetch_on_thread(void *status)
 
 static void all_ranks_may_call_at_once(void **state)
 {
-    static weft_status statuses[WEFT_MAX_RANKS];
-    pthread_t threads[WEFT_MAX_RANKS];
+    static weft_status statuses[WEFT_MAX_LOCAL_RANKS];
+    pthread_t threads[WEFT_MAX_LOCAL_RANKS];
 
     (void)state;
-    pthread_barrier_init(&all_ready, NULL, WEFT_MAX_RANKS);
-    for (int i = 0; i < WEFT_MAX_RANKS; i++)
+    pthread_barrier_init(&all_ready, NULL, WEFT_MAX_LOCAL_RANKS);
+    for (int i = 0; i < WEFT_MAX_LOCAL_RANKS; i++)
         assert_int_equal(weft_thread_start(&threads[i], "caller", fetch_on_thread, &statuses[i]),
                          WEFT_OK);
-    for (int i = 0; i < WEFT_MAX_RANKS; i++) {
+    for (int i = 0; i < WEFT_MAX_LOCAL_RANKS; i++) {
         pthread_join(threads[i], NULL);
         assert_int_equal(statuses[i], WEFT_OK);
     }

@@ -16,8 +16,8 @@ struct Move {
 
 // Room for the moves of any round. A listed plan has few steps but wide ones; a flow has many, of
 // which two are as wide as a host.
-constexpr int ROUND_ENDS = 2 * WEFT_MAX_STEPS * WEFT_MAX_RANKS;
-static_assert(ROUND_ENDS >= 2 * WEFT_MAX_RANKS + WEFT_MAX_FLOW_STEPS * 2 * WEFT_RADIX,
+constexpr int ROUND_ENDS = 2 * WEFT_MAX_STEPS * WEFT_MAX_LOCAL_RANKS;
+static_assert(ROUND_ENDS >= 2 * WEFT_MAX_LOCAL_RANKS + WEFT_MAX_FLOW_STEPS * 2 * WEFT_RADIX,
               "a round fits");
 
 // A step's move, in the room that starts at `ends`.

@@ -110,7 +110,7 @@ class Cursor
 __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk)
 {
     const weft_view &view = desk.crew.view;
-    Move move = {desk.ends, desk.ends + WEFT_MAX_RANKS};
+    Move move = {desk.ends, desk.ends + WEFT_MAX_LOCAL_RANKS};
     Cursor cursor(program, desk.crew);
     Patience patience(view.board);
     bool alive = !*view.halted;
@@ -124,14 +124,14 @@ __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk
             return false;
         if (chosen) {
             uint32_t i = atomicAdd(&desk.tally, 1);
-            chosen = i < WEFT_MAX_RANKS;
+            chosen = i < WEFT_MAX_LOCAL_RANKS;
             if (chosen) {
                 cursor.stage(move.from[i], move.to[i]);
                 even = is_even(move.from[i]) && is_even(move.to[i]);
             }
         }
         even = team_all(even);
-        uint32_t count = min(desk.tally, WEFT_MAX_RANKS), most = 0;
+        uint32_t count = min(desk.tally, WEFT_MAX_LOCAL_RANKS), most = 0;
         if (count == 0)
             continue;
         for (uint32_t i = 0; i < count; i++)

@@ -24,8 +24,8 @@ static void copy_only_source(const struct weft_fold *fold)
 /* Folds what follows the last whole block, in padded copies. */
 static void fold_tail(weft_isa isa, const struct weft_fold *fold, size_t offset)
 {
-    _Alignas(64) char padded[WEFT_MAX_RANKS][WEFT_FOLD_BLOCK];
-    const char *sources[WEFT_MAX_RANKS];
+    _Alignas(64) char padded[WEFT_MAX_LOCAL_RANKS][WEFT_FOLD_BLOCK];
+    const char *sources[WEFT_MAX_LOCAL_RANKS];
     char *result = padded[0];
     struct weft_fold tail = *fold;
 

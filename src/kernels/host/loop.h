@@ -93,7 +93,7 @@ INLINE void store_results(struct kernel kernel, const struct weft_fold *fold, si
 /* `fold` is a copy, so that the compiler knows that no store to a target changes it. */
 INLINE void run_kernel(struct kernel kernel, struct weft_fold fold)
 {
-    uint64_t weights[WEFT_MAX_RANKS];
+    uint64_t weights[WEFT_MAX_LOCAL_RANKS];
 
     if (is_weighted(kernel))
         for (int source = 0; source < fold.source_count; source++)
