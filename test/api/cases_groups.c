@@ -48,6 +48,17 @@ static void ring_in_place(struct driver *driver)
     exercise(driver, NULL);
 }
 
+static void run_with_group_on_rank_0(struct driver *driver)
+{
+    batch_start(driver);
+    if (driver_has(driver, 0))
+        NCCL(ncclGroupStart());
+    batch_issue(driver);
+    if (driver_has(driver, 0))
+        NCCL(ncclGroupEnd());
+    batch_finish(driver);
+}
+
 /*
  * Rank 0 groups a large send to 1 with a receive from 2. Ranks 1 and 2 each receive and then send,
  * in calls of their own. That stalls if the two parts of rank 0's group move in lockstep.
@@ -58,13 +69,7 @@ static void chain_through_a_group(struct driver *driver)
         for (int from = 0; from < 3; from++)
             add_transfer(driver, from, (from + 1) % 3,
                          from == 0 || from == large ? MANY_CHUNKS : SMALL, false);
-        batch_start(driver);
-        if (driver_has(driver, 0))
-            NCCL(ncclGroupStart());
-        batch_issue(driver);
-        if (driver_has(driver, 0))
-            NCCL(ncclGroupEnd());
-        batch_finish(driver);
+        run_with_group_on_rank_0(driver);
     }
 }
 
@@ -121,13 +126,7 @@ static void only_one_rank_groups_its_calls(struct driver *driver)
 {
     batch_add(driver, varied(driver, NULL, ALL_REDUCE, MANY_CHUNKS));
     add_transfer(driver, 0, driver->world_size - 1, SMALL, false);
-    batch_start(driver);
-    if (driver_has(driver, 0))
-        NCCL(ncclGroupStart());
-    batch_issue(driver);
-    if (driver_has(driver, 0))
-        NCCL(ncclGroupEnd());
-    batch_finish(driver);
+    run_with_group_on_rank_0(driver);
 }
 
 static void empty_groups(struct driver *driver)

@@ -45,3 +45,6 @@ test('api_logging', api_logging, suite: 'host', timeout: 120)
 
 sanitizer_runtimes = get_option('b_sanitize') == 'none' ? [] : ['lib[a-z]*san|libm|libgcc_s']
 test('library_file', find_program('library.sh'), args: [libnccl, sanitizer_runtimes], suite: 'host')
+
+# For tools/gpu-test to preload.
+shared_module('lossy_peer', 'lossy_peer.c', name_prefix: '', dependencies: [nvidia_headers, system_deps])

@@ -114,7 +114,8 @@ static void defaults_follow_other_flags(void **state)
     assert_selects(options.roots, 0, 5);
     assert_int_equal(options.min_bytes, 1024);
     assert_int_equal(options.repeats, 3);
-    assert_int_equal(parse("-b 1G --placement in"), -1);
+    assert_int_equal(parse("-b 1G --placement in --misalign"), -1);
+    assert_true(options.misalign);
     assert_int_equal(options.max_bytes, 1 << 30);
     assert_selects(options.placements, WEFT_IN_PLACE, WEFT_IN_PLACE + 1);
 }

@@ -10,16 +10,17 @@
 /* Whole periods of any type, so that every chunk starts at the same point of the pattern. */
 #define READBACK_BYTES (32 * PERIOD_BYTES)
 
-void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, const struct weft_team *team,
-                       const struct weft_device *device)
+void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, size_t shift,
+                       const struct weft_team *team, const struct weft_device *device)
 {
     capacity = MAX(capacity, 1);
     *buffers = (struct weft_buffers){
         .team = team,
         .device = device,
         .capacity = capacity,
-        .send = weft_device_alloc(device, WEFT_MEMORY_BUFFER, capacity),
-        .recv = weft_device_alloc(device, WEFT_MEMORY_BUFFER, capacity),
+        .shift = shift,
+        .send = (char *)weft_device_alloc(device, WEFT_MEMORY_BUFFER, shift + capacity) + shift,
+        .recv = (char *)weft_device_alloc(device, WEFT_MEMORY_BUFFER, shift + capacity) + shift,
         .pattern = weft_device_alloc(device, WEFT_MEMORY_STAGING, PERIOD_BYTES),
         .readback = weft_device_alloc(device, WEFT_MEMORY_STAGING, MIN(capacity, READBACK_BYTES)),
         .data.ranks = team->size,
@@ -33,8 +34,8 @@ void weft_buffers_close(const struct weft_buffers *buffers)
 {
     weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->readback);
     weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->pattern);
-    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->recv);
-    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->send);
+    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->recv - buffers->shift);
+    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->send - buffers->shift);
 }
 
 /* As in nccl-tests, successive calls move through the buffers rather than reuse cached data. */

@@ -10,6 +10,7 @@ struct weft_buffers {
     const struct weft_team *team;
     const struct weft_device *device;
     size_t capacity;
+    size_t shift; /* of both buffers from their allocations */
     char *send;
     char *recv;
     char *pattern;         /* staging for one period of data */
@@ -22,8 +23,8 @@ struct weft_operands {
     char *recv;
 };
 
-void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, const struct weft_team *team,
-                       const struct weft_device *device);
+void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, size_t shift,
+                       const struct weft_team *team, const struct weft_device *device);
 void weft_buffers_close(const struct weft_buffers *buffers);
 
 /* The pointers for the call numbered `index` in a run of calls. */

@@ -22,6 +22,7 @@ enum {
     HOSTS,
     RENDEZVOUS,
     PLACEMENT,
+    MISALIGN,
     MAX_TIME,
     REPEATS,
     LIBRARY,
@@ -55,6 +56,7 @@ static const struct flag {
     {'o', "op", "OP", "an op, or all (sum)", "sum, prod, max, min, avg or all"},
     {'r', "root", "RANK", "a root, or all (0)", "a rank, or all"},
     {PLACEMENT, "placement", "WHICH", "out (of place), in, or both (both)", "out, in or both"},
+    {MISALIGN, "misalign", NULL, "shift buffers by a few elements, differently on each rank", NULL},
     {'n', "iters", "N", "timed calls (20)", positive_count},
     {'w', "warmup_iters", "N", "calls before those (1)", any_count},
     {'c', "check", "N", "calls whose results are checked (1)", any_count},
@@ -200,6 +202,9 @@ static bool set_flag(struct weft_bench_options *options, int key, const char *te
         return choose_roots(text, &options->roots);
     case PLACEMENT:
         return choose(text, names_placement, WEFT_PLACEMENTS, &options->placements);
+    case MISALIGN:
+        options->misalign = true;
+        return true;
     case 'n':
         return weft_parse_int(text, 1, INT_MAX, &options->iterations);
     case 'w':

@@ -39,7 +39,7 @@ struct weft_bench_options {
     int graph_launches;
     int repeats;
     double max_seconds; /* 0 for no limit */
-    bool json;
+    bool json, misalign;
     int libraries;
     char paths[WEFT_BENCH_MAX_LIBRARIES][PATH_MAX];
     int variable_count;

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 static char *copy_text(const char *text, size_t length)
 {
@@ -56,7 +57,11 @@ void weft_rank_open(struct weft_rank *rank)
     /* Without it, NVIDIA's library refuses ranks that share a GPU. */
     if (rank->device.gpus && rank->team->local_size > rank->device.gpus)
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
-    weft_buffers_open(&rank->buffers, options->max_bytes, rank->team, &rank->device);
+    size_t element = 0;
+    for (int type = options->types.begin; options->misalign && type < options->types.end; type++)
+        element = MAX(element, (size_t)weft_bench_types[type].size);
+    weft_buffers_open(&rank->buffers, options->max_bytes,
+                      element * (size_t)(1 + rank->team->rank % 7), rank->team, &rank->device);
     /* The rival goes first, so that a plugin of its that asks for libnccl.so.2 gets the rival. */
     for (int i = options->libraries - 1; i >= 0; i--) {
         weft_rank_enter(rank, i);
