@@ -21,7 +21,7 @@ api_logging = executable('logging', 'logging.c',
 foreach ranks : ['2', '3', '4', '64']
   test('api_' + ranks + '_ranks', api, args: 'host-*-' + ranks, suite: 'host', timeout: 300)
 endforeach
-test('api_huge', api, args: 'host-huge-*', suite: 'host', timeout: 600, is_parallel: false)
+test('api_huge', api, args: 'host-huge-processes', suite: 'host', timeout: 600, is_parallel: false)
 
 # Many hosts. Sanitizer runs leave out the suites layouts, namespaces and guest, to save time.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)

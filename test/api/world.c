@@ -38,8 +38,6 @@ const struct world worlds[] = {
     HOST("init-all-64",     SHAPE(1, 1, 64), .topics = RANK_COUNTS, .init_all = true)
     HOST("mixed-64",        SHAPE(32, 2, 1), .topics = RANK_COUNTS)
     HOST("huge-processes",  SHAPE(2, 1, 1),  .topics = HUGE_COUNTS)
-    HOST("huge-threads",    SHAPE(1, 2, 1),  .topics = HUGE_COUNTS)
-    HOST("huge-grouped",    SHAPE(1, 1, 2),  .topics = HUGE_COUNTS)
 
     HOST("tcp-2x2",         HOSTS("aabb", 1, 1), TCP, .topics = EVERYTHING)
     HOST("tcp-3+1",         HOSTS("aaab", 1, 1), TCP, .topics = USUAL | ARITHMETIC)

@@ -4,6 +4,17 @@
 #include "reduce.cuh"
 #include "vector.cuh"
 
+// Moves both ends past the bytes before the target's first whole word, which the warp copies if
+// `copies`. Then no tile but the last stores part of a word.
+__device__ __forceinline__ void align_to_target(End &from, End &to, bool copies)
+{
+    uint32_t bytes = min(from.bytes, to.bytes), head = min(uint32_t(-uintptr_t(to.at) % 16), bytes);
+    if (copies && warp_thread() < head)
+        store_relaxed(to.at + warp_thread(), load_relaxed(from.at + warp_thread()));
+    from = {from.at + head, from.flag, from.bytes - head};
+    to = {to.at + head, to.flag, to.bytes - head};
+}
+
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 template <bool RAGGED>
 __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_t most)
@@ -13,7 +24,9 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
     for (uint32_t tile = team_thread() / WARP; tile < tiles; tile += TEAM_WARPS) {
         uint32_t i = tile % count;
         uint32_t offset = tile / count * ROWS * ROW + warp_thread() * sizeof(Vector);
-        End from = move.from[i];
+        End from = move.from[i], to = move.to[i];
+        if (RAGGED)
+            align_to_target(from, to, tile < count);
         Load<RAGGED> loads[ROWS];
         Vector v[ROWS];
 #pragma unroll
@@ -22,7 +35,7 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
             v[r] = loads[r].finish(from, offset + r * ROW);
-        store_rows<RAGGED>(End(move.to[i]), offset, v);
+        store_rows<RAGGED>(to, offset, v);
     }
 }
 
@@ -82,10 +95,12 @@ __device__ __forceinline__ void bulk_copy(Move move, int targets, bool even)
 }
 
 template <typename Format>
-__device__ __forceinline__ void bulk_sum(Move move, int sources, int targets)
+__device__ __forceinline__ void bulk_sum(Move move, int sources, int targets, bool even)
 {
     Reducer<Format, ONLY_SUM> reducer(WEFT_SUM, sources, nullptr);
-    if (sources == 2)
+    if (!even)
+        bulk_fan<true, 2, 4>(move, sources, targets, reducer);
+    else if (sources == 2)
         bulk_fan<false, 4, 2>(move, 2, targets, reducer);
     else if (sources <= 4)
         bulk_fan<false, 2, 4>(move, sources, targets, reducer);
@@ -105,13 +120,13 @@ __device__ __forceinline__ void bulk_reduce(Move move, const weft_step &step,
 __device__ __forceinline__ void bulk_fold(Move move, const weft_step &step, int datatype,
                                           const uint64_t *scalars, bool even)
 {
-    if (even && step.op == WEFT_SUM) {
+    if (step.op == WEFT_SUM) {
         if (datatype == WEFT_FLOAT32)
-            return bulk_sum<FormatFLOAT32>(move, step.from.count, step.to.count);
+            return bulk_sum<FormatFLOAT32>(move, step.from.count, step.to.count, even);
         if (datatype == WEFT_BFLOAT16)
-            return bulk_sum<FormatBFLOAT16>(move, step.from.count, step.to.count);
+            return bulk_sum<FormatBFLOAT16>(move, step.from.count, step.to.count, even);
         if (datatype == WEFT_FLOAT16)
-            return bulk_sum<FormatFLOAT16>(move, step.from.count, step.to.count);
+            return bulk_sum<FormatFLOAT16>(move, step.from.count, step.to.count, even);
     }
     switch (datatype) {
 #define CASE(NAME, ...)                                                                            \

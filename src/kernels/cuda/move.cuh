@@ -51,23 +51,21 @@ __device__ __forceinline__ bool is_even(const End &end)
     return end.bytes == 0 || (uintptr_t(end.at) | end.bytes) % 16 == 0;
 }
 
-// Up to 8 bytes at any address. Volatile, so that they may be a mailbox's.
+// Up to 8 bytes of the caller's memory, at any address.
 __device__ __forceinline__ uint64_t load_bytes(const char *at, int bytes)
 {
     uint64_t bits = 0;
 #pragma unroll
     for (int i = 0; i < 8; i++)
         if (i < bytes)
-            bits |= uint64_t(load_relaxed(reinterpret_cast<const uint8_t *>(at) + i)) << (8 * i);
+            bits |= uint64_t(__ldca(reinterpret_cast<const unsigned char *>(at) + i)) << (8 * i);
     return bits;
 }
 
-// Stores bytes [begin, end) of the 16 that belong at `at`.
-__device__ __forceinline__ void store_bytes(char *at, uint64_t low, uint64_t high, int begin,
-                                            int end)
+__device__ __forceinline__ void store_bytes(char *at, uint64_t bits, int bytes)
 {
     __builtin_assume(__isGlobal(at));
 #pragma unroll 1
-    for (int i = begin; i < end; i++)
-        at[i] = char((i < 8 ? low : high) >> (i % 8 * 8));
+    for (int i = 0; i < bytes; i++)
+        at[i] = char(bits >> (8 * i));
 }

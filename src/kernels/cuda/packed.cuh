@@ -38,7 +38,7 @@ __device__ __forceinline__ void packed_store(const End &to, uint32_t offset, uin
     else if (packed_is_whole(to, offset))
         __stwb(reinterpret_cast<unsigned long long *>(to.at + offset), bits);
     else
-        store_bytes(to.at + offset, bits, 0, 0, min(8u, to.bytes - offset));
+        store_bytes(to.at + offset, bits, min(8u, to.bytes - offset));
 }
 
 // Polls up to BATCH sources at once, until all have arrived. The caller's input gives `input`.

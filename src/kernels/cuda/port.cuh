@@ -9,20 +9,20 @@ class Port
     weft_port *in, *out;
     weft_counts counts;
 
-    __device__ void open(const weft_links &links, uint32_t on_lane, int index)
+    __device__ void open(const weft_links &links, uint32_t lane, int index)
     {
         const weft_link &link = links.of[index];
-        counts = *weft_counts_of(&links, on_lane, index);
-        in = link.in_ports + on_lane;
-        out = link.out_ports + on_lane;
-        in_slots = link.in_slots;
-        out_slots = link.out_slots;
+        counts = *weft_counts_of(&links, lane, index);
+        in = link.in_ports + lane;
+        out = link.out_ports + lane;
+        in_slots = link.in_slots + weft_slot_at(links.depth, link.slot_bytes, lane, 0);
+        out_slots = link.out_slots + weft_slot_at(links.depth, link.slot_bytes, lane, 0);
         // Lane 0 takes part in everything that a stream waits for, so it rings for all lanes.
-        bell = on_lane == 0 ? link.bell : nullptr;
+        bell = lane == 0 ? link.bell : nullptr;
         slot_bytes = link.slot_bytes;
         far = link.far;
         depth = links.depth;
-        lane = on_lane;
+        far_lane = lane % WEFT_MAX_FAR_LANES;
     }
 
     __device__ bool is_far() const
@@ -110,11 +110,11 @@ class Port
     uint32_t *bell;
     uint32_t slot_bytes;
     uint16_t far; // narrow, so that a port for each link fits in shared memory
-    uint8_t depth, lane;
+    uint8_t depth, far_lane;
 
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {
-        return {slots + weft_slot_at(depth, slot_bytes, lane, count), count | FLAG_SET, bytes};
+        return {slots + weft_slot_at(depth, slot_bytes, 0, count), count | FLAG_SET, bytes};
     }
 
     // The release pairs with the proxy's acquire. A credit alone needs none, as in signal().
@@ -122,9 +122,9 @@ class Port
     {
         uint32_t *place = &queue.requests[atomicAdd(queue.tail, 1) & queue.mask];
         if (done.sends)
-            store_release(place, weft_request_make(far, lane, done));
+            store_release(place, weft_request_make(far, far_lane, done));
         else
-            store_relaxed(place, weft_request_make(far, lane, done));
+            store_relaxed(place, weft_request_make(far, far_lane, done));
     }
 
     __device__ void ring(weft_traffic done) const

@@ -1,5 +1,5 @@
 // 16-byte accesses to a slice. Ragged ones take any alignment and length, yet touch memory in
-// aligned 16-byte words everywhere but at the slice's edges, and never outside the slice.
+// aligned 16-byte words everywhere but at the slice's edges, and never outside the caller's buffer.
 #pragma once
 
 #include "move.cuh"
@@ -56,6 +56,28 @@ __device__ __forceinline__ Vector load_edge(const char *at, int bytes)
     return v;
 }
 
+template <typename T>
+__device__ __forceinline__ void store_piece(char *word, Vector v, int &begin, int end, bool wanted)
+{
+    __builtin_assume(__isGlobal(word));
+    if (!wanted || begin + int(sizeof(T)) > end)
+        return;
+    *reinterpret_cast<T *>(word + begin) = T((begin < 8 ? v.low : v.high) >> (begin % 8 * 8));
+    begin += sizeof(T);
+}
+
+// Stores bytes [begin, end) of an aligned word in few pieces: each partial write is slow in L2.
+__device__ __forceinline__ void store_edge(char *word, Vector v, int begin, int end)
+{
+    store_piece<uint8_t>(word, v, begin, end, begin & 1);
+    store_piece<uint16_t>(word, v, begin, end, begin & 2);
+    store_piece<uint32_t>(word, v, begin, end, begin & 4);
+    store_piece<uint64_t>(word, v, begin, end, true);
+    store_piece<uint32_t>(word, v, begin, end, true);
+    store_piece<uint16_t>(word, v, begin, end, true);
+    store_piece<uint8_t>(word, v, begin, end, true);
+}
+
 // A load in two halves, so that a thread can start several before it waits for the first.
 template <bool RAGGED>
 class Load
@@ -64,10 +86,10 @@ class Load
     __device__ void start(const End &from, uint32_t offset)
     {
         uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
-        if (!is_inside(from, offset, skip))
+        if (offset >= from.bytes || (RAGGED && is_edge(from, offset, skip)))
             return;
         first = load_word(from.at + offset - skip, from.flag);
-        if (skip)
+        if (skip && offset + 16 - skip < from.bytes)
             second = load_word(from.at + offset - skip + 16, from.flag);
     }
 
@@ -76,7 +98,7 @@ class Load
         if (!RAGGED || offset >= from.bytes)
             return first;
         uint32_t skip = uintptr_t(from.at) % 16;
-        if (!is_inside(from, offset, skip))
+        if (is_edge(from, offset, skip))
             return load_edge(from.at + offset, from.bytes - offset);
         return skip ? funnel(first, second, skip) : first;
     }
@@ -84,9 +106,10 @@ class Load
   private:
     Vector first = {}, second = {};
 
-    static __device__ bool is_inside(const End &from, uint32_t offset, uint32_t skip)
+    // A slot's words are ours whole, but the caller's buffer may start or end inside one.
+    static __device__ bool is_edge(const End &from, uint32_t offset, uint32_t skip)
     {
-        return offset >= skip && offset + (skip ? 32 - skip : 16) <= from.bytes;
+        return !from.flag && (offset < skip || offset + (skip ? 32 - skip : 16) > from.bytes);
     }
 };
 
@@ -96,8 +119,8 @@ __device__ __forceinline__ void store_clipped(const End &to, int at, Vector v, i
     end = min(end, int(to.bytes) - at);
     if (begin == 0 && end == 16)
         store_word(to.at + at, v, to.flag);
-    else
-        store_bytes(to.at + at, v.low, v.high, begin, end);
+    else if (begin < end)
+        store_edge(to.at + at, v, begin, end);
 }
 
 // A whole warp stores ROWS consecutive rows. `offset` is this thread's place in the first.
