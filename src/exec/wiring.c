@@ -109,7 +109,7 @@ static struct weft_link link_to(const struct weft_wiring *wiring, int channel, i
     const struct weft_channel *shape = &wiring->layout.channels[channel];
     int position = weft_position(wiring->route.addresses[peer], 0);
 
-    if (!is_near(wiring, peer))
+    if (wiring->proxy && !is_near(wiring, peer))
         return weft_far_describe(&wiring->proxy->far,
                                  wiring->proxy->far.peers[peer].links[channel]);
     if (peer == wiring->rank)

@@ -9,8 +9,7 @@
 static void expect_footprint(const char *what, size_t before, size_t limit)
 {
     size_t after = gpu_free_bytes();
-    fprintf(stderr, "%s took %.1f MiB of GPU memory\n", what,
-            ((double)before - (double)after) / MIB);
+
     if (after + limit < before)
         report_wrong("%s took %zu KiB of GPU memory, more than %zu", what, (before - after) / KIB,
                      limit / KIB);

@@ -4,11 +4,12 @@
 #include "reduce.cuh"
 #include "vector.cuh"
 
-// Moves both ends past the bytes before the target's first whole word, which the warp copies if
-// `copies`. Then no tile but the last stores part of a word.
+// Moves both ends past the bytes before the target's first whole 32-byte sector, which the warp
+// copies if `copies`. Then no tile but the last stores part of one, which is slow.
 __device__ __forceinline__ void align_to_target(End &from, End &to, bool copies)
 {
-    uint32_t bytes = min(from.bytes, to.bytes), head = min(uint32_t(-uintptr_t(to.at) % 16), bytes);
+    uint32_t bytes = min(from.bytes, to.bytes),
+             head = min(uint32_t(-uintptr_t(to.at) % WARP), bytes);
     if (copies && warp_thread() < head)
         store_relaxed(to.at + warp_thread(), load_relaxed(from.at + warp_thread()));
     from = {from.at + head, from.flag, from.bytes - head};
@@ -34,7 +35,7 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
             loads[r].start(from, offset + r * ROW);
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            v[r] = loads[r].finish(from, offset + r * ROW);
+            v[r] = loads[r].finish(from);
         store_rows<RAGGED>(to, offset, v);
     }
 }
@@ -63,7 +64,7 @@ __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R 
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
                     if (base + s < sources) {
-                        Vector v = loads[s][r].finish(move.from[base + s], offset + r * ROW);
+                        Vector v = loads[s][r].finish(move.from[base + s]);
                         reducer.take(low[r], v.low, base + s);
                         reducer.take(high[r], v.high, base + s);
                     }

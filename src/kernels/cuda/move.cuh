@@ -51,15 +51,16 @@ __device__ __forceinline__ bool is_even(const End &end)
     return end.bytes == 0 || (uintptr_t(end.at) | end.bytes) % 16 == 0;
 }
 
-// Up to 8 bytes of the caller's memory, at any address.
-__device__ __forceinline__ uint64_t load_bytes(const char *at, int bytes)
+// Reads go by aligned words, so they may take in a few bytes beside a buffer, which are never used.
+// A word that holds one byte of the buffer lies in the same page, so that cannot fault.
+
+// Up to 8 bytes of the caller's memory at any address, in the low bytes.
+__device__ __forceinline__ uint64_t load_bytes(const char *at, uint32_t bytes)
 {
-    uint64_t bits = 0;
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        if (i < bytes)
-            bits |= uint64_t(__ldca(reinterpret_cast<const unsigned char *>(at) + i)) << (8 * i);
-    return bits;
+    uint32_t skip = uintptr_t(at) % 8;
+    const unsigned long long *word = reinterpret_cast<const unsigned long long *>(at - skip);
+    uint64_t first = __ldca(word), second = skip && 8 - skip < bytes ? __ldca(word + 1) : 0;
+    return first >> 8 * skip | second << 1 << (63 - 8 * skip);
 }
 
 __device__ __forceinline__ void store_bytes(char *at, uint64_t bits, int bytes)

@@ -24,8 +24,6 @@ __device__ __forceinline__ bool packed_is_whole(const End &end, uint32_t offset)
 
 __device__ __forceinline__ uint64_t packed_load_input(const End &from, uint32_t offset)
 {
-    if (packed_is_whole(from, offset))
-        return __ldca(reinterpret_cast<const unsigned long long *>(from.at + offset));
     return load_bytes(from.at + offset, from.bytes - offset);
 }
 

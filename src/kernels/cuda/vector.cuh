@@ -1,5 +1,5 @@
-// 16-byte accesses to a slice. Ragged ones take any alignment and length, yet touch memory in
-// aligned 16-byte words everywhere but at the slice's edges, and never outside the caller's buffer.
+// 16-byte accesses to a slice. Ragged ones take any alignment and length, yet load whole aligned
+// words, and store them too, except at a tile's edges.
 #pragma once
 
 #include "move.cuh"
@@ -47,15 +47,6 @@ __device__ __forceinline__ Vector funnel(Vector a, Vector b, uint32_t skip)
     return {x >> shift | y << 1 << (63 - shift), y >> shift | z << 1 << (63 - shift)};
 }
 
-__device__ __forceinline__ Vector load_edge(const char *at, int bytes)
-{
-    Vector v = {};
-#pragma unroll 1
-    for (int half = 0; half < 16; half += 8)
-        v = {v.high, load_bytes(at + half, bytes - half)};
-    return v;
-}
-
 template <typename T>
 __device__ __forceinline__ void store_piece(char *word, Vector v, int &begin, int end, bool wanted)
 {
@@ -86,31 +77,20 @@ class Load
     __device__ void start(const End &from, uint32_t offset)
     {
         uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
-        if (offset >= from.bytes || (RAGGED && is_edge(from, offset, skip)))
-            return;
-        first = load_word(from.at + offset - skip, from.flag);
+        if (offset < from.bytes)
+            first = load_word(from.at + offset - skip, from.flag);
         if (skip && offset + 16 - skip < from.bytes)
             second = load_word(from.at + offset - skip + 16, from.flag);
     }
 
-    __device__ Vector finish(const End &from, uint32_t offset) const
+    __device__ Vector finish(const End &from) const
     {
-        if (!RAGGED || offset >= from.bytes)
-            return first;
-        uint32_t skip = uintptr_t(from.at) % 16;
-        if (is_edge(from, offset, skip))
-            return load_edge(from.at + offset, from.bytes - offset);
+        uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
         return skip ? funnel(first, second, skip) : first;
     }
 
   private:
     Vector first = {}, second = {};
-
-    // A slot's words are ours whole, but the caller's buffer may start or end inside one.
-    static __device__ bool is_edge(const End &from, uint32_t offset, uint32_t skip)
-    {
-        return !from.flag && (offset < skip || offset + (skip ? 32 - skip : 16) > from.bytes);
-    }
 };
 
 // Stores the bytes from `begin` on of the aligned word that starts `at` bytes into the slice.
