@@ -49,15 +49,13 @@ static CUresult find(const char *name, void **function, int version, cuuint64_t 
     return result;
 }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved.
- */
-void *dlsym(void *restrict library, const char *restrict name)
+void *dlsym(void *restrict handle, const char *restrict name)
 {
     void *(*real_dlsym)(void *, const char *) =
         (void *(*)(void *, const char *))dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
 
     if (strcmp(name, "cuGetProcAddress") != 0)
-        return real_dlsym(library, name);
-    real_find = (PFN_cuGetProcAddress_v11030)real_dlsym(library, name);
+        return real_dlsym(handle, name);
+    real_find = (PFN_cuGetProcAddress_v11030)real_dlsym(handle, name);
     return (void *)find;
 }

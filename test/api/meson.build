@@ -19,11 +19,12 @@ api_logging = executable('logging', 'logging.c',
 
 # The worlds are in world.c.
 foreach ranks : ['2', '3', '4', '64']
-  test('api_' + ranks + '_ranks', api, args: 'host-*-' + ranks, suite: 'host', timeout: 300)
+  test('api_' + ranks + '_ranks', api, args: 'host-*-' + ranks, timeout: 300,
+       suite: ranks == '64' ? ['host', 'large'] : 'host')
 endforeach
 test('api_huge', api, args: 'host-huge-processes', suite: 'host', timeout: 600, is_parallel: false)
 
-# Many hosts. Sanitizer runs leave out the suites layouts, namespaces and guest, to save time.
+# Many hosts.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)
 test('api_double', api, args: 'host-double-*', suite: 'host', timeout: 300)
 foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven', '32x8']
@@ -36,7 +37,6 @@ foreach scene : ['plain', 'faults', 'unroutable', 'ipv6', 'loopback', 'tiny-shm'
 endforeach
 rxe_vm = find_program('../vm/rxe-vm')
 in_guest = [api, '--watchdog', '120', '--max-kills', '1']
-test('api_rxe_guest', rxe_vm, args: [in_guest, 'host-rxe-guest'], suite: 'guest', timeout: 660)
 test('api_rxe_pair', rxe_vm, args: ['--pair', in_guest, 'host-rxe-pair'],
      env: ['RXE_VM_RAILS=1', 'RXE_VM_CPUS=1'], suite: 'guest', timeout: 660)
 

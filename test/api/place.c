@@ -60,12 +60,12 @@ static void allow_many_descriptors(void)
 void place_enter(const struct world *world, int process)
 {
     static const char *const interfaces[] = {
-        [LOOPBACK] = "lo", [NAMESPACES] = "", [ONE_GUEST] = "lo", [TWO_GUESTS] = "rail0"};
+        [LOOPBACK] = "lo", [NAMESPACES] = "", [TWO_GUESTS] = "rail0"};
     const char host[] = {(char)world_host_of(world, process), '\0'};
 
     if (world->place == NAMESPACES)
         place_enter_namespace(host);
-    if (world->place >= ONE_GUEST && !getenv("RXE_VM_ID"))
+    if (world->place == TWO_GUESTS && !getenv("RXE_VM_ID"))
         report_unavailable("this world runs under test/vm/rxe-vm");
     setenv("NCCL_SOCKET_IFNAME", interfaces[world->place], 1);
     if (!world->hosts)

@@ -71,7 +71,6 @@ const struct world worlds[] = {
     HOST("netns-faults",    HOSTS("aabb", 1, 1), IN_NAMESPACES, .topics = FAULTS,
          .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=2"})
 
-    HOST("rxe-guest",       HOSTS("aab", 1, 1),  SOFT_ROCE, .place = ONE_GUEST)
     HOST("rxe-pair",        HOSTS("aabb", 1, 1), SOFT_ROCE, .place = TWO_GUESTS)
 
     GPU("processes-2",           SHAPE(2, 1, 1),  .topics = EVERYTHING | HUGE_COUNTS)

@@ -5,5 +5,5 @@ foreach name : ['base', 'config', 'log', 'id', 'bootstrap', 'bootstrap_faults', 
                 'bootstrap_tree', 'comm_id', 'meeting', 'handoff']
   program = executable('test_' + name, 'test_@0@.c'.format(name), c_args: settings_page,
                        link_with: unit_support, dependencies: [engine, cmocka])
-  test(name, program, suite: 'unit', timeout: 120)
+  test(name, program, suite: name == 'bootstrap_tree' ? ['unit', 'large'] : 'unit', timeout: 120)
 endforeach

@@ -41,7 +41,8 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
 }
 
 // Reduces `sources` slices and stores the result to `targets` more. A thread has ROWS x BATCH
-// loads in flight.
+// loads in flight, or twice that if ragged. More than 8 make the whole kernel spill, which costs it
+// a tenth of its speed.
 template <bool RAGGED, int ROWS, int BATCH, typename R>
 __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R reducer)
 {
@@ -100,7 +101,7 @@ __device__ __forceinline__ void bulk_sum(Move move, int sources, int targets, bo
 {
     Reducer<Format, ONLY_SUM> reducer(WEFT_SUM, sources, nullptr);
     if (!even)
-        bulk_fan<true, 2, 4>(move, sources, targets, reducer);
+        bulk_fan<true, 2, 2>(move, sources, targets, reducer);
     else if (sources == 2)
         bulk_fan<false, 4, 2>(move, 2, targets, reducer);
     else if (sources <= 4)
@@ -115,7 +116,7 @@ __device__ __forceinline__ void bulk_reduce(Move move, const weft_step &step,
 {
     constexpr int ROWS = Format::INTEGER || Format::COUNT == 8 ? 1 : 2;
     Reducer<Format, FROM_SCALARS> reducer(step.op, step.ranks, scalars);
-    bulk_fan<true, ROWS, 4>(move, step.from.count, step.to.count, reducer);
+    bulk_fan<true, ROWS, 2>(move, step.from.count, step.to.count, reducer);
 }
 
 __device__ __forceinline__ void bulk_fold(Move move, const weft_step &step, int datatype,

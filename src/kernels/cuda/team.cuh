@@ -6,14 +6,23 @@
 constexpr int WARP = 32;
 constexpr int TEAM_WARPS = WEFT_TEAM_THREADS / WARP;
 
+// Read anew each time. Otherwise the compiler hoists all that follows from it out of the round
+// loop, and then spills that around the movers.
+__device__ __forceinline__ uint32_t block_thread()
+{
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return thread;
+}
+
 __device__ __forceinline__ int team_index()
 {
-    return threadIdx.x / WEFT_TEAM_THREADS;
+    return block_thread() / WEFT_TEAM_THREADS;
 }
 
 __device__ __forceinline__ int team_thread()
 {
-    return threadIdx.x % WEFT_TEAM_THREADS;
+    return block_thread() % WEFT_TEAM_THREADS;
 }
 
 // A barrier for the team alone. It orders the team's accesses as __syncthreads() does a block's.

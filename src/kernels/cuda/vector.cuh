@@ -13,7 +13,7 @@ constexpr uint32_t ROW = WARP * sizeof(Vector);
 
 __device__ __forceinline__ int warp_thread()
 {
-    return threadIdx.x % WARP;
+    return block_thread() % WARP;
 }
 
 // Mailboxes are never read through L1. The caller's memory is marked as streaming, so that it
