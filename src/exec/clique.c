@@ -194,17 +194,34 @@ static weft_status meet(const struct weft_gpu_job *jobs, size_t count,
     return status;
 }
 
+/*
+ * The side stream may share a hardware queue with a sibling's stream. If it waited there for a
+ * graph replay of ours, it could hold up the sibling's replay that ours needs. So we wait on the
+ * host.
+ */
+static weft_status outwait_replays(const struct weft_gpu_job *jobs, size_t count)
+{
+    for (const struct weft_gpu_job *job = jobs; job < jobs + count; job++)
+        if (job->gpu->order.captured && job->work.transfer_count > 0 &&
+            job->gpu->clique->roster.count < job->gpu->view.route.nranks)
+            WEFT_TRY(weft_gpu_drain(job->gpu));
+    return WEFT_OK;
+}
+
 weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
                                const struct weft_stream *stream, bool may_wait,
                                struct weft_meeting **meeting)
 {
     struct weft_clique *clique = jobs[0].gpu->clique;
 
-    pthread_mutex_lock(&clique->lock);
     /* Separate graphs cannot share a kernel, so under capture each holds only its own ranks'. */
-    weft_status status = count == clique->roster.count || stream->capturing
-                             ? weft_launch_in_order(jobs, count, stream, may_wait)
-                             : meet(jobs, count, stream, may_wait, meeting);
+    bool meets = count < clique->roster.count && !stream->capturing;
+
+    if (meets)
+        WEFT_TRY(outwait_replays(jobs, count));
+    pthread_mutex_lock(&clique->lock);
+    weft_status status = meets ? meet(jobs, count, stream, may_wait, meeting)
+                               : weft_launch_in_order(jobs, count, stream, may_wait);
     pthread_mutex_unlock(&clique->lock);
     return status;
 }

@@ -1,6 +1,8 @@
 /* Calls captured in CUDA graphs. */
 #include "cases.h"
 
+#include <unistd.h>
+
 typedef enum {
     GRAPH_PER_RANK,
     FORKED_STREAMS, /* one graph for all the ranks of a thread, each on its own stream */
@@ -105,6 +107,9 @@ static void replay(struct driver *driver, const struct graphs *graphs, int calls
             batch_add(driver, varied(driver, team, kind, i % 5 ? SMALL : MEDIUM));
         }
         batch_start(driver);
+        /* Some ranks' eager calls are then made before their siblings' replays are launched. */
+        if (i % 2 && i < 8 && driver->ranks->index % 2 == 0)
+            usleep(3000);
         launch(driver, graphs);
         batch_issue_range(driver, calls, driver->call_count);
         batch_finish(driver);
