@@ -123,7 +123,7 @@ static bool one_driver_finishes(void)
 
 static void watch(const struct test_case *job)
 {
-    int limit = options.watchdog_seconds * (job->topics == HUGE_COUNTS ? 4 : 1);
+    int limit = options.watchdog_seconds * (job->topics & (HUGE_COUNTS | MANY_REPLAYS) ? 4 : 1);
     double deadline = seconds_now() + limit;
     int busy = crew.drivers;
 

@@ -23,7 +23,7 @@ static const char usage[] =
     "  --case CASE     run only this case; may be repeated\n"
     "  --skip CASE     leave out this case; may be repeated\n"
     "  --seed N        other inputs and other random calls (1)\n"
-    "  --watchdog S    seconds until a case counts as stuck; four times that for huge_* (30)\n"
+    "  --watchdog S    seconds until a case counts as stuck; four times that for long ones (30)\n"
     "  --max-kills N   give up a world after N cases got stuck or crashed (2)\n"
     "  --sync          wait after each call, so that a stuck one is named\n"
     "  --mps           fail unless the processes are clients of MPS\n"
