@@ -21,6 +21,10 @@ ncclResult_t weft_nccl_result(weft_status status)
         return ncclInvalidUsage;
     case WEFT_ERR_REMOTE:
         return ncclRemoteError;
+    case WEFT_ERR_TIMEOUT:
+        return (ncclResult_t)WEFT_NCCL_TIMEOUT;
+    case WEFT_IN_PROGRESS:
+        return ncclInProgress;
     case WEFT_ERR_INTERNAL:
         break;
     }

@@ -2,6 +2,7 @@ exports = meson.current_source_dir() / 'exports.map'
 
 # nodelete: the library's threads may outlive a dlclose().
 libnccl = shared_library('nccl', 'calls.c', 'comm.c', 'convert.c', 'library.c', 'missing.c',
+                         'family.c', 'window.c',
                          soversion: '2',
                          include_directories: include_directories('../include'),
                          link_with: engine_library,

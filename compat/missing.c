@@ -17,12 +17,12 @@ static int refuse(const char *function)
 }
 
 #define MISSING(name)                                                                              \
-    __attribute__((visibility("default"))) int name(void);                                         \
+    __attribute__((weak, visibility("default"))) int name(void);                                   \
     int name(void)                                                                                 \
     {                                                                                              \
         return refuse(#name);                                                                      \
     }                                                                                              \
-    extern int p##name(void) __attribute__((alias(#name), visibility("default")))
+    extern int p##name(void) __attribute__((weak, alias(#name), visibility("default")))
 
 MISSING(ncclAllGatherConfig);
 MISSING(ncclAllReduceConfig);

@@ -5,11 +5,15 @@ engine_sources = []
 subdir('base')
 subdir('socket')
 subdir('bootstrap')
+subdir('control')
 subdir('driver')
 subdir('kernels')
 subdir('transport')
 subdir('plan')
+subdir('registry')
 subdir('exec')
+subdir('window')
+subdir('monitor')
 subdir('comm')
 
 engine_library = static_library('weft', engine_sources,

@@ -31,6 +31,8 @@ struct weft_call {
     int premul;
     uint64_t scalar;
     const void *scalar_at;
+    int min_blocks, max_blocks; /* for this call alone; 0 when unset */
+    void *launched;             /* a CUDA event to record as the call starts, or NULL */
 };
 
 const char *weft_collective_name(weft_collective collective);

@@ -24,6 +24,8 @@ typedef enum {
     WEFT_ERR_ARGUMENT,
     WEFT_ERR_USAGE,
     WEFT_ERR_REMOTE,
+    WEFT_ERR_TIMEOUT,
+    WEFT_IN_PROGRESS, /* on a non-blocking communicator */
 } weft_status;
 
 /* X(NAME, name, bytes, accumulator) */

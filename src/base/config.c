@@ -87,6 +87,12 @@ static const struct setting settings[WEFT_SETTING_COUNT] = {
     [WEFT_SETTING_HOST_SIMD] = {"WEFT_HOST_SIMD", CHOICE, WEFT_SIMD_AUTO, .choices = simd_kinds},
     /* The first value of flags and counters, so that tests can cross their wrap. */
     [WEFT_SETTING_FIRST_EPOCH] = {"WEFT_FIRST_EPOCH", NUMBER, 0, .min = 0, .max = UINT32_MAX},
+    [WEFT_SETTING_COMM_BLOCKING] = {"NCCL_COMM_BLOCKING", CHOICE, -1, .choices = booleans},
+    [WEFT_SETTING_ZERO_COPY] = {"WEFT_ZERO_COPY", CHOICE, 1, .choices = booleans},
+    /* What happens when a rank waits for long, or fails. */
+    [WEFT_SETTING_STALL_REPORT] = {"WEFT_STALL_REPORT", NUMBER, 60, .min = 0, .max = INT32_MAX},
+    [WEFT_SETTING_TIMEOUT] = {"WEFT_TIMEOUT", NUMBER, 0, .min = 0, .max = INT32_MAX},
+    [WEFT_SETTING_EXIT_ON_ERROR] = {"WEFT_EXIT_ON_ERROR", CHOICE, 0, .choices = booleans},
     /* Which adapter and address verbs uses. */
     [WEFT_SETTING_IB_DISABLE] = {"NCCL_IB_DISABLE", CHOICE, 0, .choices = booleans},
     [WEFT_SETTING_IB_HCA] = {.name = "NCCL_IB_HCA", .type = TEXT},

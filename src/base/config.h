@@ -22,6 +22,12 @@ typedef enum {
     WEFT_SETTING_HOST_SIMD,     /* WEFT_HOST_SIMD: enum weft_simd_choice */
     WEFT_SETTING_FIRST_EPOCH,   /* WEFT_FIRST_EPOCH: 0 to 2^32-1 */
 
+    WEFT_SETTING_COMM_BLOCKING, /* NCCL_COMM_BLOCKING: 0 or 1; -1 when unset */
+    WEFT_SETTING_ZERO_COPY,     /* WEFT_ZERO_COPY: 0 or 1 */
+    WEFT_SETTING_STALL_REPORT,  /* WEFT_STALL_REPORT: seconds; 0 for never */
+    WEFT_SETTING_TIMEOUT,       /* WEFT_TIMEOUT: seconds; 0 for never */
+    WEFT_SETTING_EXIT_ON_ERROR, /* WEFT_EXIT_ON_ERROR: 0 or 1 */
+
     WEFT_SETTING_IB_DISABLE,     /* NCCL_IB_DISABLE: 0 or 1 */
     WEFT_SETTING_IB_HCA,         /* NCCL_IB_HCA: text */
     WEFT_SETTING_IB_GID_INDEX,   /* NCCL_IB_GID_INDEX: -1 when unset */

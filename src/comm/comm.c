@@ -1,6 +1,8 @@
 #include "comm/comm.h"
 
+#include "comm/buffers.h"
 #include "comm/premul.h"
+#include "comm/watch.h"
 #include "exec/clique.h"
 
 #include <stdlib.h>
@@ -74,6 +76,8 @@ void weft_comm_release(struct weft_comm *comm)
 {
     if (atomic_fetch_sub(&comm->references, 1) != 1)
         return;
+    weft_watch_stop(comm);
+    weft_buffers_stop(comm);
     if (comm->gpu) {
         weft_clique_leave(comm->gpu);
         weft_gpu_release(comm->gpu);
@@ -154,6 +158,8 @@ weft_status weft_comm_check_usable(const struct weft_comm *comm)
 
     if (atomic_load(&comm->aborted))
         return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been aborted");
+    if (error != WEFT_OK && weft_watch_explain(comm))
+        return error;
     if (error != WEFT_OK)
         return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
     if (!atomic_load(&comm->ready))

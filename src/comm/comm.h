@@ -8,7 +8,11 @@
 
 #include <pthread.h>
 
+struct weft_control;
+struct weft_monitor;
 struct weft_premul;
+struct weft_registry;
+struct weft_windows;
 
 struct weft_comm {
     atomic_int references; /* its handle, and each call in progress */
@@ -20,6 +24,10 @@ struct weft_comm {
     /* Init sets one of these, and then `ready`. */
     struct weft_gpu *gpu;
     struct weft_host *host;
+    struct weft_control *control;
+    struct weft_monitor *monitor;
+    struct weft_registry *registry;
+    struct weft_windows *windows;
     atomic_bool ready, finalized;
     atomic_uint aborted;
     _Atomic weft_status error; /* the first that left it unusable */

@@ -3,7 +3,8 @@
 #include "base/config.h"
 #include "base/sizes.h"
 #include "bootstrap/bootstrap.h"
-#include "comm/setup.h"
+#include "comm/buffers.h"
+#include "comm/watch.h"
 #include "exec/clique.h"
 
 #include <stdio.h>
@@ -93,6 +94,7 @@ static weft_status connect_host(struct weft_setup *setup)
     comm->host->spins =
         weft_terms_cores_suffice(&setup->cards, comm->rank, setup->wiring->proxy ? 2 : 1);
     WEFT_TRY(weft_host_prepare(comm->host, weft_setup_first_epoch(setup)));
+    WEFT_TRY(weft_buffers_start(setup));
     return weft_setup_barrier(setup);
 }
 
@@ -123,7 +125,8 @@ static weft_status connect_gpu(struct weft_setup *setup)
     WEFT_TRY(wire_up(setup));
     WEFT_TRY(weft_gpu_allocate(comm->gpu));
     WEFT_TRY(join_siblings(setup));
-    return weft_setup_probe(setup);
+    WEFT_TRY(weft_setup_probe(setup));
+    return weft_buffers_start(setup);
 }
 
 static void announce(const struct weft_comm *comm, const struct weft_wiring *wiring)
@@ -205,6 +208,8 @@ weft_status weft_comm_connect(struct weft_comm *comm)
         WEFT_TRY(weft_bootstrap_join(&comm->id, comm->rank, comm->nranks, &comm->aborted,
                                      &setup.bootstrap));
     weft_status status = connect_ranks(&setup);
+    if (status == WEFT_OK)
+        status = weft_watch_start(&setup);
     weft_bootstrap_leave(setup.bootstrap, status, weft_thread_error());
     free(setup.addresses);
     free(setup.cards.of);

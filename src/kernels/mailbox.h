@@ -59,6 +59,16 @@ struct weft_links {
     uint32_t depth; /* a power of two */
 };
 
+#define WEFT_JOURNAL_CALLS 1024
+#define WEFT_JOURNAL_SENDS (2 * WEFT_MAX_DEPTH)
+
+/* Why a rank waits for a peer. */
+enum weft_await {
+    WEFT_AWAITS_COLLECTIVE = 1,
+    WEFT_AWAITS_SEND = 2,   /* our receive needs it */
+    WEFT_AWAITS_RECEIVE = 4 /* our send needs it */
+};
+
 /* The words of a rank, in shared host memory, that its CPU and its stream can both reach. */
 struct weft_board {
     uint32_t aborted;

@@ -20,6 +20,14 @@ extern const struct test_case argument_cases[];
 extern const struct test_case scale_cases[];
 extern const struct test_case host_cases[];
 extern const struct test_case fault_cases[];
+extern const struct test_case family_cases[];
+extern const struct test_case nonblocking_cases[];
+extern const struct test_case register_cases[];
+extern const struct test_case window_cases[];
+extern const struct test_case mismatch_cases[];
+extern const struct test_case loss_cases[];
+extern const struct test_case config_cases[];
+extern const struct test_case direct_cases[];
 
 /* A number below `limit`, the same in every driver. */
 static inline size_t draw(struct driver *driver, size_t limit)

@@ -1,0 +1,19 @@
+/* Ties a rank to its control connections and its monitor. */
+#ifndef WEFT_COMM_WATCH_H
+#define WEFT_COMM_WATCH_H
+
+#include "comm/setup.h"
+
+/* The last stage of init. Sets comm->control, for a lone rank too, and comm->monitor. */
+weft_status weft_watch_start(struct weft_setup *setup);
+
+/* The rank has been revoked or suspended: it reports no more faults, until told that it `runs`. */
+void weft_watch_pause(struct weft_comm *comm, bool runs);
+
+/* Tells peers that the rank has gone, and stops. Waits for no peer. Accepts a half-made rank. */
+void weft_watch_stop(struct weft_comm *comm);
+
+/* Logs why the rank failed, as the error of a call that it now refuses. False if unknown. */
+bool weft_watch_explain(const struct weft_comm *comm);
+
+#endif

@@ -1,0 +1,38 @@
+/*
+ * Small messages between the ranks of a communicator, for as long as it lives. They share nothing
+ * with the data path, so they still pass when calls are stuck or other ranks are dead.
+ *
+ * Messages from one rank on one topic arrive in order. Any thread may call these. Each wait ends
+ * with WEFT_ERR_REMOTE, naming the rank, if one that it needs has gone, and with WEFT_ERR_USAGE
+ * soon after `*cancel` becomes non-zero. Exchanges on one topic must be made in one order by all.
+ */
+#ifndef WEFT_CONTROL_CONTROL_H
+#define WEFT_CONTROL_CONTROL_H
+
+#include "weft/types.h"
+
+#include <stdatomic.h>
+
+#define WEFT_CONTROL_RECORD_MAX 1024
+
+typedef enum {
+    WEFT_TOPIC_SPLIT,
+    WEFT_TOPIC_SHRINK,
+    WEFT_TOPIC_GROW,
+    WEFT_TOPIC_SUSPEND,
+    WEFT_TOPIC_WINDOW,
+    WEFT_TOPIC_COUNT
+} weft_topic;
+
+struct weft_control;
+
+/* Puts each rank's `bytes` bytes in `all`, in rank order. With 0 bytes it is a barrier. */
+weft_status weft_control_allgather(struct weft_control *control, weft_topic topic, const void *mine,
+                                   void *all, size_t bytes, const atomic_uint *cancel);
+
+/* Copies the record of members[0] to the other members. No other rank takes part, or need live. */
+weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
+                                   const int *members, int count, void *record, size_t bytes,
+                                   const atomic_uint *cancel);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * What a rank's executor has begun, graph replays included, and whom it waits for. It is read from
+ * host memory, by any one thread at a time, with no CUDA call.
+ *
+ * A slice that was sent for a different call is never taken in: its receiver goes on waiting for
+ * that peer. So a mismatch shows as a wait that does not end, between ranks whose journals differ.
+ */
+#ifndef WEFT_EXEC_JOURNAL_H
+#define WEFT_EXEC_JOURNAL_H
+
+#include "exec/wiring.h"
+#include "weft/call.h"
+
+/* A call, without its buffers. */
+struct weft_signature {
+    weft_collective collective;
+    weft_datatype datatype;
+    weft_op op; /* WEFT_SUM where the call has none */
+    int peer;   /* or the root; 0 where the call has neither */
+    uint64_t count;
+};
+
+/* Whether two ranks' collectives go together, or a send and a receive do. Copies need equal bytes.
+ */
+bool weft_signatures_agree(const struct weft_signature *a, const struct weft_signature *b);
+
+/* How many collectives have begun. They are numbered from 1; empty ones do not count. */
+uint64_t weft_journal_latest(const struct weft_wiring *wiring);
+
+/* False if that collective has not begun, or is more than WEFT_JOURNAL_CALLS ago. */
+bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
+                       struct weft_signature *signature);
+
+/*
+ * A send or receive. On several hosts AlltoAll, Gather and Scatter are made of these too, and then
+ * give their own name and root, besides being numbered among the collectives.
+ */
+struct weft_journal_transfer {
+    struct weft_signature signature;
+    uint32_t place; /* in the pair's FIFO: a send and the receive that it meets have the same */
+    uint32_t after; /* the low bits of weft_journal_latest() when it began */
+};
+
+/* The latest that began with this peer, in one direction. False if there is none. */
+bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bool receiving,
+                                  struct weft_journal_transfer *transfer);
+
+/* Lists the last few sends to a peer, among them all that it has yet to receive. Returns the count.
+ */
+size_t weft_journal_sends(const struct weft_wiring *wiring, int peer,
+                          struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS]);
+
+/*
+ * Sets reasons[r], for each rank r of the communicator, to the weft_await bits for which this rank
+ * has been seen waiting for r since the last look, and returns whether there were any. A wait that
+ * lasts shows at least every 50 ms while the rank runs, and one that has ended shows at most once.
+ */
+bool weft_journal_take_waits(struct weft_wiring *wiring, uint8_t *reasons);
+
+/*
+ * Fails the rank, unless it has failed already, and returns whether this call did. Host calls and
+ * waits on the CPU then return `status`; work on a GPU stays held until the rank is aborted.
+ */
+bool weft_journal_fail(struct weft_wiring *wiring, weft_status status);
+
+#endif

@@ -1,0 +1,3 @@
+#include "cases.h"
+
+const struct test_case nonblocking_cases[] = {{0}};
