@@ -11,9 +11,10 @@
 typedef uintptr_t __attribute__((may_alias)) weft_handle;
 
 struct weft_comm_options {
-    int device;                 /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
-    int min_blocks, max_blocks; /* 0 when unset */
-    char network[32];           /* as NCCL_NET names one, or "" */
+    int device;                    /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
+    int min_blocks, max_blocks;    /* 0 when unset */
+    int rma_contexts, rma_signals; /* 0 when unset */
+    char network[32];              /* as NCCL_NET names one, or "" */
 };
 
 struct weft_comm_info {

@@ -17,10 +17,13 @@ struct group {
     struct weft_batch *batches; /* in the order of their first calls */
 };
 
-struct init {
-    struct weft_comm *comm;
+/* What a group does to one rank. */
+struct share {
+    struct weft_batch batch;
+    struct weft_task *tasks;
     pthread_t thread;
     bool started;
+    weft_status status;
 };
 
 static _Thread_local struct group open_group;
@@ -45,9 +48,9 @@ static weft_status batch_for(weft_handle handle, struct weft_batch **batch)
     WEFT_TRY(weft_comm_find(handle, &comm));
     while (*link && (*link)->comm != comm)
         link = &(*link)->next;
-    *batch = *link ? *link : malloc(sizeof **batch);
+    *batch = *link ? *link : malloc(sizeof(struct share));
     if (*batch && !*link) {
-        **batch = (struct weft_batch){.comm = comm};
+        *(struct share *)*batch = (struct share){.batch.comm = comm};
         *link = *batch;
         return WEFT_OK;
     }
@@ -56,52 +59,44 @@ static weft_status batch_for(weft_handle handle, struct weft_batch **batch)
     return *batch ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
 }
 
-static void *run_init(void *argument)
+static void *run_share(void *argument)
 {
-    struct weft_comm *comm = argument;
+    struct share *share = argument;
+    struct weft_comm *comm = share->batch.comm;
 
-    weft_comm_spoil(comm, weft_comm_connect(comm));
+    if (share->batch.init)
+        share->status = weft_comm_spoil(comm, weft_comm_connect(comm));
+    for (struct weft_task *task = share->tasks; task && !share->status; task = task->next)
+        share->status = task->run(comm, task);
     return NULL;
 }
 
 /* Ranks wait for each other, so each but the last gets a thread. */
-static weft_status run_inits(struct init *inits, size_t count)
+static weft_status connect_all(struct weft_batch *batches)
 {
     weft_status status = WEFT_OK;
+    struct share *last = NULL;
 
-    for (size_t i = 0; i + 1 < count && status == WEFT_OK; i++) {
-        status = weft_thread_start(&inits[i].thread, "weft-init", run_init, inits[i].comm);
-        inits[i].started = status == WEFT_OK;
+    for (struct weft_batch *batch = batches; batch && status == WEFT_OK; batch = batch->next) {
+        if (!batch->init && !((struct share *)batch)->tasks)
+            continue;
+        if (last) {
+            status = weft_thread_start(&last->thread, "weft-init", run_share, last);
+            last->started = status == WEFT_OK;
+        }
+        last = (struct share *)batch;
     }
-    if (status == WEFT_OK)
-        run_init(inits[count - 1].comm);
-    for (size_t i = 0; i < count && status != WEFT_OK; i++)
-        atomic_store(&inits[i].comm->aborted, 1);
-    for (size_t i = 0; i < count; i++) {
-        if (inits[i].started)
-            pthread_join(inits[i].thread, NULL);
-        if (status == WEFT_OK)
-            status = atomic_load(&inits[i].comm->error);
+    if (last && status == WEFT_OK)
+        run_share(last);
+    for (struct weft_batch *batch = batches; batch && status != WEFT_OK; batch = batch->next)
+        atomic_store(&batch->comm->aborted, 1);
+    for (struct weft_batch *batch = batches; batch; batch = batch->next) {
+        struct share *share = (struct share *)batch;
+
+        if (share->started)
+            pthread_join(share->thread, NULL);
+        status = status != WEFT_OK ? status : share->status;
     }
-    return status;
-}
-
-static weft_status connect_all(const struct weft_batch *batches)
-{
-    size_t count = 0;
-
-    for (const struct weft_batch *batch = batches; batch; batch = batch->next)
-        count += batch->init;
-    if (count == 0)
-        return WEFT_OK;
-    struct init *inits = calloc(count, sizeof *inits), *next = inits;
-    if (!inits)
-        return weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK, "out of memory");
-    for (const struct weft_batch *batch = batches; batch; batch = batch->next)
-        if (batch->init)
-            next++->comm = batch->comm;
-    weft_status status = run_inits(inits, count);
-    free(inits);
     return status;
 }
 
@@ -116,6 +111,10 @@ static weft_status wind_up(struct weft_batch *batch, weft_status group_status)
         status = weft_comm_drain(batch->comm, batch->destroy);
     if (batch->destroy)
         weft_comm_close(batch->comm);
+    for (struct weft_task *task = ((struct share *)batch)->tasks, *next; task; task = next) {
+        next = task->next;
+        free(task);
+    }
     weft_batch_free(batch);
     return status;
 }
@@ -194,5 +193,24 @@ weft_status weft_group_init(weft_handle handle)
     weft_status status = batch_for(handle, &batch);
     if (status == WEFT_OK)
         batch->init = true;
+    return end_call(status);
+}
+
+weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
+{
+    struct weft_batch *batch = NULL;
+
+    weft_group_start();
+    weft_status status = batch_for(handle, &batch);
+    if (status == WEFT_OK) {
+        struct weft_task **link = &((struct share *)batch)->tasks;
+
+        while (*link)
+            link = &(*link)->next;
+        task->next = NULL;
+        *link = task;
+    } else {
+        free(task);
+    }
     return end_call(status);
 }

@@ -3,6 +3,23 @@
 
 #include "weft/weft.h"
 
+struct weft_comm;
+
+/* Work that may wait for other ranks. It is the first member of a larger struct from malloc(). */
+struct weft_task {
+    struct weft_task *next;
+    /* On any thread, with no CUDA context current. Not called if the group has already failed. */
+    weft_status (*run)(struct weft_comm *comm, struct weft_task *task);
+};
+
+/*
+ * Runs the task now, or at the end of this thread's open group: after the rank's init and before
+ * its calls. One rank's tasks run in order, and different ranks' side by side. On a non-blocking
+ * communicator they run in the background, and the result is WEFT_IN_PROGRESS. Frees the task,
+ * even on failure.
+ */
+weft_status weft_group_defer(weft_handle handle, struct weft_task *task);
+
 /* Connects a new rank: now, or at the end of this thread's open group. */
 weft_status weft_group_init(weft_handle handle);
 
