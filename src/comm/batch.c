@@ -1,11 +1,9 @@
 #include "comm/batch.h"
 
 #include "comm/call.h"
+#include "comm/planning.h"
 #include "comm/premul.h"
-#include "comm/transfers.h"
 #include "exec/enqueue.h"
-
-#include "plan/planner.h"
 
 #include <stdlib.h>
 
@@ -37,7 +35,7 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
         WEFT_TRY(weft_premul_resolve(comm, &batch->calls[batch->call_count]));
     /* An empty collective does nothing, but an empty send is still matched. */
     batch->call_count += transfer || call->count > 0;
-    batch->transfer_count += transfer;
+
     return WEFT_OK;
 }
 
@@ -51,32 +49,13 @@ static void note_stream(struct weft_batch *batch, void *stream)
 
 static weft_status plan_batch(struct weft_batch *batch)
 {
-    const struct weft_call *calls = batch->calls, *end = calls + batch->call_count;
-    struct weft_work *work = &batch->work;
-
     WEFT_TRY(weft_comm_check_usable(batch->comm));
-    const struct weft_wiring *wiring = weft_comm_wiring(batch->comm);
-    size_t most_plans = batch->call_count - batch->transfer_count;
-    for (const struct weft_call *call = calls; call < end; call++)
-        work->transfer_count += weft_transfers_in(wiring, call);
-    batch->storage = malloc(most_plans * sizeof(struct weft_plan) +
-                            work->transfer_count * sizeof(struct weft_transfer) +
-                            batch->call_count * sizeof(void *));
-    if (!batch->storage)
-        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
-    struct weft_plan *plans = batch->storage;
-    struct weft_transfer *transfers = (struct weft_transfer *)(plans + most_plans);
-    batch->streams = (void **)(transfers + work->transfer_count);
-    work->plans = plans;
-    work->transfers = transfers;
-    for (const struct weft_call *call = calls; call < end; call++) {
-        note_stream(batch, call->stream);
-        if (wiring->topology.hosts == 1 && !weft_call_is_transfer(call))
-            plans[work->plan_count++] = weft_plan_collective(&wiring->layout, wiring->rank, call);
-        else if (weft_plan_can_flow(call->collective))
-            plans[work->plan_count++] = weft_plan_flow(&wiring->layout, &wiring->route, call);
-    }
-    return weft_transfers_plan(wiring, calls, batch->call_count, transfers, &work->transfer_count);
+    batch->streams = malloc(batch->call_count * sizeof *batch->streams);
+    if (!batch->streams)
+        return weft_fail(WEFT_ERR_SYSTEM, batch->comm->rank, "out of memory");
+    for (size_t i = 0; i < batch->call_count; i++)
+        note_stream(batch, batch->calls[i].stream);
+    return weft_planning_make(batch->comm, batch->calls, batch->call_count, &batch->work);
 }
 
 /* GPU work goes first, since enqueueing it does not wait for it. */
@@ -126,7 +105,8 @@ weft_status weft_batches_run(struct weft_batch *batches)
 void weft_batch_free(struct weft_batch *batch)
 {
     weft_comm_release(batch->comm);
-    free(batch->storage);
+    weft_planning_free(&batch->work);
+    free(batch->streams);
     free(batch->calls);
     free(batch);
 }

@@ -9,14 +9,14 @@ struct weft_batch {
     struct weft_comm *comm; /* the batch holds a reference */
     struct weft_call *calls;
     size_t call_count, capacity;
-    size_t transfer_count;
+
     /* What else the group does to this rank. */
     bool init, finalize, destroy;
     /* Once planned: */
     struct weft_work work;
     void **streams;
     size_t stream_count;
-    void *storage;
+
     bool touched;
 };
 

@@ -1,6 +1,7 @@
 #include "comm/transfers.h"
 
 #include "comm/call.h"
+#include "plan/label.h"
 #include "plan/legs.h"
 #include "plan/planner.h"
 
@@ -12,6 +13,7 @@ struct message {
     const char *input;
     char *output;
     size_t bytes;
+    uint32_t label;
 };
 
 struct list {
@@ -32,6 +34,7 @@ static void add(struct list *list, const struct weft_call *call, int peer, bool 
             .input = receiving || !bytes ? NULL : (const char *)call->input + at,
             .output = !receiving || !bytes ? NULL : (char *)call->output + at,
             .bytes = bytes,
+            .label = weft_label_make(call),
         };
     list->count++;
 }
@@ -104,8 +107,9 @@ static weft_status plan_sorted(const struct weft_wiring *wiring, const struct li
             return weft_fail(WEFT_ERR_USAGE, rank,
                              "a Send of %zu bytes to self meets a Recv of %zu", message->bytes,
                              receive->bytes);
-        transfers[(*count)++] = weft_plan_transfer(&wiring->layout, &wiring->route, peer, receiving,
-                                                   message->input, receive->output, message->bytes);
+        transfers[*count] = weft_plan_transfer(&wiring->layout, &wiring->route, peer, receiving,
+                                               message->input, receive->output, message->bytes);
+        transfers[(*count)++].label = message->label;
     }
     if (own_receive(list, rank, receive_at))
         return weft_fail(WEFT_ERR_USAGE, rank, "a Recv from self needs its Send in the same group");

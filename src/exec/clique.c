@@ -1,6 +1,7 @@
 #include "exec/clique.h"
 
 #include "base/clock.h"
+#include "exec/journal.h"
 #include "exec/launch.h"
 #include "exec/match.h"
 
@@ -9,7 +10,7 @@
 #include <string.h>
 
 /* Abort must not wait for the lock, which a blocked launch may hold, so its wake can be missed. */
-#define LOOK_AGAIN_NS (50 * WEFT_NS_PER_MS)
+#define LOOK_AGAIN_NS (40 * WEFT_NS_PER_MS)
 
 struct weft_clique {
     struct weft_clique *next;
@@ -240,8 +241,13 @@ static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting
         for (size_t member = 0; member < clique->roster.count; member++) {
             int sibling = clique->roster.ranks[member];
 
-            if (!weft_post_needs(post, member))
+            int reason = weft_post_needs(&clique->roster, post, member);
+
+            if (!reason)
                 continue;
+            WEFT_TRY(weft_wiring_fault(post->job.gpu->wiring));
+            weft_journal_note_wait(post->job.gpu->wiring, WEFT_CHANNEL_PAIR, sibling,
+                                   (enum weft_await)reason);
             if (clique->left[seat_of(post->job.gpu)])
                 return weft_fail(WEFT_ERR_USAGE, rank,
                                  "the communicator was aborted during this call");

@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "exec/clique.h"
+#include "exec/journal.h"
 #include "exec/reaper.h"
 #include "transport/ipc.h"
 
@@ -15,6 +16,7 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     int rank = gpu->wiring->rank;
     size_t state_bytes = weft_wiring_state_bytes(gpu->wiring);
 
+    WEFT_TRY(weft_wiring_add_journal(gpu->wiring));
     WEFT_TRY(weft_ipc_create(rank, gpu->device, state_bytes + 2 * WEFT_TABLE_BYTES, &gpu->state));
     gpu->table = (uint32_t *)(gpu->state->base + state_bytes);
     gpu->side_table = (uint32_t *)(gpu->state->base + state_bytes + WEFT_TABLE_BYTES);
@@ -36,7 +38,12 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
         WEFT_TRY(WEFT_CUDA(wiring->rank, MemcpyHtoDAsync, (CUdeviceptr)gpu->state->base,
                            wiring->tables, wiring->table_bytes, gpu->side));
     }
-    struct weft_prepare_args args = {gpu->view, phase, first_epoch, probe};
+    struct weft_prepare_args args = {gpu->view,
+                                     phase,
+                                     first_epoch,
+                                     probe,
+                                     weft_journal_latest(wiring),
+                                     weft_layout_plan_lanes(&wiring->layout)};
     WEFT_TRY(weft_device_launch(wiring->rank, gpu->device->prepare, grid, gpu->side, &args));
     return WEFT_CUDA(wiring->rank, StreamSynchronize, gpu->side);
 }

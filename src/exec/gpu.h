@@ -7,7 +7,7 @@
 #include "exec/work.h"
 #include "kernels/launch.h"
 
-#define WEFT_TABLE_BYTES ((size_t)976 << 10)
+#define WEFT_TABLE_BYTES ((size_t)1016 << 10)
 
 struct weft_clique;
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/futex.h"
 #include "exec/host_lane.h"
+#include "exec/journal.h"
 #include "plan/legs.h"
 
 #include <stdlib.h>
@@ -13,6 +14,9 @@
 
 /* A futex watches one board, so with several the others are looked at this often. */
 #define NAP_NS 200000
+
+/* A sleeper wakes this often to say whom it waits for. */
+#define SLEEP_NS (40 * WEFT_NS_PER_MS)
 
 /* A place in a job's plans, or in one of its queues. Each moves on without regard to the others. */
 struct cursor {
@@ -26,12 +30,14 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
 {
     struct weft_wiring *wiring = host->wiring;
 
+    WEFT_TRY(weft_wiring_add_journal(wiring));
     host->state = aligned_alloc(128, weft_wiring_state_bytes(wiring));
     if (!host->state)
         return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
     WEFT_TRY(weft_wiring_view(wiring, host->state, &host->view));
     memcpy(host->state, wiring->tables, wiring->table_bytes);
     *host->view.queue.tail = 0;
+    *host->view.calls = 0;
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         const struct weft_links *links = &host->view.channels[i];
 
@@ -137,7 +143,7 @@ static struct weft_board *board_of(const struct cursor *cursor)
     return cursor->job->host->view.board;
 }
 
-/* A rank that is aborted, or whose network has failed. */
+/* A rank that is aborted, or has failed. */
 static const struct weft_host *find_stopped(const struct cursor *cursors, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -147,19 +153,42 @@ static const struct weft_host *find_stopped(const struct cursor *cursors, size_t
     return NULL;
 }
 
+static void note_waits(const struct cursor *cursor)
+{
+    const struct weft_host *host = cursor->job->host;
+    const struct weft_work *work = &cursor->job->work;
+
+    if (!cursor->in_plans) {
+        const struct weft_transfer *transfer = &work->transfers[cursor->end - 1];
+
+        weft_journal_note_wait(host->wiring, WEFT_CHANNEL_PAIR, transfer->peer,
+                               weft_transfer_reason(transfer->receiving));
+        return;
+    }
+    for (int link = 0; link < host->wiring->neighbours.count; link++)
+        if (cursor->index < cursor->end
+                ? weft_host_awaits(host, &work->plans[cursor->index], cursor->turn, link)
+                : !weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link))
+            weft_journal_note_wait(host->wiring, WEFT_CHANNEL_BULK, link, WEFT_AWAITS_COLLECTIVE);
+}
+
 /* Sleeps until a peer has news, unless one last look finds some. Returns whether anything moved. */
 static bool doze(struct cursor *cursors, size_t *count)
 {
     struct weft_board *board = board_of(&cursors[0]);
-    struct timespec nap = {.tv_nsec = NAP_NS};
+
     bool one_board = true;
 
     for (size_t i = 1; i < *count; i++)
         one_board &= board_of(&cursors[i]) == board;
     weft_futex_announce(&board->asleep);
     bool moved = sweep(cursors, count);
-    if (!moved && !find_stopped(cursors, *count))
-        weft_futex_wait(&board->asleep, one_board ? NULL : &nap);
+    if (!moved && !find_stopped(cursors, *count)) {
+        for (size_t i = 0; i < *count; i++)
+            note_waits(&cursors[i]);
+        weft_futex_wait(&board->asleep,
+                        &(struct timespec){.tv_nsec = one_board ? SLEEP_NS : NAP_NS});
+    }
     __atomic_store_n(&board->asleep, 0, __ATOMIC_RELAXED);
     return moved;
 }

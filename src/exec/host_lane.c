@@ -10,14 +10,19 @@ struct lane {
     struct weft_counts *counts;
     uint32_t depth;
     int own;
+    uint32_t mark;
 };
 
-static struct lane lane_of(const struct weft_host *host, int channel)
+static struct lane lane_of(const struct weft_host *host, int channel, uint32_t mark)
 {
     const struct weft_links *links = &host->view.channels[channel];
 
-    return (struct lane){host, links->of, links->counts, links->depth,
-                         channel == WEFT_CHANNEL_PAIR ? host->view.rank : host->view.own};
+    return (struct lane){host,
+                         links->of,
+                         links->counts,
+                         links->depth,
+                         channel == WEFT_CHANNEL_PAIR ? host->view.rank : host->view.own,
+                         mark};
 }
 
 /* The acquires pair with the releases in the peer's publish(), or the proxy's. */
@@ -29,6 +34,9 @@ static bool can_move(const struct lane *lane, int link, struct weft_traffic traf
     if (traffic.receives && !weft_count_reached(__atomic_load_n(&port->filled, __ATOMIC_ACQUIRE),
                                                 counts.received + traffic.receives))
         return false;
+    if (traffic.receives &&
+        port->marks[weft_slot_index(lane->depth, counts.received)] != lane->mark)
+        return false;
     return !traffic.sends ||
            weft_count_reached(__atomic_load_n(&port->freed, __ATOMIC_ACQUIRE),
                               weft_freed_for(lane->depth, counts.sent + traffic.sends));
@@ -36,7 +44,7 @@ static bool can_move(const struct lane *lane, int link, struct weft_traffic traf
 
 bool weft_host_is_delivered(const struct weft_host *host, int channel, int link)
 {
-    struct lane lane = lane_of(host, channel);
+    struct lane lane = lane_of(host, channel, 0);
 
     return !lane.links[link].far ||
            weft_count_reached(
@@ -61,6 +69,7 @@ static char *take_slot(const struct lane *lane, int index, uint32_t bytes, const
     const struct weft_link *link = &lane->links[index];
     uint32_t count = lane->counts[index].sent++;
 
+    link->out_ports->marks[weft_slot_index(lane->depth, count)] = lane->mark;
     if (link->far || scalar)
         link->out_ports->notes[weft_slot_index(lane->depth, count)] = link->far ? bytes : *scalar;
     return link->out_slots + weft_slot_at(lane->depth, link->slot_bytes, 0, count);
@@ -165,14 +174,39 @@ static void move_whole(const struct move *move)
         weft_host_fold(lane->host->isa, &fold);
 }
 
+static void enter(struct weft_entry *home, struct weft_entry entry)
+{
+    __atomic_store_n(&home->what, entry.what, __ATOMIC_RELAXED);
+    __atomic_store_n(&home->when, entry.when, __ATOMIC_RELAXED);
+}
+
+static struct lane lane_of_plan(const struct weft_host *host, const struct weft_plan *plan)
+{
+    return lane_of(host, plan->channel, weft_mark(plan->label, *host->view.calls + 1));
+}
+
+bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan, uint32_t round,
+                      int link)
+{
+    struct lane lane = lane_of_plan(host, plan);
+    struct weft_step room[WEFT_MAX_FLOW_STEPS];
+    const struct weft_step *steps = weft_round_steps(&host->view.route, plan, round, 0, room);
+
+    return link != lane.own && !can_move(&lane, link, weft_plan_traffic(plan, steps, round, link));
+}
+
 bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *plan, uint32_t round)
 {
-    struct lane lane = lane_of(host, plan->channel);
+    struct lane lane = lane_of_plan(host, plan);
     struct weft_step room[WEFT_MAX_FLOW_STEPS];
     const struct weft_step *steps = weft_round_steps(&host->view.route, plan, round, 0, room);
     struct weft_traffic traffic[WEFT_MAX_LINKS];
     int link_count = (int)host->view.channels[plan->channel].count;
-    uint64_t scalar = plan->scalar;
+    uint64_t scalar = plan->scalar, number = *host->view.calls + 1;
+
+    if (round == 0)
+        enter(&host->view.journal->calls[number % WEFT_JOURNAL_CALLS],
+              weft_plan_entry(plan, number));
 
     for (int link = 0; link < link_count; link++) {
         traffic[link] = link == lane.own ? (struct weft_traffic){0, 0}
@@ -190,17 +224,24 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
     }
     for (int link = 0; link < link_count; link++)
         publish(&lane, link, traffic[link]);
+    if (round + 1 == plan->rounds)
+        *host->view.calls = number;
     return true;
 }
 
 bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfer *transfer,
                          uint32_t chunk)
 {
-    struct lane lane = lane_of(host, WEFT_CHANNEL_PAIR);
+    struct weft_counts counts = host->view.channels[WEFT_CHANNEL_PAIR].counts[transfer->peer];
+    uint32_t place = transfer->receiving ? counts.received : counts.sent;
+    struct lane lane = lane_of(host, WEFT_CHANNEL_PAIR, weft_mark(transfer->label, place));
     struct weft_slice slice = weft_transfer_slice(transfer, chunk, 0);
     int peer = transfer->peer;
     struct weft_traffic traffic = {!transfer->receiving && peer != lane.own, transfer->receiving};
 
+    if (chunk == 0 && peer != lane.own)
+        enter(weft_transfer_home(host->view.journal, transfer, place),
+              weft_transfer_entry(transfer, place, *host->view.calls));
     if (!can_move(&lane, peer, traffic))
         return false;
     copy(traffic.sends ? take_slot(&lane, peer, slice.bytes, NULL)

@@ -9,20 +9,7 @@
 #define WEFT_EXEC_JOURNAL_H
 
 #include "exec/wiring.h"
-#include "weft/call.h"
-
-/* A call, without its buffers. */
-struct weft_signature {
-    weft_collective collective;
-    weft_datatype datatype;
-    weft_op op; /* WEFT_SUM where the call has none */
-    int peer;   /* or the root; 0 where the call has neither */
-    uint64_t count;
-};
-
-/* Whether two ranks' collectives go together, or a send and a receive do. Copies need equal bytes.
- */
-bool weft_signatures_agree(const struct weft_signature *a, const struct weft_signature *b);
+#include "plan/label.h"
 
 /* How many collectives have begun. They are numbered from 1; empty ones do not count. */
 uint64_t weft_journal_latest(const struct weft_wiring *wiring);
@@ -38,7 +25,7 @@ bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
 struct weft_journal_transfer {
     struct weft_signature signature;
     uint32_t place; /* in the pair's FIFO: a send and the receive that it meets have the same */
-    uint32_t after; /* the low bits of weft_journal_latest() when it began */
+    uint32_t after; /* the low bits of the number of collectives that had finished by then */
 };
 
 /* The latest that began with this peer, in one direction. False if there is none. */
@@ -56,6 +43,10 @@ size_t weft_journal_sends(const struct weft_wiring *wiring, int peer,
  * lasts shows at least every 50 ms while the rank runs, and one that has ended shows at most once.
  */
 bool weft_journal_take_waits(struct weft_wiring *wiring, uint8_t *reasons);
+
+/* For waits on the CPU, to call that often. On the pair channel, a link is a rank. */
+void weft_journal_note_wait(const struct weft_wiring *wiring, int channel, int link,
+                            enum weft_await reason);
 
 /*
  * Fails the rank, unless it has failed already, and returns whether this call did. Host calls and

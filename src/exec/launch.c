@@ -107,7 +107,7 @@ static weft_status stream_transfers(const struct weft_launch *launch)
 
 struct totals {
     size_t most_plans, fewest_plans, transfers;
-    bool all_stream;
+    bool all_stream, plans_move;
 };
 
 static struct totals total_up(const struct weft_gpu_job *jobs, size_t count)
@@ -119,6 +119,8 @@ static struct totals total_up(const struct weft_gpu_job *jobs, size_t count)
         totals.fewest_plans = weft_min(totals.fewest_plans, job->work.plan_count);
         totals.transfers += job->work.transfer_count;
         totals.all_stream &= job->gpu->terms.streams;
+        for (size_t i = 0; i < job->work.plan_count && !totals.plans_move; i++)
+            totals.plans_move = job->work.plans[i].step_count > 0;
     }
     return totals;
 }
@@ -138,15 +140,11 @@ weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count)
                      WEFT_PROGRAM_MAX_PLANS);
 }
 
-weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
+static weft_status launch_together(const struct weft_launch *launch, bool may_wait)
 {
     struct totals totals = total_up(launch->jobs, launch->job_count);
     struct weft_launch waiting = *launch;
 
-    WEFT_TRY(weft_launch_check(launch->jobs, launch->job_count));
-    for (size_t i = 0; i < launch->job_count; i++)
-        if (launch->jobs[i].gpu->wiring->proxy)
-            weft_proxy_wake(launch->jobs[i].gpu->wiring->proxy);
     waiting.waits = true;
     may_wait &= totals.all_stream;
     /* A stream waits for one thing at a time, so work that must run side by side has to spin. */
@@ -155,6 +153,36 @@ weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
     if (may_wait && totals.most_plans == 0 && launch->job_count == 1)
         return stream_transfers(&waiting);
     return spin(launch, totals.most_plans);
+}
+
+/* Plans that move nothing wait for nothing, so they need not run beside the transfers. */
+static weft_status launch_apart(const struct weft_launch *launch, bool may_wait)
+{
+    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
+    struct weft_launch half = *launch;
+
+    half.jobs = jobs;
+    for (size_t i = 0; i < launch->job_count; i++) {
+        jobs[i] = launch->jobs[i];
+        jobs[i].work.transfer_count = 0;
+    }
+    WEFT_TRY(launch_together(&half, false));
+    for (size_t i = 0; i < launch->job_count; i++) {
+        jobs[i] = launch->jobs[i];
+        jobs[i].work.plan_count = 0;
+    }
+    return launch_together(&half, may_wait);
+}
+
+weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
+{
+    struct totals totals = total_up(launch->jobs, launch->job_count);
+    WEFT_TRY(weft_launch_check(launch->jobs, launch->job_count));
+    for (size_t i = 0; i < launch->job_count; i++)
+        if (launch->jobs[i].gpu->wiring->proxy)
+            weft_proxy_wake(launch->jobs[i].gpu->wiring->proxy);
+    bool apart = totals.transfers && totals.most_plans && !totals.plans_move;
+    return (apart ? launch_apart : launch_together)(launch, may_wait);
 }
 
 weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,

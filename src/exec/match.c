@@ -42,10 +42,18 @@ static uint32_t untaken(const struct weft_post *post, bool receiving, size_t sea
     return post ? post->queues[receiving][seat].end - post->queues[receiving][seat].next : 0;
 }
 
-bool weft_post_needs(const struct weft_post *post, size_t seat)
+static size_t untaken_plans(const struct weft_post *post)
 {
-    return post->next_plan < post->job.work.plan_count || untaken(post, false, seat) ||
-           untaken(post, true, seat);
+    return post ? post->job.work.plan_count - post->next_plan : 0;
+}
+
+int weft_post_needs(const struct weft_roster *roster, const struct weft_post *post, size_t seat)
+{
+    if (untaken_plans(post) && !untaken_plans(roster->posts[seat]))
+        return WEFT_AWAITS_COLLECTIVE;
+    if (untaken(post, true, seat))
+        return WEFT_AWAITS_SEND;
+    return untaken(post, false, seat) ? WEFT_AWAITS_RECEIVE : 0;
 }
 
 static weft_status start_match(struct weft_match *match, size_t transfers)
@@ -123,7 +131,7 @@ weft_status weft_match_inside(struct weft_roster *roster, struct weft_match *mat
     for (size_t seat = 0; seat < roster->count; seat++) {
         const struct weft_post *post = roster->posts[seat];
 
-        plans = weft_min(plans, post ? post->job.work.plan_count - post->next_plan : 0);
+        plans = weft_min(plans, untaken_plans(post));
         transfers += post ? post->job.work.transfer_count : 0;
     }
     WEFT_TRY(start_match(match, transfers));

@@ -38,8 +38,8 @@ int weft_roster_seat(const struct weft_roster *roster, int rank);
 void weft_post_init(struct weft_post *post, const struct weft_roster *roster,
                     const struct weft_gpu_job *job);
 
-/* Whether any untaken work involves the sibling in `seat`. */
-bool weft_post_needs(const struct weft_post *post, size_t seat);
+/* A weft_await reason if any untaken work needs the sibling in `seat`, or else 0. */
+int weft_post_needs(const struct weft_roster *roster, const struct weft_post *post, size_t seat);
 
 /* Takes the posts' transfers that involve no sibling. */
 weft_status weft_match_outside(const struct weft_roster *roster, const struct weft_post *posts,

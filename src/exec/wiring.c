@@ -1,14 +1,16 @@
 #include "exec/wiring.h"
 
 #include "base/sizes.h"
+#include "transport/shm.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Where each part of the private state starts. The tables come first. */
 struct places {
     size_t links[WEFT_CHANNEL_COUNT], addresses;
-    size_t words, counts[WEFT_CHANNEL_COUNT], loops;
+    size_t words, calls, counts[WEFT_CHANNEL_COUNT], loops;
     size_t end;
 };
 
@@ -48,6 +50,7 @@ static struct places place_state(const struct weft_wiring *wiring)
         places.links[i] = take(&places.end, link_count(wiring, i) * sizeof(struct weft_link));
     places.addresses = take(&places.end, wiring->route.nranks * sizeof(uint64_t));
     places.words = take(&places.end, 2 * sizeof(uint32_t));
+    places.calls = take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(uint64_t));
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         places.counts[i] =
             take(&places.end, link_count(wiring, i) * wiring->layout.channels[i].lanes *
@@ -56,6 +59,25 @@ static struct places place_state(const struct weft_wiring *wiring)
         loops += wiring->route.level[level].members > 0;
     places.loops = take(&places.end, loops * loop_bytes(wiring));
     return places;
+}
+
+weft_status weft_wiring_add_journal(struct weft_wiring *wiring)
+{
+    size_t bytes = weft_round_up(sizeof(struct weft_journal) +
+                                     wiring->route.nranks * sizeof(struct weft_journal_peer),
+                                 WEFT_PAGE_BYTES);
+    int fd = -1;
+    weft_status status = weft_shm_create(wiring->rank, bytes, &wiring->journal_region, &fd);
+
+    if (fd >= 0)
+        close(fd);
+    WEFT_TRY(status);
+    char *address = wiring->journal_region->base;
+    wiring->journal = (struct weft_journal *)address;
+    if (wiring->inbox->shape.device)
+        WEFT_TRY(weft_shm_pin(wiring->rank, wiring->journal_region, 0, bytes, &address));
+    wiring->gpu_journal = (struct weft_journal *)address;
+    return WEFT_OK;
 }
 
 size_t weft_wiring_state_bytes(const struct weft_wiring *wiring)
@@ -169,6 +191,8 @@ weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct wef
         return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
     *view = (struct weft_view){
         .board = wiring->inbox->gpu_board,
+        .journal = wiring->gpu_journal,
+        .calls = (uint64_t *)(state + places.calls),
         .halted = (uint32_t *)(state + places.words),
         .rank = (uint16_t)wiring->rank,
         .own = (uint16_t)weft_position(wiring->route.address, 0),
@@ -196,6 +220,7 @@ void weft_wiring_destroy(struct weft_wiring *wiring)
         return;
     weft_proxy_destroy(wiring->proxy);
     weft_inbox_destroy(wiring->inbox);
+    weft_region_release(wiring->journal_region);
     weft_topology_free(&wiring->topology);
     free(wiring->tables);
     free(wiring);

@@ -15,6 +15,9 @@ struct weft_wiring {
     struct weft_layout layout;
     struct weft_inbox *inbox;
     struct weft_proxy *proxy; /* NULL on one host */
+    struct weft_region *journal_region;
+    struct weft_journal *journal,
+        *gpu_journal; /* the same memory, for the CPU and for the executor */
     /* The start of the executor's private state, as weft_wiring_view() last wrote it. */
     char *tables;
     size_t table_bytes;
@@ -22,6 +25,9 @@ struct weft_wiring {
 
 /* Adds a far link to the proxy for each link that needs one. */
 void weft_wiring_add_far_links(struct weft_wiring *wiring);
+
+/* Call inside the device, if there is one. */
+weft_status weft_wiring_add_journal(struct weft_wiring *wiring);
 
 /* How much private memory the executor must provide. */
 size_t weft_wiring_state_bytes(const struct weft_wiring *wiring);
@@ -32,7 +38,7 @@ weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct wef
 /* Which bell a stream waits on for a link. */
 uint16_t weft_wiring_bell(const struct weft_wiring *wiring, int channel, int link);
 
-/* The error with which the network has failed, if it has. */
+/* The error with which the rank has failed, if it has. */
 static inline weft_status weft_wiring_fault(const struct weft_wiring *wiring)
 {
     return (weft_status)__atomic_load_n(&wiring->inbox->board->fault, __ATOMIC_RELAXED);

@@ -9,7 +9,7 @@
 #ifndef WEFT_KERNELS_MAILBOX_H
 #define WEFT_KERNELS_MAILBOX_H
 
-#include "kernels/route.h"
+#include "kernels/journal.h"
 
 #define WEFT_MAX_DEPTH 4
 
@@ -28,11 +28,12 @@ struct weft_port {
     uint32_t freed;  /* slices of ours that the peer has finished reading */
     /* The peer's stream waits until we raise its `filled` or `freed` to these values. */
     uint32_t wants_filled, wants_freed;
+    uint32_t marks[WEFT_MAX_DEPTH]; /* for each slot */
+    uint64_t probe;                 /* written at init, to see that writes arrive */
+    uint32_t delivered;             /* slices of ours that have reached a far peer */
+    uint32_t padding[13];           /* to a cache line of the GPU, and two of the CPU */
     /* For each slot: the peer's PreMulSum scalar, or on the way out to a far peer, the length. */
     uint64_t notes[WEFT_MAX_DEPTH];
-    uint64_t probe;     /* written at init, to see that writes arrive */
-    uint32_t delivered; /* slices of ours that have reached a far peer */
-    uint32_t padding;   /* to a cache line */
 };
 
 /* A rank's private counts for one lane of one link. */
@@ -59,21 +60,11 @@ struct weft_links {
     uint32_t depth; /* a power of two */
 };
 
-#define WEFT_JOURNAL_CALLS 1024
-#define WEFT_JOURNAL_SENDS (2 * WEFT_MAX_DEPTH)
-
-/* Why a rank waits for a peer. */
-enum weft_await {
-    WEFT_AWAITS_COLLECTIVE = 1,
-    WEFT_AWAITS_SEND = 2,   /* our receive needs it */
-    WEFT_AWAITS_RECEIVE = 4 /* our send needs it */
-};
-
 /* The words of a rank, in shared host memory, that its CPU and its stream can both reach. */
 struct weft_board {
     uint32_t aborted;
     uint32_t asleep; /* a futex: the host executor sets it, and whoever has news clears it */
-    uint32_t fault;  /* the weft_status with which the network failed */
+    uint32_t fault;  /* the weft_status with which the rank has failed */
     uint32_t padding[13];
     uint8_t heard[WEFT_MAX_LOCAL_RANKS]; /* whether that peer's probe arrived */
     /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */
@@ -95,6 +86,8 @@ struct weft_queue {
 struct weft_view {
     struct weft_links channels[WEFT_CHANNEL_COUNT];
     struct weft_board *board;
+    struct weft_journal *journal;
+    uint64_t *calls;  /* by lane: the plans that it has finished. Lane 0 is in every plan */
     uint32_t *halted; /* set by the first kernel that gives up; later ones do nothing */
     uint16_t rank;
     uint16_t own; /* our link in the channels for collectives */

@@ -62,9 +62,11 @@ struct weft_plan {
     const void *scalar_at; /* WEFT_PREMUL_SUM: read when the plan runs, unless NULL */
     uint64_t scalar;       /* WEFT_PREMUL_SUM: used when scalar_at is NULL */
     uint64_t part_bytes;
+    uint64_t call_bytes; /* of its `count` elements */
+    uint32_t label;
     uint32_t slice_bytes, chunks;
     uint32_t rounds; /* the same on every rank, as are all the sizes */
-    uint16_t lanes;
+    uint16_t lanes, root;
     uint8_t channel, datatype, op, step_count;
     bool flows;
     union {
@@ -82,7 +84,9 @@ struct weft_transfer {
     char *output;
     uint64_t bytes;
     uint32_t slice_bytes, chunks;
-    uint16_t lanes, peer; /* the pair channel has a link for each rank of the job */
+    uint32_t label;
+    uint16_t peer; /* the pair channel has a link for each rank of the job */
+    uint8_t lanes;
     bool receiving;
 };
 

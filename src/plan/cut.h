@@ -4,7 +4,7 @@
 
 #include "base/sizes.h"
 #include "kernels/plan.h"
-#include "weft/call.h"
+#include "plan/label.h"
 
 /* Parts and slices start on a cache line of their buffer, and so on an element. */
 #define WEFT_CUT_UNIT 128
@@ -28,12 +28,17 @@ static inline struct weft_cut weft_cut_up(uint64_t bytes, uint64_t most_lanes, u
 /* Its part is the call's `count` elements. */
 static inline struct weft_plan weft_plan_start(const struct weft_call *call)
 {
+    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
+
     return (struct weft_plan){
         .input = call->input,
         .output = call->output,
         .scalar_at = call->scalar_at,
         .scalar = call->scalar,
-        .part_bytes = call->count * weft_datatypes[call->datatype].bytes,
+        .part_bytes = bytes,
+        .call_bytes = bytes,
+        .label = weft_label_make(call),
+        .root = (uint16_t)call->peer,
         .datatype = (uint8_t)call->datatype,
         .op = (uint8_t)call->op,
     };

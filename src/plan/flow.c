@@ -89,3 +89,12 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
     plan.flow = flow;
     return plan;
 }
+
+struct weft_plan weft_plan_empty(const struct weft_call *call)
+{
+    struct weft_plan plan = weft_plan_start(call);
+
+    plan.channel = WEFT_CHANNEL_BULK;
+    plan.lanes = plan.rounds = 1;
+    return plan;
+}

@@ -34,7 +34,7 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
                       uint64_t peers, uint64_t teams, uint64_t sharers)
 {
     /* Ports and rounding to pages take up to a page of each mailbox, and a little more. */
-    uint64_t bytes = WEFT_INBOX_BYTES - peers * PAGE_BYTES - WEFT_MIB / 4;
+    uint64_t bytes = WEFT_INBOX_BYTES - peers * PAGE_BYTES - WEFT_MIB / 2;
     uint64_t pair_bytes = 16 * WEFT_MIB, bulk_bytes = bytes - pair_bytes;
 
     if (pace == WEFT_PACE_CONCURRENT) {
@@ -49,7 +49,7 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
     allowances[WEFT_CHANNEL_BULK] =
         (struct allowance){bulk_bytes, 2 * WEFT_KIB, 4 * WEFT_MIB, teams, WEFT_MAX_DEPTH};
     /* Even one team must have a thread for each lane of each queue: two a peer, and our own. */
-    uint64_t pair_lanes = WEFT_TEAM_THREADS / (2 * peers + 1);
+    uint64_t pair_lanes = (WEFT_TEAM_THREADS - 1) / (2 * peers + 1);
     allowances[WEFT_CHANNEL_PAIR] =
         (struct allowance){pair_bytes, 16 * WEFT_KIB, 4 * WEFT_MIB,
                            weft_min(teams / WEFT_BLOCK_TEAMS, pair_lanes), WEFT_MAX_DEPTH};

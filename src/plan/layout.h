@@ -45,4 +45,13 @@ static inline size_t weft_channel_bytes(const struct weft_channel *channel)
     return (size_t)channel->lanes * channel->depth * channel->slot_bytes;
 }
 
+/* The most lanes that a plan can have. */
+static inline uint16_t weft_layout_plan_lanes(const struct weft_layout *layout)
+{
+    uint16_t packed = layout->channels[WEFT_CHANNEL_PACKED].lanes,
+             bulk = layout->channels[WEFT_CHANNEL_BULK].lanes;
+
+    return packed > bulk ? packed : bulk;
+}
+
 #endif

@@ -39,7 +39,10 @@ void weft_legs_round_waits(const struct weft_route *route, const struct weft_pla
         }
 }
 
-/* One queue runs in a fixed order anyway: take each transfer a FIFO's worth at a time. */
+/*
+ * One queue runs in a fixed order anyway: take each transfer a FIFO's worth at a time. A receive
+ * counts on only one slice until a kernel has seen that the send is as long as it is.
+ */
 static void next_of_queue(const struct weft_transfer *transfers, uint32_t depth,
                           struct weft_leg *leg)
 {
@@ -48,10 +51,10 @@ static void next_of_queue(const struct weft_transfer *transfers, uint32_t depth,
 
     leg->count = 1;
     leg->end = leg->begin + (uint32_t)chunks;
-    add_wait(&leg->waits, transfer->peer, transfer->receiving ? chunks : -chunks);
+    add_wait(&leg->waits, transfer->peer, !transfer->receiving ? -chunks : leg->begin ? chunks : 1);
 }
 
-/* Whether the FIFOs can hold these receives whole. If so, `waits` says how many slices they are. */
+/* Whether the FIFOs can hold these receives whole. If so, `waits` asks for a slice of each. */
 static bool receives_fit(const struct weft_transfer *receives, size_t count, uint32_t depth,
                          struct weft_waits *waits)
 {
@@ -63,7 +66,7 @@ static bool receives_fit(const struct weft_transfer *receives, size_t count, uin
             slices += receives[i].chunks;
         if (slices > depth || waits->count == WEFT_MAX_LINKS)
             return false;
-        add_wait(waits, receives[first].peer, (int)slices);
+        add_wait(waits, receives[first].peer, (int)(end - first));
     }
     return true;
 }

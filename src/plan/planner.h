@@ -20,7 +20,11 @@ bool weft_plan_can_flow(weft_collective collective);
 struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct weft_route *route,
                                 const struct weft_call *call);
 
-/* A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. */
+/* For a collective that becomes sends and receives: it moves nothing, but numbers the call. */
+struct weft_plan weft_plan_empty(const struct weft_call *call);
+
+/* A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. It has no label
+ * yet. */
 struct weft_transfer weft_plan_transfer(const struct weft_layout *layout,
                                         const struct weft_route *route, int peer, bool receiving,
                                         const void *input, void *output, size_t bytes);

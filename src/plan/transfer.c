@@ -18,7 +18,7 @@ struct weft_transfer weft_plan_transfer(const struct weft_layout *layout,
         .bytes = bytes,
         .slice_bytes = cut.slice_bytes,
         .chunks = cut.chunks,
-        .lanes = cut.lanes,
+        .lanes = (uint8_t)cut.lanes,
         .peer = (uint16_t)peer,
         .receiving = receiving,
     };

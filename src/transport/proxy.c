@@ -24,7 +24,10 @@
 /* Sending a credit costs as much as sending a small slice, and the next call usually brings one. */
 #define HOLD_CREDITS_NS 100000
 
-/* A put carries one slice, or no bytes and a count of slots that its sender has freed. */
+#define TAG_MARK_AT 12
+
+/* A put carries one slice and its mark, or no bytes and a count of slots that its sender has freed.
+ */
 static uint32_t make_tag(enum weft_channel_kind channel, uint32_t lane, uint32_t freed)
 {
     return (uint32_t)channel << 8 | lane << 4 | freed;
@@ -38,7 +41,10 @@ static void wake_executor(const struct weft_proxy *proxy)
 
 static void fail(struct weft_proxy *proxy)
 {
-    __atomic_store_n(&proxy->board->fault, WEFT_ERR_REMOTE, __ATOMIC_RELAXED);
+    uint32_t none = WEFT_OK;
+
+    __atomic_compare_exchange_n(&proxy->board->fault, &none, WEFT_ERR_REMOTE, false,
+                                __ATOMIC_RELAXED, __ATOMIC_RELAXED);
     wake_executor(proxy);
 }
 
@@ -52,11 +58,15 @@ static uint32_t raise_count(uint32_t *counter, uint32_t rise)
 }
 
 static void arrive(struct weft_proxy *proxy, const struct weft_far_link *link, uint32_t lane,
-                   uint32_t freed)
+                   uint32_t freed, uint32_t mark)
 {
     struct weft_port *in = weft_far_in_ports(proxy->far.ports.base, link) + lane;
     struct weft_port *out = weft_far_out_ports(&proxy->far, proxy->far.ports.base, link) + lane;
     uint32_t rise = freed ? freed : 1;
+
+    if (!freed)
+        __atomic_store_n(&in->marks[weft_slot_index(WEFT_MAX_DEPTH, in->filled)], mark,
+                         __ATOMIC_RELAXED);
     uint32_t count = raise_count(freed ? &in->freed : &in->filled, rise);
 
     if (!proxy->far.device || lane > 0)
@@ -71,7 +81,7 @@ static void arrive(struct weft_proxy *proxy, const struct weft_far_link *link, u
 
 static void take_put(struct weft_proxy *proxy, weft_net_news news, int peer, uint32_t tag)
 {
-    uint32_t channel = tag >> 8, lane = tag >> 4 & 15;
+    uint32_t channel = tag >> 8 & 15, lane = tag >> 4 & 15;
     uint32_t number = channel < WEFT_CHANNEL_COUNT ? proxy->far.peers[peer].links[channel] : 0;
     const struct weft_far_link *link = &proxy->far.links[number];
 
@@ -79,7 +89,7 @@ static void take_put(struct weft_proxy *proxy, weft_net_news news, int peer, uin
         weft_log_error(proxy->far.rank, "rank %d sent to a mailbox that does not exist", peer);
         fail(proxy);
     } else if (news == WEFT_NET_ARRIVED) {
-        arrive(proxy, link, lane, tag & 15);
+        arrive(proxy, link, lane, tag & 15, tag >> TAG_MARK_AT);
     } else {
         raise_count(&weft_far_in_ports(proxy->far.ports.base, link)[lane].delivered, 1);
     }
@@ -153,7 +163,8 @@ static void serve(struct weft_proxy *proxy, uint32_t request)
                 .at = link->slots_at +
                       weft_slot_at(WEFT_MAX_DEPTH, link->slot_bytes, lane, out->filled),
                 .bytes = (uint32_t)out->notes[weft_slot_index(WEFT_MAX_DEPTH, out->filled)],
-                .tag = make_tag(link->channel, lane, 0),
+                .tag = make_tag(link->channel, lane, 0) |
+                       out->marks[weft_slot_index(WEFT_MAX_DEPTH, out->filled)] << TAG_MARK_AT,
                 .confirm = true,
             });
     if (proxy->far.peers[link->peer].closed) {

@@ -16,8 +16,8 @@ static const char *broken_gpu_limit(const struct weft_layout *layout)
 
     if ((2 * peers + 1) * layout->channels[WEFT_CHANNEL_PAIR].lanes > WEFT_TEAM_THREADS)
         return "one team cannot follow every lane of every queue";
-    if (2 * WEFT_TABLE_BYTES + counts + rest > 2 * WEFT_MIB)
-        return "the tables and counts exceed one page of GPU memory";
+    if (2 * WEFT_TABLE_BYTES + counts + rest > 4 * WEFT_MIB)
+        return "the tables and counts exceed two pages of GPU memory";
     return NULL;
 }
 

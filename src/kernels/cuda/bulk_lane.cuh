@@ -31,10 +31,8 @@ class BulkLane
     __device__ __forceinline__ bool run(uint32_t begin, uint32_t end)
     {
         bool alive = true;
-        if (is_peer())
-            port().open(links, lane, link());
-        if (is_own())
-            alive = !*view.halted;
+        if (link() < links.count)
+            alive = open(begin);
         for (uint32_t round = begin; round < end; round++) {
             bool even = true;
             if (plan.flows && !make_steps(round))
@@ -50,6 +48,8 @@ class BulkLane
         }
         if (is_peer())
             *weft_counts_of(&links, lane, link()) = port().counts;
+        if (is_own() && end >= plan.rounds)
+            view.calls[lane]++;
         return !plan.flows || end < plan.rounds || team_all(!is_peer() || await_delivery());
     }
 
@@ -81,6 +81,20 @@ class BulkLane
         return link() < links.count && !is_own();
     }
 
+    // Every link's thread writes the same mark, so that it can read it with no barrier.
+    __device__ __forceinline__ bool open(uint32_t round) const
+    {
+        uint64_t number = view.calls[lane] + 1;
+        if (!is_own())
+            port().open(links, lane, link());
+        desk.mark = weft_mark(plan.label, number);
+        if (!is_own())
+            return true;
+        if (lane == 0 && round == 0)
+            enter_plan(view, plan, number);
+        return !*view.halted;
+    }
+
     // Returns whether any of them runs.
     __device__ bool make_steps(uint32_t round) const
     {
@@ -93,7 +107,7 @@ class BulkLane
     __device__ __forceinline__ bool prepare(uint32_t round, bool &even) const
     {
         weft_traffic traffic = {0, 0};
-        Stage<true> stage = {plan, lane, link(), is_own()};
+        Stage<true> stage = {plan, lane, link(), is_own(), 0};
         int used = 0;
 #pragma unroll 1
         for (int s = 0; s < plan.step_count; s++) {
@@ -105,9 +119,12 @@ class BulkLane
             even &= stage(steps[s], round, port(), traffic, move_at(desk.ends + used, steps[s]));
             used += move_ends(steps[s]);
         }
-        for (Patience patience(view.board); !port().can_move(traffic);)
-            if (patience.ran_out())
-                return false;
+        if (!await_link(view, WEFT_CHANNEL_BULK, link(),
+                        [&] { return port().can_move(traffic, desk.mark); }))
+            return false;
+#pragma unroll 1
+        for (uint32_t i = 0; i < traffic.sends; i++)
+            port().write_mark(i, desk.mark);
         if (plan.op == WEFT_PREMUL_SUM && link() < view.route.level[0].members)
             trade_scalars(traffic);
         if (plan.op == WEFT_AVG && !weft_is_integer(plan.datatype))
@@ -165,10 +182,7 @@ class BulkLane
 
     __device__ bool await_delivery() const
     {
-        for (Patience patience(view.board); !port().is_delivered();)
-            if (patience.ran_out())
-                return false;
-        return true;
+        return await_link(view, WEFT_CHANNEL_BULK, link(), [&] { return port().is_delivered(); });
     }
 
     // Later steps first: they read slices that have just arrived in L2.

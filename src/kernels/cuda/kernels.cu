@@ -54,10 +54,14 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
 {
     const weft_links &links = args.view.channels[args.channel];
     weft_wait wait = args.waits.of[threadIdx.x];
-    uint32_t *bell = &args.view.board->bells[links.of[wait.link].own_bell];
+    int own_bell = links.of[wait.link].own_bell;
+    uint32_t *bell = &args.view.board->bells[own_bell];
     Port port;
     port.open(links, 0, wait.link);
     store_relaxed(bell, 0u);
+    store_byte(&args.view.journal->watches[own_bell].armed,
+               args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
+                                                 : WEFT_AWAITS_COLLECTIVE);
     if (wait.slices > 0)
         store_relaxed(&port.out->wants_filled, port.counts.received + wait.slices);
     else
@@ -66,7 +70,7 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     // Pairs with the fences in Port::ring, the proxy and weft_gpu_abort: whoever comes last rings.
     __threadfence_system();
     bool ready = wait.slices > 0 ? port.has_slices(wait.slices) : port.has_room(-wait.slices);
-    if (ready || load_relaxed(&args.view.board->aborted))
+    if (ready || is_aborted(args.view))
         store_relaxed(bell, 1u);
 }
 
@@ -91,6 +95,8 @@ extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_arg
     int index = blockIdx.x;
     if (args.phase == WEFT_PREPARE_RESET) {
         *view.halted = *view.queue.tail = 0;
+        for (uint32_t lane = threadIdx.x; index == 0 && lane < args.plan_lanes; lane += blockDim.x)
+            view.calls[lane] = args.calls;
         for (int kind = 0; kind < WEFT_CHANNEL_COUNT; kind++)
             if (index < view.channels[kind].count)
                 reset_link(view.channels[kind], index, kind == WEFT_CHANNEL_PACKED,

@@ -31,8 +31,10 @@ __device__ __forceinline__ int move_ends(const weft_step &step)
     return max(step.from.count, step.parts) + max(step.to.count, step.parts);
 }
 
-// Flags have the top bit set, so cleared memory never passes for data.
+// A flag has the top bit set, so cleared memory never passes for data. The call's mark follows, and
+// then the low bits of the slice's count.
 constexpr uint32_t FLAG_SET = 0x80000000;
+constexpr uint32_t FLAG_COUNTS = FLAG_SET >> WEFT_MARK_BITS;
 
 __device__ __forceinline__ End user_end(const char *at, uint32_t bytes)
 {

@@ -6,11 +6,11 @@
 #include "move.cuh"
 #include "reduce.cuh"
 
-// A stale flag would match again after 2^31 slices, so each slot is wiped twice as often.
+// A stale flag could match again once its count wraps, so each slot is wiped twice as often.
 __device__ __forceinline__ void packed_wipe_if_due(const End &slot, const weft_links &links,
                                                    int link)
 {
-    if (slot.flag % (1u << 30) >= links.depth)
+    if (slot.flag % (FLAG_COUNTS / 2) >= links.depth)
         return;
 #pragma unroll 1
     for (uint32_t at = 0; at < links.of[link].slot_bytes; at += 8)
@@ -39,13 +39,29 @@ __device__ __forceinline__ void packed_store(const End &to, uint32_t offset, uin
         store_bytes(to.at + offset, bits, min(8u, to.bytes - offset));
 }
 
+// Whose slices a step reads.
+struct Senders {
+    const weft_view &view;
+    const weft_set &set;
+
+    // `late` has a bit for each member from `first` on. Returns whether to go on waiting.
+    __device__ __forceinline__ bool complain(int first, uint32_t late) const
+    {
+#pragma unroll 1
+        for (; late; late &= late - 1)
+            note_wait(view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + __ffs(late) - 1),
+                      WEFT_AWAITS_COLLECTIVE);
+        return !is_aborted(view);
+    }
+};
+
 // Polls up to BATCH sources at once, until all have arrived. The caller's input gives `input`.
 template <int BATCH>
 __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_t offset,
-                                             uint64_t input, const weft_board *board,
+                                             uint64_t input, Senders senders, int first,
                                              uint64_t (&bits)[BATCH])
 {
-    for (Patience patience(board); !patience.ran_out();) {
+    for (Patience patience;;) {
         uint64_t low[BATCH] = {}, high[BATCH] = {};
 #pragma unroll
         for (int s = 0; s < BATCH; s++)
@@ -53,22 +69,24 @@ __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_
                 asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
                              : "=l"(low[s]), "=l"(high[s])
                              : "l"(from[s].at + 2 * offset));
-        bool arrived = true;
+        uint32_t late = 0;
 #pragma unroll
         for (int s = 0; s < BATCH; s++) {
             uint32_t flag = s < count ? from[s].flag : 0;
-            arrived &= uint32_t(low[s] >> 32) == flag && uint32_t(high[s] >> 32) == flag;
+            late |= uint32_t(uint32_t(low[s] >> 32) != flag || uint32_t(high[s] >> 32) != flag)
+                    << s;
             bits[s] = flag ? uint32_t(low[s]) | high[s] << 32 : input;
         }
-        if (arrived)
+        if (!late)
             return true;
+        if (patience.ran_out() && !senders.complain(first, late))
+            return false;
     }
-    return false;
 }
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uint32_t most,
-                                                  const weft_board *board)
+                                                  Senders senders)
 {
     uint32_t lines = (most + 7) / 8;
     for (uint32_t n = team_thread(); n < count * lines; n += WEFT_TEAM_THREADS) {
@@ -79,7 +97,7 @@ __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uin
             continue;
         if (!from.flag)
             bits[0] = packed_load_input(from, offset);
-        else if (!packed_await(&from, 1, offset, 0, board, bits))
+        else if (!packed_await(&from, 1, offset, 0, senders, i, bits))
             return false;
         packed_store(End(move.to[i]), offset, bits[0]);
     }
@@ -90,7 +108,7 @@ __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uin
 struct PackedFan {
     Move move;
     int sources, own, targets;
-    const weft_board *board;
+    Senders senders;
 
     template <int BATCH, typename R>
     __device__ __forceinline__ bool run(R reducer) const
@@ -102,7 +120,8 @@ struct PackedFan {
 #pragma unroll 1
             for (int base = 0; base < sources; base += BATCH) {
                 uint64_t bits[BATCH];
-                if (!packed_await(&move.from[base], sources - base, offset, input, board, bits))
+                if (!packed_await(&move.from[base], sources - base, offset, input, senders, base,
+                                  bits))
                     return false;
 #pragma unroll
                 for (int s = 0; s < BATCH; s++)

@@ -23,9 +23,8 @@ __device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, in
 __device__ __forceinline__ bool await_room(const weft_view &view, const Port &port, int link,
                                            uint32_t sends)
 {
-    for (Patience patience(view.board); sends && !port.has_room(sends);)
-        if (patience.ran_out())
-            return false;
+    if (sends && !await_link(view, WEFT_CHANNEL_PACKED, link, [&] { return port.has_room(sends); }))
+        return false;
     for (uint32_t i = 0; i < sends; i++)
         packed_wipe_if_due(port.target(i, 0), view.channels[WEFT_CHANNEL_PACKED], link);
     return true;
@@ -44,9 +43,12 @@ __device__ __forceinline__ bool packed_move(const weft_view &view, const weft_pl
                                             const weft_step &step, Move move)
 {
     if (step.parts)
-        return packed_copy_pairs(move, step.parts, plan.slice_bytes, view.board);
-    PackedFan fan = {move, step.from.count, weft_set_find(step.from, view.own), step.to.count,
-                     view.board};
+        return packed_copy_pairs(move, step.parts, plan.slice_bytes, {view, step.from});
+    PackedFan fan = {move,
+                     step.from.count,
+                     weft_set_find(step.from, view.own),
+                     step.to.count,
+                     {view, step.from}};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
@@ -60,21 +62,27 @@ __device__ __forceinline__ bool run_packed_lane(const weft_view &view, const wef
     bool keeps_port = warp == plan.step_count && link < links.count && !own;
     weft_traffic traffic;
     Port port;
+    uint64_t number;
 
     if (warp <= plan.step_count && link < links.count) {
+        number = view.calls[lane] + 1;
         if (own)
             alive = !*view.halted;
         else
             port.open(links, lane, link);
         traffic = traffic_before(plan, warp, link);
         if (warp < plan.step_count)
-            Stage<false>{plan, lane, link, own}(plan.steps[warp], plan.steps[warp].lag, port,
-                                                traffic, packed_move_of(ends, warp));
+            Stage<false>{plan, lane, link, own, weft_mark(plan.label, number)}(
+                plan.steps[warp], plan.steps[warp].lag, port, traffic, packed_move_of(ends, warp));
         else if (keeps_port)
             alive = await_room(view, port, link, traffic.sends);
+        else if (lane == 0)
+            enter_plan(view, plan, number);
     }
     if (!team_all(alive))
         return false;
+    if (warp == plan.step_count && own)
+        view.calls[lane] = number;
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
 #pragma unroll 1

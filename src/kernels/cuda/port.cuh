@@ -47,6 +47,11 @@ class Port
         store_relaxed(&out->notes[weft_slot_index(depth, counts.sent + ahead)], note);
     }
 
+    __device__ void write_mark(uint32_t ahead, uint32_t mark) const
+    {
+        store_relaxed(&out->marks[weft_slot_index(depth, counts.sent + ahead)], mark);
+    }
+
     __device__ uint64_t read_note() const
     {
         return load_relaxed(&in->notes[weft_slot_index(depth, counts.received)]);
@@ -66,10 +71,15 @@ class Port
                                   weft_freed_for(depth, counts.sent + slices));
     }
 
-    __device__ bool can_move(weft_traffic traffic) const
+    // The mark is read beside the flag, not after it, which would take twice as long. One from
+    // before the slice arrived matches only if the slot's last slice was this call's too.
+    __device__ bool can_move(weft_traffic traffic, uint32_t mark) const
     {
+        uint32_t seen = traffic.receives
+                            ? load_relaxed(&in->marks[weft_slot_index(depth, counts.received)])
+                            : mark;
         bool room = !traffic.sends || has_room(traffic.sends);
-        return (!traffic.receives || has_slices(traffic.receives)) && room;
+        return (!traffic.receives || has_slices(traffic.receives)) && room && seen == mark;
     }
 
     // Whether all that we sent has left this process, which could then exit without losing it.
@@ -114,7 +124,8 @@ class Port
 
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {
-        return {slots + weft_slot_at(depth, slot_bytes, 0, count), count | FLAG_SET, bytes};
+        return {slots + weft_slot_at(depth, slot_bytes, 0, count), count % FLAG_COUNTS | FLAG_SET,
+                bytes};
     }
 
     // The release pairs with the proxy's acquire. A credit alone needs none, as in signal().

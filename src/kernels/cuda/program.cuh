@@ -13,6 +13,7 @@ struct Desk {
     uchar2 traffic[WEFT_MAX_LINKS]; // this round's sends and receives
     uint64_t scalars[WEFT_MAX_LINKS];
     uint32_t tally; // a word for the team to agree on
+    uint32_t mark;  // of the lane that is running
 };
 
 class Program

@@ -9,6 +9,7 @@ struct Stage {
     uint32_t lane;
     int link; // the one that this thread looks after
     bool own;
+    uint32_t mark; // for packed flags
 
     // `traffic` counts the slices that come before this step's, and is advanced past them.
     // Returns whether the ends are even.
@@ -29,6 +30,10 @@ struct Stage {
             from = port.source(traffic.receives++, PADS ? padded(bytes) : bytes);
         if (target >= 0 && !own)
             to = port.target(traffic.sends++, PADS ? padded(bytes) : bytes);
+        if (!PADS && !own) {
+            from.flag |= source >= 0 ? mark * FLAG_COUNTS : 0;
+            to.flag |= target >= 0 ? mark * FLAG_COUNTS : 0;
+        }
         if (step.parts)
             source = target = position;
         if (source >= 0)

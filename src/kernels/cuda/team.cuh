@@ -69,20 +69,58 @@ __device__ __forceinline__ void store_relaxed(T *at, T value)
     *static_cast<volatile T *>(at) = value;
 }
 
-// The way out of every spin. The abort word is across PCIe, so it is read only now and then.
+// store_relaxed() makes nvcc 13.0 crash on the journal's bytes.
+__device__ __forceinline__ void store_byte(uint8_t *at, uint32_t value)
+{
+    asm volatile("st.relaxed.sys.global.u8 [%0], %1;" ::"l"(at), "r"(value));
+}
+
+// The way out of every spin. The abort word and the journal are across PCIe, so a spin turns to
+// them only now and then.
 class Patience
 {
   public:
-    __device__ explicit Patience(const weft_board *board) : board(board)
-    {
-    }
-
     __device__ bool ran_out()
     {
-        return ++spins % 1024 == 0 && load_relaxed(&board->aborted);
+        return ++spins % 1024 == 0;
     }
 
   private:
-    const weft_board *board;
     uint32_t spins = 0;
 };
+
+__device__ __forceinline__ bool is_aborted(const weft_view &view)
+{
+    return load_relaxed(&view.board->aborted);
+}
+
+__device__ __forceinline__ void note_wait(const weft_view &view, int channel, int link, int reason)
+{
+    store_byte(weft_watch_seen(view.journal, view.channels[channel].of[link].own_bell, reason), 1);
+}
+
+// Spins until a link of a collective is `ready`. Returns false after an abort.
+template <typename Ready>
+__device__ __forceinline__ bool await_link(const weft_view &view, int channel, int link,
+                                           Ready ready)
+{
+    for (Patience patience; !ready();)
+        if (patience.ran_out()) {
+            note_wait(view, channel, link, WEFT_AWAITS_COLLECTIVE);
+            if (is_aborted(view))
+                return false;
+        }
+    return true;
+}
+
+__device__ __forceinline__ void enter(weft_entry *home, weft_entry entry)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(home), "l"(entry.what),
+                 "l"(entry.when));
+}
+
+__device__ __forceinline__ void enter_plan(const weft_view &view, const weft_plan &plan,
+                                           uint64_t number)
+{
+    enter(&view.journal->calls[number % WEFT_JOURNAL_CALLS], weft_plan_entry(&plan, number));
+}

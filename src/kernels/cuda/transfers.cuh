@@ -23,6 +23,7 @@ class Cursor
         opened = !finished() && is_remote();
         if (opened)
             port.open(links, lane, peer);
+        begin();
     }
 
     __device__ bool done() const
@@ -32,7 +33,13 @@ class Cursor
 
     __device__ bool ready() const
     {
-        return !finished() && (!opened || port.can_move({!receiving, receiving}));
+        return !finished() && (!opened || port.can_move({!receiving, receiving}, mark()));
+    }
+
+    __device__ void complain() const
+    {
+        if (opened && !done())
+            note_wait(crew.view, WEFT_CHANNEL_PAIR, peer, weft_transfer_reason(receiving));
     }
 
     __device__ void stage(End &from, End &to) const
@@ -45,6 +52,8 @@ class Cursor
             from = port.source(0, padded(slice.bytes));
         else if (opened)
             to = port.target(0, padded(slice.bytes));
+        if (opened && !receiving)
+            port.write_mark(0, mark());
         if (opened && !receiving && port.is_far())
             port.write_note(0, slice.bytes);
     }
@@ -64,6 +73,7 @@ class Cursor
         if (++chunk == chunk_end) {
             index++;
             seek();
+            begin();
         }
     }
 
@@ -71,7 +81,7 @@ class Cursor
     const Program &program;
     const weft_crew &crew;
     const weft_links &links;
-    uint32_t lane, index = 0, end = 0, chunk, chunk_end;
+    uint32_t lane, index = 0, end = 0, chunk, chunk_end, label;
     int peer;
     bool receiving, opened = false;
     Port port;
@@ -91,6 +101,25 @@ class Cursor
         return program.read<weft_transfer>(crew.work_at + index * sizeof(weft_transfer));
     }
 
+    __device__ uint32_t place() const
+    {
+        return receiving ? port.counts.received : port.counts.sent;
+    }
+
+    __device__ uint32_t mark() const
+    {
+        return weft_mark(label, place());
+    }
+
+    __device__ void begin() const
+    {
+        if (!opened || finished() || lane > 0 || chunk > 0)
+            return;
+        weft_transfer transfer = current();
+        enter(weft_transfer_home(crew.view.journal, &transfer, place()),
+              weft_transfer_entry(&transfer, place(), load_relaxed(crew.view.calls)));
+    }
+
     // Goes on to the first transfer that uses this lane.
     __device__ void seek()
     {
@@ -98,6 +127,7 @@ class Cursor
             weft_transfer transfer = current();
             peer = transfer.peer;
             receiving = transfer.receiving;
+            label = transfer.label;
             chunk = crew.begin;
             chunk_end = min(crew.end, transfer.chunks);
             if (lane < transfer.lanes)
@@ -112,14 +142,16 @@ __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk
     const weft_view &view = desk.crew.view;
     Move move = {desk.ends, desk.ends + WEFT_MAX_LOCAL_RANKS};
     Cursor cursor(program, desk.crew);
-    Patience patience(view.board);
+    Patience patience;
     bool alive = !*view.halted;
     while (!team_all(cursor.done())) {
+        bool chosen = cursor.ready(), even = true, impatient = patience.ran_out();
+        if (impatient && !chosen)
+            cursor.complain();
         if (team_thread() == 0) {
             desk.tally = 0;
-            alive = alive && !patience.ran_out();
+            alive = alive && !(impatient && is_aborted(view));
         }
-        bool chosen = cursor.ready(), even = true;
         if (!team_all(alive))
             return false;
         if (chosen) {

@@ -1,0 +1,147 @@
+#include "exec/journal.h"
+
+#include "base/futex.h"
+
+#include <string.h>
+
+#define BITS_BELOW(bit) (((uint64_t)1 << (bit)) - 1)
+
+/* False if nothing is there, or the executor is halfway through writing it. */
+static bool read_entry(const struct weft_entry *home, struct weft_entry *entry)
+{
+    entry->what = __atomic_load_n(&home->what, __ATOMIC_RELAXED);
+    entry->when = __atomic_load_n(&home->when, __ATOMIC_RELAXED);
+    return entry->what >> WEFT_ENTRY_SEAL_AT == weft_entry_seal(entry->when);
+}
+
+static struct weft_signature signature_of(struct weft_entry entry, int peer)
+{
+    return weft_label_read(
+        (uint32_t)((entry.what & BITS_BELOW(WEFT_ENTRY_SEAL_AT)) >> WEFT_ENTRY_KIND_AT),
+        entry.what & BITS_BELOW(WEFT_ENTRY_KIND_AT), peer);
+}
+
+static uint64_t number_of(struct weft_entry entry)
+{
+    return entry.when & BITS_BELOW(WEFT_ENTRY_ROOT_AT);
+}
+
+uint64_t weft_journal_latest(const struct weft_wiring *wiring)
+{
+    struct weft_entry entry;
+    uint64_t latest = 0;
+
+    for (size_t i = 0; i < WEFT_JOURNAL_CALLS; i++)
+        if (read_entry(&wiring->journal->calls[i], &entry) && number_of(entry) > latest)
+            latest = number_of(entry);
+    return latest;
+}
+
+bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
+                       struct weft_signature *signature)
+{
+    struct weft_entry entry;
+
+    if (!read_entry(&wiring->journal->calls[number % WEFT_JOURNAL_CALLS], &entry) ||
+        number_of(entry) != number)
+        return false;
+    *signature = signature_of(entry, (int)(entry.when >> WEFT_ENTRY_ROOT_AT));
+    return true;
+}
+
+static bool read_transfer(const struct weft_wiring *wiring, const struct weft_entry *home, int peer,
+                          struct weft_journal_transfer *transfer)
+{
+    bool receiving = home == &weft_journal_peer(wiring->journal, peer)->receive;
+    struct weft_entry entry;
+
+    if (!read_entry(home, &entry))
+        return false;
+    *transfer = (struct weft_journal_transfer){signature_of(entry, peer), (uint32_t)entry.when,
+                                               (uint32_t)(entry.when >> 32)};
+    weft_collective collective = transfer->signature.collective;
+    if (collective == WEFT_ALL_TO_ALL)
+        transfer->signature.peer = 0;
+    else if (collective == (receiving ? WEFT_GATHER : WEFT_SCATTER))
+        transfer->signature.peer = wiring->rank;
+    return true;
+}
+
+size_t weft_journal_sends(const struct weft_wiring *wiring, int peer,
+                          struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS])
+{
+    const struct weft_entry *homes = weft_journal_peer(wiring->journal, peer)->sends;
+    size_t count = 0;
+
+    for (size_t i = 0; i < WEFT_JOURNAL_SENDS; i++)
+        count += read_transfer(wiring, &homes[i], peer, &sends[count]);
+    return count;
+}
+
+bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bool receiving,
+                                  struct weft_journal_transfer *transfer)
+{
+    struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS];
+
+    if (receiving)
+        return read_transfer(wiring, &weft_journal_peer(wiring->journal, peer)->receive, peer,
+                             transfer);
+    size_t count = weft_journal_sends(wiring, peer, sends);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || weft_count_reached(sends[i].place, transfer->place))
+            *transfer = sends[i];
+    return count > 0;
+}
+
+static uint8_t take_reasons(const struct weft_wiring *wiring, int bell)
+{
+    uint8_t reasons = __atomic_load_n(&wiring->journal->watches[bell].armed, __ATOMIC_RELAXED);
+
+    if (reasons && __atomic_load_n(&wiring->inbox->board->bells[bell], __ATOMIC_RELAXED))
+        reasons = 0;
+    for (int reason = 1; reason <= WEFT_AWAITS_RECEIVE; reason *= 2) {
+        uint8_t *seen = weft_watch_seen(wiring->journal, bell, reason);
+
+        if (!__atomic_load_n(seen, __ATOMIC_RELAXED))
+            continue;
+        __atomic_store_n(seen, 0, __ATOMIC_RELAXED);
+        reasons |= reason;
+    }
+    return reasons;
+}
+
+bool weft_journal_take_waits(struct weft_wiring *wiring, uint8_t *reasons)
+{
+    int nranks = wiring->topology.nranks;
+    uint8_t any = 0;
+
+    memset(reasons, 0, (size_t)nranks);
+    for (int rank = 0; wiring->proxy && rank < nranks; rank++)
+        any |= reasons[rank] = take_reasons(wiring, WEFT_MAX_LINKS + rank);
+    for (int link = 0; link < wiring->neighbours.count; link++) {
+        int rank = wiring->neighbours.rank[link];
+
+        if (rank != wiring->rank)
+            any |= reasons[rank] |= take_reasons(wiring, link);
+    }
+    return any;
+}
+
+void weft_journal_note_wait(const struct weft_wiring *wiring, int channel, int link,
+                            enum weft_await reason)
+{
+    __atomic_store_n(
+        weft_watch_seen(wiring->journal, weft_wiring_bell(wiring, channel, link), (int)reason), 1,
+        __ATOMIC_RELAXED);
+}
+
+bool weft_journal_fail(struct weft_wiring *wiring, weft_status status)
+{
+    struct weft_board *board = wiring->inbox->board;
+    uint32_t none = WEFT_OK;
+    bool first = __atomic_compare_exchange_n(&board->fault, &none, status, false, __ATOMIC_SEQ_CST,
+                                             __ATOMIC_SEQ_CST);
+
+    weft_futex_wake(&board->asleep);
+    return first;
+}

@@ -1,0 +1,114 @@
+/*
+ * How executors keep calls apart, and what they leave in host memory for exec/journal.h to read.
+ *
+ * The planner gives each plan and transfer a label: a hash of the call, and what kind it is. Each
+ * slice travels with a mark, which is that hash plus the call's number, or in a transfer plus the
+ * slice's own. A receiver takes in no slice whose mark differs from what it would send itself.
+ */
+#ifndef WEFT_KERNELS_JOURNAL_H
+#define WEFT_KERNELS_JOURNAL_H
+
+#include "kernels/route.h"
+
+/* What is left of a packed word's flag, and of a network tag. */
+#define WEFT_MARK_BITS 19
+#define WEFT_MARK_MASK ((1u << WEFT_MARK_BITS) - 1)
+
+#define WEFT_JOURNAL_CALLS 1024
+
+/* Twice what a FIFO holds, since a send is entered before it has room. */
+#define WEFT_JOURNAL_SENDS 8
+
+/* Why a rank waits for a peer. */
+enum weft_await {
+    WEFT_AWAITS_COLLECTIVE = 1,
+    WEFT_AWAITS_SEND = 2,   /* our receive needs it */
+    WEFT_AWAITS_RECEIVE = 4 /* our send needs it */
+};
+
+/* One peer, under the number of its bell. */
+struct weft_watch {
+    uint8_t
+        seen[3];   /* by reason: whoever spins or sleeps sets it often, and the reader clears it */
+    uint8_t armed; /* why the stream waits, as long as the bell has not rung */
+};
+
+/*
+ * `what` has the call's bytes, the kind from its label, and a seal. `when` has a serial number and,
+ * in its top 16 bits, a collective's root. A transfer's serial number is its place in the FIFO,
+ * below the low bits of the number of collectives that had finished.
+ */
+struct weft_entry {
+    uint64_t what, when;
+};
+
+#define WEFT_ENTRY_KIND_AT 41
+#define WEFT_ENTRY_SEAL_AT 52
+#define WEFT_ENTRY_ROOT_AT 48
+
+struct weft_journal_peer {
+    struct weft_entry receive, sends[WEFT_JOURNAL_SENDS];
+};
+
+/* Followed by a weft_journal_peer for each rank. */
+struct weft_journal {
+    struct weft_entry calls[WEFT_JOURNAL_CALLS];
+    struct weft_watch watches[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
+};
+
+WEFT_INLINE uint32_t weft_mark(uint32_t label, uint64_t number)
+{
+    return (label + (uint32_t)number) & WEFT_MARK_MASK;
+}
+
+/* The two words arrive separately. This ties them together, and is never 0. */
+WEFT_INLINE uint64_t weft_entry_seal(uint64_t when)
+{
+    return 0x800 | ((when + when / WEFT_JOURNAL_CALLS) & 0x7ff);
+}
+
+WEFT_INLINE struct weft_entry weft_entry_make(uint64_t bytes, uint32_t label, uint64_t when)
+{
+    struct weft_entry entry = {bytes | (uint64_t)(label >> WEFT_MARK_BITS) << WEFT_ENTRY_KIND_AT |
+                                   weft_entry_seal(when) << WEFT_ENTRY_SEAL_AT,
+                               when};
+    return entry;
+}
+
+WEFT_INLINE struct weft_entry weft_plan_entry(const struct weft_plan *plan, uint64_t number)
+{
+    return weft_entry_make(plan->call_bytes, plan->label,
+                           number | (uint64_t)plan->root << WEFT_ENTRY_ROOT_AT);
+}
+
+WEFT_INLINE struct weft_entry weft_transfer_entry(const struct weft_transfer *transfer,
+                                                  uint32_t place, uint64_t calls)
+{
+    return weft_entry_make(transfer->bytes, transfer->label, place | calls << 32);
+}
+
+WEFT_INLINE struct weft_journal_peer *weft_journal_peer(struct weft_journal *journal, int peer)
+{
+    return (struct weft_journal_peer *)(journal + 1) + peer;
+}
+
+WEFT_INLINE struct weft_entry *weft_transfer_home(struct weft_journal *journal,
+                                                  const struct weft_transfer *transfer,
+                                                  uint32_t place)
+{
+    struct weft_journal_peer *peer = weft_journal_peer(journal, transfer->peer);
+
+    return transfer->receiving ? &peer->receive : &peer->sends[place % WEFT_JOURNAL_SENDS];
+}
+
+WEFT_INLINE uint8_t *weft_watch_seen(struct weft_journal *journal, int bell, int reason)
+{
+    return &journal->watches[bell].seen[reason / 2];
+}
+
+WEFT_INLINE int weft_transfer_reason(bool receiving)
+{
+    return receiving ? WEFT_AWAITS_SEND : WEFT_AWAITS_RECEIVE;
+}
+
+#endif

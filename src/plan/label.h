@@ -1,0 +1,24 @@
+/* What identifies a call to its peers. kernels/journal.h says how labels are used. */
+#ifndef WEFT_PLAN_LABEL_H
+#define WEFT_PLAN_LABEL_H
+
+#include "weft/call.h"
+
+/* A call, without its buffers. */
+struct weft_signature {
+    weft_collective collective;
+    weft_datatype datatype;
+    weft_op op; /* WEFT_SUM where the call has none */
+    int peer;   /* or the root; 0 where the call has neither */
+    uint64_t count;
+};
+
+/* Whether two ranks' collectives go together, or a send and a receive. Copies need equal bytes. */
+bool weft_signatures_agree(const struct weft_signature *a, const struct weft_signature *b);
+
+uint32_t weft_label_make(const struct weft_call *call);
+
+/* `kind` is the part of a label above its hash. */
+struct weft_signature weft_label_read(uint32_t kind, uint64_t bytes, int peer);
+
+#endif
