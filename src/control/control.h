@@ -30,7 +30,7 @@ struct weft_control;
 weft_status weft_control_allgather(struct weft_control *control, weft_topic topic, const void *mine,
                                    void *all, size_t bytes, const atomic_uint *cancel);
 
-/* Copies the record of members[0] to the other members. No other rank takes part, or need live. */
+/* Copies the record of members[0] to the others, once all have called. No other rank need live. */
 weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
                                    const int *members, int count, void *record, size_t bytes,
                                    const atomic_uint *cancel);

@@ -41,7 +41,7 @@ static void end_attempt(struct weft_dialler *dialler, unsigned i, int error)
 static void start_attempt(struct weft_dialler *dialler, unsigned i)
 {
     struct weft_dialler_attempt *attempt = &dialler->attempts[i];
-    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.u32 = dialler->cookie}};
+    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.u64 = dialler->cookie}};
     int fd = weft_tcp_connect(&dialler->endpoint.addresses[i], dialler->endpoint.port);
 
     *attempt = (struct weft_dialler_attempt){.fd = fd, .tries = attempt->tries + 1};

@@ -21,14 +21,14 @@ struct weft_dialler_attempt {
     struct weft_tcp_watch watch;
 };
 
-/* The caller fills in the first part, and leaves the rest as zeros. */
+/* The caller fills in the first part, and leaves the rest as zeros. The greeting may grow. */
 struct weft_dialler {
     struct weft_endpoint endpoint;
     const unsigned char *greeting, *answer;
     size_t greeting_bytes, answer_bytes;
     int timeout_s;
     int epoll;       /* gets an event when weft_dialler_advance() has work */
-    uint32_t cookie; /* that event's data.u32 */
+    uint64_t cookie; /* that event's data.u64 */
 
     unsigned started;
     int64_t next_start;

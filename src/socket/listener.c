@@ -46,7 +46,7 @@ static weft_status start_listening(struct weft_listener *listener)
     return WEFT_OK;
 }
 
-static bool serves(const struct weft_listener *listener, const struct weft_endpoint *wanted)
+bool weft_listener_serves(const struct weft_listener *listener, const struct weft_endpoint *wanted)
 {
     return listener->bound.count > 0 && listener->wanted.count == wanted->count &&
            memcmp(listener->wanted.addresses, wanted->addresses,
@@ -57,7 +57,7 @@ weft_status weft_listener_get(struct weft_listener **list, const struct weft_end
                               struct weft_listener **listener)
 {
     for (*listener = *list; *listener; *listener = (*listener)->next) {
-        if (serves(*listener, wanted))
+        if (weft_listener_serves(*listener, wanted))
             return WEFT_OK;
     }
 

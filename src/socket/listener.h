@@ -12,6 +12,8 @@ struct weft_listener {
     int fds[WEFT_ADDRESSES_MAX];
 };
 
+bool weft_listener_serves(const struct weft_listener *listener, const struct weft_endpoint *wanted);
+
 /* Finds a listener in `list` or adds one. The caller counts itself in `users`. */
 weft_status weft_listener_get(struct weft_listener **list, const struct weft_endpoint *wanted,
                               struct weft_listener **listener);

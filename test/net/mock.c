@@ -1,8 +1,8 @@
 #include "mock.h"
 
 #include "base/descriptor.h"
+#include "socket/greeting.h"
 #include "socket/tcp.h"
-#include "transport/net/greeting.h"
 
 #include <poll.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "mock.h"
 
 #include "base/descriptor.h"
+#include "socket/greeting.h"
 #include "socket/tcp.h"
-#include "transport/net/greeting.h"
 
 #include <stdio.h>
 #include <stdlib.h>

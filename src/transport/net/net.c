@@ -4,9 +4,9 @@
 #include "base/config.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
+#include "socket/door.h"
 #include "socket/tcp.h"
 #include "transport/net/choice.h"
-#include "transport/net/door.h"
 #include "transport/net/peers.h"
 #include "weft/log.h"
 
@@ -48,7 +48,12 @@ static weft_status open_verbs(struct weft_net *net, const struct weft_net_self *
 
 static weft_status open_parts(struct weft_net *net, const struct weft_net_self *self)
 {
-    WEFT_TRY(weft_door_open(&net->door, &net->self, &net->facts.endpoint));
+    struct weft_endpoint wanted;
+
+    WEFT_TRY(weft_door_addresses(false, &wanted));
+    WEFT_TRY(weft_door_open(&net->door, self->rank, &wanted));
+    net->door.expected = self->nranks;
+    net->facts.endpoint = net->door.listener->bound;
     WEFT_TRY(weft_peers_open(&net->peers, &net->self));
     net->wake = weft_descriptor_event();
     if (net->wake < 0)
@@ -152,6 +157,18 @@ static int64_t next_deadline(const struct weft_net *net)
     return checking ? (int64_t)weft_min(net->peers.due, net->next_check) : net->peers.due;
 }
 
+/* Ranks that cannot be accepted would wait for ever, so in the end they are turned away. */
+static void relieve_door(struct weft_net *net)
+{
+    if (net->door.starved_checks <= WEFT_TCP_CHECKS) {
+        weft_door_retry(&net->door);
+        return;
+    }
+    weft_log_error(net->self.rank, "cannot accept connections from other hosts: this process is "
+                                   "out of file descriptors; raise `ulimit -n`");
+    weft_door_shut(&net->door);
+}
+
 /* Checks are counted, not timed, so that our own time in SIGSTOP is not held against a peer. */
 static bool tend_connections(struct weft_net *net, int64_t now)
 {
@@ -159,7 +176,7 @@ static bool tend_connections(struct weft_net *net, int64_t now)
         net->next_check = now + net->facts.timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
         weft_peers_check(&net->peers);
         if (net->door.starved_checks > 0)
-            weft_door_check(&net->door);
+            relieve_door(net);
     }
     bool moved = weft_door_serve(&net->door, weft_peers_admit, &net->peers);
     moved |= weft_peers_dial(&net->peers, now);

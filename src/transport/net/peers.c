@@ -9,8 +9,8 @@
 #include "base/descriptor.h"
 #include "base/sizes.h"
 #include "socket/dialler.h"
+#include "socket/greeting.h"
 #include "transport/net/card.h"
-#include "transport/net/greeting.h"
 #include "transport/net/put_queue.h"
 #include "weft/log.h"
 
@@ -181,7 +181,7 @@ void weft_peers_connect(struct weft_peers *peers, int rank)
                                           .answer_bytes = WEFT_GREETING_BYTES,
                                           .timeout_s = peers->timeout_s,
                                           .epoll = peers->epoll,
-                                          .cookie = (uint32_t)rank};
+                                          .cookie = (uint64_t)rank};
     LIST_INSERT_HEAD(&peers->dials, dial, link);
     peer->dial = dial;
     peers->phases[rank] = DIALLING;
@@ -227,18 +227,24 @@ static bool answer(struct weft_peers *peers, int rank, int socket)
     return true;
 }
 
-void weft_peers_admit(void *context, int rank, int socket)
+bool weft_peers_admit(void *context, const unsigned char greeting[WEFT_GREETING_BYTES], int socket)
 {
     struct weft_peers *peers = context;
+    const struct weft_net_self *self = peers->self;
+    int rank = weft_greeting_read(&self->id, self->rank, self->nranks, greeting);
+
+    if (rank < 0)
+        return false;
     struct weft_dial *dial = peers->phases[rank] == DIALLING ? peers->by_rank[rank]->dial : NULL;
     bool ours_wins = dial && peers->self->rank < rank && weft_dialler_has_greeted(&dial->dialler);
 
     if (ours_wins && dial->held_call < 0)
         dial->held_call = socket;
     else if (ours_wins || peers->phases[rank] > DIALLING)
-        weft_tcp_reset(socket);
+        return false;
     else
         answer(peers, rank, socket);
+    return true;
 }
 
 static void give_up(struct weft_peers *peers, struct weft_dial *dial)
@@ -283,7 +289,7 @@ bool weft_peers_dial(struct weft_peers *peers, int64_t now)
     }
     int count = LIST_EMPTY(&peers->dials) ? 0 : epoll_wait(peers->epoll, events, EVENTS_MAX, 0);
     for (int i = 0; i < count; i++) {
-        const struct weft_peer *peer = peers->by_rank[events[i].data.u32];
+        const struct weft_peer *peer = peers->by_rank[events[i].data.u64];
         if (peer && peer->dial)
             advance(peers, peer->dial, now);
     }

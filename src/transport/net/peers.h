@@ -2,6 +2,7 @@
 #ifndef WEFT_TRANSPORT_PEERS_H
 #define WEFT_TRANSPORT_PEERS_H
 
+#include "socket/greeting.h"
 #include "transport/net/carrier.h"
 
 #include <sys/queue.h>
@@ -35,7 +36,7 @@ void weft_peers_connect(struct weft_peers *peers, int rank);
 void weft_peers_put(struct weft_peers *peers, int rank, const struct weft_net_put *put);
 
 /* A weft_door_admit, with the peers as its context. */
-void weft_peers_admit(void *context, int rank, int socket);
+bool weft_peers_admit(void *context, const unsigned char greeting[WEFT_GREETING_BYTES], int socket);
 
 /* Advances the dials, and returns whether any had an event. */
 bool weft_peers_dial(struct weft_peers *peers, int64_t now);

@@ -1,9 +1,8 @@
 /* What each side of a connection says first: the ID's raw bytes, its own rank, and the other's. */
-#ifndef WEFT_TRANSPORT_GREETING_H
-#define WEFT_TRANSPORT_GREETING_H
+#ifndef WEFT_SOCKET_GREETING_H
+#define WEFT_SOCKET_GREETING_H
 
 #include "base/bytes.h"
-#include "transport/net/net.h"
 
 #include <string.h>
 
@@ -25,13 +24,13 @@ static inline void weft_greeting_write(const struct weft_id *id, int from, int t
  * The rank that sent it, or -1 for a stranger. A greeting for another rank counts as a stranger's:
  * a container bridge's address leads to a different place on every host.
  */
-static inline int weft_greeting_read(const struct weft_net_self *self,
+static inline int weft_greeting_read(const struct weft_id *id, int rank, int nranks,
                                      const unsigned char greeting[WEFT_GREETING_BYTES])
 {
     uint32_t from = weft_get32(greeting + WEFT_GREETING_FROM);
     uint32_t to = weft_get32(greeting + WEFT_GREETING_TO);
-    bool known = weft_id_matches(&self->id, greeting) && to == (uint32_t)self->rank &&
-                 from < (uint32_t)self->nranks && from != to;
+    bool known = weft_id_matches(id, greeting) && to == (uint32_t)rank && from < (uint32_t)nranks &&
+                 from != to;
 
     return known ? (int)from : -1;
 }

@@ -1,8 +1,7 @@
-#include "transport/net/door.h"
+#include "socket/door.h"
 
 #include "base/descriptor.h"
 #include "socket/tcp.h"
-#include "transport/net/greeting.h"
 #include "weft/log.h"
 
 #include <errno.h>
@@ -32,25 +31,26 @@ static bool watch_listener(struct weft_door *door, int operation, uint32_t event
     return true;
 }
 
-weft_status weft_door_open(struct weft_door *door, const struct weft_net_self *self,
-                           struct weft_endpoint *bound)
+weft_status weft_door_addresses(bool local_only, struct weft_endpoint *wanted)
+{
+    WEFT_TRY(weft_address_find(local_only, wanted));
+    /* The last is loopback, which would lead a rank on another host to some program on its own. */
+    if (wanted->count > 1)
+        wanted->count--;
+    return WEFT_OK;
+}
+
+weft_status weft_door_open(struct weft_door *door, int rank, const struct weft_endpoint *wanted)
 {
     struct weft_listener *found;
-    struct weft_endpoint wanted;
 
-    *door = (struct weft_door){.self = self, .epoll = -1};
+    *door = (struct weft_door){.epoll = -1};
     TAILQ_INIT(&door->callers);
-    WEFT_TRY(weft_address_find(false, &wanted));
-
-    /* The last is loopback, which would lead a rank on another host to some program on its own. */
-    if (wanted.count > 1)
-        wanted.count--;
-    WEFT_TRY(weft_listener_get(&door->listener, &wanted, &found));
-    *bound = found->bound;
+    WEFT_TRY(weft_listener_get(&door->listener, wanted, &found));
     door->epoll = weft_descriptor_epoll();
     if (door->epoll < 0 || !watch_listener(door, EPOLL_CTL_ADD, EPOLLIN))
-        return weft_fail(WEFT_ERR_SYSTEM, self->rank,
-                         "cannot listen for other hosts: %m; check `ulimit -n`");
+        return weft_fail(WEFT_ERR_SYSTEM, rank,
+                         "cannot listen for other ranks: %m; check `ulimit -n`");
     return WEFT_OK;
 }
 
@@ -85,12 +85,10 @@ static void hear(struct weft_door *door, struct weft_door_caller *caller, weft_d
         if (caller->received < WEFT_GREETING_BYTES)
             return;
     }
-    int peer = received < 0 ? -1 : weft_greeting_read(door->self, caller->greeting);
+    struct weft_door_caller heard = *caller;
     int fd = remove_caller(door, caller);
-    if (peer < 0)
+    if (received < 0 || !admit(context, heard.greeting, fd))
         weft_tcp_reset(fd);
-    else
-        admit(context, peer, fd);
 }
 
 static void add_caller(struct weft_door *door, int fd)
@@ -103,7 +101,7 @@ static void add_caller(struct weft_door *door, int fd)
         weft_tcp_reset(fd);
         return;
     }
-    if (door->caller_count == SPARE_CALLERS + door->self->nranks)
+    if (door->caller_count >= SPARE_CALLERS + door->expected)
         evict_oldest(door);
     caller->fd = fd;
     TAILQ_INSERT_TAIL(&door->callers, caller, link);
@@ -147,15 +145,13 @@ bool weft_door_serve(struct weft_door *door, weft_door_admit *admit, void *conte
     return steps > 0;
 }
 
-/* Ranks that cannot be accepted would wait for ever, so in the end they are turned away. */
-void weft_door_check(struct weft_door *door)
+void weft_door_retry(struct weft_door *door)
 {
-    if (door->starved_checks <= WEFT_TCP_CHECKS) {
-        watch_listener(door, EPOLL_CTL_MOD, EPOLLIN);
-        return;
-    }
-    weft_log_error(door->self->rank, "cannot accept connections from other hosts: this process is "
-                                     "out of file descriptors; raise `ulimit -n`");
+    watch_listener(door, EPOLL_CTL_MOD, EPOLLIN);
+}
+
+void weft_door_shut(struct weft_door *door)
+{
     watch_listener(door, EPOLL_CTL_DEL, 0);
     weft_listener_shut(door->listener);
     door->starved_checks = 0;
@@ -163,6 +159,8 @@ void weft_door_check(struct weft_door *door)
 
 void weft_door_close(struct weft_door *door)
 {
+    if (!door->listener)
+        return;
     for (struct weft_door_caller *caller = TAILQ_FIRST(&door->callers), *next; caller;
          caller = next) {
         next = TAILQ_NEXT(caller, link);

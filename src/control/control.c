@@ -1,0 +1,103 @@
+#include "base/config.h"
+#include "control/parts.h"
+#include "weft/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { CARD_PID = WEFT_ENDPOINT_BYTES, CARD_HOST = CARD_PID + 4 };
+_Static_assert(CARD_HOST + WEFT_CONTROL_HOST_BYTES == sizeof(struct weft_control_card), "its size");
+
+static void write_card(const struct weft_endpoint *bound, struct weft_control_card *card)
+{
+    char host[WEFT_SETTING_TEXT_MAX] = "";
+
+    if (!*weft_config_text(WEFT_SETTING_HOSTID, host))
+        gethostname(host, sizeof host - 1);
+    *card = (struct weft_control_card){{0}};
+    weft_endpoint_pack(bound, card->bytes);
+    weft_put32(card->bytes + CARD_PID, (uint32_t)getpid());
+    memcpy(card->bytes + CARD_HOST, host, strnlen(host, WEFT_CONTROL_HOST_BYTES));
+}
+
+void weft_control_endpoint(const struct weft_control *control, int rank,
+                           struct weft_endpoint *endpoint)
+{
+    if (!weft_endpoint_unpack(control->cards[rank].bytes, endpoint))
+        endpoint->count = 0;
+}
+
+char *weft_control_host(const struct weft_control *control, int rank,
+                        char text[WEFT_CONTROL_HOST_BYTES + 1])
+{
+    memcpy(text, control->cards[rank].bytes + CARD_HOST, WEFT_CONTROL_HOST_BYTES);
+    text[WEFT_CONTROL_HOST_BYTES] = '\0';
+    return text;
+}
+
+char *weft_control_name(const struct weft_control *control, int rank,
+                        char text[WEFT_CONTROL_NAME_BYTES])
+{
+    char host[WEFT_CONTROL_HOST_BYTES + 1];
+
+    snprintf(text, WEFT_CONTROL_NAME_BYTES, "rank %d (host %s, pid %u)", rank,
+             weft_control_host(control, rank, host),
+             weft_get32(control->cards[rank].bytes + CARD_PID));
+    return text;
+}
+
+weft_status weft_control_open(const struct weft_control_self *self, struct weft_control_card *card,
+                              struct weft_control **control)
+{
+    struct weft_control *opened = *control = calloc(1, sizeof *opened);
+    struct weft_endpoint bound = {0};
+
+    if (opened)
+        opened->contacts = calloc((size_t)self->nranks, sizeof *opened->contacts);
+    if (!opened || !opened->contacts)
+        return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory");
+    opened->self = *self;
+    opened->timeout_s = (int)weft_config_number(WEFT_SETTING_NET_TIMEOUT);
+    TAILQ_INIT(&opened->letters);
+    if (self->nranks > 1)
+        WEFT_TRY(weft_switchboard_join(opened, &bound));
+    write_card(&bound, card);
+    return WEFT_OK;
+}
+
+void weft_control_meet(struct weft_control *control, struct weft_control_card *cards,
+                       const struct weft_control_user *user)
+{
+    weft_control_lock();
+    control->cards = cards;
+    if (user)
+        control->user = *user;
+    weft_intakes_start(control);
+    weft_control_unlock();
+}
+
+void weft_control_close(struct weft_control *control)
+{
+    if (!control)
+        return;
+    weft_switchboard_leave(control);
+    for (struct weft_letter *letter = TAILQ_FIRST(&control->letters), *next; letter;
+         letter = next) {
+        next = TAILQ_NEXT(letter, link);
+        free(letter);
+    }
+    free(control->contacts);
+    free(control->cards);
+    free(control);
+}
+
+void weft_control_post(struct weft_control *control, int peer, const void *note, size_t bytes)
+{
+    weft_line_send(control, peer, WEFT_TOPIC_NOTE, note, bytes, NULL, 0);
+}
+
+weft_fate weft_control_fate(const struct weft_control *control, int peer)
+{
+    return (weft_fate)control->contacts[peer].fate;
+}

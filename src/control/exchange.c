@@ -1,0 +1,216 @@
+/*
+ * Allgather and broadcast, each in a logarithmic number of steps. A rank that meets a failure still
+ * takes its remaining steps, but passes on the failure in place of records. So all ranks learn of
+ * it, and stay in step for the next exchange.
+ */
+#include "base/sizes.h"
+#include "control/parts.h"
+#include "weft/log.h"
+
+#include <stdlib.h>
+
+/* How often a wait looks at `*cancel`, and how soon it asks whether the peer is still there. */
+#define PATIENCE_NS (20 * WEFT_NS_PER_MS)
+
+/* A letter starts with a failure and the rank that it concerns. */
+enum { LETTER_CULPRIT = 4, LETTER_RECORDS = 8 };
+
+typedef enum { NONE, GONE, UNREACHABLE, STARVED, CANCELLED, DIFFERENT, FAILURE_COUNT } failure;
+
+struct exchange {
+    struct weft_control *control;
+    weft_topic topic;
+    const atomic_uint *cancel;
+    failure failure;
+    int culprit;
+    int told[32], told_count; /* the ranks that we have sent to */
+};
+
+static void note_failure(struct exchange *exchange, failure what, int culprit)
+{
+    if (exchange->failure != NONE)
+        return;
+    exchange->failure = what;
+    exchange->culprit = culprit;
+}
+
+static bool is_cancelled(struct exchange *exchange)
+{
+    bool cancelled = exchange->cancel && atomic_load(exchange->cancel);
+
+    if (cancelled)
+        note_failure(exchange, CANCELLED, exchange->control->self.rank);
+    return cancelled;
+}
+
+static bool is_lost(struct exchange *exchange, int peer)
+{
+    weft_fate fate = weft_control_fate(exchange->control, peer);
+
+    if (fate == WEFT_FATE_STARVED)
+        note_failure(exchange, STARVED, exchange->control->self.rank);
+    else if (fate != WEFT_FATE_UNKNOWN)
+        note_failure(exchange, fate == WEFT_FATE_GONE ? GONE : UNREACHABLE, peer);
+    return fate != WEFT_FATE_UNKNOWN;
+}
+
+static void tell(struct exchange *exchange, int peer, const void *records, size_t bytes)
+{
+    unsigned char head[LETTER_RECORDS];
+
+    weft_put32(head, exchange->failure);
+    weft_put32(head + LETTER_CULPRIT, (uint32_t)exchange->culprit);
+    weft_line_send(exchange->control, peer, exchange->topic, head, sizeof head, records,
+                   exchange->failure == NONE ? bytes : 0);
+    exchange->told[exchange->told_count++] = peer;
+    if (weft_control_fate(exchange->control, peer) == WEFT_FATE_STARVED)
+        is_lost(exchange, peer);
+}
+
+static struct weft_letter *find_letter(const struct exchange *exchange, int peer)
+{
+    struct weft_letter *letter = TAILQ_FIRST(&exchange->control->letters);
+
+    while (letter && (letter->from != peer || letter->topic != exchange->topic))
+        letter = TAILQ_NEXT(letter, link);
+    return letter;
+}
+
+/* NULL on failure. A sender stays until we have confirmed, so one that has gone sent nothing. */
+static struct weft_letter *await_letter(struct exchange *exchange, int peer)
+{
+    struct weft_control *control = exchange->control;
+    int64_t deadline = weft_now_ns() + PATIENCE_NS;
+    struct weft_letter *letter;
+    bool probed = false;
+
+    while (!(letter = find_letter(exchange, peer))) {
+        if (exchange->failure != NONE || is_cancelled(exchange) ||
+            (probed && is_lost(exchange, peer))) {
+            control->contacts[peer].unwanted[exchange->topic]++;
+            return NULL;
+        }
+        if (!weft_switchboard_wait(deadline)) {
+            weft_control_probe(control, peer);
+            probed = true;
+            deadline = weft_now_ns() + PATIENCE_NS;
+        }
+    }
+    TAILQ_REMOVE(&control->letters, letter, link);
+    return letter;
+}
+
+static void hear(struct exchange *exchange, int peer, void *records, size_t bytes)
+{
+    struct weft_letter *letter = await_letter(exchange, peer);
+
+    if (!letter)
+        return;
+    bool whole = letter->bytes >= LETTER_RECORDS;
+    uint32_t what = whole ? weft_get32(letter->body) : NONE;
+    uint32_t culprit = whole ? weft_get32(letter->body + LETTER_CULPRIT) : 0;
+
+    if (what != NONE && what < FAILURE_COUNT && culprit < (uint32_t)exchange->control->self.nranks)
+        note_failure(exchange, (failure)what, (int)culprit);
+    else if (what != NONE || letter->bytes != LETTER_RECORDS + bytes)
+        note_failure(exchange, DIFFERENT, peer);
+    else if (bytes)
+        memcpy(records, letter->body + LETTER_RECORDS, bytes);
+    free(letter);
+}
+
+static weft_status explain(const struct exchange *exchange)
+{
+    static const char *const topics[] = {[WEFT_TOPIC_SPLIT] = "split",
+                                         [WEFT_TOPIC_SHRINK] = "shrink",
+                                         [WEFT_TOPIC_GROW] = "grow",
+                                         [WEFT_TOPIC_SUSPEND] = "suspend or resume",
+                                         [WEFT_TOPIC_WINDOW] = "window registration"};
+    static const struct {
+        weft_status own, others;
+        const char *text;
+    } failures[] = {
+        [GONE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
+                  "has gone: its process has ended, or it destroyed or aborted the communicator"},
+        [UNREACHABLE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
+                         "cannot be reached; check that host and the network"},
+        [STARVED] = {WEFT_ERR_SYSTEM, WEFT_ERR_REMOTE,
+                     "is out of memory or file descriptors; check `ulimit -n` there"},
+        [CANCELLED] = {WEFT_ERR_USAGE, WEFT_ERR_REMOTE, "aborted or revoked the communicator"},
+        [DIFFERENT] = {WEFT_ERR_USAGE, WEFT_ERR_USAGE,
+                       "is in a different call; make these calls in one order on all ranks"},
+    };
+    int rank = exchange->control->self.rank;
+    char name[WEFT_CONTROL_NAME_BYTES];
+
+    weft_log_error(rank, "the %s cannot finish: %s %s", topics[exchange->topic],
+                   weft_control_name(exchange->control, exchange->culprit, name),
+                   failures[exchange->failure].text);
+    return exchange->culprit == rank ? failures[exchange->failure].own
+                                     : failures[exchange->failure].others;
+}
+
+/* Stays until our letters are confirmed, so that they arrive even if this process then exits. */
+static weft_status finish(struct exchange *exchange)
+{
+    for (int i = 0; i < exchange->told_count; i++)
+        while (weft_control_is_behind(exchange->control, exchange->told[i]) &&
+               !is_cancelled(exchange))
+            weft_switchboard_wait(weft_now_ns() + PATIENCE_NS);
+    weft_control_unlock();
+    return exchange->failure == NONE ? WEFT_OK : explain(exchange);
+}
+
+/* Bruck's algorithm. `held` has our record, then those of the ranks after us, and doubles. */
+weft_status weft_control_allgather(struct weft_control *control, weft_topic topic, const void *mine,
+                                   void *all, size_t bytes, const atomic_uint *cancel)
+{
+    struct exchange exchange = {.control = control, .topic = topic, .cancel = cancel};
+    int rank = control->self.rank, nranks = control->self.nranks;
+    unsigned char *held = malloc((size_t)nranks * bytes + 1);
+
+    if (!held)
+        note_failure(&exchange, STARVED, rank);
+    else if (bytes)
+        memcpy(held, mine, bytes);
+    weft_control_lock();
+    for (int have = 1; have < nranks; have *= 2) {
+        size_t step = held ? weft_min(have, nranks - have) * bytes : 0;
+
+        tell(&exchange, (rank + nranks - have) % nranks, held, step);
+        hear(&exchange, (rank + have) % nranks, held ? held + have * bytes : NULL, step);
+    }
+    weft_status status = finish(&exchange);
+    if (status == WEFT_OK && held && bytes) {
+        memcpy((char *)all + rank * bytes, held, (nranks - rank) * bytes);
+        memcpy(all, held + (nranks - rank) * bytes, rank * bytes);
+    }
+    free(held);
+    return status;
+}
+
+/* A binomial tree. Members first report upwards, so that all fail if one is missing. */
+weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
+                                   const int *members, int count, void *record, size_t bytes,
+                                   const atomic_uint *cancel)
+{
+    struct exchange exchange = {.control = control, .topic = topic, .cancel = cancel};
+    int place = 0;
+
+    while (place < count && members[place] != control->self.rank)
+        place++;
+    if (place == count)
+        return weft_fail(WEFT_ERR_INTERNAL, control->self.rank, "not a member of this broadcast");
+    int span = place ? place & -place : count;
+
+    weft_control_lock();
+    for (int step = 1; step < span && place + step < count; step *= 2)
+        hear(&exchange, members[place + step], NULL, 0);
+    if (place > 0) {
+        tell(&exchange, members[place - span], NULL, 0);
+        hear(&exchange, members[place - span], record, bytes);
+    }
+    for (int step = 1; step < span && place + step < count; step *= 2)
+        tell(&exchange, members[place + step], record, bytes);
+    return finish(&exchange);
+}

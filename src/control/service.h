@@ -1,0 +1,78 @@
+/*
+ * The life of a rank's control, and the notes that its monitor passes to others.
+ *
+ * One thread serves all the ranks of a process, under one lock. A rank holds no connection until it
+ * has something to say or waits for a peer, and hangs up when that has been over for a few seconds.
+ */
+#ifndef WEFT_CONTROL_SERVICE_H
+#define WEFT_CONTROL_SERVICE_H
+
+#include "base/clock.h"
+#include "control/control.h"
+
+#define WEFT_CONTROL_NOTE_MAX 8192
+#define WEFT_CONTROL_TICK_NS (100 * WEFT_NS_PER_MS)
+#define WEFT_CONTROL_HOST_BYTES 56
+#define WEFT_CONTROL_NAME_BYTES 112
+
+/* Who a rank is and where it listens, ready to send. */
+struct weft_control_card {
+    unsigned char bytes[128];
+};
+
+struct weft_control_self {
+    struct weft_id id;
+    int rank, nranks;
+    bool one_host;
+};
+
+/* Called with the lock held. */
+struct weft_control_user {
+    void *context;
+    void (*hear)(void *context, int peer, const unsigned char *note, size_t bytes);
+    void (*tick)(void *context);
+    void (*exit)(void *context); /* the process is ending: a last chance to post */
+};
+
+typedef enum {
+    WEFT_FATE_UNKNOWN,
+    WEFT_FATE_STARVED,     /* we lacked the memory or descriptors to call it; we may try again */
+    WEFT_FATE_GONE,        /* its process has ended, or has closed this control */
+    WEFT_FATE_UNREACHABLE, /* its host does not answer */
+} weft_fate;
+
+/* Starts to listen. Close the control even if this fails. */
+weft_status weft_control_open(const struct weft_control_self *self, struct weft_control_card *card,
+                              struct weft_control **control);
+
+/* Takes over every rank's card, from malloc(), and starts to hear. `user` may be NULL. */
+void weft_control_meet(struct weft_control *control, struct weft_control_card *cards,
+                       const struct weft_control_user *user);
+
+/* Accepts NULL. Gives posted notes a moment to leave this host, but waits for no process. */
+void weft_control_close(struct weft_control *control);
+
+/* Returns `text`, which for a name reads "rank 3 (host gpu7, pid 4242)". */
+char *weft_control_host(const struct weft_control *control, int rank,
+                        char text[WEFT_CONTROL_HOST_BYTES + 1]);
+char *weft_control_name(const struct weft_control *control, int rank,
+                        char text[WEFT_CONTROL_NAME_BYTES]);
+
+/* The rest need the lock. */
+void weft_control_lock(void);
+void weft_control_unlock(void);
+
+/* Never waits. Notes to one peer arrive in order, unless its fate stops being unknown. */
+void weft_control_post(struct weft_control *control, int peer, const void *note, size_t bytes);
+
+/* A peer's fate is learnt only while we post to it, or keep calling this. */
+weft_fate weft_control_probe(struct weft_control *control, int peer);
+weft_fate weft_control_fate(const struct weft_control *control, int peer);
+
+/* Whether the peer has yet to confirm something that we sent, as a stopped process does not. */
+bool weft_control_is_behind(const struct weft_control *control, int peer);
+
+/* Whether all that was posted is with the kernel, and so would outlive this process. */
+bool weft_control_is_flushed(const struct weft_control *control);
+
+#endif

@@ -1,0 +1,297 @@
+/* The thread and the listeners that serve every control of this process, while there is one. */
+#include "base/descriptor.h"
+#include "base/sizes.h"
+#include "base/thread.h"
+#include "control/parts.h"
+#include "weft/log.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+/* For the handshakes of last notes. Only a host that does not answer takes this long. */
+#define LINGER_NS (50 * WEFT_NS_PER_MS)
+#define EVENTS_AT_ONCE 64
+
+/* A door, shared by all controls that want the same addresses. */
+struct weft_entrance {
+    LIST_ENTRY(weft_entrance) link;
+    struct weft_door door;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
+static struct weft_switchboard *running;
+
+void weft_control_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void weft_control_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+bool weft_switchboard_wait(int64_t deadline)
+{
+    struct timespec until = {deadline / WEFT_NS_PER_S, deadline % WEFT_NS_PER_S};
+
+    return weft_now_ns() < deadline && pthread_cond_timedwait(&changed, &lock, &until) == 0;
+}
+
+static bool admit(void *context, const unsigned char greeting[WEFT_GREETING_BYTES], int socket)
+{
+    struct weft_switchboard *switchboard = context;
+
+    for (struct weft_control *control = LIST_FIRST(&switchboard->controls); control;
+         control = LIST_NEXT(control, link)) {
+        const struct weft_control_self *self = &control->self;
+        int peer = weft_greeting_read(&self->id, self->rank, self->nranks, greeting);
+
+        if (peer >= 0)
+            return weft_intake_open(control, peer, socket);
+    }
+    return false;
+}
+
+/* Events are fetched under the lock, and singly, since serving one may free what the next names. */
+static void serve_events(struct weft_switchboard *switchboard)
+{
+    struct epoll_event event;
+
+    for (int i = 0; i < EVENTS_AT_ONCE && epoll_wait(switchboard->epoll, &event, 1, 0) == 1; i++) {
+        struct weft_plug *plug = event.data.ptr;
+
+        if (plug) {
+            plug->serve(plug);
+            continue;
+        }
+        for (struct weft_entrance *entrance = LIST_FIRST(&switchboard->entrances); entrance;
+             entrance = LIST_NEXT(entrance, link))
+            weft_door_serve(&entrance->door, admit, switchboard);
+    }
+}
+
+static void tick(struct weft_switchboard *switchboard)
+{
+    for (struct weft_entrance *entrance = LIST_FIRST(&switchboard->entrances); entrance;
+         entrance = LIST_NEXT(entrance, link)) {
+        if (entrance->door.starved_checks == WEFT_TCP_CHECKS)
+            weft_log_warning(WEFT_NO_RANK, "cannot take a call from another rank: this process is "
+                                           "out of file descriptors; raise `ulimit -n`");
+        if (entrance->door.starved_checks > 0)
+            weft_door_retry(&entrance->door);
+    }
+    for (struct weft_control *control = LIST_FIRST(&switchboard->controls); control;
+         control = LIST_NEXT(control, link)) {
+        weft_lines_tick(control);
+        if (control->user.tick)
+            control->user.tick(control->user.context);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct weft_switchboard *switchboard = argument;
+    int64_t next_tick = weft_now_ns() + WEFT_CONTROL_TICK_NS;
+
+    weft_control_lock();
+    while (!switchboard->stopping) {
+        serve_events(switchboard);
+        if (weft_now_ns() >= next_tick) {
+            tick(switchboard);
+            next_tick = weft_now_ns() + WEFT_CONTROL_TICK_NS;
+        }
+        int64_t due = (int64_t)weft_min(weft_lines_dial(switchboard), next_tick);
+        int64_t left = due - weft_now_ns();
+
+        weft_control_unlock();
+        pthread_cond_broadcast(&changed);
+        poll(&(struct pollfd){switchboard->epoll, POLLIN, 0}, 1,
+             left > 0 ? (int)weft_divide_up(left, WEFT_NS_PER_MS) : 0);
+        weft_control_lock();
+    }
+    weft_control_unlock();
+    return NULL;
+}
+
+static bool watch(const struct weft_switchboard *switchboard, int fd)
+{
+    struct epoll_event event = {EPOLLIN, {.ptr = NULL}};
+
+    return epoll_ctl(switchboard->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+static void destroy(struct weft_switchboard *switchboard)
+{
+    weft_descriptor_close(switchboard->epoll);
+    weft_descriptor_close(switchboard->stop);
+    free(switchboard);
+}
+
+static weft_status fail_to_listen(int rank)
+{
+    return weft_fail(WEFT_ERR_SYSTEM, rank, "cannot listen for other ranks: %m; check `ulimit -n`");
+}
+
+static weft_status start(int rank)
+{
+    struct weft_switchboard *made = calloc(1, sizeof *made);
+
+    if (!made)
+        return fail_to_listen(rank);
+    made->epoll = weft_descriptor_epoll();
+    made->stop = made->epoll < 0 ? -1 : weft_descriptor_event();
+    weft_status status = made->stop >= 0 && watch(made, made->stop)
+                             ? weft_thread_start(&made->thread, "weft-monitor", run, made)
+                             : fail_to_listen(rank);
+    if (status == WEFT_OK)
+        running = made;
+    else
+        destroy(made);
+    return status;
+}
+
+static weft_status find_entrance(struct weft_control *control, const struct weft_endpoint *wanted)
+{
+    struct weft_entrance *entrance = LIST_FIRST(&running->entrances);
+    int rank = control->self.rank;
+
+    while (entrance && !weft_listener_serves(entrance->door.listener, wanted))
+        entrance = LIST_NEXT(entrance, link);
+    if (!entrance) {
+        entrance = malloc(sizeof *entrance);
+        if (!entrance)
+            return fail_to_listen(rank);
+        weft_status status = weft_door_open(&entrance->door, rank, wanted);
+        if (status == WEFT_OK && !watch(running, entrance->door.epoll))
+            status = fail_to_listen(rank);
+        if (status != WEFT_OK) {
+            weft_door_close(&entrance->door);
+            free(entrance);
+            return status;
+        }
+        LIST_INSERT_HEAD(&running->entrances, entrance, link);
+    }
+    entrance->door.expected += control->self.nranks;
+    control->entrance = entrance;
+    return WEFT_OK;
+}
+
+weft_status weft_switchboard_join(struct weft_control *control, struct weft_endpoint *bound)
+{
+    struct weft_endpoint wanted;
+
+    WEFT_TRY(weft_door_addresses(control->self.one_host, &wanted));
+    weft_control_lock();
+    weft_status status = running ? WEFT_OK : start(control->self.rank);
+    if (status == WEFT_OK) {
+        control->switchboard = running;
+        LIST_INSERT_HEAD(&running->controls, control, link);
+        status = find_entrance(control, &wanted);
+    }
+    if (status == WEFT_OK)
+        *bound = control->entrance->door.listener->bound;
+    weft_control_unlock();
+    return status;
+}
+
+static void unplug(struct weft_control *control)
+{
+    struct weft_entrance *entrance = control->entrance;
+
+    weft_lines_close(control);
+    weft_intakes_close(control);
+    if (entrance && (entrance->door.expected -= control->self.nranks) == 0) {
+        epoll_ctl(control->switchboard->epoll, EPOLL_CTL_DEL, entrance->door.epoll, NULL);
+        weft_door_close(&entrance->door);
+        LIST_REMOVE(entrance, link);
+        free(entrance);
+    }
+    LIST_REMOVE(control, link);
+    control->switchboard = NULL;
+}
+
+void weft_switchboard_leave(struct weft_control *control)
+{
+    struct weft_switchboard *switchboard = control->switchboard;
+    int64_t deadline = weft_now_ns() + LINGER_NS;
+
+    if (!switchboard)
+        return;
+    weft_control_lock();
+    control->user = (struct weft_control_user){0};
+    while (!weft_control_is_flushed(control) && weft_switchboard_wait(deadline))
+        continue;
+    unplug(control);
+    bool last = switchboard->stopping = LIST_EMPTY(&switchboard->controls);
+    if (last)
+        running = NULL;
+    weft_control_unlock();
+    if (!last)
+        return;
+    eventfd_write(switchboard->stop, 1);
+    pthread_join(switchboard->thread, NULL);
+    destroy(switchboard);
+}
+
+static bool all_flushed(void)
+{
+    for (const struct weft_control *control = running ? LIST_FIRST(&running->controls) : NULL;
+         control; control = LIST_NEXT(control, link))
+        if (!weft_control_is_flushed(control))
+            return false;
+    return true;
+}
+
+/* The lock has a time limit here, since exit() may have been called by a signal handler. */
+__attribute__((destructor)) static void say_last_words(void)
+{
+    struct timespec limit;
+
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    if (pthread_mutex_timedlock(&lock, &limit) != 0)
+        return;
+    for (struct weft_control *control = running ? LIST_FIRST(&running->controls) : NULL; control;
+         control = LIST_NEXT(control, link)) {
+        if (control->user.exit)
+            control->user.exit(control->user.context);
+        control->user = (struct weft_control_user){0};
+    }
+    int64_t deadline = weft_now_ns() + LINGER_NS;
+    while (!all_flushed() && weft_switchboard_wait(deadline))
+        continue;
+    weft_control_unlock();
+}
+
+static void make_condition(void)
+{
+    pthread_condattr_t attributes;
+
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+/* The thread stays in the parent. The child's copies of the descriptors are closed already. */
+static void forget_in_child(void)
+{
+    if (running) {
+        while (!LIST_EMPTY(&running->controls))
+            unplug(LIST_FIRST(&running->controls));
+        destroy(running);
+        running = NULL;
+    }
+    make_condition();
+    weft_control_unlock();
+}
+
+__attribute__((constructor)) static void guard_fork(void)
+{
+    make_condition();
+    pthread_atfork(weft_control_lock, weft_control_unlock, forget_in_child);
+}

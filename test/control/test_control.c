@@ -1,0 +1,342 @@
+#include "../unit/support.h"
+#include "base/descriptor.h"
+#include "control/parts.h"
+#include "weft/log.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define MOST 33
+
+struct member {
+    int rank;
+    struct weft_control *control;
+    atomic_uint cancel;
+    weft_status status;
+    char error[256];
+    size_t bytes;
+    unsigned char records[MOST * WEFT_CONTROL_RECORD_MAX];
+    atomic_int notes;
+};
+
+static struct member members[MOST];
+static struct weft_control_card cards[MOST];
+static const struct weft_id id = {"a secret"};
+static struct footprint at_start;
+static int size;
+
+/* Notes hold their own number, so one that is lost or out of order stops the count. */
+static void count_note(void *context, int peer, const unsigned char *note, size_t bytes)
+{
+    struct member *member = context;
+
+    (void)peer;
+    if (bytes == 1 && note[0] == (unsigned char)member->notes)
+        member->notes++;
+}
+
+static void open_member(int rank)
+{
+    struct weft_control_self self = {id, rank, size, true};
+
+    members[rank] = (struct member){.rank = rank, .bytes = WEFT_CONTROL_RECORD_MAX};
+    assert_int_equal(weft_control_open(&self, &cards[rank], &members[rank].control), WEFT_OK);
+}
+
+static void meet(int rank)
+{
+    struct weft_control_user user = {&members[rank], count_note, NULL, NULL};
+
+    weft_control_meet(members[rank].control, memcpy(malloc(sizeof cards), cards, sizeof cards),
+                      &user);
+}
+
+static void open_all(int count)
+{
+    clear_settings();
+    at_start = measure_footprint();
+    size = count;
+    for (int rank = 0; rank < size; rank++)
+        open_member(rank);
+    for (int rank = 0; rank < size; rank++)
+        meet(rank);
+}
+
+static void close_member(int rank)
+{
+    weft_control_close(members[rank].control);
+    members[rank].control = NULL;
+}
+
+static void close_all(void)
+{
+    for (int rank = 0; rank < size; rank++)
+        close_member(rank);
+    assert_footprint(at_start);
+}
+
+static void *keep_outcome(struct member *member, weft_status status)
+{
+    member->status = status;
+    strncpy(member->error, weft_thread_error(), sizeof member->error - 1);
+    return NULL;
+}
+
+static void *gather(void *argument)
+{
+    struct member *member = argument;
+    unsigned char mine[WEFT_CONTROL_RECORD_MAX];
+
+    memset(mine, member->rank + 1, sizeof mine);
+    return keep_outcome(member,
+                        weft_control_allgather(member->control, WEFT_TOPIC_SPLIT, mine,
+                                               member->records, member->bytes, &member->cancel));
+}
+
+static const int chosen[] = {6, 1, 8, 3, 4};
+
+static void *broadcast(void *argument)
+{
+    struct member *member = argument;
+
+    member->records[0] = (unsigned char)member->rank;
+    return keep_outcome(member,
+                        weft_control_broadcast(member->control, WEFT_TOPIC_SHRINK, chosen,
+                                               COUNT(chosen), member->records, 1, &member->cancel));
+}
+
+/* On every member that is open. Returns what they logged. */
+static const char *run_all(void *(*body)(void *))
+{
+    pthread_t threads[MOST];
+    int count = 0;
+
+    begin_capture();
+    for (int rank = 0; rank < size; rank++)
+        if (members[rank].control)
+            assert_int_equal(pthread_create(&threads[count++], NULL, body, &members[rank]), 0);
+    while (count > 0)
+        pthread_join(threads[--count], NULL);
+    return end_capture();
+}
+
+static void assert_gathers(void)
+{
+    assert_string_equal(run_all(gather), "");
+    for (int rank = 0; rank < size; rank++) {
+        assert_int_equal(members[rank].status, WEFT_OK);
+        for (size_t at = 0; at < size * members[rank].bytes; at++)
+            assert_int_equal(members[rank].records[at], at / members[rank].bytes + 1);
+    }
+}
+
+static void assert_all_fail(weft_status status, const char *text)
+{
+    for (int rank = 0; rank < size; rank++) {
+        if (!members[rank].control || members[rank].cancel)
+            continue;
+        assert_int_equal(members[rank].status, status);
+        assert_contains(members[rank].error, text);
+    }
+}
+
+static void test_allgather_at_any_size(void **state)
+{
+    static const int sizes[] = {1, 2, 3, 8, MOST};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        open_all(sizes[i]);
+        assert_gathers();
+        for (int rank = 0; rank < size; rank++)
+            members[rank].bytes = 0;
+        assert_gathers();
+        close_all();
+    }
+}
+
+static void test_connections_are_few_and_made_on_demand(void **state)
+{
+    (void)state;
+    open_all(32);
+    struct footprint idle = measure_footprint();
+    assert_int_equal(idle.threads, at_start.threads + 1);
+    assert_in_range(idle.descriptors - at_start.descriptors, 1, 4);
+    assert_gathers();
+    /* Five steps, each with a line out and perhaps a probe, and both ends are in this process. */
+    assert_in_range(measure_footprint().descriptors - idle.descriptors, 1, 32 * 5 * 2 * 2);
+    close_all();
+}
+
+static void test_allgather_names_a_rank_that_has_gone(void **state)
+{
+    (void)state;
+    open_all(7);
+    close_member(0);
+    run_all(gather);
+    assert_all_fail(WEFT_ERR_REMOTE, "the split cannot finish: rank 0 (host ");
+    close_all();
+}
+
+static void test_broadcast_needs_only_its_members(void **state)
+{
+    (void)state;
+    open_all(9);
+    close_member(0);
+    close_member(2);
+    close_member(5);
+    close_member(7);
+    assert_string_equal(run_all(broadcast), "");
+    for (size_t i = 0; i < COUNT(chosen); i++)
+        assert_int_equal(members[chosen[i]].records[0], chosen[0]);
+    close_member(3);
+    run_all(broadcast);
+    assert_all_fail(WEFT_ERR_REMOTE, "rank 3 (host ");
+    close_all();
+}
+
+static void test_a_failed_exchange_leaves_ranks_in_step(void **state)
+{
+    (void)state;
+    open_all(5);
+    members[2].bytes = 8;
+    run_all(gather);
+    assert_all_fail(WEFT_ERR_USAGE, "is in a different call");
+    members[2].bytes = WEFT_CONTROL_RECORD_MAX;
+    assert_gathers();
+    close_all();
+}
+
+static void test_cancelling_ends_the_wait_on_all_ranks(void **state)
+{
+    (void)state;
+    open_all(4);
+    struct member *quitter = &members[1];
+    struct weft_control *control = quitter->control;
+
+    quitter->cancel = 1;
+    begin_capture();
+    gather(quitter);
+    end_capture();
+    assert_int_equal(quitter->status, WEFT_ERR_USAGE);
+    quitter->control = NULL;
+    run_all(gather);
+    assert_all_fail(WEFT_ERR_REMOTE, "rank 1 (host ");
+    quitter->control = control;
+    close_all();
+}
+
+static void await_notes(const struct member *member, int count)
+{
+    for (int waited = 0; member->notes < count && waited < 10000; waited++)
+        pause_ms(1);
+    assert_int_equal(member->notes, count);
+}
+
+static int post_and_die(void *argument)
+{
+    (void)argument;
+    open_member(1);
+    meet(1);
+    weft_control_lock();
+    for (unsigned char note = 0; note < 100; note++)
+        weft_control_post(members[1].control, 0, &note, 1);
+    _exit(!weft_control_is_flushed(members[1].control));
+}
+
+/* Rank 0 reads nothing until it has met, so the sender is dead by then, and was never answered. */
+static void test_notes_outlive_their_sender(void **state)
+{
+    (void)state;
+    at_start = measure_footprint();
+    size = 2;
+    open_member(0);
+    assert_int_equal(finish_child(start_child(post_and_die, NULL)), 0);
+    meet(0);
+    await_notes(&members[0], 100);
+    close_all();
+}
+
+static int count_descriptors(void *argument)
+{
+    (void)argument;
+    int inherited = measure_footprint().descriptors - at_start.descriptors;
+
+    for (int rank = 0; rank < size; rank++)
+        close_member(rank);
+    return inherited;
+}
+
+static void test_a_child_inherits_nothing_and_harms_nothing(void **state)
+{
+    (void)state;
+    open_all(3);
+    assert_gathers();
+    assert_int_equal(finish_child(start_child(count_descriptors, NULL)), 0);
+    assert_gathers();
+    close_all();
+}
+
+static int call_rank_0(const void *bytes, size_t count)
+{
+    struct weft_endpoint endpoint;
+
+    weft_control_endpoint(members[1].control, 0, &endpoint);
+    int fd = weft_tcp_connect(&endpoint.addresses[0], endpoint.port);
+    assert_int_equal(poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 10000), 1);
+    assert_int_equal(weft_tcp_send(fd, bytes, count), count);
+    return fd;
+}
+
+static void assert_turned_away(const void *bytes, size_t count)
+{
+    int fd = call_rank_0(bytes, count);
+
+    assert_true(hangs_up_in_silence(fd));
+    weft_descriptor_close(fd);
+}
+
+static void test_strangers_neither_stall_nor_learn(void **state)
+{
+    unsigned char opening[WEFT_GREETING_BYTES + 4 + WEFT_FRAME_BODY] = {0};
+    int silent[100];
+
+    (void)state;
+    open_all(2);
+    for (size_t i = 0; i < COUNT(silent); i++)
+        silent[i] = call_rank_0("GET", i % 4);
+    weft_greeting_write(&(struct weft_id){"a guess"}, 1, 0, opening);
+    assert_turned_away(opening, sizeof opening);
+    weft_greeting_write(&id, 2, 0, opening);
+    assert_turned_away(opening, sizeof opening);
+    assert_gathers();
+
+    /* With the right ID, a serial that was used before, and then a length beyond the bound. */
+    weft_greeting_write(&id, 1, 0, opening);
+    weft_put32(opening + WEFT_GREETING_BYTES, 1);
+    assert_turned_away(opening, sizeof opening);
+    weft_put32(opening + WEFT_GREETING_BYTES, 2);
+    weft_put32(opening + WEFT_GREETING_BYTES + 4, UINT32_MAX);
+    assert_turned_away(opening, sizeof opening);
+    for (size_t i = 0; i < COUNT(silent); i++)
+        weft_descriptor_close(silent[i]);
+    close_all();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_allgather_at_any_size),
+        cmocka_unit_test(test_connections_are_few_and_made_on_demand),
+        cmocka_unit_test(test_allgather_names_a_rank_that_has_gone),
+        cmocka_unit_test(test_broadcast_needs_only_its_members),
+        cmocka_unit_test(test_a_failed_exchange_leaves_ranks_in_step),
+        cmocka_unit_test(test_cancelling_ends_the_wait_on_all_ranks),
+        cmocka_unit_test(test_notes_outlive_their_sender),
+        cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),
+        cmocka_unit_test(test_strangers_neither_stall_nor_learn),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
