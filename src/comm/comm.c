@@ -78,6 +78,7 @@ void weft_comm_release(struct weft_comm *comm)
         return;
     weft_watch_stop(comm);
     weft_buffers_stop(comm);
+    weft_watch_free(comm);
     if (comm->gpu) {
         weft_clique_leave(comm->gpu);
         weft_gpu_release(comm->gpu);

@@ -27,8 +27,13 @@ void weft_watch_pause(struct weft_comm *comm, bool runs)
 
 void weft_watch_stop(struct weft_comm *comm)
 {
-    weft_control_close(comm->control);
-    comm->control = NULL;
+    if (comm->control)
+        weft_control_stop(comm->control);
+}
+
+void weft_watch_free(struct weft_comm *comm)
+{
+    weft_control_free(comm->control);
 }
 
 bool weft_watch_explain(const struct weft_comm *comm)

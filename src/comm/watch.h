@@ -10,8 +10,14 @@ weft_status weft_watch_start(struct weft_setup *setup);
 /* The rank has been revoked or suspended: it reports no more faults, until told that it `runs`. */
 void weft_watch_pause(struct weft_comm *comm, bool runs);
 
-/* Tells peers that the rank has gone, and stops. Waits for no peer. Accepts a half-made rank. */
+/*
+ * Tells peers that the rank has gone, and ends its control waits. Waits for no peer. Accepts a
+ * half-made rank, and one that has been stopped.
+ */
 void weft_watch_stop(struct weft_comm *comm);
+
+/* After that, once no thread uses the rank. */
+void weft_watch_free(struct weft_comm *comm);
 
 /* Logs why the rank failed, as the error of a call that it now refuses. False if unknown. */
 bool weft_watch_explain(const struct weft_comm *comm);

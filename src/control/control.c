@@ -77,11 +77,11 @@ void weft_control_meet(struct weft_control *control, struct weft_control_card *c
     weft_control_unlock();
 }
 
-void weft_control_close(struct weft_control *control)
+void weft_control_free(struct weft_control *control)
 {
     if (!control)
         return;
-    weft_switchboard_leave(control);
+    weft_control_stop(control);
     for (struct weft_letter *letter = TAILQ_FIRST(&control->letters), *next; letter;
          letter = next) {
         next = TAILQ_NEXT(letter, link);

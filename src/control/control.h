@@ -4,7 +4,8 @@
  *
  * Messages from one rank on one topic arrive in order. Any thread may call these. Each wait ends
  * with WEFT_ERR_REMOTE, naming the rank, if one that it needs has gone, and with WEFT_ERR_USAGE
- * soon after `*cancel` becomes non-zero. Exchanges on one topic must be made in one order by all.
+ * soon after `*cancel` becomes non-zero. WEFT_STALL_REPORT and WEFT_TIMEOUT apply. Exchanges on
+ * one topic must be made in one order by all.
  */
 #ifndef WEFT_CONTROL_CONTROL_H
 #define WEFT_CONTROL_CONTROL_H
@@ -34,5 +35,8 @@ weft_status weft_control_allgather(struct weft_control *control, weft_topic topi
 weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
                                    const int *members, int count, void *record, size_t bytes,
                                    const atomic_uint *cancel);
+
+/* Never waits. Fails, naming it, once it is known that one of the next few members has gone. */
+weft_status weft_control_check(struct weft_control *control, const int *members, int count);
 
 #endif

@@ -3,6 +3,7 @@
  * takes its remaining steps, but passes on the failure in place of records. So all ranks learn of
  * it, and stay in step for the next exchange.
  */
+#include "base/config.h"
 #include "base/sizes.h"
 #include "control/parts.h"
 #include "weft/log.h"
@@ -15,7 +16,20 @@
 /* A letter starts with a failure and the rank that it concerns. */
 enum { LETTER_CULPRIT = 4, LETTER_RECORDS = 8 };
 
-typedef enum { NONE, GONE, UNREACHABLE, STARVED, CANCELLED, DIFFERENT, FAILURE_COUNT } failure;
+/* A rank that may only be waiting for others times out later, so that the culprit is named. */
+#define BYSTANDER_NS (500 * WEFT_NS_PER_MS)
+
+/* A check looks at this many members, those after the caller. */
+#define CHECKED_MEMBERS 8
+
+typedef enum { NONE, GONE, UNREACHABLE, STARVED, CANCELLED, DIFFERENT, LATE, FAILURES } failure;
+
+static const char *const topics[] = {[WEFT_TOPIC_SPLIT] = "split",
+                                     [WEFT_TOPIC_SHRINK] = "shrink",
+                                     [WEFT_TOPIC_GROW] = "grow",
+                                     [WEFT_TOPIC_SUSPEND] = "suspend or resume",
+                                     [WEFT_TOPIC_WINDOW] = "window registration",
+                                     [WEFT_TOPIC_COUNT] = "init"};
 
 struct exchange {
     struct weft_control *control;
@@ -23,6 +37,8 @@ struct exchange {
     const atomic_uint *cancel;
     failure failure;
     int culprit;
+    bool bystander; /* the awaited rank has probably made the call, and waits for another */
+    bool reported;
     int told[32], told_count; /* the ranks that we have sent to */
 };
 
@@ -36,7 +52,8 @@ static void note_failure(struct exchange *exchange, failure what, int culprit)
 
 static bool is_cancelled(struct exchange *exchange)
 {
-    bool cancelled = exchange->cancel && atomic_load(exchange->cancel);
+    bool cancelled =
+        !exchange->control->switchboard || (exchange->cancel && atomic_load(exchange->cancel));
 
     if (cancelled)
         note_failure(exchange, CANCELLED, exchange->control->self.rank);
@@ -58,6 +75,7 @@ static void tell(struct exchange *exchange, int peer, const void *records, size_
 {
     unsigned char head[LETTER_RECORDS];
 
+    is_cancelled(exchange);
     weft_put32(head, exchange->failure);
     weft_put32(head + LETTER_CULPRIT, (uint32_t)exchange->culprit);
     weft_line_send(exchange->control, peer, exchange->topic, head, sizeof head, records,
@@ -76,23 +94,41 @@ static struct weft_letter *find_letter(const struct exchange *exchange, int peer
     return letter;
 }
 
+static void mind_the_time(struct exchange *exchange, int peer, int64_t waited)
+{
+    int64_t report = weft_config_number(WEFT_SETTING_STALL_REPORT);
+    int64_t limit = weft_config_number(WEFT_SETTING_TIMEOUT);
+    char name[WEFT_CONTROL_NAME_BYTES];
+
+    if (report && waited >= report * WEFT_NS_PER_S && !exchange->bystander && !exchange->reported) {
+        exchange->reported = true;
+        weft_log_warning(exchange->control->self.rank,
+                         "the %s has waited %d s for %s; all its ranks must make that call",
+                         topics[exchange->topic], (int)report,
+                         weft_control_name(exchange->control, peer, name));
+    }
+    if (limit && waited >= limit * WEFT_NS_PER_S + exchange->bystander * BYSTANDER_NS)
+        note_failure(exchange, LATE, peer);
+}
+
 /* NULL on failure. A sender stays until we have confirmed, so one that has gone sent nothing. */
 static struct weft_letter *await_letter(struct exchange *exchange, int peer)
 {
     struct weft_control *control = exchange->control;
     int64_t deadline = weft_now_ns() + PATIENCE_NS;
     struct weft_letter *letter;
-    bool probed = false;
+    int64_t waited = 0; /* counted, not timed, as this process may have been stopped */
 
     while (!(letter = find_letter(exchange, peer))) {
         if (exchange->failure != NONE || is_cancelled(exchange) ||
-            (probed && is_lost(exchange, peer))) {
+            (waited && is_lost(exchange, peer))) {
             control->contacts[peer].unwanted[exchange->topic]++;
             return NULL;
         }
         if (!weft_switchboard_wait(deadline)) {
             weft_control_probe(control, peer);
-            probed = true;
+            waited += PATIENCE_NS;
+            mind_the_time(exchange, peer, waited);
             deadline = weft_now_ns() + PATIENCE_NS;
         }
     }
@@ -110,7 +146,7 @@ static void hear(struct exchange *exchange, int peer, void *records, size_t byte
     uint32_t what = whole ? weft_get32(letter->body) : NONE;
     uint32_t culprit = whole ? weft_get32(letter->body + LETTER_CULPRIT) : 0;
 
-    if (what != NONE && what < FAILURE_COUNT && culprit < (uint32_t)exchange->control->self.nranks)
+    if (what != NONE && what < FAILURES && culprit < (uint32_t)exchange->control->self.nranks)
         note_failure(exchange, (failure)what, (int)culprit);
     else if (what != NONE || letter->bytes != LETTER_RECORDS + bytes)
         note_failure(exchange, DIFFERENT, peer);
@@ -121,11 +157,6 @@ static void hear(struct exchange *exchange, int peer, void *records, size_t byte
 
 static weft_status explain(const struct exchange *exchange)
 {
-    static const char *const topics[] = {[WEFT_TOPIC_SPLIT] = "split",
-                                         [WEFT_TOPIC_SHRINK] = "shrink",
-                                         [WEFT_TOPIC_GROW] = "grow",
-                                         [WEFT_TOPIC_SUSPEND] = "suspend or resume",
-                                         [WEFT_TOPIC_WINDOW] = "window registration"};
     static const struct {
         weft_status own, others;
         const char *text;
@@ -139,6 +170,7 @@ static weft_status explain(const struct exchange *exchange)
         [CANCELLED] = {WEFT_ERR_USAGE, WEFT_ERR_REMOTE, "aborted or revoked the communicator"},
         [DIFFERENT] = {WEFT_ERR_USAGE, WEFT_ERR_USAGE,
                        "is in a different call; make these calls in one order on all ranks"},
+        [LATE] = {WEFT_ERR_TIMEOUT, WEFT_ERR_TIMEOUT, "did not take part within WEFT_TIMEOUT"},
     };
     int rank = exchange->control->self.rank;
     char name[WEFT_CONTROL_NAME_BYTES];
@@ -150,12 +182,17 @@ static weft_status explain(const struct exchange *exchange)
                                      : failures[exchange->failure].others;
 }
 
-/* Stays until our letters are confirmed, so that they arrive even if this process then exits. */
+/*
+ * Stays until our letters are confirmed, so that they arrive even if this process then exits. After
+ * a failure it does not stay long, as a rank may be stopped.
+ */
 static weft_status finish(struct exchange *exchange)
 {
+    int64_t deadline = exchange->failure == NONE ? INT64_MAX : weft_now_ns() + BYSTANDER_NS;
+
     for (int i = 0; i < exchange->told_count; i++)
         while (weft_control_is_behind(exchange->control, exchange->told[i]) &&
-               !is_cancelled(exchange))
+               !is_cancelled(exchange) && weft_now_ns() < deadline)
             weft_switchboard_wait(weft_now_ns() + PATIENCE_NS);
     weft_control_unlock();
     return exchange->failure == NONE ? WEFT_OK : explain(exchange);
@@ -177,6 +214,7 @@ weft_status weft_control_allgather(struct weft_control *control, weft_topic topi
     for (int have = 1; have < nranks; have *= 2) {
         size_t step = held ? weft_min(have, nranks - have) * bytes : 0;
 
+        exchange.bystander = have > 1;
         tell(&exchange, (rank + nranks - have) % nranks, held, step);
         hear(&exchange, (rank + have) % nranks, held ? held + have * bytes : NULL, step);
     }
@@ -189,16 +227,23 @@ weft_status weft_control_allgather(struct weft_control *control, weft_topic topi
     return status;
 }
 
+static int place_among(const struct weft_control *control, const int *members, int count)
+{
+    int place = 0;
+
+    while (place < count && members[place] != control->self.rank)
+        place++;
+    return place;
+}
+
 /* A binomial tree. Members first report upwards, so that all fail if one is missing. */
 weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
                                    const int *members, int count, void *record, size_t bytes,
                                    const atomic_uint *cancel)
 {
     struct exchange exchange = {.control = control, .topic = topic, .cancel = cancel};
-    int place = 0;
+    int place = place_among(control, members, count);
 
-    while (place < count && members[place] != control->self.rank)
-        place++;
     if (place == count)
         return weft_fail(WEFT_ERR_INTERNAL, control->self.rank, "not a member of this broadcast");
     int span = place ? place & -place : count;
@@ -207,10 +252,27 @@ weft_status weft_control_broadcast(struct weft_control *control, weft_topic topi
     for (int step = 1; step < span && place + step < count; step *= 2)
         hear(&exchange, members[place + step], NULL, 0);
     if (place > 0) {
+        exchange.bystander = place > 1;
         tell(&exchange, members[place - span], NULL, 0);
         hear(&exchange, members[place - span], record, bytes);
     }
     for (int step = 1; step < span && place + step < count; step *= 2)
         tell(&exchange, members[place + step], record, bytes);
+    return finish(&exchange);
+}
+
+/* Together the members cover each other, and none holds more than a few connections. */
+weft_status weft_control_check(struct weft_control *control, const int *members, int count)
+{
+    struct exchange exchange = {.control = control, .topic = WEFT_TOPIC_COUNT};
+    int place = place_among(control, members, count);
+
+    weft_control_lock();
+    for (int i = 1; i <= count && i <= CHECKED_MEMBERS; i++) {
+        int peer = members[(place + i) % count];
+
+        if (peer != control->self.rank && weft_control_probe(control, peer) >= WEFT_FATE_GONE)
+            is_lost(&exchange, peer);
+    }
     return finish(&exchange);
 }

@@ -224,7 +224,7 @@ bool weft_control_is_behind(const struct weft_control *control, int peer)
     return line && line->unconfirmed > 0;
 }
 
-/* A dial that was reset and waits to try again has most likely met a control that is closed. */
+/* A dial that was reset and waits to try again has most likely met a control that has stopped. */
 static bool is_flushed(const struct weft_line *line)
 {
     if (!line->dialler)

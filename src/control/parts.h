@@ -44,7 +44,7 @@ struct weft_contact {
 struct weft_control {
     LIST_ENTRY(weft_control) link;
     struct weft_control_self self;
-    struct weft_switchboard *switchboard; /* NULL for a lone rank, and in a forked child */
+    struct weft_switchboard *switchboard; /* NULL for a lone rank, once stopped, or after a fork */
     struct weft_entrance *entrance;
     struct weft_control_card *cards; /* by rank; NULL until we have met */
     struct weft_contact *contacts;   /* by rank */
@@ -70,9 +70,8 @@ struct weft_switchboard {
 void weft_control_endpoint(const struct weft_control *control, int rank,
                            struct weft_endpoint *endpoint);
 
-/* switchboard.c. Joining and leaving take the lock themselves. */
+/* switchboard.c. Joining takes the lock itself. */
 weft_status weft_switchboard_join(struct weft_control *control, struct weft_endpoint *bound);
-void weft_switchboard_leave(struct weft_control *control);
 
 /* Lets go of the lock until the thread has done something. False once the deadline has passed. */
 bool weft_switchboard_wait(int64_t deadline);

@@ -37,11 +37,11 @@ struct weft_control_user {
 typedef enum {
     WEFT_FATE_UNKNOWN,
     WEFT_FATE_STARVED,     /* we lacked the memory or descriptors to call it; we may try again */
-    WEFT_FATE_GONE,        /* its process has ended, or has closed this control */
+    WEFT_FATE_GONE,        /* its process has ended, or has stopped this control */
     WEFT_FATE_UNREACHABLE, /* its host does not answer */
 } weft_fate;
 
-/* Starts to listen. Close the control even if this fails. */
+/* Starts to listen. Free the control even if this fails. */
 weft_status weft_control_open(const struct weft_control_self *self, struct weft_control_card *card,
                               struct weft_control **control);
 
@@ -49,8 +49,14 @@ weft_status weft_control_open(const struct weft_control_self *self, struct weft_
 void weft_control_meet(struct weft_control *control, struct weft_control_card *cards,
                        const struct weft_control_user *user);
 
-/* Accepts NULL. Gives posted notes a moment to leave this host, but waits for no process. */
-void weft_control_close(struct weft_control *control);
+/*
+ * Gives posted notes a moment to leave this host, but waits for no process. Then ends all
+ * connections and exchanges. Harmless if that has been done.
+ */
+void weft_control_stop(struct weft_control *control);
+
+/* Stops it first. Accepts NULL. */
+void weft_control_free(struct weft_control *control);
 
 /* Returns `text`, which for a name reads "rank 3 (host gpu7, pid 4242)". */
 char *weft_control_host(const struct weft_control *control, int rank,

@@ -214,21 +214,22 @@ static void unplug(struct weft_control *control)
     control->switchboard = NULL;
 }
 
-void weft_switchboard_leave(struct weft_control *control)
+void weft_control_stop(struct weft_control *control)
 {
-    struct weft_switchboard *switchboard = control->switchboard;
     int64_t deadline = weft_now_ns() + LINGER_NS;
 
-    if (!switchboard)
-        return;
     weft_control_lock();
     control->user = (struct weft_control_user){0};
     while (!weft_control_is_flushed(control) && weft_switchboard_wait(deadline))
         continue;
-    unplug(control);
-    bool last = switchboard->stopping = LIST_EMPTY(&switchboard->controls);
-    if (last)
+    struct weft_switchboard *switchboard = control->switchboard;
+    if (switchboard)
+        unplug(control);
+    bool last = switchboard && LIST_EMPTY(&switchboard->controls);
+    if (last) {
+        switchboard->stopping = true;
         running = NULL;
+    }
     weft_control_unlock();
     if (!last)
         return;

@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#define MAX_CASES 128
+#define MAX_CASES 256
 #define MAX_PATTERNS 32
 
 enum { EXIT_USAGE = 2, EXIT_KILLED = 3, EXIT_SKIPPED = 77 };

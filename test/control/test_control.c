@@ -65,7 +65,7 @@ static void open_all(int count)
 
 static void close_member(int rank)
 {
-    weft_control_close(members[rank].control);
+    weft_control_free(members[rank].control);
     members[rank].control = NULL;
 }
 
@@ -227,6 +227,38 @@ static void test_cancelling_ends_the_wait_on_all_ranks(void **state)
     close_all();
 }
 
+static void test_check_names_a_member_that_has_gone(void **state)
+{
+    weft_status status = WEFT_OK;
+
+    (void)state;
+    open_all(9);
+    close_member(0);
+    assert_int_equal(weft_control_check(members[6].control, chosen, COUNT(chosen)), WEFT_OK);
+    close_member(8);
+    begin_capture();
+    for (int waited = 0; status == WEFT_OK && waited < 10000; waited++, pause_ms(1))
+        status = weft_control_check(members[6].control, chosen, COUNT(chosen));
+    assert_contains(end_capture(), "rank 8 (host ");
+    assert_int_equal(status, WEFT_ERR_REMOTE);
+    close_all();
+}
+
+static void test_a_rank_that_never_calls_is_reported_and_timed_out(void **state)
+{
+    (void)state;
+    open_all(4);
+    struct weft_control *absent = members[2].control;
+
+    members[2].control = NULL;
+    setenv("WEFT_STALL_REPORT", "1", 1);
+    setenv("WEFT_TIMEOUT", "1", 1);
+    assert_contains(run_all(gather), "rank 1: the split has waited 1 s for rank 2 (host ");
+    assert_all_fail(WEFT_ERR_TIMEOUT, "rank 2 (host ");
+    members[2].control = absent;
+    close_all();
+}
+
 static void await_notes(const struct member *member, int count)
 {
     for (int waited = 0; member->notes < count && waited < 10000; waited++)
@@ -333,6 +365,8 @@ int main(void)
         cmocka_unit_test(test_broadcast_needs_only_its_members),
         cmocka_unit_test(test_a_failed_exchange_leaves_ranks_in_step),
         cmocka_unit_test(test_cancelling_ends_the_wait_on_all_ranks),
+        cmocka_unit_test(test_check_names_a_member_that_has_gone),
+        cmocka_unit_test(test_a_rank_that_never_calls_is_reported_and_timed_out),
         cmocka_unit_test(test_notes_outlive_their_sender),
         cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),
         cmocka_unit_test(test_strangers_neither_stall_nor_learn),
