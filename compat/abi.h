@@ -14,7 +14,7 @@ ncclResult_t ncclGroupEnd(void);
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo);
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config);
 
-/* Newer headers define a macro of this name that does nothing. */
+/* Newer headers define a macro of this name that does nothing, and older ones deprecate it. */
 #undef ncclResetDebugInit
 #undef pncclResetDebugInit
 void ncclResetDebugInit(void);
@@ -33,8 +33,16 @@ ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
 ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value);
 
-/* NVIDIA declares this one in nccl_device.h, where the struct is ncclCommProperties_t. */
+/* From NVIDIA's nccl_device.h, where the structs are ncclCommProperties_t and ncclTeam_t. */
 ncclResult_t ncclCommQueryProperties(ncclComm_t comm, struct weft_nccl_properties *props);
+struct weft_nccl_team ncclTeamWorld(ncclComm_t comm);
+struct weft_nccl_team ncclTeamLsa(ncclComm_t comm);
+struct weft_nccl_team ncclTeamRail(ncclComm_t comm);
+struct weft_nccl_team ncclTeamCft(ncclComm_t comm, unsigned mode);
+struct weft_nccl_team ncclTeamCftMultimem(ncclComm_t comm);
+int ncclTeamRankToWorld(ncclComm_t comm, struct weft_nccl_team team, int rank);
+int ncclTeamRankToLsa(ncclComm_t comm, struct weft_nccl_team team, int rank);
+int ncclLLA2ACalcSlots(int maxElts, int maxEltSize);
 
 /* Memory, windows and one-sided calls. */
 ncclResult_t ncclMemAlloc(void **ptr, size_t size);

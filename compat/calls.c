@@ -1,10 +1,11 @@
 /* Entry points that move data, and the ops that they take. */
+#include "coll_config.h"
 #include "convert.h"
 
 /* What all these calls have in common. Those with no op pass ncclSum, and those with no root 0. */
 static ncclResult_t submit(weft_collective collective, const void *sendbuff, void *recvbuff,
                            size_t count, ncclDataType_t datatype, ncclRedOp_t op, int peer,
-                           ncclComm_t comm, cudaStream_t stream)
+                           ncclComm_t comm, cudaStream_t stream, const ncclCollConfig_t *config)
 {
     const char *function = weft_collective_name(collective);
     struct weft_call call = {
@@ -19,6 +20,8 @@ static ncclResult_t submit(weft_collective collective, const void *sendbuff, voi
 
     if (status == WEFT_OK)
         status = weft_nccl_op(function, op, &call);
+    if (status == WEFT_OK && config)
+        status = weft_nccl_coll_config(function, config, &call);
     if (status == WEFT_OK)
         status = weft_submit(weft_nccl_handle(comm), &call);
     return weft_nccl_grouped_result(status);
@@ -28,80 +31,155 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                            ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                            cudaStream_t stream)
 {
-    return submit(WEFT_ALL_REDUCE, sendbuff, recvbuff, count, datatype, op, 0, comm, stream);
+    return submit(WEFT_ALL_REDUCE, sendbuff, recvbuff, count, datatype, op, 0, comm, stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclAllReduce);
+
+ncclResult_t ncclAllReduceConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                 ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                 cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_ALL_REDUCE, sendbuff, recvbuff, count, datatype, op, 0, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclAllReduceConfig);
 
 ncclResult_t ncclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
                                cudaStream_t stream)
 {
-    return submit(WEFT_REDUCE_SCATTER, sendbuff, recvbuff, recvcount, datatype, op, 0, comm,
-                  stream);
+    return submit(WEFT_REDUCE_SCATTER, sendbuff, recvbuff, recvcount, datatype, op, 0, comm, stream,
+                  NULL);
 }
 WEFT_PROFILING_ALIAS(ncclReduceScatter);
+
+ncclResult_t ncclReduceScatterConfig(const void *sendbuff, void *recvbuff, size_t recvcount,
+                                     ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm,
+                                     cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_REDUCE_SCATTER, sendbuff, recvbuff, recvcount, datatype, op, 0, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclReduceScatterConfig);
 
 ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                            ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
 {
     return submit(WEFT_ALL_GATHER, sendbuff, recvbuff, sendcount, datatype, ncclSum, 0, comm,
-                  stream);
+                  stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclAllGather);
+
+ncclResult_t ncclAllGatherConfig(const void *sendbuff, void *recvbuff, size_t sendcount,
+                                 ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config)
+{
+    return submit(WEFT_ALL_GATHER, sendbuff, recvbuff, sendcount, datatype, ncclSum, 0, comm,
+                  stream, config);
+}
+WEFT_PROFILING_ALIAS(ncclAllGatherConfig);
 
 ncclResult_t ncclReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_REDUCE, sendbuff, recvbuff, count, datatype, op, root, comm, stream);
+    return submit(WEFT_REDUCE, sendbuff, recvbuff, count, datatype, op, root, comm, stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclReduce);
+
+ncclResult_t ncclReduceConfig(const void *sendbuff, void *recvbuff, size_t count,
+                              ncclDataType_t datatype, ncclRedOp_t op, int root, ncclComm_t comm,
+                              cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_REDUCE, sendbuff, recvbuff, count, datatype, op, root, comm, stream, config);
+}
+WEFT_PROFILING_ALIAS(ncclReduceConfig);
 
 ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
                            ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_BROADCAST, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream);
+    return submit(WEFT_BROADCAST, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  NULL);
 }
 WEFT_PROFILING_ALIAS(ncclBroadcast);
+
+ncclResult_t ncclBroadcastConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                 ncclDataType_t datatype, int root, ncclComm_t comm,
+                                 cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_BROADCAST, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclBroadcastConfig);
 
 ncclResult_t ncclBcast(void *buff, size_t count, ncclDataType_t datatype, int root, ncclComm_t comm,
                        cudaStream_t stream)
 {
-    return submit(WEFT_BROADCAST, buff, buff, count, datatype, ncclSum, root, comm, stream);
+    return submit(WEFT_BROADCAST, buff, buff, count, datatype, ncclSum, root, comm, stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclBcast);
 
 ncclResult_t ncclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_ALL_TO_ALL, sendbuff, recvbuff, count, datatype, ncclSum, 0, comm, stream);
+    return submit(WEFT_ALL_TO_ALL, sendbuff, recvbuff, count, datatype, ncclSum, 0, comm, stream,
+                  NULL);
 }
 WEFT_PROFILING_ALIAS(ncclAlltoAll);
+
+ncclResult_t ncclAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t count,
+                                ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream,
+                                const ncclCollConfig_t *config)
+{
+    return submit(WEFT_ALL_TO_ALL, sendbuff, recvbuff, count, datatype, ncclSum, 0, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclAlltoAllConfig);
 
 ncclResult_t ncclGather(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype,
                         int root, ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_GATHER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream);
+    return submit(WEFT_GATHER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  NULL);
 }
 WEFT_PROFILING_ALIAS(ncclGather);
+
+ncclResult_t ncclGatherConfig(const void *sendbuff, void *recvbuff, size_t count,
+                              ncclDataType_t datatype, int root, ncclComm_t comm,
+                              cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_GATHER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclGatherConfig);
 
 ncclResult_t ncclScatter(const void *sendbuff, void *recvbuff, size_t count,
                          ncclDataType_t datatype, int root, ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_SCATTER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream);
+    return submit(WEFT_SCATTER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  NULL);
 }
 WEFT_PROFILING_ALIAS(ncclScatter);
+
+ncclResult_t ncclScatterConfig(const void *sendbuff, void *recvbuff, size_t count,
+                               ncclDataType_t datatype, int root, ncclComm_t comm,
+                               cudaStream_t stream, const ncclCollConfig_t *config)
+{
+    return submit(WEFT_SCATTER, sendbuff, recvbuff, count, datatype, ncclSum, root, comm, stream,
+                  config);
+}
+WEFT_PROFILING_ALIAS(ncclScatterConfig);
 
 ncclResult_t ncclSend(const void *sendbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_SEND, sendbuff, NULL, count, datatype, ncclSum, peer, comm, stream);
+    return submit(WEFT_SEND, sendbuff, NULL, count, datatype, ncclSum, peer, comm, stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclSend);
 
 ncclResult_t ncclRecv(void *recvbuff, size_t count, ncclDataType_t datatype, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    return submit(WEFT_RECV, NULL, recvbuff, count, datatype, ncclSum, peer, comm, stream);
+    return submit(WEFT_RECV, NULL, recvbuff, count, datatype, ncclSum, peer, comm, stream, NULL);
 }
 WEFT_PROFILING_ALIAS(ncclRecv);
 

@@ -1,5 +1,6 @@
 /* Entry points that need no communicator. */
 #include "convert.h"
+#include "encryption.h"
 
 #include <string.h>
 
@@ -19,6 +20,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
     struct weft_id id;
 
     _Static_assert(sizeof id == sizeof *uniqueId, "the ID is copied whole");
+    if (status == WEFT_OK)
+        status = weft_nccl_allow_plaintext(__func__);
     if (status == WEFT_OK)
         status = weft_make_id(&id);
     if (status == WEFT_OK)
@@ -53,6 +56,19 @@ const char *ncclGetLastError(ncclComm_t comm)
     return weft_last_error();
 }
 WEFT_PROFILING_ALIAS(ncclGetLastError);
+
+/* The log reads its settings for every line, so a change has taken effect already. */
+void ncclResetDebugInit(void)
+{
+}
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+WEFT_PROFILING_ALIAS(ncclResetDebugInit);
+#pragma GCC diagnostic pop
+
+void ncclResetDebugInitInternal(void)
+{
+}
 
 ncclResult_t ncclGroupStart(void)
 {

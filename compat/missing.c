@@ -24,14 +24,9 @@ static int refuse(const char *function)
     }                                                                                              \
     extern int p##name(void) __attribute__((weak, alias(#name), visibility("default")))
 
-MISSING(ncclAllGatherConfig);
-MISSING(ncclAllReduceConfig);
-MISSING(ncclAlltoAllConfig);
-MISSING(ncclBroadcastConfig);
 MISSING(ncclCommDeregister);
 MISSING(ncclCommGetUniqueId);
 MISSING(ncclCommGrow);
-
 MISSING(ncclCommMemStats);
 MISSING(ncclCommQueryProperties);
 MISSING(ncclCommRegister);
@@ -42,40 +37,8 @@ MISSING(ncclCommSplit);
 MISSING(ncclCommSuspend);
 MISSING(ncclCommWindowDeregister);
 MISSING(ncclCommWindowRegister);
-MISSING(ncclDevCommCreate);
-MISSING(ncclDevCommDestroy);
-MISSING(ncclGatherConfig);
-MISSING(ncclGetCftDeviceLeInfo);
-MISSING(ncclGetLsaDevicePointer);
-MISSING(ncclGetLsaMultimemDevicePointer);
-MISSING(ncclGetMultimemDeviceLeInfo);
-MISSING(ncclGetMultimemDevicePointer);
-MISSING(ncclGetPeerDeviceLeInfo);
-MISSING(ncclGetPeerDevicePointer);
-MISSING(ncclGinBarrierCreateRequirement);
-MISSING(ncclGinInboxA2ACreateRequirement);
-MISSING(ncclGinOutboxCreateRequirement);
 MISSING(ncclGroupSimulateEnd);
-MISSING(ncclLLA2ACreateRequirement);
-MISSING(ncclLsaBarrierCreateRequirement);
-MISSING(ncclParamBind);
-MISSING(ncclParamGet);
-MISSING(ncclParamGetAllParameterKeys);
-MISSING(ncclParamGetI16);
-MISSING(ncclParamGetI32);
-MISSING(ncclParamGetI64);
-MISSING(ncclParamGetI8);
-MISSING(ncclParamGetParameter);
-MISSING(ncclParamGetStr);
-MISSING(ncclParamGetU16);
-MISSING(ncclParamGetU32);
-MISSING(ncclParamGetU64);
-MISSING(ncclParamGetU8);
 MISSING(ncclPutSignal);
-MISSING(ncclReduceConfig);
-MISSING(ncclReduceScatterConfig);
-MISSING(ncclScatterConfig);
-MISSING(ncclSetEncryption);
 MISSING(ncclSignal);
 MISSING(ncclWaitSignal);
 MISSING(ncclWinGetUserPtr);

@@ -1,10 +1,12 @@
 #include "base/config.h"
 
+#include "base/sources.h"
 #include "weft/log.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,9 +48,13 @@ static const struct choice distances[] = {
     {"1", WEFT_PCI_ONE_SWITCH},    {"2", WEFT_PCI_SWITCHES},     {"3", WEFT_PCI_ONE_CPU},
     {"4", WEFT_PCI_ANYWHERE},      {"5", WEFT_PCI_ANYWHERE},     {NULL, 0}};
 
+#define TEXT WEFT_SETTING_IS_TEXT
+#define NUMBER WEFT_SETTING_IS_NUMBER
+#define CHOICE WEFT_SETTING_IS_CHOICE
+
 struct setting {
     const char *name;
-    enum { TEXT, NUMBER, CHOICE } type;
+    enum weft_setting_type type;
     int64_t fallback;
     int64_t min, max;             /* of a NUMBER */
     const struct choice *choices; /* of a CHOICE */
@@ -56,6 +62,8 @@ struct setting {
 
 /* docs/settings.md describes the same names for users. */
 static const struct setting settings[WEFT_SETTING_COUNT] = {
+    /* The file to read in place of ~/.nccl.conf. */
+    [WEFT_SETTING_CONF_FILE] = {.name = "NCCL_CONF_FILE", .type = TEXT},
     /* How much is logged besides errors and warnings. */
     [WEFT_SETTING_DEBUG] = {"NCCL_DEBUG", CHOICE, WEFT_DEBUG_NONE, .choices = debug_levels},
     /* The log's path, with %h for the host name and %p for the process id. */
@@ -132,7 +140,7 @@ const char *weft_config_name(weft_setting setting)
 
 char *weft_config_text(weft_setting setting, char text[WEFT_SETTING_TEXT_MAX])
 {
-    const char *value = getenv(settings[setting].name);
+    const char *value = weft_source_find(setting).value;
 
     text[0] = '\0';
     if (!value)
@@ -178,8 +186,10 @@ static bool parse(const struct setting *setting, const char *text, int64_t *valu
     return false;
 }
 
-static void warn_unreadable(const struct setting *setting, const char *text)
+static void warn_unreadable(weft_setting which, const char *text)
 {
+    const struct setting *setting = &settings[which];
+    const char *path = weft_source_find(which).path;
     char accepted[128] = "one of";
 
     if (setting->type == NUMBER)
@@ -190,22 +200,77 @@ static void warn_unreadable(const struct setting *setting, const char *text)
         snprintf(accepted + used, sizeof accepted - used, " %s%s", choice->word,
                  choice[1].word ? "," : "");
     }
-    weft_log_warning(WEFT_NO_RANK, "ignoring %s=%s: it must be %s", setting->name, text, accepted);
+    weft_log_warning(WEFT_NO_RANK, "ignoring %s=%s%s%s: it must be %s", setting->name, text,
+                     path ? " in " : "", path ? path : "", accepted);
+}
+
+/* False if it is unset or cannot be read. */
+static bool read_number(weft_setting setting, int64_t *value)
+{
+    char text[WEFT_SETTING_TEXT_MAX];
+
+    size_t length = strlen(weft_config_text(setting, text));
+    if (length > 1 && text[length - 1] == ',')
+        text[length - 1] = '\0';
+    if (length > 0 && parse(&settings[setting], text, value))
+        return true;
+    if (length > 0 && first_warning(setting))
+        warn_unreadable(setting, text);
+    *value = settings[setting].fallback;
+    return false;
 }
 
 int64_t weft_config_number(weft_setting setting)
 {
-    char text[WEFT_SETTING_TEXT_MAX];
     int64_t value;
 
-    size_t length = strlen(weft_config_text(setting, text));
-    if (length == 0)
-        return settings[setting].fallback;
-    if (length > 1 && text[length - 1] == ',')
-        text[length - 1] = '\0';
-    if (parse(&settings[setting], text, &value))
-        return value;
-    if (first_warning(setting))
-        warn_unreadable(&settings[setting], text);
-    return settings[setting].fallback;
+    read_number(setting, &value);
+    return value;
+}
+
+static const char *names[WEFT_SETTING_COUNT];
+
+static void list_names(void)
+{
+    for (weft_setting setting = 0; setting < WEFT_SETTING_COUNT; setting++)
+        names[setting] = settings[setting].name;
+}
+
+const char *const *weft_settings_names(int *count)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, list_names);
+    *count = WEFT_SETTING_COUNT;
+    return names;
+}
+
+int weft_settings_find(const char *name)
+{
+    for (int setting = 0; setting < WEFT_SETTING_COUNT; setting++)
+        if (strcmp(name, settings[setting].name) == 0)
+            return setting;
+    return -1;
+}
+
+static const char *word_for(const struct choice *choice, int64_t number)
+{
+    while (choice->word && choice->value != number)
+        choice++;
+    return choice->word ? choice->word : "";
+}
+
+void weft_settings_read(int setting, struct weft_setting_value *value)
+{
+    const struct setting *row = &settings[setting];
+    const char *path = weft_source_find(setting).path;
+
+    *value = (struct weft_setting_value){.name = row->name, .type = row->type};
+    bool is_set = row->type == TEXT ? *weft_config_text(setting, value->text) != '\0'
+                                    : read_number(setting, &value->number);
+    if (row->type == NUMBER)
+        snprintf(value->text, sizeof value->text, "%" PRId64, value->number);
+    if (row->type == CHOICE)
+        snprintf(value->text, sizeof value->text, "%s", word_for(row->choices, value->number));
+    value->origin = !is_set ? "default" : path ? path : "environment";
 }

@@ -1,10 +1,11 @@
-/* Settings from the environment. One table in config.c gives their names, types and defaults. */
+/* Settings. One table in config.c gives their names, types and defaults. */
 #ifndef WEFT_CONFIG_H
 #define WEFT_CONFIG_H
 
-#include <stdint.h>
+#include "weft/settings.h"
 
 typedef enum {
+    WEFT_SETTING_CONF_FILE,     /* NCCL_CONF_FILE: text */
     WEFT_SETTING_DEBUG,         /* NCCL_DEBUG: enum weft_debug_level */
     WEFT_SETTING_DEBUG_FILE,    /* NCCL_DEBUG_FILE: text */
     WEFT_SETTING_SOCKET_IFNAME, /* NCCL_SOCKET_IFNAME: text */
@@ -57,11 +58,9 @@ enum weft_pci_distance {
     WEFT_PCI_ANYWHERE
 };
 
-#define WEFT_SETTING_TEXT_MAX 1024
-
 /*
- * Both read the environment on each call, so keep them off hot paths. A value that cannot be read
- * gives one warning that names the variable, and the default.
+ * Both read the environment on each call, so keep them off hot paths; files are read only once.
+ * A value that cannot be read gives one warning that names the variable, and the default.
  */
 int64_t weft_config_number(weft_setting setting);
 

@@ -1,0 +1,108 @@
+/*
+ * The host's side of NCCL's device API, which Weft does not have. The calls are exported all the
+ * same: left out, they would bind to any NVIDIA library that the program has loaded, and crash
+ * there on our handles.
+ */
+#include "convert.h"
+
+static ncclResult_t refuse(const char *function, const char *feature)
+{
+    return weft_nccl_grouped_result(
+        weft_fail(WEFT_ERR_USAGE, WEFT_NO_RANK,
+                  "%s: Weft does not have NCCL's device API (%s); ncclCommQueryProperties tells a "
+                  "program so in deviceApiSupport",
+                  function, feature));
+}
+
+/* The arguments are never read, so they need no declaring. */
+#define REFUSED(name, feature)                                                                     \
+    __attribute__((visibility("default"))) ncclResult_t name(void);                                \
+    ncclResult_t name(void)                                                                        \
+    {                                                                                              \
+        return refuse(#name, feature);                                                             \
+    }                                                                                              \
+    WEFT_PROFILING_ALIAS(name)
+
+REFUSED(ncclDevCommCreate, "device communicators");
+REFUSED(ncclDevCommDestroy, "device communicators");
+REFUSED(ncclGetLsaDevicePointer, "device pointers");
+REFUSED(ncclGetPeerDevicePointer, "device pointers");
+REFUSED(ncclGetLsaMultimemDevicePointer, "multimem");
+REFUSED(ncclGetMultimemDevicePointer, "multimem");
+REFUSED(ncclGetMultimemDeviceLeInfo, "multimem");
+REFUSED(ncclGetCftDeviceLeInfo, "CFT");
+REFUSED(ncclGetPeerDeviceLeInfo, "CFT");
+REFUSED(ncclGinBarrierCreateRequirement, "GIN");
+REFUSED(ncclGinInboxA2ACreateRequirement, "GIN");
+REFUSED(ncclGinOutboxCreateRequirement, "GIN");
+REFUSED(ncclLsaBarrierCreateRequirement, "barriers in kernels");
+REFUSED(ncclLLA2ACreateRequirement, "all-to-all in kernels");
+
+/* A slot holds 8 bytes. */
+int ncclLLA2ACalcSlots(int maxElts, int maxEltSize)
+{
+    return (int)(maxElts * (((int64_t)maxEltSize + 7) / 8));
+}
+WEFT_PROFILING_ALIAS(ncclLLA2ACalcSlots);
+
+/* These cannot fail. For a bad communicator they give an empty team or -1, as NCCL does. */
+struct weft_nccl_team ncclTeamWorld(ncclComm_t comm)
+{
+    struct weft_comm_info info;
+
+    if (weft_comm_query(weft_nccl_handle(comm), &info) != WEFT_OK)
+        return (struct weft_nccl_team){0};
+    return (struct weft_nccl_team){.nRanks = info.nranks, .rank = info.rank, .stride = 1};
+}
+WEFT_PROFILING_ALIAS(ncclTeamWorld);
+
+/* A program's kernels can reach no other rank's memory, so each rank is a team of its own. */
+static struct weft_nccl_team alone(ncclComm_t comm)
+{
+    int exists = ncclTeamWorld(comm).nRanks > 0;
+
+    return (struct weft_nccl_team){.nRanks = exists, .stride = exists};
+}
+
+struct weft_nccl_team ncclTeamLsa(ncclComm_t comm)
+{
+    return alone(comm);
+}
+WEFT_PROFILING_ALIAS(ncclTeamLsa);
+
+struct weft_nccl_team ncclTeamCft(ncclComm_t comm, unsigned mode)
+{
+    (void)mode;
+    return alone(comm);
+}
+WEFT_PROFILING_ALIAS(ncclTeamCft);
+
+struct weft_nccl_team ncclTeamCftMultimem(ncclComm_t comm)
+{
+    return alone(comm);
+}
+WEFT_PROFILING_ALIAS(ncclTeamCftMultimem);
+
+/* A rail has one rank of each of those teams. */
+struct weft_nccl_team ncclTeamRail(ncclComm_t comm)
+{
+    return ncclTeamWorld(comm);
+}
+WEFT_PROFILING_ALIAS(ncclTeamRail);
+
+static int translate(struct weft_nccl_team from, int rank, struct weft_nccl_team to)
+{
+    return to.nRanks > 0 ? (int)(to.rank + ((int64_t)rank - from.rank) * from.stride) : -1;
+}
+
+int ncclTeamRankToWorld(ncclComm_t comm, struct weft_nccl_team team, int rank)
+{
+    return translate(team, rank, ncclTeamWorld(comm));
+}
+WEFT_PROFILING_ALIAS(ncclTeamRankToWorld);
+
+int ncclTeamRankToLsa(ncclComm_t comm, struct weft_nccl_team team, int rank)
+{
+    return translate(team, rank, alone(comm));
+}
+WEFT_PROFILING_ALIAS(ncclTeamRankToLsa);

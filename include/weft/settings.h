@@ -1,0 +1,28 @@
+/* The table of settings, for programs that ask about them. Settings are numbered from 0. */
+#ifndef WEFT_SETTINGS_H
+#define WEFT_SETTINGS_H
+
+#include <stdint.h>
+
+#define WEFT_SETTING_TEXT_MAX 1024
+
+enum weft_setting_type { WEFT_SETTING_IS_TEXT, WEFT_SETTING_IS_NUMBER, WEFT_SETTING_IS_CHOICE };
+
+/* The value in force, which is the default if the one given cannot be read. */
+struct weft_setting_value {
+    const char *name;
+    enum weft_setting_type type;
+    int64_t number;                   /* unless it is text */
+    char text[WEFT_SETTING_TEXT_MAX]; /* "" for text or a choice that is unset */
+    const char *origin;               /* "default", "environment" or a file's path */
+};
+
+/* All the names, in order. */
+const char *const *weft_settings_names(int *count);
+
+/* -1 if no setting has that name. */
+int weft_settings_find(const char *name);
+
+void weft_settings_read(int setting, struct weft_setting_value *value);
+
+#endif
