@@ -99,7 +99,7 @@ static uint8_t take_reasons(const struct weft_wiring *wiring, int bell)
 
     if (reasons && __atomic_load_n(&wiring->inbox->board->bells[bell], __ATOMIC_RELAXED))
         reasons = 0;
-    for (int reason = 1; reason <= WEFT_AWAITS_RECEIVE; reason *= 2) {
+    for (int reason = 1; reason <= WEFT_AWAITS_SIGNAL; reason *= 2) {
         uint8_t *seen = weft_watch_seen(wiring->journal, bell, reason);
 
         if (!__atomic_load_n(seen, __ATOMIC_RELAXED))

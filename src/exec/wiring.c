@@ -218,6 +218,10 @@ void weft_wiring_destroy(struct weft_wiring *wiring)
 {
     if (!wiring)
         return;
+    for (struct weft_lodger *lodger; (lodger = wiring->lodgers);) {
+        wiring->lodgers = lodger->next;
+        lodger->leave(lodger);
+    }
     weft_proxy_destroy(wiring->proxy);
     weft_inbox_destroy(wiring->inbox);
     weft_region_release(wiring->journal_region);

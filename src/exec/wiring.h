@@ -7,6 +7,13 @@
 #include "transport/inbox.h"
 #include "transport/proxy.h"
 
+/* Something of a higher layer that the rank's work uses, and that must last as long as its links.
+ */
+struct weft_lodger {
+    struct weft_lodger *next;
+    void (*leave)(struct weft_lodger *lodger); /* called inside the device, if there is one */
+};
+
 struct weft_wiring {
     int rank;
     struct weft_topology topology;
@@ -15,6 +22,7 @@ struct weft_wiring {
     struct weft_layout layout;
     struct weft_inbox *inbox;
     struct weft_proxy *proxy; /* NULL on one host */
+    struct weft_lodger *lodgers;
     struct weft_region *journal_region;
     struct weft_journal *journal,
         *gpu_journal; /* the same memory, for the CPU and for the executor */

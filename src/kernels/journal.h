@@ -22,14 +22,15 @@
 /* Why a rank waits for a peer. */
 enum weft_await {
     WEFT_AWAITS_COLLECTIVE = 1,
-    WEFT_AWAITS_SEND = 2,   /* our receive needs it */
-    WEFT_AWAITS_RECEIVE = 4 /* our send needs it */
+    WEFT_AWAITS_SEND = 2,    /* our receive needs it */
+    WEFT_AWAITS_RECEIVE = 4, /* our send needs it */
+    WEFT_AWAITS_SIGNAL = 8
 };
 
 /* One peer, under the number of its bell. */
 struct weft_watch {
     uint8_t
-        seen[3];   /* by reason: whoever spins or sleeps sets it often, and the reader clears it */
+        seen[4];   /* by reason: whoever spins or sleeps sets it often, and the reader clears it */
     uint8_t armed; /* why the stream waits, as long as the bell has not rung */
 };
 
@@ -103,7 +104,7 @@ WEFT_INLINE struct weft_entry *weft_transfer_home(struct weft_journal *journal,
 
 WEFT_INLINE uint8_t *weft_watch_seen(struct weft_journal *journal, int bell, int reason)
 {
-    return &journal->watches[bell].seen[reason / 2];
+    return &journal->watches[bell].seen[reason / 2 - reason / 8];
 }
 
 WEFT_INLINE int weft_transfer_reason(bool receiving)
