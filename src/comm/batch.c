@@ -7,11 +7,23 @@
 
 #include <stdlib.h>
 
+/* A power of two, so that it is met only when an array grows. */
+#define MAX_GROUP_CALLS ((size_t)1 << 20)
+
+static weft_status check_room(const struct weft_batch *batch, size_t calls)
+{
+    if (calls <= MAX_GROUP_CALLS)
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_USAGE, batch->comm->rank,
+                     "a group may hold %zu calls for one communicator: split it", MAX_GROUP_CALLS);
+}
+
 static weft_status grow(struct weft_batch *batch)
 {
     size_t capacity = batch->capacity ? 2 * batch->capacity : 4;
-    struct weft_call *calls = realloc(batch->calls, capacity * sizeof *calls);
 
+    WEFT_TRY(check_room(batch, batch->call_count + 1));
+    struct weft_call *calls = realloc(batch->calls, capacity * sizeof *calls);
     if (!calls)
         return weft_fail(WEFT_ERR_SYSTEM, batch->comm->rank, "out of memory");
     batch->calls = calls;
@@ -24,7 +36,7 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
     struct weft_comm *comm = batch->comm;
     bool transfer = weft_call_is_transfer(call);
 
-    WEFT_TRY(weft_call_check(call, comm->rank, comm->nranks));
+    WEFT_TRY(weft_call_check(call, comm->rank, comm->nranks, comm->device));
     if (!batch->init)
         WEFT_TRY(weft_comm_check_usable(comm));
 

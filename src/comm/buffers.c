@@ -1,12 +1,134 @@
 #include "comm/buffers.h"
 
+#include "base/config.h"
+#include "comm/group.h"
+#include "exec/reaper.h"
+#include "registry/registry.h"
+#include "weft/buffers.h"
+
+#include <stdlib.h>
+
+struct lodging {
+    struct weft_lodger lodger;
+    struct weft_registry *registry;
+};
+
+/* A registration that waits for its rank's init. */
+struct registering {
+    struct weft_task task;
+    uint64_t number;
+    const void *at;
+    size_t bytes;
+};
+
+static void close_registry(struct weft_lodger *lodger)
+{
+    weft_registry_close(((struct lodging *)lodger)->registry);
+    free(lodger);
+}
+
+static const char *find_obstacle(const struct weft_inbox *inbox)
+{
+    if (!weft_config_number(WEFT_SETTING_ZERO_COPY))
+        return "WEFT_ZERO_COPY is 0";
+    if (inbox->shape.count == 1)
+        return "the rank is alone on its host";
+    for (int peer = 0; inbox->shape.device && peer < inbox->shape.count; peer++)
+        if (peer != inbox->shape.position && inbox->peers[peer].transport == WEFT_TRANSPORT_SHM)
+            return "the GPUs have no peer access";
+    return NULL;
+}
+
 weft_status weft_buffers_start(struct weft_setup *setup)
 {
-    (void)setup;
+    struct weft_wiring *wiring = setup->wiring;
+    struct weft_registry_shape shape = {
+        .id = setup->instance,
+        .position = wiring->inbox->shape.position,
+        .count = wiring->inbox->shape.count,
+        .device = setup->comm->device,
+        .board = wiring->inbox->board,
+        .obstacle = find_obstacle(wiring->inbox),
+        .background = weft_reaper_start,
+    };
+    struct lodging *lodging = malloc(sizeof *lodging);
+
+    if (!lodging)
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
+    *lodging = (struct lodging){.lodger = {wiring->lodgers, close_registry}};
+    wiring->lodgers = &lodging->lodger;
+    for (int position = 0; position < shape.count; position++) {
+        shape.ranks[position] = wiring->neighbours.rank[position];
+        shape.processes[position] = setup->cards.of[shape.ranks[position]].process;
+    }
+    WEFT_TRY(weft_registry_open(&shape, &lodging->registry));
+    setup->comm->registry = lodging->registry;
     return WEFT_OK;
 }
 
 void weft_buffers_stop(struct weft_comm *comm)
 {
-    (void)comm;
+    if (comm->registry)
+        weft_registry_remove_all(comm->registry);
+}
+
+static weft_status run_registering(struct weft_comm *comm, struct weft_task *task)
+{
+    const struct registering *registering = (struct registering *)task;
+
+    WEFT_TRY(weft_comm_check_usable(comm));
+    return weft_registry_add(comm->registry, registering->number, registering->at,
+                             registering->bytes);
+}
+
+weft_status weft_buffers_check_range(const char *function, int rank, const void *at, size_t bytes)
+{
+    if ((at || bytes == 0) && bytes <= UINTPTR_MAX - (uintptr_t)at)
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_ARGUMENT, rank, "%s: there is no buffer of %zu bytes at %p", function,
+                     bytes, at);
+}
+
+static weft_status register_now_or_later(struct weft_comm *comm, struct registering registering)
+{
+    WEFT_TRY(
+        weft_buffers_check_range("CommRegister", comm->rank, registering.at, registering.bytes));
+    if (atomic_load(&comm->ready))
+        return run_registering(comm, &registering.task);
+    struct registering *later = malloc(sizeof *later);
+    if (!later)
+        return weft_fail(WEFT_ERR_SYSTEM, comm->rank, "out of memory");
+    *later = registering;
+    return weft_group_defer(comm->handle, &later->task);
+}
+
+weft_status weft_buffer_register(weft_handle handle, const void *at, size_t bytes,
+                                 weft_handle *registration)
+{
+    struct registering registering = {
+        {.run = run_registering}, weft_registry_new_number(), at, bytes};
+    struct weft_comm *comm = NULL;
+
+    *registration = 0;
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    weft_status status = register_now_or_later(comm, registering);
+    weft_comm_release(comm);
+    if (status == WEFT_OK || status == WEFT_IN_PROGRESS)
+        *registration = registering.number;
+    return status;
+}
+
+weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
+{
+    struct weft_comm *comm = NULL;
+    weft_status status = WEFT_OK;
+
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    if (registration &&
+        !(atomic_load(&comm->ready) && weft_registry_remove(comm->registry, registration)))
+        status = weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
+                           "CommDeregister: the handle is deregistered already, or is not from "
+                           "this communicator");
+    weft_comm_release(comm);
+    return status;
 }

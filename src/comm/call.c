@@ -1,5 +1,6 @@
 #include "comm/call.h"
 
+#include "driver/reach.h"
 #include "plan/planner.h"
 #include "weft/log.h"
 
@@ -35,7 +36,21 @@ static bool includes(enum who who, const struct weft_call *call, int rank)
     return who == EVERYONE || (who == ROOT && call->peer == rank);
 }
 
-weft_status weft_call_check(const struct weft_call *call, int rank, int nranks)
+weft_status weft_call_check_buffer(const char *function, const char *role, const void *buffer,
+                                   int rank, const struct weft_device *device)
+{
+    if (!buffer)
+        return weft_fail(WEFT_ERR_ARGUMENT, rank, "%s: the %s buffer is NULL", function, role);
+    if (device && !weft_device_reaches(device, buffer))
+        return weft_fail(WEFT_ERR_ARGUMENT, rank,
+                         "%s: the %s buffer at %p is pageable host memory, which GPU %d cannot "
+                         "reach: use GPU memory, or pin it with cudaHostRegister",
+                         function, role, buffer, device->ordinal);
+    return WEFT_OK;
+}
+
+weft_status weft_call_check(const struct weft_call *call, int rank, int nranks,
+                            const struct weft_device *device)
 {
     const struct collective *kind = &collectives[call->collective];
     const struct weft_datatype_info *type = &weft_datatypes[call->datatype];
@@ -46,10 +61,9 @@ weft_status weft_call_check(const struct weft_call *call, int rank, int nranks)
     if (call->count > WEFT_MAX_BYTES / type->bytes / (kind->per_rank ? (size_t)nranks : 1))
         return weft_fail(WEFT_ERR_ARGUMENT, rank, "%s(%zu x %s): a buffer may be at most %zu TiB",
                          kind->name, call->count, type->name, WEFT_MAX_BYTES >> 40);
-    bool no_input = !call->input && includes(kind->reads, call, rank);
-    bool no_output = !call->output && includes(kind->writes, call, rank);
-    if (call->count > 0 && (no_input || no_output))
-        return weft_fail(WEFT_ERR_ARGUMENT, rank, "%s(%zu x %s): the %s buffer is NULL", kind->name,
-                         call->count, type->name, no_input ? "send" : "receive");
+    if (call->count > 0 && includes(kind->reads, call, rank))
+        WEFT_TRY(weft_call_check_buffer(kind->name, "send", call->input, rank, device));
+    if (call->count > 0 && includes(kind->writes, call, rank))
+        WEFT_TRY(weft_call_check_buffer(kind->name, "receive", call->output, rank, device));
     return WEFT_OK;
 }

@@ -4,7 +4,15 @@
 
 #include "weft/call.h"
 
-weft_status weft_call_check(const struct weft_call *call, int rank, int nranks);
+struct weft_device;
+
+/* `device` is NULL on host memory. */
+weft_status weft_call_check(const struct weft_call *call, int rank, int nranks,
+                            const struct weft_device *device);
+
+/* For a buffer that is not empty. `role` is a word such as "send". */
+weft_status weft_call_check_buffer(const char *function, const char *role, const void *buffer,
+                                   int rank, const struct weft_device *device);
 
 static inline bool weft_call_is_transfer(const struct weft_call *call)
 {

@@ -38,6 +38,7 @@
     X(MemAddressReserve, 10020)                                                                    \
     X(MemCreate, 10020)                                                                            \
     X(MemExportToShareableHandle, 10020)                                                           \
+    X(MemGetAddressRange, 3020)                                                                    \
     X(MemGetAllocationGranularity, 10020)                                                          \
     X(MemGetHandleForAddressRange, 11070)                                                          \
     X(MemHostGetDevicePointer, 3020)                                                               \
@@ -46,11 +47,15 @@
     X(MemImportFromShareableHandle, 10020)                                                         \
     X(MemMap, 10020)                                                                               \
     X(MemRelease, 10020)                                                                           \
+    X(MemRetainAllocationHandle, 11000)                                                            \
     X(MemSetAccess, 10020)                                                                         \
     X(MemUnmap, 10020)                                                                             \
+    X(MemcpyDtoHAsync, 3020)                                                                       \
     X(MemcpyHtoDAsync, 3020)                                                                       \
+    X(MemsetD8Async, 3020)                                                                         \
     X(ModuleGetFunction, 2000)                                                                     \
     X(ModuleLoadData, 2000)                                                                        \
+    X(PointerGetAttribute, 4000)                                                                   \
     X(StreamBatchMemOp, 11070)                                                                     \
     X(StreamCreate, 2000)                                                                          \
     X(StreamDestroy, 4000)                                                                         \

@@ -35,6 +35,7 @@ static weft_status describe(int rank, struct weft_device *device)
     device->under_mps = attribute(ordinal, ATTRIBUTE_MPS_ENABLED);
     device->exports_memory =
         attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    device->reaches_pageable = attribute(ordinal, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
     device->processes = 1;
     return WEFT_OK;
 }

@@ -16,6 +16,7 @@ struct weft_device {
     int sms;
     bool under_mps;
     bool exports_memory;    /* as file descriptors */
+    bool reaches_pageable;  /* any host memory, through HMM or ATS */
     bool has_gpudirect;     /* adapters can reach what it allocates */
     bool overlaps_launches; /* has programmatic dependent launch */
     CUfunction run, run_packed, upload, arm, prepare;

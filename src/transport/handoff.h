@@ -1,17 +1,14 @@
-/*
- * Passes file descriptors between processes of one user, over an abstract Unix socket, so that
- * nothing appears in the file system.
- */
+/* Offers a few file descriptors to the other ranks of a host. */
 #ifndef WEFT_TRANSPORT_HANDOFF_H
 #define WEFT_TRANSPORT_HANDOFF_H
 
-#include "weft/types.h"
+#include "transport/desk.h"
 
 #define WEFT_HANDOFF_SLOTS 4
 
 /* Random, and safe to publish. */
 struct weft_handoff_name {
-    unsigned char bytes[16];
+    unsigned char bytes[WEFT_DESK_NAME_BYTES];
 };
 
 struct weft_handoff;

@@ -2,10 +2,15 @@
 
 #include "base/sizes.h"
 
-static void unmap(struct weft_region *region)
+static void unmap_row(struct weft_region *region)
 {
     weft_cuda.MemUnmap((CUdeviceptr)region->base, region->bytes);
     weft_cuda.MemAddressFree((CUdeviceptr)region->base, region->bytes);
+}
+
+static void unmap(struct weft_region *region)
+{
+    unmap_row(region);
     weft_cuda.MemRelease(region->allocation);
 }
 
@@ -88,18 +93,60 @@ int weft_ipc_dmabuf(const struct weft_region *region)
     return result == CUDA_SUCCESS ? fd : -1;
 }
 
-weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,
-                            struct weft_region **region)
+/* The mapping keeps the allocation alive, so its handle can go at once. */
+static CUresult map_descriptor(int fd, CUdeviceptr at, size_t bytes)
 {
-    struct weft_region mapping = {.bytes = bytes, .unmap = unmap};
+    CUmemGenericAllocationHandle allocation = 0;
     CUresult result = weft_cuda.MemImportFromShareableHandle(
-        &mapping.allocation, (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+        &allocation, (void *)(intptr_t)fd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = weft_cuda.MemMap(at, bytes, 0, allocation, 0);
+    weft_cuda.MemRelease(allocation);
+    return result;
+}
+
+static CUresult map_row(const struct weft_device *device, const int *fds, const uint64_t *sizes,
+                        struct weft_region *mapping)
+{
+    CUdeviceptr base = 0;
+    size_t mapped = 0;
+    CUresult result = weft_cuda.MemAddressReserve(&base, mapping->bytes, 0, 0, 0);
+
+    if (result != CUDA_SUCCESS)
+        return result;
+    mapping->base = (char *)base;
+    while (mapped < mapping->bytes &&
+           (result = map_descriptor(*fds++, base + mapped, *sizes)) == CUDA_SUCCESS)
+        mapped += *sizes++;
     if (result == CUDA_SUCCESS)
-        result = map(device, &mapping);
+        result = grant(mapping, device->ordinal);
+    if (result == CUDA_SUCCESS)
+        return result;
+    if (mapped)
+        weft_cuda.MemUnmap(base, mapped);
+    weft_cuda.MemAddressFree(base, mapping->bytes);
+    return result;
+}
+
+weft_status weft_ipc_import_row(int rank, const struct weft_device *device, const int *fds,
+                                const uint64_t *sizes, unsigned count, struct weft_region **region)
+{
+    struct weft_region mapping = {.unmap = unmap_row};
+
+    for (unsigned i = 0; i < count; i++)
+        mapping.bytes += sizes[i];
+    CUresult result = map_row(device, fds, sizes, &mapping);
     if (result == CUDA_SUCCESS)
         return weft_region_adopt(rank, mapping, region);
     weft_log_info(rank, "cannot map a peer's GPU memory: %s", weft_cuda_explain(result));
     *region = NULL;
     return WEFT_OK;
+}
+
+weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,
+                            struct weft_region **region)
+{
+    return weft_ipc_import_row(rank, device, &fd, &(uint64_t){bytes}, 1, region);
 }

@@ -18,6 +18,10 @@ int weft_ipc_dmabuf(const struct weft_region *region);
 weft_status weft_ipc_import(int rank, const struct weft_device *device, int fd, size_t bytes,
                             struct weft_region **region);
 
+/* The same for several allocations, mapped side by side. */
+weft_status weft_ipc_import_row(int rank, const struct weft_device *device, const int *fds,
+                                const uint64_t *sizes, unsigned count, struct weft_region **region);
+
 /* Lets another GPU of this process reach the region, if it can. */
 bool weft_ipc_grant(const struct weft_region *region, CUdevice ordinal);
 

@@ -1,3 +1,4 @@
-engine_sources += files('far.c', 'handoff.c', 'inbox.c', 'ipc.c', 'proxy.c', 'region.c', 'shm.c')
+engine_sources += files('desk.c', 'far.c', 'handoff.c', 'inbox.c', 'ipc.c', 'proxy.c', 'region.c',
+                        'shm.c', 'staging.c')
 subdir('net')
 subdir('verbs')

@@ -19,7 +19,13 @@ struct weft_region {
     void (*unmap)(struct weft_region *region);
     CUmemGenericAllocationHandle allocation; /* GPU memory */
     struct weft_pin *pins;                   /* host memory */
+    uint64_t place;                          /* in its file, if others are cut from that too */
 };
+
+static inline bool weft_range_holds(uint64_t base, uint64_t bytes, uint64_t at, uint64_t length)
+{
+    return at >= base && length <= bytes && at - base <= bytes - length;
+}
 
 /* Takes over a finished mapping, and undoes it on failure. */
 weft_status weft_region_adopt(int rank, struct weft_region mapping, struct weft_region **region);
