@@ -147,6 +147,35 @@ static ncclResult_t dispatch(const struct call *call, int member, struct operand
     }
 }
 
+static ncclResult_t dispatch_configured(const struct call *call, const void *config,
+                                        struct operands o)
+{
+    ncclDataType_t type = nccl_types[call->type];
+    size_t count = call->count;
+    int root = call->root;
+
+    switch (call->kind) {
+    case ALL_REDUCE:
+        return ncclAllReduceConfig(o.in, o.out, count, type, o.op, o.comm, o.stream, config);
+    case REDUCE_SCATTER:
+        return ncclReduceScatterConfig(o.in, o.out, count, type, o.op, o.comm, o.stream, config);
+    case REDUCE:
+        return ncclReduceConfig(o.in, o.out, count, type, o.op, root, o.comm, o.stream, config);
+    case ALL_GATHER:
+        return ncclAllGatherConfig(o.in, o.out, count, type, o.comm, o.stream, config);
+    case BROADCAST:
+        return ncclBroadcastConfig(o.in, o.out, count, type, root, o.comm, o.stream, config);
+    case ALL_TO_ALL:
+        return ncclAlltoAllConfig(o.in, o.out, count, type, o.comm, o.stream, config);
+    case GATHER:
+        return ncclGatherConfig(o.in, o.out, count, type, root, o.comm, o.stream, config);
+    case SCATTER:
+        return ncclScatterConfig(o.in, o.out, count, type, root, o.comm, o.stream, config);
+    default:
+        report_fatal("%s has no Config form", kinds[call->kind].name);
+    }
+}
+
 static char *address(const struct call *call, const struct rank *rank, struct buffer buffer)
 {
     return call->null_if_unused && buffer.bytes == 0 ? NULL : rank->arena.base + buffer.offset;
@@ -174,7 +203,9 @@ const char *call_make(const struct driver *driver, const struct call *call, cons
 
     const char *description = call_describe(call, rank, placement);
     report_doing("in %s", description);
-    nccl_check(dispatch(call, member, operands), description);
+    nccl_check(call->configure ? dispatch_configured(call, call->configure(call, rank), operands)
+                               : dispatch(call, member, operands),
+               description);
 
     /* In a group, this comes before the call has run. */
     if (call->op == REF_PREMUL_SUM)

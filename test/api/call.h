@@ -47,11 +47,14 @@ struct call {
     bool device_scalar;
     call_skew skew;
 
+    /* If set, a collective is made in its Config form, with what this returns for each rank. */
+    const void *(*configure)(const struct call *call, const struct rank *rank);
+
     /* Inputs repeat with a prime period, so that results are cheap to work out at any size. */
     size_t period;
     uint64_t seed;
     uint64_t (*value)(const struct call *call, int member, size_t index); /* NULL: random */
-    uint64_t parameter;                                                   /* for `value` */
+    uint64_t parameter; /* for `value` or `configure` */
 };
 
 struct buffer {

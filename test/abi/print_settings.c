@@ -1,0 +1,7 @@
+#include "../../compat/abi.h"
+
+int main(void)
+{
+    ncclParamDumpAll();
+    return 0;
+}
