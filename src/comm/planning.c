@@ -1,7 +1,10 @@
 #include "comm/planning.h"
 
+#include "base/sizes.h"
 #include "comm/call.h"
 #include "comm/transfers.h"
+#include "plan/choice.h"
+#include "plan/direct.h"
 #include "plan/planner.h"
 
 #include <stdlib.h>
@@ -15,6 +18,65 @@ static struct weft_plan plan_call(const struct weft_wiring *wiring, const struct
                : weft_plan_empty(call);
 }
 
+static bool expose(struct weft_registry *registry, const void *at, size_t bytes,
+                   struct weft_work *work, const uint64_t **offsets)
+{
+    struct weft_share *share = bytes ? weft_registry_find(registry, at, bytes) : NULL;
+
+    if (share) {
+        work->shares[work->share_count++] = share;
+        *offsets = weft_share_offsets(share);
+    }
+    return share || !bytes;
+}
+
+/*
+ * A rank with nothing to expose, as in a Gather off the root, can always offer. But an offer costs
+ * a wait, and one that is declined leaves a time-sliced rank spinning, so it needs signs of
+ * success.
+ */
+static bool is_promising(const struct weft_comm *comm, struct weft_exposure exposure)
+{
+    const struct weft_wiring *wiring = weft_comm_wiring(comm);
+
+    return comm->registry && ((wiring->layout.pace != WEFT_PACE_SLICED &&
+                               (exposure.input_bytes || exposure.output_bytes)) ||
+                              weft_registry_hears_from_all(comm->registry));
+}
+
+static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *plan,
+                                struct weft_work *work)
+{
+    if (plan->direct.mode == WEFT_DIRECT_NEVER)
+        return;
+    struct weft_exposure exposure = weft_direct_exposure(plan, comm->rank, comm->nranks);
+    if (is_promising(comm, exposure) &&
+        expose(comm->registry, plan->input, exposure.input_bytes, work,
+               &plan->direct.input_offsets) &&
+        expose(comm->registry, plan->output, exposure.output_bytes, work,
+               &plan->direct.output_offsets))
+        plan->direct.mode = WEFT_DIRECT_OFFERS;
+}
+
+/* The calls share a launch, so a limit on its blocks holds only if all of them ask for one. */
+static weft_status note_wishes(int rank, const struct weft_call *calls, size_t count,
+                               struct weft_work *work)
+{
+    bool limited = true;
+
+    for (const struct weft_call *call = calls; call < calls + count; call++) {
+        if (call->launched && work->launched)
+            return weft_fail(
+                WEFT_ERR_USAGE, rank,
+                "only one of a communicator's calls in a group may have a launchCompletionEvent");
+        work->launched = call->launched ? call->launched : work->launched;
+        work->least_blocks = (int)weft_max(work->least_blocks, call->min_blocks);
+        limited &= call->max_blocks > 0;
+        work->most_blocks = limited ? (int)weft_max(work->most_blocks, call->max_blocks) : 0;
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_planning_make(const struct weft_comm *comm, const struct weft_call *calls,
                                size_t count, struct weft_work *work)
 {
@@ -22,26 +84,48 @@ weft_status weft_planning_make(const struct weft_comm *comm, const struct weft_c
     size_t plan_count = 0;
 
     *work = (struct weft_work){0};
+    WEFT_TRY(note_wishes(comm->rank, calls, count, work));
     for (const struct weft_call *call = calls; call < calls + count; call++) {
         plan_count += !weft_call_is_transfer(call);
         work->transfer_count += weft_transfers_in(wiring, call);
     }
     if (plan_count + work->transfer_count == 0)
         return WEFT_OK;
-    struct weft_plan *plans =
-        malloc(plan_count * sizeof *plans + work->transfer_count * sizeof *work->transfers);
+    struct weft_plan *plans = malloc(plan_count * (sizeof *plans + 2 * sizeof(void *)) +
+                                     work->transfer_count * sizeof *work->transfers);
     if (!plans)
         return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
     struct weft_transfer *transfers = (struct weft_transfer *)(plans + plan_count);
     work->plans = plans;
     work->transfers = transfers;
+    work->shares = (struct weft_share **)(transfers + work->transfer_count);
     for (const struct weft_call *call = calls; call < calls + count; call++)
-        if (!weft_call_is_transfer(call))
-            plans[work->plan_count++] = plan_call(wiring, call);
+        if (!weft_call_is_transfer(call)) {
+            plans[work->plan_count] = plan_call(wiring, call);
+            offer_if_registered(comm, &plans[work->plan_count++], work);
+        }
     return weft_transfers_plan(wiring, calls, count, transfers, &work->transfer_count);
 }
 
 void weft_planning_free(struct weft_work *work)
 {
+    for (size_t i = 0; i < work->share_count; i++)
+        weft_share_release(work->shares[i]);
     free((void *)work->plans);
+}
+
+/* Collectives follow each other in one launch, and sends and receives run beside them. */
+float weft_planning_estimate(const struct weft_wiring *wiring, const struct weft_call *calls,
+                             size_t count)
+{
+    uint64_t launch = wiring->layout.near.launch_ns, collectives = 0, sends = 0, receives = 0;
+
+    for (const struct weft_call *call = calls; call < calls + count; call++) {
+        uint64_t *total = call->collective == WEFT_SEND   ? &sends
+                          : call->collective == WEFT_RECV ? &receives
+                                                          : &collectives;
+
+        *total += weft_estimate_ns(&wiring->layout, &wiring->route, call) - launch;
+    }
+    return count ? (float)(launch + weft_max(collectives, weft_max(sends, receives))) / 1000 : 0;
 }

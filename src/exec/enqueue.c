@@ -97,6 +97,10 @@ static weft_status submit(struct entry *leader, struct entry *end)
     WEFT_TRY(weft_launch_check(jobs, count));
     WEFT_TRY(tie_party(leader, end, true));
     for (struct entry *entry = leader; entry < end; entry++)
+        if (entry->leader == leader && entry->request->job.work.launched)
+            WEFT_TRY(WEFT_CUDA(gpu_of(entry)->view.rank, EventRecord,
+                               entry->request->job.work.launched, leader->stream.handle));
+    for (struct entry *entry = leader; entry < end; entry++)
         if (entry->leader == leader)
             *entry->request->touched = true;
     leader->submitted = true;

@@ -16,6 +16,7 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     int rank = gpu->wiring->rank;
     size_t state_bytes = weft_wiring_state_bytes(gpu->wiring);
 
+    pthread_mutex_init(&gpu->holds_lock, NULL);
     WEFT_TRY(weft_wiring_add_journal(gpu->wiring));
     WEFT_TRY(weft_ipc_create(rank, gpu->device, state_bytes + 2 * WEFT_TABLE_BYTES, &gpu->state));
     gpu->table = (uint32_t *)(gpu->state->base + state_bytes);
@@ -46,6 +47,17 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
                                      weft_layout_plan_lanes(&wiring->layout)};
     WEFT_TRY(weft_device_launch(wiring->rank, gpu->device->prepare, grid, gpu->side, &args));
     return WEFT_CUDA(wiring->rank, StreamSynchronize, gpu->side);
+}
+
+bool weft_gpu_is_busy(const struct weft_gpu *gpu)
+{
+    CUstreamCaptureMode saved;
+
+    if (!gpu->order.done || !weft_device_enter_quietly(gpu->device, &saved))
+        return false;
+    bool busy = weft_cuda.EventQuery(gpu->order.done) == CUDA_ERROR_NOT_READY;
+    weft_device_leave(saved);
+    return busy;
 }
 
 weft_status weft_gpu_drain(struct weft_gpu *gpu)
@@ -82,13 +94,10 @@ static bool try_free(void *argument)
 {
     struct weft_gpu *gpu = argument;
     CUstreamCaptureMode saved;
-    bool entered = weft_device_enter_quietly(gpu->device, &saved);
-
-    if (entered && gpu->order.done &&
-        weft_cuda.EventQuery(gpu->order.done) == CUDA_ERROR_NOT_READY) {
-        weft_device_leave(saved);
+    if (weft_gpu_is_busy(gpu))
         return false;
-    }
+    weft_holds_release(&gpu->holds);
+    bool entered = weft_device_enter_quietly(gpu->device, &saved);
     if (entered && gpu->order.done)
         weft_cuda.EventDestroy(gpu->order.done);
     if (entered && gpu->joint)

@@ -2,12 +2,13 @@
 #ifndef WEFT_EXEC_GPU_H
 #define WEFT_EXEC_GPU_H
 
+#include "exec/holds.h"
 #include "exec/order.h"
 #include "exec/wiring.h"
 #include "exec/work.h"
 #include "kernels/launch.h"
 
-#define WEFT_TABLE_BYTES ((size_t)1016 << 10)
+#define WEFT_TABLE_BYTES ((size_t)1056 << 10)
 
 struct weft_clique;
 
@@ -33,6 +34,8 @@ struct weft_gpu {
     CUevent joint; /* ties one stream to another; holds nothing between calls */
     struct weft_order order;
     struct weft_clique *clique;
+    pthread_mutex_t holds_lock;
+    struct weft_holds holds;
 };
 
 struct weft_gpu_job {
@@ -47,7 +50,10 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu);
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
                              uint32_t first_epoch, uint64_t probe);
 
-/* Waits for all work launched so far. Gives up, with its error, if the network fails. */
+/* Whether launched work has yet to end. */
+bool weft_gpu_is_busy(const struct weft_gpu *gpu);
+
+/* Waits for all work launched so far. Gives up, with its error, if the rank fails. */
 weft_status weft_gpu_drain(struct weft_gpu *gpu);
 
 /* Ends every wait of this rank, now and later. Makes no CUDA call. */

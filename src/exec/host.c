@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/futex.h"
+#include "exec/host_direct.h"
 #include "exec/host_lane.h"
 #include "exec/journal.h"
 #include "plan/legs.h"
@@ -23,7 +24,8 @@ struct cursor {
     const struct weft_host_job *job;
     bool in_plans;
     size_t index, end;
-    uint32_t turn; /* the round or chunk */
+    uint32_t turn; /* the round, stage or chunk */
+    bool staging;  /* the plan's ordinary rounds have begun */
 };
 
 weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
@@ -80,29 +82,45 @@ static size_t add_cursors(const struct weft_host_job *job, struct cursor *cursor
     return count;
 }
 
-static bool try_turn(struct cursor *cursor)
+static bool advance(struct cursor *cursor, uint32_t turns)
 {
-    const struct weft_host_job *job = cursor->job;
-    uint32_t turns = 0;
-
-    if (cursor->in_plans) {
-        const struct weft_plan *plan = &job->work.plans[cursor->index];
-
-        if (!weft_host_try_round(job->host, plan, cursor->turn))
-            return false;
-        turns = plan->rounds;
-    } else {
-        const struct weft_transfer *transfer = &job->work.transfers[cursor->index];
-
-        if (!weft_host_try_chunk(job->host, transfer, cursor->turn))
-            return false;
-        turns = transfer->chunks;
-    }
     if (++cursor->turn == turns) {
         cursor->turn = 0;
+        cursor->staging = false;
         cursor->index++;
     }
     return true;
+}
+
+static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
+{
+    const struct weft_host *host = cursor->job->host;
+
+    if (!cursor->staging && plan->direct.mode == WEFT_DIRECT_OFFERS) {
+        enum weft_host_outcome outcome = weft_host_try_stage(host, plan, cursor->turn);
+
+        if (outcome != WEFT_HOST_FALLS_BACK)
+            return outcome == WEFT_HOST_RAN && advance(cursor, WEFT_STAGE_COUNT);
+    }
+    if (!cursor->staging) {
+        cursor->staging = true;
+        cursor->turn = 0;
+        weft_host_enter_plan(host, plan, false);
+        if (plan->direct.mode != WEFT_DIRECT_NEVER)
+            weft_host_tell_turn(host, plan, WEFT_TURN_DECLINED);
+    }
+    return weft_host_try_round(host, plan, cursor->turn) && advance(cursor, plan->rounds);
+}
+
+static bool try_turn(struct cursor *cursor)
+{
+    const struct weft_host_job *job = cursor->job;
+
+    if (cursor->in_plans)
+        return try_plan(cursor, &job->work.plans[cursor->index]);
+    const struct weft_transfer *transfer = &job->work.transfers[cursor->index];
+    return weft_host_try_chunk(job->host, transfer, cursor->turn) &&
+           advance(cursor, transfer->chunks);
 }
 
 /* Work is over only once its slices have reached their hosts. */
@@ -153,6 +171,17 @@ static const struct weft_host *find_stopped(const struct cursor *cursors, size_t
     return NULL;
 }
 
+static bool plan_awaits(const struct cursor *cursor, int link)
+{
+    const struct weft_host *host = cursor->job->host;
+
+    if (cursor->index == cursor->end)
+        return !weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link);
+    return cursor->staging
+               ? weft_host_awaits(host, &cursor->job->work.plans[cursor->index], cursor->turn, link)
+               : weft_host_stage_awaits(host, cursor->turn, link);
+}
+
 static void note_waits(const struct cursor *cursor)
 {
     const struct weft_host *host = cursor->job->host;
@@ -166,9 +195,7 @@ static void note_waits(const struct cursor *cursor)
         return;
     }
     for (int link = 0; link < host->wiring->neighbours.count; link++)
-        if (cursor->index < cursor->end
-                ? weft_host_awaits(host, &work->plans[cursor->index], cursor->turn, link)
-                : !weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link))
+        if (plan_awaits(cursor, link))
             weft_journal_note_wait(host->wiring, WEFT_CHANNEL_BULK, link, WEFT_AWAITS_COLLECTIVE);
 }
 

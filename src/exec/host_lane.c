@@ -180,6 +180,23 @@ static void enter(struct weft_entry *home, struct weft_entry entry)
     __atomic_store_n(&home->when, entry.when, __ATOMIC_RELAXED);
 }
 
+void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan, bool direct)
+{
+    uint64_t number = *host->view.calls + 1;
+
+    enter(&host->view.journal->calls[number % WEFT_JOURNAL_CALLS],
+          weft_plan_entry(plan, number, direct));
+}
+
+uint64_t weft_host_scalar(const struct weft_plan *plan)
+{
+    uint64_t scalar = plan->scalar;
+
+    if (plan->scalar_at)
+        memcpy(&scalar, plan->scalar_at, weft_datatypes[plan->datatype].bytes);
+    return scalar;
+}
+
 static struct lane lane_of_plan(const struct weft_host *host, const struct weft_plan *plan)
 {
     return lane_of(host, plan->channel, weft_mark(plan->label, *host->view.calls + 1));
@@ -202,11 +219,6 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
     const struct weft_step *steps = weft_round_steps(&host->view.route, plan, round, 0, room);
     struct weft_traffic traffic[WEFT_MAX_LINKS];
     int link_count = (int)host->view.channels[plan->channel].count;
-    uint64_t scalar = plan->scalar, number = *host->view.calls + 1;
-
-    if (round == 0)
-        enter(&host->view.journal->calls[number % WEFT_JOURNAL_CALLS],
-              weft_plan_entry(plan, number));
 
     for (int link = 0; link < link_count; link++) {
         traffic[link] = link == lane.own ? (struct weft_traffic){0, 0}
@@ -214,8 +226,7 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
         if (!can_move(&lane, link, traffic[link]))
             return false;
     }
-    if (plan->scalar_at)
-        memcpy(&scalar, plan->scalar_at, weft_datatypes[plan->datatype].bytes);
+    uint64_t scalar = weft_host_scalar(plan);
     for (const struct weft_step *step = steps; step < steps + plan->step_count; step++) {
         struct move move = {&lane, plan, step, round, plan->op == WEFT_PREMUL_SUM ? &scalar : NULL};
 
@@ -225,7 +236,7 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
     for (int link = 0; link < link_count; link++)
         publish(&lane, link, traffic[link]);
     if (round + 1 == plan->rounds)
-        *host->view.calls = number;
+        ++*host->view.calls;
     return true;
 }
 

@@ -13,6 +13,12 @@ bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfe
 /* Whether all that we sent on a link has left this process, which could then exit. */
 bool weft_host_is_delivered(const struct weft_host *host, int channel, int link);
 
+/* Our scalar in a PreMulSum. */
+uint64_t weft_host_scalar(const struct weft_plan *plan);
+
+/* Writes the call that is running into the journal. */
+void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan, bool direct);
+
 /* Whether that round cannot run yet because of this link. */
 bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan, uint32_t round,
                       int link);

@@ -45,8 +45,25 @@ bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
     if (!read_entry(&wiring->journal->calls[number % WEFT_JOURNAL_CALLS], &entry) ||
         number_of(entry) != number)
         return false;
-    *signature = signature_of(entry, (int)(entry.when >> WEFT_ENTRY_ROOT_AT));
+    *signature = signature_of(
+        entry, (int)((entry.when & BITS_BELOW(WEFT_ENTRY_DIRECT_AT)) >> WEFT_ENTRY_ROOT_AT));
     return true;
+}
+
+void weft_journal_log_direct(const struct weft_wiring *wiring)
+{
+    struct weft_entry entry;
+    int calls = 0, direct = 0;
+
+    for (size_t i = 0; wiring->journal && i < WEFT_JOURNAL_CALLS; i++)
+        if (read_entry(&wiring->journal->calls[i], &entry)) {
+            calls++;
+            direct += (int)(entry.when >> WEFT_ENTRY_DIRECT_AT);
+        }
+    if (direct > 0)
+        weft_log_info(wiring->rank,
+                      "%d of the last %d collectives worked on registered buffers directly", direct,
+                      calls);
 }
 
 static bool read_transfer(const struct weft_wiring *wiring, const struct weft_entry *home, int peer,

@@ -18,6 +18,9 @@ uint64_t weft_journal_latest(const struct weft_wiring *wiring);
 bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
                        struct weft_signature *signature);
 
+/* At INFO, says how many of them needed no staging, if any did. */
+void weft_journal_log_direct(const struct weft_wiring *wiring);
+
 /*
  * A send or receive. On several hosts AlltoAll, Gather and Scatter are made of these too, and then
  * give their own name and root, besides being numbered among the collectives.

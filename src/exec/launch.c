@@ -52,7 +52,15 @@ static weft_status wait_in_stream(const struct weft_gpu *gpu, CUstream stream, i
 /* Each job holds one plan of the same call. A new launch starts wherever any of them must wait. */
 static weft_status stream_plan(const struct weft_launch *launch)
 {
-    uint32_t rounds = launch->jobs[0].work.plans->rounds, launched = 0;
+    size_t offers = 0;
+
+    for (size_t i = 0; i < launch->job_count; i++)
+        offers += launch->jobs[i].work.plans->direct.mode == WEFT_DIRECT_OFFERS;
+    uint32_t rounds = offers ? WEFT_STAGE_COUNT : launch->jobs[0].work.plans->rounds, launched = 0;
+
+    /* One launch cannot be cut at stages for some ranks and at rounds for others. */
+    if (offers > 0 && offers < launch->job_count)
+        rounds = 0;
 
     for (uint32_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < launch->job_count; i++) {
@@ -60,7 +68,10 @@ static weft_status stream_plan(const struct weft_launch *launch)
             const struct weft_plan *plan = launch->jobs[i].work.plans;
             struct weft_waits waits;
 
-            weft_legs_round_waits(&gpu->wiring->route, plan, round, &waits);
+            if (offers)
+                weft_legs_stage_waits(&gpu->wiring->route, round, &waits);
+            else
+                weft_legs_round_waits(&gpu->wiring->route, plan, round, &waits);
             if (waits.count == 0)
                 continue;
             if (launched < round)
@@ -78,9 +89,11 @@ static weft_status stream_plans(const struct weft_launch *launch, size_t plan_co
 
     one.jobs = jobs;
     for (size_t at = 0; at < plan_count; at++) {
-        for (size_t i = 0; i < launch->job_count; i++)
-            jobs[i] = (struct weft_gpu_job){
-                launch->jobs[i].gpu, {.plans = launch->jobs[i].work.plans + at, .plan_count = 1}};
+        for (size_t i = 0; i < launch->job_count; i++) {
+            jobs[i] = launch->jobs[i];
+            jobs[i].work.plans += at;
+            jobs[i].work.plan_count = 1;
+        }
         WEFT_TRY(stream_plan(&one));
     }
     return WEFT_OK;
@@ -89,7 +102,7 @@ static weft_status stream_plans(const struct weft_launch *launch, size_t plan_co
 static weft_status stream_transfers(const struct weft_launch *launch)
 {
     const struct weft_work *work = &launch->jobs[0].work;
-    struct weft_gpu_job job = {.gpu = launch->jobs[0].gpu};
+    struct weft_gpu_job job = launch->jobs[0];
     struct weft_launch one = *launch;
     struct weft_leg leg = {0};
 
@@ -194,7 +207,9 @@ weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
         WEFT_TRY(weft_order_before(jobs[i].gpu, stream));
     /* Even a failure may leave kernels behind, which teardown must wait for. */
     weft_status status = weft_launch_jobs(&launch, may_wait);
-    for (size_t i = 0; i < count && (status == WEFT_OK || !stream->capturing); i++)
+    for (size_t i = 0; i < count && (status == WEFT_OK || !stream->capturing); i++) {
         WEFT_TRY(weft_order_after(jobs[i].gpu, stream));
+        weft_order_hold(jobs[i].gpu, stream, &jobs[i].work);
+    }
     return status;
 }

@@ -67,8 +67,12 @@ static weft_status start_match(struct weft_match *match, size_t transfers)
 static void add_job(struct weft_match *match, const struct weft_post *post, size_t plans,
                     size_t first)
 {
-    struct weft_work work = {plans ? post->job.work.plans + post->next_plan : NULL, plans,
-                             match->transfers + first, match->transfer_count - first};
+    struct weft_work work = post->job.work;
+
+    work.plans = plans ? work.plans + post->next_plan : NULL;
+    work.plan_count = plans;
+    work.transfers = match->transfers + first;
+    work.transfer_count = match->transfer_count - first;
 
     if (work.plan_count || work.transfer_count)
         match->jobs[match->count++] = (struct weft_gpu_job){post->job.gpu, work};

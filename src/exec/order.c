@@ -10,6 +10,7 @@ struct weft_graph {
     struct weft_gpu *gpu;
     unsigned long long capture;
     CUgraphNode last, record; /* our latest kernel, and the node after it that records `done` */
+    struct weft_holds holds;
     atomic_bool gone;
 };
 
@@ -69,6 +70,7 @@ static void CUDA_CB graph_gone(void *argument)
     struct weft_graph *graph = argument;
     struct weft_gpu *gpu = graph->gpu;
 
+    weft_holds_release(&graph->holds);
     atomic_store(&graph->gone, true);
     weft_gpu_release(gpu);
 }
@@ -148,6 +150,15 @@ weft_status weft_order_before(struct weft_gpu *gpu, const struct weft_stream *st
     if (!order->captured && (!order->recorded || order->last_stream == stream->id))
         return WEFT_OK;
     return WEFT_CUDA(gpu->view.rank, StreamWaitEvent, stream->handle, order->done, 0);
+}
+
+void weft_order_hold(struct weft_gpu *gpu, const struct weft_stream *stream,
+                     const struct weft_work *work)
+{
+    if (stream->capturing)
+        weft_holds_add(&find_graph(&gpu->order, stream->id)->holds, work);
+    else
+        weft_gpu_hold(gpu, work);
 }
 
 weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *stream)

@@ -7,6 +7,7 @@
 #define WEFT_EXEC_ORDER_H
 
 #include "driver/cuda.h"
+#include "exec/work.h"
 
 struct weft_gpu;
 struct weft_graph;
@@ -30,6 +31,10 @@ struct weft_stream {
 weft_status weft_stream_inspect(int rank, CUstream handle, struct weft_stream *stream);
 weft_status weft_order_before(struct weft_gpu *gpu, const struct weft_stream *stream);
 weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *stream);
+
+/* Call after those. Keeps the buffers that the work offers mapped, for as long as it may run. */
+void weft_order_hold(struct weft_gpu *gpu, const struct weft_stream *stream,
+                     const struct weft_work *work);
 
 /* Frees the records of graphs that no longer exist. */
 void weft_order_forget_graphs(struct weft_order *order);

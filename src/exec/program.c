@@ -33,14 +33,19 @@ static uint32_t append(struct program *program, const void *items, size_t bytes)
  * The blocks that a rank may launch now; 0 if not even one is its due. A spinning block fills its
  * SM, so all that may spin on a GPU at once must leave room for the one that they wait for.
  */
-static uint32_t block_budget(const struct weft_gpu *gpu, bool spins)
+static uint32_t block_budget(const struct weft_gpu_job *job, bool spins)
 {
+    const struct weft_gpu *gpu = job->gpu;
     const struct weft_device *device = gpu->device;
     uint64_t sharers = (uint64_t)atomic_load(&device->ranks) * atomic_load(&device->processes);
     uint64_t share =
         spins && gpu->view.route.nranks > 1 ? device->sms / weft_max(sharers, 1) : UINT32_MAX;
 
-    return (uint32_t)weft_clamp(share, gpu->terms.least_blocks, gpu->terms.blocks);
+    uint64_t most = job->work.most_blocks ? weft_min(job->work.most_blocks, gpu->terms.blocks)
+                                          : (uint64_t)gpu->terms.blocks;
+    uint64_t least = job->work.least_blocks ? job->work.least_blocks : gpu->terms.least_blocks;
+
+    return (uint32_t)weft_min(weft_max(share, least), most);
 }
 
 static void add_crew(struct program *program, struct weft_crew *crew, uint32_t lanes,
@@ -95,7 +100,7 @@ static void add_job(struct program *program, const struct weft_gpu_job *job)
 {
     const struct weft_work *work = &job->work;
     uint32_t budget =
-        block_budget(job->gpu, program->spins) / (work->plan_count && work->transfer_count ? 2 : 1);
+        block_budget(job, program->spins) / (work->plan_count && work->transfer_count ? 2 : 1);
 
     if (work->plan_count)
         add_plans(program, job, budget);

@@ -1,6 +1,7 @@
 #include "exec/wiring.h"
 
 #include "base/sizes.h"
+#include "exec/journal.h"
 #include "transport/shm.h"
 
 #include <stdlib.h>
@@ -115,6 +116,8 @@ void weft_wiring_add_far_links(struct weft_wiring *wiring)
 {
     const struct weft_neighbours *neighbours = &wiring->neighbours;
 
+    if (strncmp(weft_net_describe(wiring->proxy->net), "verbs", strlen("verbs")) == 0)
+        wiring->layout.far = weft_costs_of(WEFT_FABRIC_VERBS, wiring->topology.nranks, 1);
     for (int peer = 0; peer < wiring->topology.nranks; peer++) {
         if (is_near(wiring, peer))
             continue;
@@ -222,6 +225,7 @@ void weft_wiring_destroy(struct weft_wiring *wiring)
         wiring->lodgers = lodger->next;
         lodger->leave(lodger);
     }
+    weft_journal_log_direct(wiring);
     weft_proxy_destroy(wiring->proxy);
     weft_inbox_destroy(wiring->inbox);
     weft_region_release(wiring->journal_region);

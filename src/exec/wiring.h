@@ -31,7 +31,7 @@ struct weft_wiring {
     size_t table_bytes;
 };
 
-/* Adds a far link to the proxy for each link that needs one. */
+/* Once a network is chosen. Adds a far link to the proxy for each link that needs one. */
 void weft_wiring_add_far_links(struct weft_wiring *wiring);
 
 /* Call inside the device, if there is one. */

@@ -3,12 +3,17 @@
 #define WEFT_EXEC_WORK_H
 
 #include "kernels/plan.h"
+#include "registry/registry.h"
 
 struct weft_work {
     const struct weft_plan *plans; /* run in order */
     size_t plan_count;
     const struct weft_transfer *transfers; /* sorted by weft_queue_key() */
     size_t transfer_count;
+    struct weft_share **shares; /* of the buffers that the plans offer */
+    size_t share_count;
+    int least_blocks, most_blocks; /* what its calls ask for, or 0 */
+    void *launched;                /* a CUDA event to record first, or NULL */
 };
 
 #endif

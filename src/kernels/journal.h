@@ -36,8 +36,8 @@ struct weft_watch {
 
 /*
  * `what` has the call's bytes, the kind from its label, and a seal. `when` has a serial number and,
- * in its top 16 bits, a collective's root. A transfer's serial number is its place in the FIFO,
- * below the low bits of the number of collectives that had finished.
+ * above it, a collective's root and whether it ran directly. A transfer's serial number is its
+ * place in the FIFO, below the low bits of the number of collectives that had finished.
  */
 struct weft_entry {
     uint64_t what, when;
@@ -46,6 +46,7 @@ struct weft_entry {
 #define WEFT_ENTRY_KIND_AT 41
 #define WEFT_ENTRY_SEAL_AT 52
 #define WEFT_ENTRY_ROOT_AT 48
+#define WEFT_ENTRY_DIRECT_AT 63
 
 struct weft_journal_peer {
     struct weft_entry receive, sends[WEFT_JOURNAL_SENDS];
@@ -76,10 +77,12 @@ WEFT_INLINE struct weft_entry weft_entry_make(uint64_t bytes, uint32_t label, ui
     return entry;
 }
 
-WEFT_INLINE struct weft_entry weft_plan_entry(const struct weft_plan *plan, uint64_t number)
+WEFT_INLINE struct weft_entry weft_plan_entry(const struct weft_plan *plan, uint64_t number,
+                                              bool direct)
 {
     return weft_entry_make(plan->call_bytes, plan->label,
-                           number | (uint64_t)plan->root << WEFT_ENTRY_ROOT_AT);
+                           number | (uint64_t)plan->root << WEFT_ENTRY_ROOT_AT |
+                               (uint64_t)direct << WEFT_ENTRY_DIRECT_AT);
 }
 
 WEFT_INLINE struct weft_entry weft_transfer_entry(const struct weft_transfer *transfer,

@@ -9,7 +9,7 @@
 #ifndef WEFT_KERNELS_MAILBOX_H
 #define WEFT_KERNELS_MAILBOX_H
 
-#include "kernels/journal.h"
+#include "kernels/direct.h"
 
 #define WEFT_MAX_DEPTH 4
 
@@ -31,7 +31,10 @@ struct weft_port {
     uint32_t marks[WEFT_MAX_DEPTH]; /* for each slot */
     uint64_t probe;                 /* written at init, to see that writes arrive */
     uint32_t delivered;             /* slices of ours that have reached a far peer */
-    uint32_t padding[13];           /* to a cache line of the GPU, and two of the CPU */
+    uint32_t wants_turn; /* the low bits of the weft_turn_rank() that the peer's stream waits for */
+    uint64_t turn;
+    struct weft_offer offer;
+    uint64_t padding[2]; /* to a cache line of the GPU, and two of the CPU */
     /* For each slot: the peer's PreMulSum scalar, or on the way out to a far peer, the length. */
     uint64_t notes[WEFT_MAX_DEPTH];
 };
@@ -153,6 +156,7 @@ struct weft_wait {
 };
 
 struct weft_waits {
+    uint32_t turn; /* if not 0, the weft_turn that the links must reach, in place of slices */
     uint32_t count;
     struct weft_wait of[WEFT_MAX_LINKS];
 };

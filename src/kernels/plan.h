@@ -56,6 +56,24 @@ struct weft_flow {
     uint8_t all_from; /* from this level up every member folds, which saves the way down */
 };
 
+/* Whose buffers a rank reads or writes in a plan's direct way. EACH is one rank after another. */
+enum weft_who { WEFT_WHO_OWN, WEFT_WHO_ROOT, WEFT_WHO_ALL, WEFT_WHO_EACH };
+
+enum weft_direct_mode {
+    WEFT_DIRECT_NEVER, /* on any rank */
+    WEFT_DIRECT_DECLINES,
+    WEFT_DIRECT_OFFERS,
+    WEFT_DIRECT_RUNS, /* set by a kernel, in its own copy, once all have offered */
+};
+
+/* A second way to run a plan, on registered buffers. kernels/direct.h has the details. */
+struct weft_direct {
+    const uint64_t *input_offsets, *output_offsets; /* by link, from our address to the peer's */
+    uint64_t share_bytes;
+    uint32_t slice_bytes, rounds;
+    uint8_t mode, from, to;
+};
+
 struct weft_plan {
     const char *input;
     char *output;
@@ -73,6 +91,7 @@ struct weft_plan {
         struct weft_step steps[WEFT_MAX_STEPS];
         struct weft_flow flow;
     };
+    struct weft_direct direct;
 };
 
 /*

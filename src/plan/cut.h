@@ -25,6 +25,11 @@ static inline struct weft_cut weft_cut_up(uint64_t bytes, uint64_t most_lanes, u
     return (struct weft_cut){(uint16_t)lanes, (uint32_t)slice, (uint32_t)chunks};
 }
 
+static inline uint64_t weft_part_of(uint64_t bytes, int parts)
+{
+    return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), WEFT_CUT_UNIT);
+}
+
 /* Its part is the call's `count` elements. */
 static inline struct weft_plan weft_plan_start(const struct weft_call *call)
 {

@@ -6,13 +6,6 @@
 #include "plan/cut.h"
 #include "plan/planner.h"
 
-/* Below this, one more message costs more than the bytes that it would take off another. */
-#define LEAST_SLICE_BYTES (32 * WEFT_KIB)
-
-/* Up to these sizes, an all-reduce sends more bytes to save hops. */
-#define ALL_ON_TOP_BYTES (16 * WEFT_KIB)
-#define ALL_EVERYWHERE_BYTES (4 * WEFT_KIB)
-
 static const struct weft_flow flows[WEFT_COLLECTIVE_COUNT] = {
     [WEFT_ALL_REDUCE] = {.reduces = true, .to_all = true},
     [WEFT_REDUCE_SCATTER] = {.reduces = true, .in_blocks = true},
@@ -39,17 +32,20 @@ static uint8_t rooted_rotation(const struct weft_route *route)
     return (uint8_t)(fewest_hosts > 10 * (uint64_t)(route->levels - 1) ? route->levels : 1);
 }
 
-/* All can fold on the top level, which has one group, and on every level if all groups are alike.
+/*
+ * All can fold on the top level, which has one group, and on every level if all groups are alike.
+ * That saves hops and sends more bytes: a few times the message on top, and more if everywhere.
  */
-static uint8_t lowest_level_where_all_fold(const struct weft_route *route, uint64_t bytes)
+static uint8_t lowest_level_where_all_fold(const struct weft_route *route, uint64_t bytes,
+                                           uint64_t break_even)
 {
     uint64_t owners = 1;
 
     for (uint32_t level = 0; level < route->levels; level++)
         owners *= route->level[level].owners;
-    if (owners == route->nranks && bytes <= ALL_EVERYWHERE_BYTES)
+    if (owners == route->nranks && bytes <= break_even / WEFT_RADIX)
         return 0;
-    return (uint8_t)(route->levels - (bytes <= ALL_ON_TOP_BYTES));
+    return (uint8_t)(route->levels - (bytes <= break_even / 2));
 }
 
 struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct weft_route *route,
@@ -58,14 +54,15 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
     const struct weft_channel *channel = &layout->channels[WEFT_CHANNEL_BULK];
     struct weft_plan plan = weft_plan_start(call);
     struct weft_flow flow = flows[call->collective];
+    uint64_t break_even = weft_cost_break_even(&layout->far);
     struct weft_cut cut =
-        weft_cut_up(plan.part_bytes, channel->lanes, channel->slot_bytes, LEAST_SLICE_BYTES);
+        weft_cut_up(plan.part_bytes, channel->lanes, channel->slot_bytes, break_even);
     uint64_t blocks = flow.in_blocks ? route->nranks : 1;
 
     flow.all_from = (uint8_t)route->levels;
     if (call->collective == WEFT_ALL_REDUCE) {
         flow.rotating = (uint8_t)route->levels;
-        flow.all_from = lowest_level_where_all_fold(route, plan.part_bytes);
+        flow.all_from = lowest_level_where_all_fold(route, plan.part_bytes, break_even);
     } else if (!flow.in_blocks) {
         flow.root = route->addresses[call->peer];
         flow.rotating = rooted_rotation(route);

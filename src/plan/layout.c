@@ -92,9 +92,23 @@ static struct allowance allow_for_hosts(struct allowance allowances[WEFT_CHANNEL
                               weft_min(pair->lanes, 4), WEFT_MAX_DEPTH};
 }
 
+static weft_fabric near_fabric(const struct weft_layout_facts *facts)
+{
+    if (facts->pace != WEFT_PACE_CONCURRENT)
+        return facts->pace == WEFT_PACE_HOST ? WEFT_FABRIC_HOST : WEFT_FABRIC_SLICED_GPU;
+    if (facts->sharers >= facts->local_ranks)
+        return WEFT_FABRIC_SHARED_GPU;
+    return facts->lacks_nvlink ? WEFT_FABRIC_PCIE : WEFT_FABRIC_NVLINK;
+}
+
 struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)
 {
-    struct weft_layout layout = {.pace = facts->pace, .nranks = facts->local_ranks};
+    struct weft_layout layout = {
+        .pace = facts->pace,
+        .nranks = facts->local_ranks,
+        .near = weft_costs_of(near_fabric(facts), facts->local_ranks, facts->sharers),
+        .far = weft_costs_of(WEFT_FABRIC_TCP, facts->job_ranks, 1),
+    };
     struct allowance allowances[WEFT_CHANNEL_COUNT] = {0};
     uint64_t peers = (uint64_t)facts->local_ranks - 1;
     bool one_host = facts->job_ranks == facts->local_ranks;

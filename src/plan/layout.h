@@ -4,6 +4,7 @@
 #define WEFT_PLAN_LAYOUT_H
 
 #include "kernels/mailbox.h"
+#include "plan/cost.h"
 
 /* What a round of waiting costs, which decides how large chunks should be. */
 typedef enum {
@@ -29,6 +30,7 @@ struct weft_layout {
     size_t mailbox_bytes; /* a multiple of any page size */
     struct weft_channel channels[WEFT_CHANNEL_COUNT];
     struct weft_channel far_pair; /* far bulk links are like near ones */
+    struct weft_costs near, far;  /* `far` is TCP's, until a network is chosen */
 };
 
 struct weft_layout_facts {
@@ -36,6 +38,7 @@ struct weft_layout_facts {
     int local_ranks, job_ranks; /* on the fullest host, and in all */
     int blocks;                 /* the fewest that any rank may launch */
     int sharers;                /* the most ranks that run on one GPU at once */
+    bool lacks_nvlink;          /* some GPU reaches its peers over PCIe, or through host memory */
 };
 
 struct weft_layout weft_layout_make(const struct weft_layout_facts *facts);
@@ -43,6 +46,14 @@ struct weft_layout weft_layout_make(const struct weft_layout_facts *facts);
 static inline size_t weft_channel_bytes(const struct weft_channel *channel)
 {
     return (size_t)channel->lanes * channel->depth * channel->slot_bytes;
+}
+
+/* What one chunk of a channel holds. Half of a packed slot is flags. */
+static inline uint64_t weft_chunk_bytes(const struct weft_layout *layout, int kind)
+{
+    const struct weft_channel *channel = &layout->channels[kind];
+
+    return (uint64_t)channel->lanes * channel->slot_bytes / (kind == WEFT_CHANNEL_PACKED ? 2 : 1);
 }
 
 /* The most lanes that a plan can have. */

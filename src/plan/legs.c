@@ -27,7 +27,7 @@ void weft_legs_round_waits(const struct weft_route *route, const struct weft_pla
     struct weft_step room[WEFT_MAX_FLOW_STEPS];
     const struct weft_step *steps = weft_round_steps(route, plan, round, 0, room);
 
-    waits->count = 0;
+    waits->turn = waits->count = 0;
     for (int level = 0; level < (int)route->levels; level++)
         for (int member = 0; member < route->level[level].members; member++) {
             int link = route->level[level].first_link + member;
@@ -37,6 +37,14 @@ void weft_legs_round_waits(const struct weft_route *route, const struct weft_pla
             if (member != weft_position(route->address, level))
                 add_wait(waits, link, answers ? (int)traffic.receives : -(int)traffic.sends);
         }
+}
+
+void weft_legs_stage_waits(const struct weft_route *route, uint32_t stage, struct weft_waits *waits)
+{
+    waits->turn = stage == WEFT_STAGE_MOVE ? WEFT_TURN_OFFERED : WEFT_TURN_DONE;
+    waits->count = 0;
+    for (int link = 0; stage != WEFT_STAGE_OFFER && link < route->level[0].members; link++)
+        add_wait(waits, link, link != weft_position(route->address, 0));
 }
 
 /*

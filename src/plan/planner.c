@@ -7,20 +7,16 @@
 #include "plan/planner.h"
 
 #include "base/sizes.h"
+#include "plan/choice.h"
 #include "plan/cut.h"
-
-/* Switch points, in bytes that a rank sends in one round. Measured on an H100 with 2 to 8 ranks. */
-#define PACKED_LIMIT (512 * WEFT_KIB)
-#define WHOLE_PACKED_LIMIT (256 * WEFT_KIB)
-#define WHOLE_BULK_LIMIT (2 * WEFT_MIB)
-#define WHOLE_HOST_LIMIT (16 * WEFT_KIB)
+#include "plan/direct.h"
 
 struct request {
-    const struct weft_layout *layout;
     const struct weft_call *call;
     int rank, nranks;
     uint64_t bytes; /* of `count` elements */
     struct weft_plan *plan;
+    bool whole;
 };
 
 static struct weft_set only(int rank)
@@ -103,45 +99,6 @@ static void add_fold(const struct request *request, uint64_t input_at, struct we
                                     .lag = 1});
 }
 
-static uint64_t part_of(uint64_t bytes, int parts)
-{
-    return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), WEFT_CUT_UNIT);
-}
-
-/* What one chunk of a channel holds. Half of a packed slot is flags. */
-static uint64_t chunk_bytes(const struct weft_layout *layout, int kind)
-{
-    const struct weft_channel *channel = &layout->channels[kind];
-
-    return (uint64_t)channel->lanes * channel->slot_bytes / (kind == WEFT_CHANNEL_PACKED ? 2 : 1);
-}
-
-/*
- * Packing doubles the bytes moved, so it pays only while latency is what counts. A packed plan has
- * one chunk, since the channel's two slots cannot hold a pipeline.
- */
-static bool packs(const struct request *request, uint64_t part_bytes)
-{
-    return request->call->op != WEFT_PREMUL_SUM &&
-           part_bytes <= chunk_bytes(request->layout, WEFT_CHANNEL_PACKED) &&
-           part_bytes * (uint64_t)(request->nranks - 1) <= PACKED_LIMIT;
-}
-
-/* Whether to save a round by sending the whole message to, or from, each peer. */
-static bool goes_whole(const struct request *request)
-{
-    const struct weft_layout *layout = request->layout;
-    uint64_t sent = request->bytes * (uint64_t)(request->nranks - 1);
-
-    if (layout->pace == WEFT_PACE_SLICED)
-        return request->bytes <= chunk_bytes(layout, WEFT_CHANNEL_BULK);
-    if (layout->pace == WEFT_PACE_HOST)
-        return sent <= WHOLE_HOST_LIMIT;
-    /* A packed round is cheap, so it is worth fewer extra bytes. */
-    bool parts_pack = packs(request, part_of(request->bytes, request->nranks));
-    return sent <= (parts_pack ? WHOLE_PACKED_LIMIT : WHOLE_BULK_LIMIT);
-}
-
 /* Each planner adds this rank's steps, sets part_bytes, and returns the largest lag of any rank. */
 
 /*
@@ -154,14 +111,14 @@ static int plan_reduction(const struct request *request, struct weft_set to)
     bool wants = weft_set_find(to, rank) >= 0;
     uint64_t bytes = request->bytes;
 
-    if (goes_whole(request) || (to.count == 1 && request->nranks == 2)) {
+    if (request->whole) {
         if (!wants || to.count > 1)
             add_copy(request, 0, wants ? all_but(request, rank) : to, 0);
         if (wants)
             add_fold(request, 0, only(rank), 0, bytes);
         return 1;
     }
-    uint64_t part = request->plan->part_bytes = part_of(bytes, request->nranks);
+    uint64_t part = request->plan->part_bytes = weft_part_of(bytes, request->nranks);
     uint64_t mine = (uint64_t)rank * part;
 
     add_scatter(request, everyone(request), bytes);
@@ -206,14 +163,14 @@ static int plan_broadcast(const struct request *request)
     struct weft_set others = all_but(request, root);
     uint64_t bytes = request->bytes;
 
-    if (goes_whole(request) || request->nranks == 2) {
+    if (request->whole) {
         if (request->rank == root)
             add_copy(request, 0, everyone(request), 0);
         else
             add_receive(request, root);
         return 1;
     }
-    uint64_t part = request->plan->part_bytes = part_of(bytes, others.count);
+    uint64_t part = request->plan->part_bytes = weft_part_of(bytes, others.count);
 
     if (request->rank == root) {
         add_scatter(request, others, bytes);
@@ -289,9 +246,10 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
                                       const struct weft_call *call)
 {
     struct weft_plan plan = weft_plan_start(call);
-    struct request request = {layout, call, rank, layout->nranks, plan.part_bytes, &plan};
+    struct weft_choice choice = weft_choose(layout, call);
+    struct request request = {call, rank, layout->nranks, plan.part_bytes, &plan, choice.whole};
     int lag = layout->nranks == 1 ? plan_alone(&request) : planners[call->collective](&request);
-    bool packed = layout->nranks > 1 && packs(&request, plan.part_bytes);
+    bool packed = choice.packed;
 
     /* A lane is worth starting for about one access by each of its threads. */
     uint64_t work = packed ? 2 * WEFT_KIB : 8 * WEFT_KIB;
@@ -300,10 +258,12 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;
     uint64_t lanes = layout->channels[plan.channel].lanes;
     struct weft_cut cut =
-        weft_cut_up(plan.part_bytes, lanes, chunk_bytes(layout, plan.channel) / lanes, least);
+        weft_cut_up(plan.part_bytes, lanes, weft_chunk_bytes(layout, plan.channel) / lanes, least);
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;
     plan.chunks = cut.chunks;
     plan.rounds = cut.chunks + (uint32_t)lag;
+    if (choice.direct)
+        weft_direct_allow(call->collective, layout->nranks, &plan);
     return plan;
 }

@@ -4,25 +4,15 @@
 #pragma once
 
 #include "bulk.cuh"
-#include "program.cuh"
 #include "stage.cuh"
-
-#define DATATYPE_BYTES(NAME, name, bytes, accumulator) datatype == WEFT_##NAME ? bytes:
-
-__device__ __forceinline__ uint64_t own_scalar(const weft_plan &plan)
-{
-    int datatype = plan.datatype;
-    if (!plan.scalar_at)
-        return plan.scalar;
-    return load_bytes(static_cast<const char *>(plan.scalar_at), WEFT_DATATYPES(DATATYPE_BYTES) 0);
-}
+#include "turns.cuh"
 
 class BulkLane
 {
   public:
     __device__ BulkLane(Desk &desk, uint32_t lane)
         : desk(desk), view(desk.crew.view), plan(desk.plan),
-          links(view.channels[WEFT_CHANNEL_BULK]), steps(plan.flows ? desk.steps : plan.steps),
+          links(view.channels[WEFT_CHANNEL_BULK]), steps(makes_steps() ? desk.steps : plan.steps),
           lane(lane)
     {
     }
@@ -35,10 +25,10 @@ class BulkLane
             alive = open(begin);
         for (uint32_t round = begin; round < end; round++) {
             bool even = true;
-            if (plan.flows && !make_steps(round))
+            if (makes_steps() && !make_steps(round))
                 continue;
             if (link() < links.count)
-                alive = prepare(round, even) && alive;
+                alive = (is_direct() ? prepare_direct(even) : prepare(round, even)) && alive;
             // One barrier serves the usual case. A second tells an abort from a ragged slice.
             even = team_all(alive && even);
             if (!even && !team_all(alive))
@@ -48,9 +38,7 @@ class BulkLane
         }
         if (is_peer())
             *weft_counts_of(&links, lane, link()) = port().counts;
-        if (is_own() && end >= plan.rounds)
-            view.calls[lane]++;
-        return !plan.flows || end < plan.rounds || team_all(!is_peer() || await_delivery());
+        return end < plan.rounds || finish();
     }
 
   private:
@@ -64,6 +52,16 @@ class BulkLane
     static __device__ int link()
     {
         return team_thread();
+    }
+
+    __device__ bool is_direct() const
+    {
+        return plan.direct.mode == WEFT_DIRECT_RUNS;
+    }
+
+    __device__ bool makes_steps() const
+    {
+        return plan.flows || is_direct();
     }
 
     __device__ Port &port() const
@@ -88,11 +86,23 @@ class BulkLane
         if (!is_own())
             port().open(links, lane, link());
         desk.mark = weft_mark(plan.label, number);
-        if (!is_own())
-            return true;
-        if (lane == 0 && round == 0)
-            enter_plan(view, plan, number);
-        return !*view.halted;
+        if (round == 0 && is_own() && lane == 0)
+            enter_plan(view, plan, number, is_direct());
+        if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct())
+            tell_turn(links.of[link()], plan, lane, number, WEFT_TURN_DECLINED);
+        return !is_own() || !*view.halted;
+    }
+
+    __device__ __forceinline__ bool finish() const
+    {
+        if (is_direct()) {
+            if (is_peer())
+                tell_turn(links.of[link()], plan, lane, view.calls[lane] + 1, WEFT_TURN_DONE);
+            team_sync();
+        }
+        if (is_own())
+            view.calls[lane]++;
+        return !plan.flows || team_all(!is_peer() || await_delivery());
     }
 
     // Returns whether any of them runs.
@@ -100,7 +110,9 @@ class BulkLane
     {
         int s = team_thread();
         if (s < plan.step_count)
-            desk.steps[s] = weft_flow_step(&view.route, &plan, s, round, lane);
+            desk.steps[s] = plan.flows
+                                ? weft_flow_step(&view.route, &plan, s, round, lane)
+                                : weft_direct_step(&plan, view.own, links.count, round, lane);
         return !team_all(s >= plan.step_count || desk.steps[s].bytes == 0);
     }
 
@@ -133,6 +145,34 @@ class BulkLane
             note_lengths(round);
         port().advance(traffic);
         desk.traffic[link()] = make_uchar2(traffic.sends, traffic.receives);
+        return true;
+    }
+
+    // A peer's buffers get a flag, so that they are not read through L1.
+    __device__ __forceinline__ bool prepare_direct(bool &even) const
+    {
+        const weft_step &step = steps[0];
+        const char *input = plan.input, *output = plan.output;
+        uint32_t flag = is_own() ? 0 : FLAG_SET, bytes = step.bytes;
+        if (!is_own()) {
+            input = reinterpret_cast<const char *>(load_relaxed(&port().in->offer.input));
+            output = reinterpret_cast<const char *>(load_relaxed(&port().in->offer.output));
+        }
+        Move move = move_at(desk.ends, step);
+        int source = weft_set_find(step.from, link()), target = weft_set_find(step.to, link());
+        if (source >= 0)
+            even &= is_even(
+                move.from[source] = {const_cast<char *>(input) + step.input_at, flag, bytes});
+        if (target >= 0)
+            even &= is_even(
+                move.to[target] = {const_cast<char *>(output) + step.output_at, flag, bytes});
+        if (plan.op == WEFT_PREMUL_SUM)
+            desk.scalars[link()] =
+                is_own() ? own_scalar(plan) : load_relaxed(&port().in->offer.scalar);
+        if (plan.op == WEFT_AVG && !weft_is_integer(plan.datatype))
+            weigh();
+        desk.move_at[0] = 0;
+        desk.traffic[link()] = make_uchar2(0, 0);
         return true;
     }
 

@@ -62,14 +62,22 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     store_byte(&args.view.journal->watches[own_bell].armed,
                args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
                                                  : WEFT_AWAITS_COLLECTIVE);
-    if (wait.slices > 0)
+    // The move stage counts the call as finished.
+    uint64_t number = args.view.calls[0] + (args.waits.turn == WEFT_TURN_OFFERED);
+    if (args.waits.turn)
+        store_relaxed(&port.out->wants_turn, uint32_t(weft_turn_rank(number, args.waits.turn)));
+    else if (wait.slices > 0)
         store_relaxed(&port.out->wants_filled, port.counts.received + wait.slices);
     else
         store_relaxed(&port.out->wants_freed,
                       weft_freed_for(links.depth, port.counts.sent - wait.slices));
-    // Pairs with the fences in Port::ring, the proxy and weft_gpu_abort: whoever comes last rings.
+    // Pairs with the fences in Port::ring, tell_turn, the proxy and weft_gpu_abort: whoever comes
+    // last rings.
     __threadfence_system();
-    bool ready = wait.slices > 0 ? port.has_slices(wait.slices) : port.has_room(-wait.slices);
+    bool ready = args.waits.turn
+                     ? weft_turn_reached(read_turn(links.of[wait.link], 0), number, args.waits.turn)
+                 : wait.slices > 0 ? port.has_slices(wait.slices)
+                                   : port.has_room(-wait.slices);
     if (ready || is_aborted(args.view))
         store_relaxed(bell, 1u);
 }
@@ -82,6 +90,7 @@ static __device__ void reset_link(const weft_links &links, int index, bool packe
         weft_port &port = link.in_ports[lane];
         *weft_counts_of(&links, lane, index) = {epoch, epoch};
         port.filled = port.freed = port.wants_filled = port.wants_freed = port.delivered = epoch;
+        port.turn = port.wants_turn = 0;
     }
     uint32_t words = packed ? link.lanes * links.depth * link.slot_bytes / sizeof(uint4) : 0;
     for (uint32_t i = threadIdx.x; i < words; i += blockDim.x)

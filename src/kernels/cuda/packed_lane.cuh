@@ -77,7 +77,7 @@ __device__ __forceinline__ bool run_packed_lane(const weft_view &view, const wef
         else if (keeps_port)
             alive = await_room(view, port, link, traffic.sends);
         else if (lane == 0)
-            enter_plan(view, plan, number);
+            enter_plan(view, plan, number, false);
     }
     if (!team_all(alive))
         return false;

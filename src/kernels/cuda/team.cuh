@@ -120,7 +120,8 @@ __device__ __forceinline__ void enter(weft_entry *home, weft_entry entry)
 }
 
 __device__ __forceinline__ void enter_plan(const weft_view &view, const weft_plan &plan,
-                                           uint64_t number)
+                                           uint64_t number, bool direct)
 {
-    enter(&view.journal->calls[number % WEFT_JOURNAL_CALLS], weft_plan_entry(&plan, number));
+    enter(&view.journal->calls[number % WEFT_JOURNAL_CALLS],
+          weft_plan_entry(&plan, number, direct));
 }

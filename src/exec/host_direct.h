@@ -1,0 +1,19 @@
+/* The host executor's side of kernels/direct.h. */
+#ifndef WEFT_EXEC_HOST_DIRECT_H
+#define WEFT_EXEC_HOST_DIRECT_H
+
+#include "exec/host.h"
+
+/* Tells every peer our turn in the call that is running. */
+void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *plan, int turn);
+
+/* Whether the stage cannot run yet because of this link. */
+bool weft_host_stage_awaits(const struct weft_host *host, uint32_t stage, int link);
+
+enum weft_host_outcome { WEFT_HOST_WAITS, WEFT_HOST_RAN, WEFT_HOST_FALLS_BACK };
+
+/* Runs a stage of a plan that offers, if it can. */
+enum weft_host_outcome weft_host_try_stage(const struct weft_host *host,
+                                           const struct weft_plan *plan, uint32_t stage);
+
+#endif

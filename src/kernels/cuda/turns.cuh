@@ -1,0 +1,106 @@
+// How the lanes of a plan agree to work on registered buffers, as kernels/direct.h describes.
+// Thread i of the team looks after link i.
+#pragma once
+
+#include "program.cuh"
+
+#define DATATYPE_BYTES(NAME, name, bytes, accumulator) datatype == WEFT_##NAME ? bytes:
+
+__device__ __forceinline__ uint64_t own_scalar(const weft_plan &plan)
+{
+    int datatype = plan.datatype;
+    if (!plan.scalar_at)
+        return plan.scalar;
+    return load_bytes(static_cast<const char *>(plan.scalar_at), WEFT_DATATYPES(DATATYPE_BYTES) 0);
+}
+
+// Only a decline needs no release: the others cover our offer, or what the team has read and
+// written before its barrier. They pair with read_turn().
+__device__ __forceinline__ void tell_turn(const weft_link &link, const weft_plan &plan,
+                                          uint32_t lane, uint64_t number, int turn)
+{
+    if (turn != WEFT_TURN_DECLINED)
+        asm volatile("fence.acq_rel.sys;" ::: "memory");
+    store_relaxed(&link.out_ports[lane].turn, weft_turn_make(&plan, number, turn));
+    if (lane > 0 || !link.bell)
+        return;
+    // Pairs with the fence in weft_arm: we see the peer's wish, or it sees our turn.
+    __threadfence_system();
+    uint32_t wanted = load_relaxed(&link.in_ports->wants_turn);
+    if (weft_count_passed(weft_turn_rank(number, turn), turn == WEFT_TURN_DECLINED ? turn : 1,
+                          wanted))
+        store_relaxed(link.bell, 1u);
+}
+
+__device__ __forceinline__ uint64_t read_turn(const weft_link &link, uint32_t lane)
+{
+    uint64_t word;
+    asm volatile("ld.acquire.sys.global.u64 %0, [%1];"
+                 : "=l"(word)
+                 : "l"(&link.in_ports[lane].turn)
+                 : "memory");
+    return word;
+}
+
+class Turns
+{
+  public:
+    __device__ explicit Turns(const Desk &desk)
+        : crew(desk.crew), view(desk.crew.view), plan(desk.plan),
+          links(view.channels[WEFT_CHANNEL_BULK])
+    {
+    }
+
+    __device__ __forceinline__ void offer() const
+    {
+        if (link() >= links.count || *view.halted)
+            return;
+        if (link() == view.own) {
+            if (team_in_crew(crew) == 0)
+                enter_plan(view, plan, view.calls[0] + 1, false);
+            return;
+        }
+        weft_offer own = weft_offer_make(&plan, link(), own_scalar(plan));
+#pragma unroll 1
+        for (uint32_t lane = team_in_crew(crew); lane < plan.lanes; lane += crew_teams(crew)) {
+            weft_offer *offer = &links.of[link()].out_ports[lane].offer;
+            store_relaxed(&offer->input, own.input);
+            store_relaxed(&offer->output, own.output);
+            store_relaxed(&offer->scalar, own.scalar);
+            tell_turn(links.of[link()], plan, lane, view.calls[lane] + 1, WEFT_TURN_OFFERED);
+        }
+    }
+
+    // Waits until every peer has reached `turn` on all our lanes, in the call that is `ahead` of
+    // the last one finished. Returns false, on the whole team, after an abort.
+    __device__ __forceinline__ bool await(int turn, int ahead, bool &accepted) const
+    {
+        bool alive = link() != view.own || !*view.halted;
+#pragma unroll 1
+        for (uint32_t lane = team_in_crew(crew); is_peer() && alive && lane < plan.lanes;
+             lane += crew_teams(crew)) {
+            uint64_t number = view.calls[lane] + ahead, word;
+            alive = await_link(view, WEFT_CHANNEL_BULK, link(), [&] {
+                return weft_turn_reached(word = read_turn(links.of[link()], lane), number, turn);
+            });
+            accepted &= weft_turn_accepts(word, &plan, number);
+        }
+        return team_all(alive);
+    }
+
+  private:
+    const weft_crew &crew;
+    const weft_view &view;
+    const weft_plan &plan;
+    const weft_links &links;
+
+    static __device__ int link()
+    {
+        return team_thread();
+    }
+
+    __device__ bool is_peer() const
+    {
+        return link() < links.count && link() != view.own;
+    }
+};

@@ -1,0 +1,20 @@
+/* Picks the algorithm for a call on one host: the one that the cost model finds quickest. */
+#ifndef WEFT_PLAN_CHOICE_H
+#define WEFT_PLAN_CHOICE_H
+
+#include "plan/layout.h"
+
+struct weft_choice {
+    bool whole, packed;
+    bool direct; /* would be quicker still, if the buffers are registered */
+    uint64_t ns;
+};
+
+/* The same on every rank. */
+struct weft_choice weft_choose(const struct weft_layout *layout, const struct weft_call *call);
+
+/* How long a call should take with ordinary buffers, on one host or several. */
+uint64_t weft_estimate_ns(const struct weft_layout *layout, const struct weft_route *route,
+                          const struct weft_call *call);
+
+#endif
