@@ -156,9 +156,9 @@ struct weft_wait {
 };
 
 struct weft_waits {
-    uint32_t turn; /* if not 0, the weft_turn that the links must reach, in place of slices */
     uint32_t count;
     struct weft_wait of[WEFT_MAX_LINKS];
+    uint32_t turn; /* if not 0, the weft_turn that the links must reach, in place of slices */
 };
 
 #endif

@@ -96,9 +96,7 @@ static weft_fabric near_fabric(const struct weft_layout_facts *facts)
 {
     if (facts->pace != WEFT_PACE_CONCURRENT)
         return facts->pace == WEFT_PACE_HOST ? WEFT_FABRIC_HOST : WEFT_FABRIC_SLICED_GPU;
-    if (facts->sharers >= facts->local_ranks)
-        return WEFT_FABRIC_SHARED_GPU;
-    return facts->lacks_nvlink ? WEFT_FABRIC_PCIE : WEFT_FABRIC_NVLINK;
+    return facts->sharers >= facts->local_ranks ? WEFT_FABRIC_SHARED_GPU : WEFT_FABRIC_NVLINK;
 }
 
 struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)

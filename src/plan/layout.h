@@ -38,7 +38,6 @@ struct weft_layout_facts {
     int local_ranks, job_ranks; /* on the fullest host, and in all */
     int blocks;                 /* the fewest that any rank may launch */
     int sharers;                /* the most ranks that run on one GPU at once */
-    bool lacks_nvlink;          /* some GPU reaches its peers over PCIe, or through host memory */
 };
 
 struct weft_layout weft_layout_make(const struct weft_layout_facts *facts);

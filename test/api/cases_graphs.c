@@ -1,5 +1,6 @@
 /* Calls captured in CUDA graphs. */
 #include "cases.h"
+#include "registered.h"
 
 #include <unistd.h>
 
@@ -256,6 +257,28 @@ static void graph_outlives_abort(struct driver *driver)
     graph_outlives(driver, ncclCommAbort);
 }
 
+/* The graph keeps the buffers mapped at the peers, so its replays stay direct. */
+static void graph_outlives_deregistration(struct driver *driver)
+{
+    struct registered scene;
+    struct graphs graphs;
+
+    registered_open(driver, &scene);
+    add_all_reduce(driver, &scene.team, MANY_CHUNKS);
+    capture(driver, &graphs, 1, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+    replay(driver, &graphs, 1, 1);
+    for (int index = 0; index < driver->world_size; index++)
+        registered_drop(driver, &scene, index);
+    replay(driver, &graphs, 1, 2);
+    destroy_graphs(driver, &graphs);
+    registered_close(driver, &scene, 3);
+}
+
+static bool goes_direct_on_gpu(const struct world *world)
+{
+    return world->gpu && world_goes_direct(world);
+}
+
 static bool thread_drives_gpu_ranks(const struct world *world)
 {
     return world->gpu && world->ranks_per_thread > 1;
@@ -274,6 +297,7 @@ const struct test_case graph_cases[] = {
     CASE(graph_of_tiny_and_large_all_gathers, BASIC, has_hosts_on_gpu),
     CASE(graph_of_many_chunks, THOROUGH, world_on_gpu),
     CASE(graph_replayed_1000_times, MANY_REPLAYS, world_on_gpu),
+    CASE(graph_outlives_deregistration, THOROUGH, goes_direct_on_gpu),
     CASE(graph_outlives_destroy, BASIC, world_on_gpu),
     CASE(graph_outlives_abort, BASIC, world_on_gpu),
     {0},

@@ -200,7 +200,8 @@ static void wait_in_lockstep(const struct subject *subject)
                                     .end = chunk + 1,
                                     .wait_channel = WEFT_CHANNEL_PAIR};
 
-        sim_program_set_waits(work, &launch, &(struct weft_waits){2, {{1, -1}, {2, 1}}});
+        sim_program_set_waits(work, &launch,
+                              &(struct weft_waits){.count = 2, .of = {{1, -1}, {2, 1}}});
         SIM_APPEND(work->launches, work->launch_count, launch);
     }
 }

@@ -1,0 +1,25 @@
+/* A communicator of all ranks, whose arenas are registered with it while it is open. */
+#ifndef TEST_REGISTERED_H
+#define TEST_REGISTERED_H
+
+#include "driver.h"
+
+struct registered {
+    struct team team;
+    struct arena usual[MAX_RANKS]; /* the arenas to go back to */
+    void *handles[MAX_RANKS];
+};
+
+void registered_open(struct driver *driver, struct registered *scene);
+
+/* Every driver calls it. Does nothing for a rank that is already deregistered. */
+void registered_drop(struct driver *driver, struct registered *scene, int index);
+
+/* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any number.
+ */
+void registered_close(struct driver *driver, struct registered *scene, int direct);
+
+/* Whether large calls on such a communicator can be direct. */
+bool world_goes_direct(const struct world *world);
+
+#endif
