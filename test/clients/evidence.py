@@ -1,0 +1,20 @@
+"""Proof, from a rank's NCCL_DEBUG_FILE, that Weft was the library in use.
+
+The frameworks map NVIDIA's library as well, so that Weft is loaded proves nothing.
+"""
+
+import re
+
+COMMUNICATOR = re.compile(r"^weft: rank \d+: communicator of (\d+) ranks on GPU .*$", re.MULTILINE)
+
+
+def objection(log, size, between_hosts):
+    """Why the log does not show Weft serving a communicator of that size, or None if it does."""
+    if "NCCL INFO" in log:
+        return "NVIDIA's library wrote to the log"
+    lines = [match[0] for match in COMMUNICATOR.finditer(log) if int(match[1]) == size]
+    if not lines:
+        return f"Weft's log shows no communicator of {size} ranks on a GPU"
+    if between_hosts and not any("tcp" in line.lower() for line in lines):
+        return f"no communicator of {size} ranks used TCP between the pretend hosts"
+    return None
