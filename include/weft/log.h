@@ -16,6 +16,12 @@ void weft_log_error(int rank, const char *format, ...) WEFT_PRINTF(2);
 /* Logs an error where it starts, and has `status` as its value. Callers only pass that on. */
 #define weft_fail(status, rank, ...) (weft_log_error(rank, __VA_ARGS__), (status))
 
+/* Makes an error that has been printed the latest again. */
+void weft_log_recall(int rank, const char *text);
+
+/* While set, this thread's errors go to weft_thread_error() alone, for it to pass on. */
+void weft_log_withhold(bool withheld);
+
 /* Printed at any NCCL_DEBUG level: for things that the user should fix. */
 void weft_log_warning(int rank, const char *format, ...) WEFT_PRINTF(2);
 

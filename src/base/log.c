@@ -24,6 +24,7 @@ struct line {
 static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct line process_latest;
 static _Thread_local struct line thread_latest;
+static _Thread_local bool thread_withholds;
 
 static void lock_latest(void)
 {
@@ -120,19 +121,27 @@ static void emit(const char *text, bool urgent)
         close(fd);
 }
 
-/* Leaves errno as it was. */
-__attribute__((format(printf, 4, 0))) static void print(struct line *line, bool urgent, int rank,
-                                                        const char *format, va_list arguments)
+static void write_prefix(struct line *line, int rank)
 {
-    int saved = errno;
-
     if (rank == WEFT_NO_RANK)
         line->prefix = (size_t)snprintf(line->text, LINE_BYTES, "weft: ");
     else
         line->prefix = (size_t)snprintf(line->text, LINE_BYTES, "weft: rank %d: ", rank);
+}
+
+enum delivery { WITHHELD, ROUTINE, URGENT };
+
+/* Leaves errno as it was. */
+__attribute__((format(printf, 4, 0))) static void
+print(struct line *line, enum delivery delivery, int rank, const char *format, va_list arguments)
+{
+    int saved = errno;
+
+    write_prefix(line, rank);
     errno = saved; /* for %m */
     vsnprintf(line->text + line->prefix, LINE_BYTES - 1 - line->prefix, format, arguments);
-    emit(line->text, urgent);
+    if (delivery != WITHHELD)
+        emit(line->text, delivery == URGENT);
     errno = saved;
 }
 
@@ -145,19 +154,39 @@ static bool enabled(enum weft_debug_level level)
     return chosen >= level;
 }
 
+static void keep(const struct line *line)
+{
+    thread_latest = *line;
+    if (thread_withholds)
+        return;
+    lock_latest();
+    process_latest = *line;
+    unlock_latest();
+}
+
 void weft_log_error(int rank, const char *format, ...)
 {
     struct line line; /* not thread_latest itself, which an argument may point into */
     va_list arguments;
 
     va_start(arguments, format);
-    print(&line, true, rank, format, arguments);
+    print(&line, thread_withholds ? WITHHELD : URGENT, rank, format, arguments);
     va_end(arguments);
+    keep(&line);
+}
 
-    thread_latest = line;
-    lock_latest();
-    process_latest = line;
-    unlock_latest();
+void weft_log_recall(int rank, const char *text)
+{
+    struct line line;
+
+    write_prefix(&line, rank);
+    snprintf(line.text + line.prefix, LINE_BYTES - 1 - line.prefix, "%s", text);
+    keep(&line);
+}
+
+void weft_log_withhold(bool withheld)
+{
+    thread_withholds = withheld;
 }
 
 void weft_log_warning(int rank, const char *format, ...)
@@ -166,7 +195,7 @@ void weft_log_warning(int rank, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    print(&line, true, rank, format, arguments);
+    print(&line, URGENT, rank, format, arguments);
     va_end(arguments);
 }
 
@@ -178,7 +207,7 @@ void weft_log_info(int rank, const char *format, ...)
     if (!enabled(WEFT_DEBUG_INFO))
         return;
     va_start(arguments, format);
-    print(&line, false, rank, format, arguments);
+    print(&line, ROUTINE, rank, format, arguments);
     va_end(arguments);
 }
 

@@ -47,6 +47,12 @@ char *weft_control_name(const struct weft_control *control, int rank,
     return text;
 }
 
+bool weft_control_shares_process(const struct weft_control *control, int rank)
+{
+    return memcmp(&control->cards[rank], &control->cards[control->self.rank],
+                  sizeof *control->cards) == 0;
+}
+
 weft_status weft_control_open(const struct weft_control_self *self, struct weft_control_card *card,
                               struct weft_control **control)
 {
@@ -71,8 +77,7 @@ void weft_control_meet(struct weft_control *control, struct weft_control_card *c
 {
     weft_control_lock();
     control->cards = cards;
-    if (user)
-        control->user = *user;
+    control->user = *user;
     weft_intakes_start(control);
     weft_control_unlock();
 }

@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "control/control.h"
 
-#define WEFT_CONTROL_NOTE_MAX 8192
+#define WEFT_CONTROL_NOTE_MAX (WEFT_MAX_JOB_RANKS + 1024)
 #define WEFT_CONTROL_TICK_NS (100 * WEFT_NS_PER_MS)
 #define WEFT_CONTROL_HOST_BYTES 56
 #define WEFT_CONTROL_NAME_BYTES 112
@@ -26,7 +26,7 @@ struct weft_control_self {
     bool one_host;
 };
 
-/* Called with the lock held. */
+/* Called with the lock held. Any may be NULL. */
 struct weft_control_user {
     void *context;
     void (*hear)(void *context, int peer, const unsigned char *note, size_t bytes);
@@ -45,7 +45,7 @@ typedef enum {
 weft_status weft_control_open(const struct weft_control_self *self, struct weft_control_card *card,
                               struct weft_control **control);
 
-/* Takes over every rank's card, from malloc(), and starts to hear. `user` may be NULL. */
+/* Takes over every rank's card, from malloc(), and starts to hear. */
 void weft_control_meet(struct weft_control *control, struct weft_control_card *cards,
                        const struct weft_control_user *user);
 
@@ -63,6 +63,8 @@ char *weft_control_host(const struct weft_control *control, int rank,
                         char text[WEFT_CONTROL_HOST_BYTES + 1]);
 char *weft_control_name(const struct weft_control *control, int rank,
                         char text[WEFT_CONTROL_NAME_BYTES]);
+
+bool weft_control_shares_process(const struct weft_control *control, int rank);
 
 /* The rest need the lock. */
 void weft_control_lock(void);

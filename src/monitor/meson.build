@@ -1,0 +1,2 @@
+engine_sources += files('census.c', 'excerpt.c', 'inquiry.c', 'monitor.c', 'note.c', 'verdict.c',
+                        'waits.c', 'wording.c')

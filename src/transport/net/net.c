@@ -164,8 +164,8 @@ static void relieve_door(struct weft_net *net)
         weft_door_retry(&net->door);
         return;
     }
-    weft_log_error(net->self.rank, "cannot accept connections from other hosts: this process is "
-                                   "out of file descriptors; raise `ulimit -n`");
+    weft_log_warning(net->self.rank, "cannot accept connections from other hosts: this process is "
+                                     "out of file descriptors; raise `ulimit -n`");
     weft_door_shut(&net->door);
 }
 
@@ -188,12 +188,29 @@ bool weft_net_poll(struct weft_net *net)
 {
     if (!net->started)
         return false;
+    weft_log_withhold(net->peers.withholds = atomic_load(&net->peers.keeps_failures));
     int64_t now = weft_now_ns();
     bool moved = (now >= net->next_look || now >= next_deadline(net)) && tend_connections(net, now);
 
     moved |= net->peers.ops->poll(net->peers.carrier);
     moved |= weft_peers_mourn(&net->peers);
+    weft_log_withhold(net->peers.withholds = false);
     return moved;
+}
+
+void weft_net_keep_failures(struct weft_net *net)
+{
+    atomic_store(&net->peers.keeps_failures, true);
+}
+
+bool weft_net_has_failures(const struct weft_net *net)
+{
+    return atomic_load(&net->peers.has_failures);
+}
+
+const char *weft_net_failure(const struct weft_net *net, int peer)
+{
+    return atomic_load(&net->peers.failures[peer]);
 }
 
 /* Negative means for ever, in both. */

@@ -3,7 +3,8 @@
  * place in both for each peer. A put copies bytes from our outbox's window for a peer to the same
  * place in that peer's inbox's window for us. Puts to one peer arrive in order.
  *
- * Only weft_net_wake() may be called by two threads at once, and only weft_net_sleep() waits.
+ * Only weft_net_wake() and the calls about failures may be made by two threads at once, and only
+ * weft_net_sleep() waits.
  */
 #ifndef WEFT_TRANSPORT_NET_H
 #define WEFT_TRANSPORT_NET_H
@@ -95,6 +96,16 @@ bool weft_net_poll(struct weft_net *net);
 /* Until a poll has something to do, weft_net_wake() is or has been called, or the time is up. */
 void weft_net_sleep(struct weft_net *net, int64_t nanoseconds);
 void weft_net_wake(struct weft_net *net);
+
+/*
+ * From now on a link that fails is neither logged nor told to the user, whose puts just never
+ * arrive. The caller looks for such links, and decides what to make of them.
+ */
+void weft_net_keep_failures(struct weft_net *net);
+bool weft_net_has_failures(const struct weft_net *net);
+
+/* Why the link to that peer failed, or NULL. */
+const char *weft_net_failure(const struct weft_net *net, int peer);
 
 /* Accepts NULL. Never waits for peers. */
 void weft_net_close(struct weft_net *net);

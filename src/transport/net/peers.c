@@ -43,8 +43,9 @@ weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self
     if (peers->epoll >= 0) {
         peers->phases = calloc((size_t)self->nranks, sizeof *peers->phases);
         peers->by_rank = calloc((size_t)self->nranks, sizeof(struct weft_peer *));
+        peers->failures = calloc((size_t)self->nranks, sizeof *peers->failures);
     }
-    if (!peers->phases || !peers->by_rank)
+    if (!peers->phases || !peers->by_rank || !peers->failures)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot prepare to reach other hosts: %m; check `ulimit -n`");
     return WEFT_OK;
@@ -92,6 +93,27 @@ static void fail_for_memory(struct weft_peers *peers, int rank)
     fail(peers, rank);
 }
 
+/* The reason is what this thread has last logged. False if there is no memory for it. */
+static bool keep_failure(struct weft_peers *peers, int rank)
+{
+    char *reason = strdup(weft_thread_error());
+
+    if (!reason)
+        return false;
+    atomic_store(&peers->failures[rank], reason);
+    atomic_store(&peers->has_failures, true);
+    return true;
+}
+
+static void tell_user(struct weft_peers *peers, weft_net_news news, int rank, uint32_t tag)
+{
+    if (news == WEFT_NET_FAILED && peers->withholds && keep_failure(peers, rank))
+        return;
+    weft_log_withhold(false);
+    peers->user.tell(peers->user.context, news, rank, tag);
+    weft_log_withhold(peers->withholds);
+}
+
 bool weft_peers_mourn(struct weft_peers *peers)
 {
     if (!peers->to_mourn)
@@ -100,7 +122,7 @@ bool weft_peers_mourn(struct weft_peers *peers)
     for (int rank = 0; rank < peers->self->nranks; rank++) {
         if (peers->phases[rank] == FAILING) {
             forget(peers, rank);
-            peers->user.tell(peers->user.context, WEFT_NET_FAILED, rank, 0);
+            tell_user(peers, WEFT_NET_FAILED, rank, 0);
         }
     }
     return true;
@@ -134,7 +156,7 @@ static void relay_news(void *context, weft_net_news news, int rank, uint32_t tag
         release_early_puts(peers, rank);
     else if (news == WEFT_NET_CLOSED || news == WEFT_NET_FAILED)
         forget(peers, rank);
-    peers->user.tell(peers->user.context, news, rank, tag);
+    tell_user(peers, news, rank, tag);
 }
 
 struct weft_net_user weft_peers_relay(struct weft_peers *peers)
@@ -319,6 +341,9 @@ void weft_peers_close(struct weft_peers *peers)
 {
     for (int rank = 0; peers->count > 0; rank++)
         forget(peers, rank);
+    for (int rank = 0; peers->has_failures && rank < peers->self->nranks; rank++)
+        free(peers->failures[rank]);
+    free((void *)peers->failures);
     free(peers->by_rank);
     free(peers->phases);
     weft_descriptor_close(peers->epoll);

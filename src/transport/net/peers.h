@@ -5,6 +5,7 @@
 #include "socket/greeting.h"
 #include "transport/net/carrier.h"
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 /* The endpoint fills in the first part before any call but open and close. */
@@ -23,6 +24,11 @@ struct weft_peers {
     int epoll;     /* readable when a dial has work */
     int64_t due;   /* when a dial has work even so */
     bool to_mourn; /* some have failed, and the user is yet to be told */
+
+    /* Another thread sets the first, and reads the others. */
+    atomic_bool keeps_failures, has_failures;
+    char *_Atomic *failures; /* by rank */
+    bool withholds;          /* in this poll */
 };
 
 /* Close them even if this fails. */

@@ -1,0 +1,48 @@
+/* The part of a rank's journal that one peer needs, to see whether their calls go together. */
+#ifndef WEFT_MONITOR_EXCERPT_H
+#define WEFT_MONITOR_EXCERPT_H
+
+#include "exec/journal.h"
+#include "monitor/note.h"
+
+/* Far more than a rank can run ahead of a peer that does not take its slices. */
+#define WEFT_EXCERPT_CALLS 64
+
+/* Why a rank will make no more calls. It tells its peers, except for the last two. */
+typedef enum {
+    WEFT_PRESENT,
+    WEFT_ABORTED,
+    WEFT_REVOKED,
+    WEFT_DESTROYED,
+    WEFT_EXITED,
+    WEFT_FAILED,
+    WEFT_VANISHED,
+    WEFT_UNREACHABLE,
+} weft_departure;
+
+struct weft_excerpt {
+    weft_departure departure;
+    uint64_t latest;
+    size_t call_count, send_count;
+    struct weft_signature calls[WEFT_EXCERPT_CALLS]; /* from the latest back */
+    struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS];
+};
+
+void weft_excerpt_take(const struct weft_wiring *wiring, int peer, weft_departure departure,
+                       struct weft_excerpt *excerpt);
+
+void weft_excerpt_write(const struct weft_excerpt *excerpt, struct weft_note *note);
+bool weft_excerpt_read(struct weft_reader *reader, struct weft_excerpt *excerpt);
+
+/* NULL if the excerpt does not have it. */
+const struct weft_signature *weft_excerpt_call(const struct weft_excerpt *excerpt, uint64_t number);
+
+/* The first collective that differs from ours, or 0. */
+uint64_t weft_excerpt_odd_call(const struct weft_excerpt *excerpt,
+                               const struct weft_wiring *wiring);
+
+/* The send that meets this receive and does not fit it, or NULL. */
+const struct weft_signature *weft_excerpt_odd_send(const struct weft_excerpt *excerpt,
+                                                   const struct weft_journal_transfer *receive);
+
+#endif

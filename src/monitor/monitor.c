@@ -1,0 +1,285 @@
+#include "base/config.h"
+#include "base/sizes.h"
+#include "monitor/parts.h"
+
+#include <stdlib.h>
+
+/* Ranks that never wait for each other may still differ, as two roots of a broadcast do. */
+#define COMPARE_EVERY_TICKS 5
+
+/* A longer gap between ticks means that this process was stopped, which counts against nobody. */
+#define LONGEST_TICK_NS (3 * WEFT_CONTROL_TICK_NS)
+
+#define MAX_GOODBYES 16
+
+static int rank_after(const struct weft_monitor *monitor, int distance)
+{
+    return (monitor->rank + distance) % monitor->nranks;
+}
+
+static bool is_listening(const struct weft_monitor *monitor, int peer)
+{
+    weft_departure departure = (weft_departure)monitor->peers[peer].departure;
+
+    return weft_control_fate(monitor->subject.control, peer) < WEFT_FATE_GONE &&
+           (departure == WEFT_PRESENT || departure == WEFT_REVOKED || departure == WEFT_FAILED);
+}
+
+int weft_monitor_listeners(struct weft_monitor *monitor, int listeners[WEFT_MAX_LISTENERS])
+{
+    int count = 0, distance = 1;
+
+    for (int least = 1; distance < monitor->nranks && count < WEFT_MAX_LISTENERS;) {
+        if (is_listening(monitor, rank_after(monitor, distance))) {
+            listeners[count++] = rank_after(monitor, distance);
+            least = count < WEFT_NEXT_RANKS ? least + 1 : 2 * least;
+        }
+        distance = (int)weft_max(distance + 1, least);
+    }
+    return count;
+}
+
+weft_departure weft_monitor_departure(struct weft_monitor *monitor, int peer)
+{
+    weft_fate fate = weft_control_fate(monitor->subject.control, peer);
+    uint8_t *departure = &monitor->peers[peer].departure;
+
+    if (*departure == WEFT_PRESENT && fate >= WEFT_FATE_GONE)
+        *departure = fate == WEFT_FATE_GONE ? WEFT_VANISHED : WEFT_UNREACHABLE;
+    return (weft_departure)*departure;
+}
+
+void weft_monitor_send_excerpt(struct weft_monitor *monitor, int peer, weft_note_kind kind)
+{
+    struct weft_excerpt excerpt;
+    struct weft_note note;
+
+    weft_verdict_tell(monitor, peer);
+    weft_excerpt_take(monitor->subject.wiring, peer, monitor->departure, &excerpt);
+    weft_note_start(&note, kind);
+    weft_excerpt_write(&excerpt, &note);
+    weft_control_post(monitor->subject.control, peer, note.bytes, note.length);
+}
+
+void weft_monitor_compare(struct weft_monitor *monitor, int peer,
+                          const struct weft_excerpt *excerpt)
+{
+    const struct weft_wiring *wiring = monitor->subject.wiring;
+    uint64_t number = weft_excerpt_odd_call(excerpt, wiring);
+    struct weft_journal_transfer receive;
+    const struct weft_signature *send = NULL;
+
+    if (!weft_monitor_is_alert(monitor))
+        return;
+    if (number)
+        weft_inquiry_into_mismatch(monitor, number, peer, excerpt);
+    else if (weft_journal_latest_transfer(wiring, peer, true, &receive))
+        send = weft_excerpt_odd_send(excerpt, &receive);
+    if (send) {
+        struct weft_text text = {0};
+
+        weft_say_misfit(&text, monitor->subject.control, peer, send, monitor->rank,
+                        &receive.signature);
+        weft_verdict_reach(monitor, WEFT_ERR_USAGE, &text);
+    }
+}
+
+/* Those that cannot be asked again, or will not be, are kept for our later calls. */
+static void hear_excerpt(struct weft_monitor *monitor, int rank, struct weft_reader *reader)
+{
+    struct weft_acquaintance *peer = &monitor->peers[rank];
+    struct weft_excerpt excerpt;
+
+    if (!weft_excerpt_read(reader, &excerpt))
+        return;
+    if (excerpt.departure != WEFT_PRESENT)
+        peer->departure = (uint8_t)excerpt.departure;
+    if (!peer->excerpt &&
+        (excerpt.departure != WEFT_PRESENT || rank == rank_after(monitor, monitor->nranks - 1)))
+        peer->excerpt = malloc(sizeof excerpt);
+    if (peer->excerpt)
+        *peer->excerpt = excerpt;
+    weft_monitor_compare(monitor, rank, &excerpt);
+}
+
+static bool may_miss_us(const struct weft_monitor *monitor, int peer, bool for_transfers)
+{
+    const struct weft_wiring *wiring = monitor->subject.wiring;
+    struct weft_journal_transfer latest;
+    bool has_sent = weft_journal_latest_transfer(wiring, peer, false, &latest);
+    bool is_neighbour = peer == rank_after(monitor, 1);
+
+    if (for_transfers || has_sent)
+        return for_transfers && has_sent;
+    for (int link = 0; link < wiring->neighbours.count; link++)
+        is_neighbour |= wiring->neighbours.rank[link] == peer;
+    return is_neighbour;
+}
+
+/* First to those that may have yet to receive a send. Any left out will find that we have gone. */
+static void say_goodbye(struct weft_monitor *monitor, weft_departure departure)
+{
+    int count = 0;
+
+    if (monitor->departure != WEFT_PRESENT)
+        return;
+    monitor->departure = departure;
+    for (int for_transfers = 1; for_transfers >= 0; for_transfers--) {
+        for (int distance = 1; distance < monitor->nranks && count < MAX_GOODBYES; distance++) {
+            int peer = rank_after(monitor, distance);
+
+            if (is_listening(monitor, peer) && may_miss_us(monitor, peer, for_transfers)) {
+                weft_monitor_send_excerpt(monitor, peer, WEFT_NOTE_EXCERPT);
+                count++;
+            }
+        }
+    }
+}
+
+/* Takes in what has happened to the rank behind the monitor's back. */
+static void look_at_self(struct weft_monitor *monitor)
+{
+    const struct weft_wiring *wiring = monitor->subject.wiring;
+    weft_status fault = weft_wiring_fault(wiring);
+    char name[WEFT_CONTROL_NAME_BYTES];
+
+    if (__atomic_load_n(&wiring->inbox->board->aborted, __ATOMIC_RELAXED)) {
+        say_goodbye(monitor, monitor->paused ? WEFT_REVOKED : WEFT_ABORTED);
+    } else if (monitor->verdict.status == WEFT_OK && fault != WEFT_OK) {
+        struct weft_text text = {0};
+
+        weft_say(&text, "%s has failed with \"%s\"",
+                 weft_control_name(monitor->subject.control, monitor->rank, name),
+                 weft_last_error());
+        weft_verdict_reach(monitor, fault, &text);
+    } else if (monitor->verdict.status == WEFT_OK && atomic_load(monitor->subject.error)) {
+        say_goodbye(monitor, WEFT_FAILED);
+    }
+}
+
+static void hear(void *context, int peer, const unsigned char *note, size_t bytes)
+{
+    struct weft_monitor *monitor = context;
+    struct weft_reader reader = {note, bytes, false};
+    weft_note_kind kind = (weft_note_kind)weft_note_get(&reader, 1, WEFT_NOTE_KINDS - 1);
+
+    look_at_self(monitor);
+    if (kind == WEFT_NOTE_VERDICT)
+        weft_verdict_hear(monitor, peer, &reader);
+    else if (kind == WEFT_NOTE_CENSUS)
+        weft_inquiry_hear(monitor, &reader);
+    else
+        hear_excerpt(monitor, peer, &reader);
+    if (kind == WEFT_NOTE_QUESTION && !weft_control_is_behind(monitor->subject.control, peer))
+        weft_monitor_send_excerpt(monitor, peer, WEFT_NOTE_EXCERPT);
+}
+
+static void compare_with_neighbours(struct weft_monitor *monitor)
+{
+    uint64_t latest = weft_journal_latest(monitor->subject.wiring);
+    int next = rank_after(monitor, 1), previous = rank_after(monitor, monitor->nranks - 1);
+
+    if (latest == monitor->compared)
+        return;
+    if (monitor->peers[previous].excerpt)
+        weft_monitor_compare(monitor, previous, monitor->peers[previous].excerpt);
+    if (weft_control_is_behind(monitor->subject.control, next))
+        return;
+    monitor->compared = latest;
+    if (is_listening(monitor, next))
+        weft_monitor_send_excerpt(monitor, next, WEFT_NOTE_EXCERPT);
+}
+
+static void tick(void *context)
+{
+    struct weft_monitor *monitor = context;
+    int64_t now = weft_now_ns();
+    int64_t elapsed = (int64_t)weft_min(now - monitor->ticked_at, LONGEST_TICK_NS);
+
+    monitor->ticked_at = now;
+    monitor->ticks++;
+    look_at_self(monitor);
+    if (weft_monitor_is_alert(monitor))
+        weft_waits_tick(monitor, elapsed);
+    if (weft_monitor_is_alert(monitor) && monitor->ticks % COMPARE_EVERY_TICKS == 0)
+        compare_with_neighbours(monitor);
+    weft_inquiry_tick(monitor);
+    weft_verdict_tick(monitor);
+}
+
+static void leave(struct weft_monitor *monitor, weft_departure departure)
+{
+    look_at_self(monitor);
+    say_goodbye(monitor, departure);
+}
+
+static void leave_with_process(void *context)
+{
+    leave(context, WEFT_EXITED);
+}
+
+weft_status weft_monitor_create(const struct weft_monitor_subject *subject,
+                                struct weft_control_user *user, struct weft_monitor **monitor)
+{
+    int rank = subject->wiring->rank, nranks = subject->wiring->topology.nranks;
+    struct weft_monitor *made = malloc(sizeof *made);
+
+    if (made)
+        *made = (struct weft_monitor){
+            .subject = *subject,
+            .rank = rank,
+            .nranks = nranks,
+            .report_after = weft_config_number(WEFT_SETTING_STALL_REPORT) * WEFT_NS_PER_S,
+            .fail_after = weft_config_number(WEFT_SETTING_TIMEOUT) * WEFT_NS_PER_S,
+            .exits_on_error = weft_config_number(WEFT_SETTING_EXIT_ON_ERROR),
+            .ticks = COMPARE_EVERY_TICKS,
+            .peers = calloc((size_t)nranks, sizeof *made->peers),
+            .reasons = malloc((size_t)nranks),
+            .longest = -1,
+            .next_to_ask = rank,
+            .inquiry.census = {.nranks = nranks, .entries = malloc((size_t)nranks)},
+        };
+    if (!made || !made->peers || !made->reasons || !made->inquiry.census.entries) {
+        weft_monitor_free(made);
+        return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+    }
+    *user = (struct weft_control_user){made, hear, tick, leave_with_process};
+    *monitor = made;
+    return WEFT_OK;
+}
+
+void weft_monitor_pause(struct weft_monitor *monitor, bool paused)
+{
+    weft_control_lock();
+    monitor->paused = paused;
+    weft_control_unlock();
+}
+
+void weft_monitor_leave(struct weft_monitor *monitor)
+{
+    weft_control_lock();
+    leave(monitor, WEFT_DESTROYED);
+    weft_control_unlock();
+}
+
+bool weft_monitor_explain(const struct weft_monitor *monitor)
+{
+    weft_control_lock();
+    bool known = monitor->verdict.pronounced;
+    if (known)
+        weft_log_recall(monitor->rank, monitor->verdict.text.letters);
+    weft_control_unlock();
+    return known;
+}
+
+void weft_monitor_free(struct weft_monitor *monitor)
+{
+    if (!monitor)
+        return;
+    for (int rank = 0; monitor->peers && rank < monitor->nranks; rank++)
+        free(monitor->peers[rank].excerpt);
+    free(monitor->peers);
+    free(monitor->reasons);
+    free(monitor->inquiry.census.entries);
+    free(monitor);
+}

@@ -1,0 +1,37 @@
+/*
+ * Turns a rank's silent waits into errors and reports. It runs on the control thread, and reads the
+ * executor's journal, so calls pay nothing for it. docs/failures.md says what it finds.
+ */
+#ifndef WEFT_MONITOR_MONITOR_H
+#define WEFT_MONITOR_MONITOR_H
+
+#include "control/service.h"
+#include "exec/wiring.h"
+
+struct weft_monitor;
+
+/* All of it must last until the control has been stopped. */
+struct weft_monitor_subject {
+    struct weft_control *control;
+    struct weft_wiring *wiring;
+    const _Atomic weft_status *error; /* set when a call has left this rank alone unusable */
+    bool streams; /* it waits in the stream, where a transfer has yet to enter the journal */
+};
+
+/* Fills in `user`, for the caller to give to the control. */
+weft_status weft_monitor_create(const struct weft_monitor_subject *subject,
+                                struct weft_control_user *user, struct weft_monitor **monitor);
+
+/* While paused it only passes on what others have found. A rank that then aborts is revoked. */
+void weft_monitor_pause(struct weft_monitor *monitor, bool paused);
+
+/* Leaves with peers what they may need to know. Harmless if that has been done. */
+void weft_monitor_leave(struct weft_monitor *monitor);
+
+/* Makes the diagnosis the latest error again, without printing it. False if there is none. */
+bool weft_monitor_explain(const struct weft_monitor *monitor);
+
+/* Accepts NULL. */
+void weft_monitor_free(struct weft_monitor *monitor);
+
+#endif

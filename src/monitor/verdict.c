@@ -1,0 +1,85 @@
+/* Spreads a diagnosis, and fails the rank with it. */
+#include "monitor/parts.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* How long to wait for the verdict to leave this host, and to look for ranks that lack it. */
+#define FLUSH_TICKS 2
+#define SPREAD_TICKS 50
+
+void weft_verdict_tell(struct weft_monitor *monitor, int peer)
+{
+    const struct weft_verdict *verdict = &monitor->verdict;
+    struct weft_note note;
+
+    if (verdict->status == WEFT_OK || monitor->peers[peer].knows_verdict)
+        return;
+    weft_note_start(&note, WEFT_NOTE_VERDICT);
+    weft_note_put(&note, verdict->status, 1);
+    for (size_t i = 0; i < verdict->text.length; i++)
+        weft_note_put(&note, (unsigned char)verdict->text.letters[i], 1);
+    weft_control_post(monitor->subject.control, peer, note.bytes, note.length);
+    monitor->peers[peer].knows_verdict =
+        weft_control_fate(monitor->subject.control, peer) != WEFT_FATE_STARVED;
+}
+
+/* Exit handlers are left out: they could wait for the stream that is held. */
+static void end_process(int rank)
+{
+    weft_log_warning(rank, "ending this process, since WEFT_EXIT_ON_ERROR is set");
+    if (ftrylockfile(stdout) == 0)
+        fflush(stdout);
+    _exit(EXIT_FAILURE);
+}
+
+/* Once the program sees the status it may exit at once, so others and the log are told first. */
+static void pronounce(struct weft_monitor *monitor)
+{
+    struct weft_wiring *wiring = monitor->subject.wiring;
+
+    monitor->verdict.pronounced = true;
+    if (weft_wiring_fault(wiring) == WEFT_OK)
+        weft_log_error(monitor->rank, "%s", monitor->verdict.text.letters);
+    if (monitor->exits_on_error)
+        end_process(monitor->rank);
+    weft_journal_fail(wiring, monitor->verdict.status);
+}
+
+void weft_verdict_tick(struct weft_monitor *monitor)
+{
+    const struct weft_verdict *verdict = &monitor->verdict;
+    uint32_t age = monitor->ticks - verdict->reached_at;
+    int listeners[WEFT_MAX_LISTENERS];
+
+    if (verdict->status == WEFT_OK)
+        return;
+    for (int i = age < SPREAD_TICKS ? weft_monitor_listeners(monitor, listeners) : 0; i-- > 0;)
+        weft_verdict_tell(monitor, listeners[i]);
+    if (!verdict->pronounced && !monitor->paused && monitor->departure == WEFT_PRESENT &&
+        (age >= FLUSH_TICKS || weft_control_is_flushed(monitor->subject.control)))
+        pronounce(monitor);
+}
+
+void weft_verdict_reach(struct weft_monitor *monitor, weft_status status,
+                        const struct weft_text *text)
+{
+    if (monitor->verdict.status != WEFT_OK)
+        return;
+    monitor->verdict = (struct weft_verdict){status, monitor->ticks, false, *text};
+    monitor->inquiry.open = false;
+    weft_verdict_tick(monitor);
+}
+
+void weft_verdict_hear(struct weft_monitor *monitor, int peer, struct weft_reader *reader)
+{
+    weft_status status = (weft_status)weft_note_get(reader, 1, WEFT_ERR_TIMEOUT);
+    struct weft_text text = {0};
+
+    if (status == WEFT_OK)
+        return;
+    weft_say(&text, "%.*s", (int)reader->left, (const char *)reader->at);
+    monitor->peers[peer].knows_verdict = true;
+    weft_verdict_reach(monitor, status, &text);
+}

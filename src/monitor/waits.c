@@ -1,0 +1,192 @@
+/* Follows whom the executor waits for, questions those ranks, and decides that one is lost. */
+#include "monitor/parts.h"
+
+/* A kernel that shares its GPU cannot show its wait in every tick. */
+#define MISSES_ALLOWED 5
+
+#define ASK_EVERY_TICKS 3
+#define QUESTIONS_IN_A_TICK 8
+
+/*
+ * Between a rank's departure and the error, its last writes land, and we hear of any fault that
+ * made it leave. Ranks that abort get longer, since the others are often about to do the same.
+ */
+#define MOURNING_TICKS 5
+#define MOURNING_ABORT_TICKS 10
+
+static uint32_t progress_with(const struct weft_wiring *wiring, int peer, uint64_t latest)
+{
+    struct weft_journal_transfer transfer;
+    uint32_t progress = (uint32_t)latest;
+
+    for (int receiving = 0; receiving < 2; receiving++)
+        if (weft_journal_latest_transfer(wiring, peer, receiving, &transfer))
+            progress += transfer.place + 1;
+    return progress;
+}
+
+static void follow(struct weft_acquaintance *peer, uint8_t reasons, uint32_t progress,
+                   int64_t elapsed)
+{
+    peer->misses = reasons ? 0 : peer->misses + 1;
+    if (!peer->reasons || progress != peer->progress || peer->misses > MISSES_ALLOWED) {
+        peer->progress = progress;
+        peer->reasons = peer->mourned = 0;
+        peer->waited = 0;
+    } else if (reasons || peer->waited > 0) {
+        peer->waited += elapsed;
+    }
+    if (reasons)
+        peer->reasons = reasons;
+}
+
+/* Among equally long waits, one that is still seen comes first. */
+static bool is_longer(const struct weft_monitor *monitor, const struct weft_acquaintance *peer)
+{
+    if (monitor->longest < 0)
+        return true;
+    const struct weft_acquaintance *longest = &monitor->peers[monitor->longest];
+
+    return peer->waited > longest->waited ||
+           (peer->waited == longest->waited && peer->misses < longest->misses);
+}
+
+static void follow_all(struct weft_monitor *monitor, int64_t elapsed)
+{
+    const struct weft_wiring *wiring = monitor->subject.wiring;
+    uint64_t latest = weft_journal_latest(wiring);
+
+    monitor->longest = -1;
+    for (int rank = 0; rank < monitor->nranks; rank++) {
+        struct weft_acquaintance *peer = &monitor->peers[rank];
+
+        if (rank == monitor->rank || !(peer->reasons | monitor->reasons[rank]))
+            continue;
+        follow(peer, monitor->reasons[rank], progress_with(wiring, rank, latest), elapsed);
+        if (peer->reasons && is_longer(monitor, peer))
+            monitor->longest = rank;
+    }
+}
+
+/* Whether the wait has lasted for a tick, and has just been seen. */
+static bool is_held_up(const struct weft_acquaintance *peer)
+{
+    return peer->waited > 0 && peer->misses == 0;
+}
+
+static void ask_around(struct weft_monitor *monitor)
+{
+    int questions = 0;
+
+    for (int i = 0; i < monitor->nranks && questions < QUESTIONS_IN_A_TICK; i++) {
+        int rank = monitor->next_to_ask;
+        struct weft_acquaintance *peer = &monitor->peers[rank];
+
+        monitor->next_to_ask = (rank + 1) % monitor->nranks;
+        if (!is_held_up(peer) || peer->departure != WEFT_PRESENT ||
+            monitor->ticks - peer->asked_at < ASK_EVERY_TICKS ||
+            weft_control_is_behind(monitor->subject.control, rank))
+            continue;
+        peer->asked_at = monitor->ticks;
+        weft_monitor_send_excerpt(monitor, rank, WEFT_NOTE_QUESTION);
+        questions++;
+    }
+}
+
+struct weft_hold_up weft_waits_describe(const struct weft_monitor *monitor, int peer)
+{
+    const struct weft_wiring *wiring = monitor->subject.wiring;
+    uint8_t reasons = monitor->peers[peer].reasons;
+    bool receiving = reasons & WEFT_AWAITS_SEND;
+    struct weft_hold_up wait = {.rank = monitor->rank, .peer = peer};
+    struct weft_journal_transfer transfer;
+    /* Threads that share a GPU wait for each other before their call begins. */
+    bool at_meeting =
+        wiring->inbox->shape.device && weft_control_shares_process(monitor->subject.control, peer);
+
+    if (!(reasons & WEFT_AWAITS_COLLECTIVE)) {
+        wait.call.collective = receiving ? WEFT_RECV : WEFT_SEND;
+        wait.known = !at_meeting && !monitor->subject.streams &&
+                     weft_journal_latest_transfer(wiring, peer, receiving, &transfer);
+        if (!wait.known)
+            return wait;
+        wait.call = transfer.signature;
+        /* Between hosts, some collectives are made of transfers. */
+        if (wait.call.collective == WEFT_RECV || wait.call.collective == WEFT_SEND)
+            return wait;
+    }
+    wait.number = at_meeting ? 0 : weft_journal_latest(wiring);
+    wait.known = wait.number && weft_journal_call(wiring, wait.number, &wait.call);
+    return wait;
+}
+
+/* Call it once a tick for each rank that we wait for. */
+static bool is_lost(struct weft_monitor *monitor, int rank)
+{
+    struct weft_acquaintance *peer = &monitor->peers[rank];
+    weft_departure departure = weft_monitor_departure(monitor, rank);
+    bool aborted = departure == WEFT_ABORTED || departure == WEFT_REVOKED;
+
+    if (departure == WEFT_PRESENT)
+        return false;
+    peer->mourned += peer->mourned < UINT8_MAX;
+    if (peer->excerpt)
+        weft_monitor_compare(monitor, rank, peer->excerpt);
+    return is_held_up(peer) && peer->mourned > (aborted ? MOURNING_ABORT_TICKS : MOURNING_TICKS);
+}
+
+/* Of several ranks, one that could not say goodbye is the likelier cause. */
+static void look_for_losses(struct weft_monitor *monitor)
+{
+    struct weft_text text = {0};
+    int lost = -1;
+
+    for (int rank = 0; rank < monitor->nranks; rank++)
+        if (monitor->peers[rank].reasons && is_lost(monitor, rank) &&
+            (lost < 0 || monitor->peers[rank].departure > monitor->peers[lost].departure))
+            lost = rank;
+    if (lost < 0 || !weft_monitor_is_alert(monitor))
+        return;
+    struct weft_hold_up wait = weft_waits_describe(monitor, lost);
+
+    weft_say_loss(&text, monitor->subject.control, &wait,
+                  (weft_departure)monitor->peers[lost].departure);
+    weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
+}
+
+/* A link also fails when its rank has gone, which harms only those that wait for it. */
+static void look_at_links(struct weft_monitor *monitor, const struct weft_net *net)
+{
+    struct weft_control *control = monitor->subject.control;
+
+    for (int rank = 0; rank < monitor->nranks; rank++) {
+        const char *failure = weft_net_failure(net, rank);
+        char own[WEFT_CONTROL_NAME_BYTES], other[WEFT_CONTROL_NAME_BYTES];
+
+        if (!failure || weft_monitor_departure(monitor, rank) != WEFT_PRESENT)
+            continue;
+        weft_control_probe(control, rank);
+        if (++monitor->peers[rank].cut_off <= MOURNING_TICKS)
+            continue;
+        struct weft_text text = {0};
+        weft_say(&text, "the link from %s to %s has failed: %s",
+                 weft_control_name(control, monitor->rank, own),
+                 weft_control_name(control, rank, other), failure);
+        weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
+        return;
+    }
+}
+
+void weft_waits_tick(struct weft_monitor *monitor, int64_t elapsed)
+{
+    struct weft_wiring *wiring = monitor->subject.wiring;
+
+    if (weft_journal_take_waits(wiring, monitor->reasons) || monitor->longest >= 0) {
+        follow_all(monitor, elapsed);
+        ask_around(monitor);
+        look_for_losses(monitor);
+    }
+    if (wiring->proxy && weft_net_has_failures(wiring->proxy->net) &&
+        weft_monitor_is_alert(monitor))
+        look_at_links(monitor, wiring->proxy->net);
+}
