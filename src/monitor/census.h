@@ -22,6 +22,7 @@ typedef enum {
     WEFT_STANCE_IN_COLLECTIVE,
     WEFT_STANCE_IN_RECV,
     WEFT_STANCE_IN_SEND,
+    WEFT_STANCE_IN_SIGNAL,
     WEFT_STANCE_GONE,
 } weft_stance;
 

@@ -32,7 +32,8 @@ static weft_stance own_stance(const struct weft_monitor *monitor)
 
     return reasons & WEFT_AWAITS_COLLECTIVE ? WEFT_STANCE_IN_COLLECTIVE
            : reasons & WEFT_AWAITS_SEND     ? WEFT_STANCE_IN_RECV
-                                            : WEFT_STANCE_IN_SEND;
+           : reasons & WEFT_AWAITS_RECEIVE  ? WEFT_STANCE_IN_SEND
+                                            : WEFT_STANCE_IN_SIGNAL;
 }
 
 static struct weft_answer own_answer(const struct weft_monitor *monitor)

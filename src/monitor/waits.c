@@ -104,6 +104,9 @@ struct weft_hold_up weft_waits_describe(const struct weft_monitor *monitor, int 
     bool at_meeting =
         wiring->inbox->shape.device && weft_control_shares_process(monitor->subject.control, peer);
 
+    wait.for_signal = reasons == WEFT_AWAITS_SIGNAL;
+    if (wait.for_signal)
+        return wait;
     if (!(reasons & WEFT_AWAITS_COLLECTIVE)) {
         wait.call.collective = receiving ? WEFT_RECV : WEFT_SEND;
         wait.known = !at_meeting && !monitor->subject.streams &&

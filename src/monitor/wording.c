@@ -195,7 +195,9 @@ static void say_hold_up(struct weft_text *text, const struct weft_hold_up *wait)
 {
     bool is_transfer = wait->call.collective == WEFT_SEND || wait->call.collective == WEFT_RECV;
 
-    if (!wait->known)
+    if (wait->for_signal)
+        weft_say(text, "WaitSignal");
+    else if (!wait->known)
         weft_say(text, "a %s",
                  is_transfer ? weft_collective_name(wait->call.collective) : "collective");
     else if (wait->number)
@@ -243,6 +245,7 @@ static void say_stance(struct weft_text *text, const struct weft_census *census,
         [WEFT_STANCE_IN_COLLECTIVE] = {"waits in a collective", "wait in a collective"},
         [WEFT_STANCE_IN_RECV] = {"waits to receive", "wait to receive"},
         [WEFT_STANCE_IN_SEND] = {"waits to send", "wait to send"},
+        [WEFT_STANCE_IN_SIGNAL] = {"waits for a signal", "wait for a signal"},
         [WEFT_STANCE_GONE] = {"has gone", "have gone"},
     };
     const struct weft_answer *answer = &census->groups[group - 1];

@@ -15,6 +15,7 @@ struct weft_text {
 /* A wait of one rank. */
 struct weft_hold_up {
     int rank, peer;
+    bool for_signal;
     bool known;      /* whether `call` has more than its kind */
     uint64_t number; /* 0 for a send or receive */
     struct weft_signature call;

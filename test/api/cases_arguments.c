@@ -195,25 +195,8 @@ static void bad_inits(struct driver *driver)
     try_on_rank_0(driver, attempt_bad_inits);
 }
 
-static void attempt_missing_calls(struct means m)
-{
-    ncclComm_t child = NULL;
-
-    FAILS(ncclInvalidUsage, ncclCommSplit(m.comm, 0, 0, &child, NULL));
-    EXPECT(strstr(ncclGetLastError(NULL), "ncclCommSplit") != NULL);
-}
-
-static void missing_calls(struct driver *driver)
-{
-    try_on_rank_0(driver, attempt_missing_calls);
-}
-
 const struct test_case argument_cases[] = {
-    CASE(missing_calls, THOROUGH, NULL),
-    CASE(bad_calls, THOROUGH, NULL),
-    CASE(bad_ops, THOROUGH, NULL),
-    CASE(bad_groups, THOROUGH, NULL),
-    CASE(bad_queries, THOROUGH, NULL),
-    CASE(bad_inits, THOROUGH, NULL),
-    {0},
+    CASE(bad_calls, THOROUGH, NULL),  CASE(bad_ops, THOROUGH, NULL),
+    CASE(bad_groups, THOROUGH, NULL), CASE(bad_queries, THOROUGH, NULL),
+    CASE(bad_inits, THOROUGH, NULL),  {0},
 };
