@@ -102,8 +102,8 @@ static void files_are_read_as_people_save_them(void **state)
         "# NCCL_NET=IB\n ; NCCL_NET=IB\nNCCL_SOCKET_IFNAME==lo # why\nNCCL_HOSTID=r\u00e9#7\t#",
         "#!/bin/sh\nexport NCCL_SOCKET_IFNAME='=lo' # why\nexport\tNCCL_HOSTID=\"r\u00e9#7\"\n",
         "NCCL_SOCKET_IFNAME\u00a0=\u00a0\u201c=lo\u201d\nNCCL_HOSTID=r\u00e9#7\u200b\n",
-        "NCCL_ALGO=Ring\nFI_PROVIDER=efa\nNCCL_SOCKET_IFNAME==lo\nNCCL_SOCKET_IFNAME==lo\n"
-        "NCCL_NET= # unset\nNCCL_HOSTID=r\u00e9#7\n",
+        "NCCL_ALGO=Ring\nFI_PROVIDER=efa\nNCCL_SOCKET_IFNAME==lo\nNCCL_HOSTID=r\u00e9#7\n",
+        "NCCL_SOCKET_IFNAME==lo\nNCCL_SOCKET_IFNAME==lo\nNCCL_NET= # unset\nNCCL_HOSTID=r\u00e9#7",
     };
     static const char16_t wide[] = u"\ufeffNCCL_SOCKET_IFNAME==lo\r\nNCCL_HOSTID=r\u00e9#7\r\n";
     char swapped[sizeof wide - sizeof wide[0]];

@@ -1,0 +1,66 @@
+/* The frames of a control connection, and the letters of the exchanges within them. */
+#include "fuzz.h"
+
+#include "control/parts.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define RANKS 2
+
+static void hear(void *context, int peer, const unsigned char *note, size_t bytes)
+{
+    static unsigned char copy[WEFT_CONTROL_NOTE_MAX];
+
+    (void)context;
+    REQUIRE(peer == 1 && bytes <= sizeof copy);
+    memcpy(copy, note, bytes);
+}
+
+/* Rank 0, which takes the input's word for who rank 1 is. */
+static struct weft_control *open_control(struct input card)
+{
+    struct weft_control_self self = {.nranks = RANKS, .one_host = true};
+    struct weft_control_card *cards = calloc(RANKS, sizeof *cards);
+    struct weft_control *control = NULL;
+
+    REQUIRE(cards && weft_control_open(&self, cards, &control) == WEFT_OK);
+    take_bytes(&card, cards + 1, sizeof *cards);
+    weft_control_meet(control, cards, &(struct weft_control_user){.hear = hear});
+    return control;
+}
+
+/* Returns once the control's thread has read it all, and hung up. */
+static void deliver(struct weft_control *control, struct input stream)
+{
+    int peer, fd = connect_peer(&peer);
+
+    say(peer, stream.data, stream.size);
+    shutdown(peer, SHUT_WR);
+    weft_control_lock();
+    REQUIRE(weft_intake_open(control, 1, fd));
+    weft_control_unlock();
+    poll(&(struct pollfd){.fd = peer}, 1, -1);
+    close(peer);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const atomic_uint never_wait = 1;
+    static struct weft_control *keeps_the_thread;
+    struct input input = {data, size};
+    uint32_t mine = 0, all[RANKS];
+
+    if (!keeps_the_thread)
+        keeps_the_thread = open_control((struct input){data, 0});
+    struct weft_control *control = open_control(take_piece(&input));
+
+    deliver(control, input);
+    weft_control_broadcast(control, WEFT_TOPIC_SHRINK, (int[]){0, 1}, RANKS, &mine, sizeof mine,
+                           &never_wait);
+    weft_control_allgather(control, WEFT_TOPIC_SPLIT, &mine, all, sizeof mine, &never_wait);
+    weft_control_free(control);
+    return 0;
+}
