@@ -1,4 +1,5 @@
 """Usage: check_json.py FILE CLAIM. Fails unless FILE is strict JSON of which CLAIM is true."""
+
 import json
 import math
 import statistics
