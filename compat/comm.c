@@ -1,5 +1,6 @@
 /* Entry points that make, describe and end communicators. */
 #include "convert.h"
+#include "encryption.h"
 
 #include <string.h>
 
@@ -7,28 +8,32 @@
 _Static_assert(sizeof(weft_handle) == sizeof(ncclComm_t), "a handle fits an ncclComm_t");
 
 static weft_status init_rank(const char *function, ncclComm_t *comm, int nranks,
-                             const ncclUniqueId *commId, int rank, const ncclConfig_t *config)
+                             const ncclUniqueId *commId, int rank, const ncclConfig_t *config,
+                             bool waits)
 {
     struct weft_comm_options options;
     struct weft_id id;
 
     WEFT_TRY(weft_nccl_need(function, "comm", comm));
     *comm = NULL;
-    WEFT_TRY(weft_nccl_config(config, &options));
+    WEFT_TRY(weft_nccl_config(function, config, &options));
+    options.init_waits = waits;
     memcpy(&id, commId, sizeof id);
     return weft_comm_init(&id, rank, nranks, &options, (weft_handle *)comm);
 }
 
+/* Its callers do not expect ncclInProgress, whatever NCCL_COMM_BLOCKING says. */
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
-    return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, NULL));
+    return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, NULL, true));
 }
 WEFT_PROFILING_ALIAS(ncclCommInitRank);
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
-    return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, config));
+    return weft_nccl_grouped_result(
+        init_rank(__func__, comm, nranks, &commId, rank, config, false));
 }
 WEFT_PROFILING_ALIAS(ncclCommInitRankConfig);
 
@@ -49,7 +54,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myran
             weft_retire_id(&id);
     }
     if (status == WEFT_OK)
-        status = init_rank(__func__, newcomm, nranks, commIds, myrank, config);
+        status = init_rank(__func__, newcomm, nranks, commIds, myrank, config, false);
     return weft_nccl_grouped_result(status);
 }
 WEFT_PROFILING_ALIAS(ncclCommInitRankScalable);
@@ -58,6 +63,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
 {
     weft_status status = weft_nccl_need(__func__, "comm", comm);
 
+    if (status == WEFT_OK)
+        status = weft_nccl_allow_plaintext(__func__);
     if (status == WEFT_OK)
         status = weft_comm_init_all(ndev, devlist, (weft_handle *)comm);
     return weft_nccl_grouped_result(status);

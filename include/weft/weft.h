@@ -1,6 +1,8 @@
 /*
  * The engine's interface. Every function checks its arguments, and logs the errors it returns.
- * Inside a group, init, finalize, destroy and communication calls take effect at its end.
+ * Inside a group, init, finalize, destroy and communication calls take effect at its end. On a
+ * non-blocking communicator, init and finalize give WEFT_IN_PROGRESS, and weft_comm_query() tells
+ * when they are over.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
@@ -15,12 +17,14 @@ struct weft_comm_options {
     int min_blocks, max_blocks;    /* 0 when unset */
     int rma_contexts, rma_signals; /* 0 when unset */
     char network[32];              /* as NCCL_NET names one, or "" */
+    bool nonblocking;
+    bool init_waits; /* even if it is non-blocking */
 };
 
 struct weft_comm_info {
     int rank, nranks;
-    int device; /* -1 on host memory */
-    weft_status error;
+    int device;        /* -1 on host memory */
+    weft_status error; /* or WEFT_IN_PROGRESS */
 };
 
 weft_status weft_make_id(struct weft_id *id);
@@ -41,7 +45,7 @@ weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info);
 weft_status weft_comm_finalize(weft_handle handle);
 weft_status weft_comm_destroy(weft_handle handle);
 
-/* Ends the communicator's calls where they stand, and waits for nothing. */
+/* Ends the communicator's calls where they stand, and waits for no peer and no GPU. */
 weft_status weft_comm_abort(weft_handle handle);
 
 /* Op numbers are unique in the process, and at most this. */
@@ -56,6 +60,9 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call);
 
 void weft_group_start(void);
 weft_status weft_group_end(void);
+
+/* Ends a group, but only estimates its communication calls. An inner group sets nothing. */
+weft_status weft_group_simulate(float *microseconds);
 
 /* Makes this thread's open group, if any, fail with `status` unless that is WEFT_OK. Returns it. */
 weft_status weft_group_note(weft_status status);

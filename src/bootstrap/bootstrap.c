@@ -1,6 +1,7 @@
 /* A rank's side of the bootstrap. root.c has the other, and wire.h what passes between them. */
 #include "bootstrap/bootstrap.h"
 
+#include "base/config.h"
 #include "base/descriptor.h"
 #include "bootstrap/id.h"
 #include "bootstrap/location.h"
@@ -21,14 +22,18 @@ struct line {
 struct weft_bootstrap {
     struct weft_id id; /* the instance, once the root has told it */
     struct weft_caller caller;
+    struct weft_caller owner; /* as it was given; `caller` has a check that adds the time limits */
     int nranks;
     struct line up;    /* towards the root */
     struct line lobby; /* the root itself, while the rank is on its way to a relay */
     bool has_relay;
     struct weft_id relay;
-    bool joined;
-    struct weft_wire_failure heard; /* a failure elsewhere, which is passed on as it came */
-    unsigned char beside_root[];    /* by rank: it is in the root's process; all 0 until joined */
+    bool joined, local;
+    int64_t waiting_since;
+    bool reported;                       /* this wait */
+    char missing[WEFT_WIRE_MISSING_MAX]; /* the ranks that this wait is for, if the root has said */
+    struct weft_wire_failure heard;      /* a failure elsewhere, which is passed on as it came */
+    unsigned char beside_root[]; /* by rank: it is in the root's process; all 0 until joined */
 };
 
 /*
@@ -42,6 +47,52 @@ static weft_status note_loss(struct weft_bootstrap *bootstrap, const struct line
     heard->fault = line->rank == WEFT_NO_RANK ? WEFT_WIRE_FAULT_ROOT : WEFT_WIRE_FAULT_PEER;
     snprintf(heard->text, sizeof heard->text, WEFT_WIRE_BLAME, line->rank, WEFT_WIRE_BROKE);
     return WEFT_ERR_REMOTE;
+}
+
+static void start_waiting(struct weft_bootstrap *bootstrap)
+{
+    bootstrap->waiting_since = weft_now_ns();
+    bootstrap->reported = false;
+    bootstrap->missing[0] = '\0';
+}
+
+static bool has_waited(const struct weft_bootstrap *bootstrap, weft_setting limit)
+{
+    int64_t seconds = weft_config_number(limit);
+
+    return seconds > 0 && (weft_now_ns() - bootstrap->waiting_since) / WEFT_NS_PER_S >= seconds;
+}
+
+static void describe_wait(const struct weft_bootstrap *bootstrap, char text[WEFT_WIRE_TEXT_MAX],
+                          weft_setting limit)
+{
+    const char *unnamed = bootstrap->joined ? "other ranks" : "the process that made the unique ID";
+
+    snprintf(text, WEFT_WIRE_TEXT_MAX, "init of %d ranks has waited %d s (%s) for %s; %s",
+             bootstrap->nranks, (int)weft_config_number(limit), weft_config_name(limit),
+             bootstrap->missing[0] ? bootstrap->missing : unnamed,
+             bootstrap->joined ? "all ranks have joined, so look for one that is stopped or stuck"
+                               : "every rank must call init, with the same unique ID");
+}
+
+static weft_status check_patience(const void *context)
+{
+    struct weft_bootstrap *bootstrap = (struct weft_bootstrap *)context;
+    char text[WEFT_WIRE_TEXT_MAX];
+
+    if (!bootstrap->joined && bootstrap->owner.check)
+        WEFT_TRY(bootstrap->owner.check(bootstrap->owner.context));
+    if (has_waited(bootstrap, WEFT_SETTING_TIMEOUT)) {
+        bootstrap->heard.fault = WEFT_WIRE_FAULT_TIMEOUT;
+        describe_wait(bootstrap, bootstrap->heard.text, WEFT_SETTING_TIMEOUT);
+        return WEFT_ERR_REMOTE;
+    }
+    if (!bootstrap->reported && has_waited(bootstrap, WEFT_SETTING_STALL_REPORT)) {
+        bootstrap->reported = true;
+        describe_wait(bootstrap, text, WEFT_SETTING_STALL_REPORT);
+        weft_log_warning(bootstrap->caller.rank, "%s", text);
+    }
+    return WEFT_OK;
 }
 
 static weft_status wait_for(const struct weft_bootstrap *bootstrap, int fd, short events)
@@ -78,16 +129,14 @@ static weft_status receive_bytes(struct weft_bootstrap *bootstrap, const struct 
     return WEFT_OK;
 }
 
-/* Sends a message, and reads a RESULT of `result_bytes`. */
-static weft_status ask(struct weft_bootstrap *bootstrap, const struct line *line,
-                       const unsigned char *message, void *result, size_t result_bytes)
+/* Reads the rest of a message that is not the awaited RESULT. Only a MISSING is no failure. */
+static weft_status hear_news(struct weft_bootstrap *bootstrap, const struct line *line,
+                             unsigned char reply[WEFT_WIRE_MESSAGE_MAX])
 {
-    unsigned char reply[WEFT_WIRE_MESSAGE_MAX];
-
-    WEFT_TRY(send_message(bootstrap, line, message));
-    WEFT_TRY(receive_bytes(bootstrap, line, reply, WEFT_WIRE_HEADER_BYTES));
-    if (weft_wire_kind(reply) == WEFT_WIRE_RESULT && weft_wire_length(reply) == result_bytes)
-        return receive_bytes(bootstrap, line, result, result_bytes);
+    if (weft_wire_is_missing(reply)) {
+        memset(bootstrap->missing, 0, sizeof bootstrap->missing);
+        return receive_bytes(bootstrap, line, bootstrap->missing, weft_wire_length(reply));
+    }
     if (weft_wire_is_failure(reply)) {
         WEFT_TRY(receive_bytes(bootstrap, line, reply + WEFT_WIRE_HEADER_BYTES,
                                weft_wire_length(reply)));
@@ -98,6 +147,21 @@ static weft_status ask(struct weft_bootstrap *bootstrap, const struct line *line
                                   "load the same Weft in every process"};
     }
     return WEFT_ERR_REMOTE;
+}
+
+/* Sends a message, and reads a RESULT of `result_bytes`. */
+static weft_status ask(struct weft_bootstrap *bootstrap, const struct line *line,
+                       const unsigned char *message, void *result, size_t result_bytes)
+{
+    unsigned char reply[WEFT_WIRE_MESSAGE_MAX];
+
+    WEFT_TRY(send_message(bootstrap, line, message));
+    for (;;) {
+        WEFT_TRY(receive_bytes(bootstrap, line, reply, WEFT_WIRE_HEADER_BYTES));
+        if (weft_wire_kind(reply) == WEFT_WIRE_RESULT && weft_wire_length(reply) == result_bytes)
+            return receive_bytes(bootstrap, line, result, result_bytes);
+        WEFT_TRY(hear_news(bootstrap, line, reply));
+    }
 }
 
 /* Never waits. If the message does not get through, the closed connection counts as a failure. */
@@ -163,7 +227,7 @@ static weft_status follow_referral(struct weft_bootstrap *bootstrap,
     weft_status status = join_relay(bootstrap, &seat->relay, (int)weft_get32(seat->parent));
     if (status == WEFT_OK)
         hang_up(bootstrap, &bootstrap->lobby, NULL);
-    if (status != WEFT_ERR_REMOTE)
+    if (status != WEFT_ERR_REMOTE || !bootstrap->heard.fault)
         return status;
 
     /* The parent may have gone because of some earlier failure, and the root answers with that. */
@@ -198,7 +262,9 @@ static weft_status exchange(struct weft_bootstrap *bootstrap, const void *mine, 
     unsigned char message[WEFT_WIRE_MESSAGE_MAX];
 
     weft_wire_put_tagged(message, WEFT_WIRE_RECORD, (uint32_t)bootstrap->caller.rank, mine, bytes);
-    return ask(bootstrap, &bootstrap->up, message, all, (size_t)bootstrap->nranks * bytes);
+    WEFT_TRY(ask(bootstrap, &bootstrap->up, message, all, (size_t)bootstrap->nranks * bytes));
+    start_waiting(bootstrap);
+    return WEFT_OK;
 }
 
 static weft_status enter(struct weft_bootstrap *bootstrap)
@@ -208,13 +274,15 @@ static weft_status enter(struct weft_bootstrap *bootstrap)
     struct weft_wire_seat seat;
 
     WEFT_TRY(weft_id_parse(&bootstrap->id, rank, &root));
+    bootstrap->local = weft_location_is_local(&root);
+    start_waiting(bootstrap);
     WEFT_TRY(weft_reach_root(&bootstrap->caller, &bootstrap->id, &root, &bootstrap->up.fd));
 
     /* The relay is there before it is known to be needed, so that no later rank has to wait. */
     unsigned char beside = weft_root_serves(&bootstrap->id);
     if (!beside && bootstrap->nranks > WEFT_WIRE_FAN_OUT) {
-        WEFT_TRY(weft_root_open_relay(rank, bootstrap->nranks, weft_location_is_local(&root),
-                                      &bootstrap->relay));
+        WEFT_TRY(
+            weft_root_open_relay(rank, bootstrap->nranks, bootstrap->local, &bootstrap->relay));
         bootstrap->has_relay = true;
     }
     WEFT_TRY(ask_for_seat(bootstrap, beside, &seat));
@@ -232,6 +300,8 @@ static weft_status report(const struct weft_bootstrap *bootstrap, weft_status st
 
     if (status != WEFT_ERR_REMOTE || !heard->fault)
         return status;
+    if (heard->fault == WEFT_WIRE_FAULT_TIMEOUT)
+        return weft_fail(WEFT_ERR_TIMEOUT, rank, "%s", heard->text);
     if (heard->fault != WEFT_WIRE_FAULT_ROOT)
         return weft_fail(heard->fault == WEFT_WIRE_FAULT_USAGE ? WEFT_ERR_USAGE : WEFT_ERR_REMOTE,
                          rank, "%s", heard->text);
@@ -250,6 +320,15 @@ static weft_status report(const struct weft_bootstrap *bootstrap, weft_status st
 weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
                                 const atomic_uint *cancel, struct weft_bootstrap **bootstrap)
 {
+    return weft_bootstrap_join_as(id, &(struct weft_caller){.rank = rank, .cancel = cancel}, nranks,
+                                  bootstrap);
+}
+
+weft_status weft_bootstrap_join_as(const struct weft_id *id, const struct weft_caller *caller,
+                                   int nranks, struct weft_bootstrap **bootstrap)
+{
+    int rank = caller->rank;
+
     *bootstrap = NULL;
     if (rank < 0 || rank >= nranks || nranks > WEFT_WIRE_RANKS_MAX)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
@@ -260,7 +339,8 @@ weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
     if (!made)
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory during init");
     *made = (struct weft_bootstrap){.id = *id,
-                                    .caller = {rank, cancel},
+                                    .caller = {rank, caller->cancel, check_patience, made},
+                                    .owner = *caller,
                                     .nranks = nranks,
                                     .up = {-1, WEFT_NO_RANK},
                                     .lobby = {-1, WEFT_NO_RANK}};
@@ -276,6 +356,28 @@ weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
 void weft_bootstrap_instance(const struct weft_bootstrap *bootstrap, struct weft_id *id)
 {
     *id = bootstrap->id;
+}
+
+bool weft_bootstrap_is_local(const struct weft_bootstrap *bootstrap)
+{
+    return bootstrap->local;
+}
+
+static weft_status hear_all_news(struct weft_bootstrap *bootstrap)
+{
+    unsigned char news[WEFT_WIRE_MESSAGE_MAX];
+
+    while (poll(&(struct pollfd){.fd = bootstrap->up.fd, .events = POLLIN}, 1, 0) > 0) {
+        WEFT_TRY(receive_bytes(bootstrap, &bootstrap->up, news, WEFT_WIRE_HEADER_BYTES));
+        WEFT_TRY(hear_news(bootstrap, &bootstrap->up, news));
+    }
+    return weft_dial_wait(&bootstrap->caller, -1, 0, 0);
+}
+
+weft_status weft_bootstrap_check(struct weft_bootstrap *bootstrap)
+{
+    /* A failure that was heard before has been logged too. */
+    return bootstrap->heard.fault ? WEFT_ERR_REMOTE : report(bootstrap, hear_all_news(bootstrap));
 }
 
 weft_status weft_bootstrap_allgather(struct weft_bootstrap *bootstrap, const void *mine, void *all,

@@ -14,6 +14,15 @@
 
 struct weft_bootstrap;
 
+/* A rank that waits, and its ways out. */
+struct weft_caller {
+    int rank;
+    const atomic_uint *cancel; /* may be NULL */
+    /* May be NULL. Called whenever a wait has been fruitless for a while; an error ends it. */
+    weft_status (*check)(const void *context);
+    const void *context;
+};
+
 /*
  * Makes a new ID and starts to listen for its ranks. `local_only` keeps to the loopback address.
  * Without it, NCCL_COMM_ID gives an ID that is always the same, and for which rank 0 listens when
@@ -21,15 +30,29 @@ struct weft_bootstrap;
  */
 weft_status weft_bootstrap_make_id(struct weft_id *id, bool local_only);
 
+/* The same, whatever NCCL_COMM_ID says. */
+weft_status weft_bootstrap_make_secret_id(struct weft_id *id, bool local_only);
+
 /* Stops listening for `id` if this process made it. Any other 128 bytes are ignored in silence. */
 void weft_bootstrap_retire_id(const struct weft_id *id);
 
 /*
  * Returns once all ranks have joined. This and every later wait give up with WEFT_ERR_USAGE soon
- * after `*cancel` becomes non-zero.
+ * after `*cancel` becomes non-zero. They report the ranks that are missing after WEFT_STALL_REPORT
+ * seconds, and give up after WEFT_TIMEOUT.
  */
 weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
                                 const atomic_uint *cancel, struct weft_bootstrap **bootstrap);
+
+/* The same for a caller with a check, which is made only until all ranks have joined. */
+weft_status weft_bootstrap_join_as(const struct weft_id *id, const struct weft_caller *caller,
+                                   int nranks, struct weft_bootstrap **bootstrap);
+
+/* Whether the ranks met on loopback. */
+bool weft_bootstrap_is_local(const struct weft_bootstrap *bootstrap);
+
+/* For other waits between exchanges: fails where an exchange would give up. Does not wait. */
+weft_status weft_bootstrap_check(struct weft_bootstrap *bootstrap);
 
 /*
  * Gives an ID that is the same on all ranks of this join, and that no other join has. It is the ID

@@ -7,6 +7,7 @@
 #include "bootstrap/chair.h"
 
 #include "base/clock.h"
+#include "base/ranges.h"
 
 #include <stdlib.h>
 
@@ -15,6 +16,9 @@
 
 /* For this long, they also keep the news from a rank whose exit would take the root with it. */
 #define HOLD_NS WEFT_NS_PER_S
+
+/* Waiting ranks hear who is missing this soon after a change, and judge the wait for themselves. */
+#define ROLL_CALL_NS (400 * WEFT_NS_PER_MS)
 
 struct parent {
     int rank;
@@ -121,6 +125,8 @@ static void contribute(struct chair *chair, int rank, const unsigned char *recor
         memcpy(chair->gathering + WEFT_WIRE_HEADER_BYTES + (size_t)rank * bytes, record, bytes);
         chair->contributed[rank] = true;
         chair->contributions++;
+        if (!chair->meeting.roll_call_at)
+            chair->meeting.roll_call_at = weft_now_ns() + ROLL_CALL_NS;
     }
 }
 
@@ -132,6 +138,7 @@ static void publish(struct chair *chair)
     weft_meeting_publish(&chair->meeting, chair->gathering);
     chair->gathering = NULL;
     chair->contributions = 0;
+    chair->meeting.roll_call_at = 0;
     memset(chair->contributed, 0, nranks * sizeof *chair->contributed);
 }
 
@@ -168,8 +175,27 @@ static bool expects_ranks(const struct weft_meeting *meeting)
                               : !meeting->result;
 }
 
+static void call_roll(struct chair *chair)
+{
+    bool *missing = malloc((size_t)chair->nranks * sizeof *missing);
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+    char text[WEFT_RANGES_BYTES];
+
+    chair->meeting.roll_call_at = 0;
+    if (!missing)
+        return;
+    for (int rank = 0; rank < chair->nranks; rank++)
+        missing[rank] = !chair->contributed[rank];
+    weft_ranges_text(missing, chair->nranks, text);
+    free(missing);
+    weft_meeting_mention(&chair->meeting,
+                         weft_wire_put(message, WEFT_WIRE_MISSING, text, strlen(text)));
+}
+
 static bool settle(struct weft_meeting *meeting)
 {
+    if (!meeting->failed_at && meeting->roll_call_at && weft_now_ns() >= meeting->roll_call_at)
+        call_roll((struct chair *)meeting);
     return !meeting->failed_at || !expects_latecomers((struct chair *)meeting, HOLD_NS);
 }
 

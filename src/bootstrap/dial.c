@@ -16,9 +16,10 @@ weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short event
     if (caller->cancel && atomic_load(caller->cancel))
         return weft_fail(WEFT_ERR_USAGE, caller->rank,
                          "init was aborted while it waited for other ranks");
-    if (poll(&(struct pollfd){.fd = fd, .events = events}, 1, milliseconds) < 0 && errno != EINTR)
+    int ready = poll(&(struct pollfd){.fd = fd, .events = events}, 1, milliseconds);
+    if (ready < 0 && errno != EINTR)
         return weft_fail(WEFT_ERR_SYSTEM, caller->rank, "cannot wait for other ranks: poll: %m");
-    return WEFT_OK;
+    return ready <= 0 && caller->check ? caller->check(caller->context) : WEFT_OK;
 }
 
 static weft_status race(const struct weft_caller *caller, struct weft_dialler *dialler,

@@ -3,21 +3,16 @@
 #define WEFT_BOOTSTRAP_DIAL_H
 
 #include "base/clock.h"
+#include "bootstrap/bootstrap.h"
 #include "socket/dialler.h"
 
 #include <poll.h>
-#include <stdatomic.h>
 
 #define WEFT_DIAL_CANCEL_MS 50 /* the longest that a wait goes without a look at `cancel` */
 #define WEFT_DIAL_WARN_NS (20 * WEFT_NS_PER_S)
 
 /* The usual deadline, since a process that does not answer a connection may only be stopped. */
 #define WEFT_DIAL_NEVER INT64_MAX
-
-struct weft_caller {
-    int rank;
-    const atomic_uint *cancel; /* may be NULL */
-};
 
 struct weft_dial_outcome {
     int fd;                                 /* on which the ID was welcomed, or negative */
@@ -29,7 +24,8 @@ weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id
                       const struct weft_endpoint *to, int64_t deadline,
                       struct weft_dial_outcome *outcome);
 
-/* Polls `fd` once, or only pauses if it is -1. Fails if the caller has been cancelled. */
+/* Polls `fd` once, or only pauses if it is -1. Fails if the caller is cancelled, or its check
+ * fails. */
 weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short events,
                            int milliseconds);
 

@@ -74,17 +74,35 @@ void weft_link_answer(struct weft_link *link, const unsigned char *message)
         link->finished = true;
 }
 
+void weft_link_mention(struct weft_link *link, const unsigned char *message)
+{
+    if (link->aside_left > 0 || link->output_left > 0)
+        return;
+    link->aside_left = weft_wire_size(message);
+    memcpy(link->aside + sizeof link->aside - link->aside_left, message, link->aside_left);
+    weft_link_flush(link);
+}
+
+/* A broken link is left for the next read to find: its last words come first. */
+static size_t send_some(const struct weft_link *link, const unsigned char *bytes, size_t count)
+{
+    ssize_t sent = weft_tcp_send(link->fd, bytes, count);
+
+    return sent < 0 ? count : (size_t)sent;
+}
+
 bool weft_link_flush(struct weft_link *link)
 {
-    if (link->output_left > 0) {
-        ssize_t sent = weft_tcp_send(link->fd, link->output, link->output_left);
+    if (link->aside_left > 0)
+        link->aside_left -=
+            send_some(link, link->aside + sizeof link->aside - link->aside_left, link->aside_left);
+    if (link->aside_left == 0 && link->output_left > 0) {
+        size_t done = send_some(link, link->output, link->output_left);
 
-        /* A broken link is left for the next read to find: its last words come first. */
-        size_t done = sent < 0 ? link->output_left : (size_t)sent;
         link->output += done;
         link->output_left -= done;
     }
-    link->blocked = link->output_left > 0;
+    link->blocked = link->aside_left > 0 || link->output_left > 0;
     return !link->blocked;
 }
 

@@ -21,6 +21,8 @@ struct weft_link {
 
     const unsigned char *output; /* the meeting's, shared by its links */
     size_t output_left;
+    unsigned char aside[WEFT_WIRE_HEADER_BYTES + WEFT_WIRE_MISSING_MAX]; /* goes before `output` */
+    size_t aside_left;
     bool blocked; /* the last send filled the socket */
 
     unsigned char *input;
@@ -44,6 +46,9 @@ unsigned char *weft_link_take_input(struct weft_link *link);
 
 /* For a short message to a link that has been sent next to nothing, so that it fits at once. */
 void weft_link_answer(struct weft_link *link, const unsigned char *message);
+
+/* For a MISSING, which a link that has yet to take its earlier output goes without. */
+void weft_link_mention(struct weft_link *link, const unsigned char *message);
 
 /* Sends what it can of `output`. True once nothing is left. */
 bool weft_link_flush(struct weft_link *link);

@@ -83,6 +83,13 @@ void weft_meeting_publish(struct weft_meeting *meeting, unsigned char *result)
     }
 }
 
+void weft_meeting_mention(struct weft_meeting *meeting, const unsigned char *message)
+{
+    for (struct weft_link *link = meeting->links; link && !meeting->failed_at; link = link->next)
+        if (link->seated && !link->finished)
+            weft_link_mention(link, message);
+}
+
 /* The ranks that did complete the meeting are left in peace. */
 static void turn_away(struct weft_link *link)
 {

@@ -33,6 +33,7 @@ struct weft_meeting {
     unsigned char *result; /* the latest, which links may still be sending; NULL until all joined */
     unsigned char *failure; /* the FAILURE message; NULL if there was no memory for it */
     int64_t failed_at;      /* 0 while all is well */
+    int64_t roll_call_at;   /* when the chair next says who is missing, or 0 */
     bool retired;           /* its ID lets nobody in any more */
 };
 
@@ -49,6 +50,9 @@ void weft_meeting_hear(struct weft_meeting *meeting, struct weft_link *link);
 
 /* Takes over a RESULT, which all seated links are then owed. */
 void weft_meeting_publish(struct weft_meeting *meeting, unsigned char *result);
+
+/* Passes a MISSING to the seated links. */
+void weft_meeting_mention(struct weft_meeting *meeting, const unsigned char *message);
 
 /* Every rank, even one that joins later, will be told of the first failure. */
 void weft_meeting_fail(struct weft_meeting *meeting, enum weft_wire_fault fault, const char *format,

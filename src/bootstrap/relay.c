@@ -123,6 +123,10 @@ void weft_relay_attach(struct weft_meeting *meeting, int fd, int parent)
 
 static bool pass_down(struct weft_meeting *meeting, struct weft_link *uplink)
 {
+    if (weft_wire_is_missing(uplink->input)) {
+        weft_meeting_mention(meeting, uplink->input);
+        return true;
+    }
     if (weft_wire_kind(uplink->input) != WEFT_WIRE_RESULT)
         return weft_meeting_share_failure(meeting, uplink->input);
     if (!meeting->failed_at)

@@ -139,6 +139,11 @@ weft_status weft_bootstrap_make_id(struct weft_id *id, bool local_only)
 
     if (!local_only && weft_config_text(WEFT_SETTING_COMM_ID, address)[0] != '\0')
         return weft_id_make_public(address, id);
+    return weft_bootstrap_make_secret_id(id, local_only);
+}
+
+weft_status weft_bootstrap_make_secret_id(struct weft_id *id, bool local_only)
+{
     return open_private(WEFT_NO_RANK, 0, local_only, id);
 }
 

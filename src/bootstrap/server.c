@@ -187,7 +187,7 @@ static bool tend_meetings(struct weft_server *server)
         if (weft_meeting_is_over(meeting)) {
             remove_entry(place);
         } else {
-            timed |= meeting->failed_at != 0;
+            timed |= meeting->failed_at || meeting->roll_call_at;
             place = &(*place)->next;
         }
     }

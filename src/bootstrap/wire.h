@@ -17,11 +17,13 @@
  * of a rank that came earlier. Such a rank joins that relay, and only then leaves the root, so that
  * its death never goes unseen. The connections form a tree: relays pass each RECORD and LEAVE up,
  * and each RESULT down. FAILURE, with a fault and a text, goes both ways at any time.
+ * MISSING goes down while an exchange drags on, with a text that lists the ranks it lacks.
  */
 #ifndef WEFT_BOOTSTRAP_WIRE_H
 #define WEFT_BOOTSTRAP_WIRE_H
 
 #include "base/bytes.h"
+#include "base/ranges.h"
 #include "bootstrap/bootstrap.h"
 
 #include <string.h>
@@ -33,6 +35,7 @@ enum weft_wire_kind {
     WEFT_WIRE_LEAVE = 4,
     WEFT_WIRE_RESULT = 5,
     WEFT_WIRE_FAILURE = 6,
+    WEFT_WIRE_MISSING = 7,
 };
 
 /* Whose fault a FAILURE is. With ROOT, the root has gone, and each rank finds its own words. */
@@ -40,6 +43,7 @@ enum weft_wire_fault {
     WEFT_WIRE_FAULT_PEER = 1,
     WEFT_WIRE_FAULT_USAGE = 2,
     WEFT_WIRE_FAULT_ROOT = 3,
+    WEFT_WIRE_FAULT_TIMEOUT = 4,
 };
 
 /* The most ranks of other processes that the root or a relay keeps. */
@@ -71,6 +75,8 @@ _Static_assert(_Alignof(struct weft_wire_join) == 1 && _Alignof(struct weft_wire
     (WEFT_WIRE_HEADER_BYTES + WEFT_WIRE_TAG_BYTES + WEFT_BOOTSTRAP_RECORD_MAX)
 
 #define WEFT_WIRE_TEXT_MAX WEFT_BOOTSTRAP_RECORD_MAX
+
+#define WEFT_WIRE_MISSING_MAX WEFT_RANGES_BYTES
 
 /* Keeps the length of a RESULT within 32 bits. */
 #define WEFT_WIRE_RANKS_MAX (1 << 20)
@@ -143,7 +149,13 @@ static inline bool weft_wire_is_failure(const unsigned char *message)
            weft_wire_length(message) < WEFT_WIRE_TAG_BYTES + WEFT_WIRE_TEXT_MAX;
 }
 
-/* For a whole message that has passed that test. */
+static inline bool weft_wire_is_missing(const unsigned char *message)
+{
+    return weft_wire_kind(message) == WEFT_WIRE_MISSING &&
+           weft_wire_length(message) < WEFT_WIRE_MISSING_MAX;
+}
+
+/* For a whole message that has passed weft_wire_is_failure(). */
 static inline void weft_wire_get_failure(const unsigned char *message,
                                          struct weft_wire_failure *failure)
 {

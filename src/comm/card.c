@@ -98,5 +98,6 @@ weft_status weft_card_make(const struct weft_comm *comm, struct weft_card *card)
         card->min_blocks = block_limit(WEFT_SETTING_MIN_CTAS, comm->options.min_blocks);
         card->max_blocks = block_limit(WEFT_SETTING_MAX_CTAS, comm->options.max_blocks);
     }
+    WEFT_TRY(weft_random(&card->nonce, sizeof card->nonce));
     return process_identity(&card->process);
 }

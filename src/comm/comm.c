@@ -1,5 +1,7 @@
 #include "comm/comm.h"
 
+#include "base/clock.h"
+#include "base/config.h"
 #include "comm/buffers.h"
 #include "comm/premul.h"
 #include "comm/watch.h"
@@ -11,32 +13,71 @@
 #define PLACE_BITS 16
 #define MAX_COMMS ((size_t)1 << PLACE_BITS)
 
+/* In `aborted`: the one stays, and the other is added for as long as an interruption lasts. */
+#define ABORTED 1U
+#define INTERRUPTED 2U
+
+#define PAUSE_NS 200000
+
+/* Work in the background may write to the program's variables, so an abort gives it time to end. */
+#define ABORT_PATIENCE_NS (200 * WEFT_NS_PER_MS)
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_comm *table[MAX_COMMS];
-static uintptr_t last_serial;
+static uintptr_t last_serial, last_inherited_serial;
+
+static void lock_table(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_table(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* The child shares their inboxes with the parent but has none of their threads, so it keeps off. */
+static void disown_in_child(void)
+{
+    last_inherited_serial = last_serial;
+    unlock_table();
+}
+
+__attribute__((constructor)) static void guard_fork(void)
+{
+    pthread_atfork(lock_table, unlock_table, disown_in_child);
+}
+
+bool weft_comm_is_inherited(weft_handle handle)
+{
+    const struct weft_comm *comm =
+        handle >> PLACE_BITS <= last_inherited_serial ? table[handle % MAX_COMMS] : NULL;
+
+    return comm && comm->handle == handle;
+}
 
 static bool enter_in_table(struct weft_comm *comm)
 {
     size_t place = 0;
 
-    pthread_mutex_lock(&lock);
+    lock_table();
     while (place < MAX_COMMS && table[place])
         place++;
     if (place < MAX_COMMS) {
         comm->handle = ++last_serial << PLACE_BITS | place;
         table[place] = comm;
     }
-    pthread_mutex_unlock(&lock);
+    unlock_table();
     return place < MAX_COMMS;
 }
 
 weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
-                             const struct weft_comm_options *options, struct weft_comm **created)
+                             const struct weft_comm_options *options, struct weft_device *device,
+                             struct weft_comm **created)
 {
-    struct weft_device *device = NULL;
-
-    WEFT_TRY(weft_device_choose(rank, options->device, &device));
+    int64_t blocking = weft_config_number(WEFT_SETTING_COMM_BLOCKING);
     struct weft_comm *comm = malloc(sizeof *comm);
+
     if (!comm)
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
     *comm = (struct weft_comm){
@@ -48,6 +89,8 @@ weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
         .device = device,
         .premuls_lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    if (blocking >= 0)
+        comm->options.nonblocking = !blocking;
     if (!enter_in_table(comm)) {
         free(comm);
         return weft_fail(WEFT_ERR_USAGE, rank, "this process has %zu communicators: destroy some",
@@ -57,15 +100,29 @@ weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
     return WEFT_OK;
 }
 
+weft_status weft_comm_launched(struct weft_comm *comm, weft_status status, weft_handle *handle)
+{
+    if (status != WEFT_OK && status != WEFT_IN_PROGRESS) {
+        *handle = 0;
+        weft_comm_close(comm);
+    }
+    weft_comm_release(comm);
+    return status;
+}
+
 weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm)
 {
-    pthread_mutex_lock(&lock);
+    if (weft_comm_is_inherited(handle))
+        return weft_fail(WEFT_ERR_USAGE, WEFT_NO_RANK,
+                         "the communicator belongs to the process that forked this one: make a new "
+                         "one here");
+    lock_table();
     *comm = table[handle % MAX_COMMS];
     if (*comm && (*comm)->handle == handle)
         atomic_fetch_add(&(*comm)->references, 1);
     else
         *comm = NULL;
-    pthread_mutex_unlock(&lock);
+    unlock_table();
     if (!*comm)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK, "the communicator is %s",
                          handle ? "destroyed, or was not made by this library" : "NULL");
@@ -85,22 +142,23 @@ void weft_comm_release(struct weft_comm *comm)
     }
     weft_host_destroy(comm->host);
     weft_premul_free_all(comm);
+    weft_retire_id(&comm->invitation);
     free(comm);
 }
 
 void weft_comm_close(struct weft_comm *comm)
 {
-    pthread_mutex_lock(&lock);
+    lock_table();
     bool open = table[comm->handle % MAX_COMMS] == comm;
     if (open)
         table[comm->handle % MAX_COMMS] = NULL;
-    pthread_mutex_unlock(&lock);
+    unlock_table();
     /* The caller's own reference keeps this from being the last. */
     if (open)
         atomic_fetch_sub(&comm->references, 1);
 }
 
-static void stop_executor(struct weft_comm *comm)
+void weft_comm_stop_executor(struct weft_comm *comm)
 {
     if (comm->gpu) {
         weft_gpu_abort(comm->gpu);
@@ -110,23 +168,75 @@ static void stop_executor(struct weft_comm *comm)
     }
 }
 
-/* This and weft_comm_abort() each set their flag and then read the other's, so one of them acts. */
+static void leave_peers(struct weft_comm *comm)
+{
+    weft_comm_stop_executor(comm);
+    weft_watch_stop(comm);
+}
+
+/* This and weft_comm_halt() each set their flag and then read the other's, so one of them acts. */
 void weft_comm_set_ready(struct weft_comm *comm)
 {
     atomic_store(&comm->ready, true);
-    if (atomic_load(&comm->aborted))
-        stop_executor(comm);
+    if (atomic_load(&comm->aborted) & ABORTED)
+        leave_peers(comm);
+}
+
+/* Call with the lock. The program has no handle to the child yet, so it never lives on. */
+static void cancel_child(const struct weft_comm *parent)
+{
+    if (parent->child && atomic_load(&parent->aborted))
+        atomic_fetch_or(&parent->child->aborted, ABORTED);
+}
+
+void weft_comm_set_child(struct weft_comm *parent, struct weft_comm *child)
+{
+    lock_table();
+    parent->child = child;
+    cancel_child(parent);
+    unlock_table();
+}
+
+void weft_comm_pause(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = PAUSE_NS}, NULL);
+}
+
+void weft_comm_interrupt(struct weft_comm *comm)
+{
+    if (!atomic_load(&comm->busy))
+        return;
+    lock_table();
+    atomic_fetch_add(&comm->aborted, INTERRUPTED);
+    cancel_child(comm);
+    unlock_table();
+    while (atomic_load(&comm->busy))
+        weft_comm_pause();
+    atomic_fetch_sub(&comm->aborted, INTERRUPTED);
+}
+
+void weft_comm_halt(struct weft_comm *comm)
+{
+    lock_table();
+    atomic_fetch_or(&comm->aborted, ABORTED);
+    cancel_child(comm);
+    unlock_table();
+    if (atomic_load(&comm->ready))
+        leave_peers(comm);
 }
 
 weft_status weft_comm_abort(weft_handle handle)
 {
     struct weft_comm *comm = NULL;
 
+    if (weft_comm_is_inherited(handle))
+        return WEFT_OK;
     WEFT_TRY(weft_comm_find(handle, &comm));
-    atomic_store(&comm->aborted, 1);
-    if (atomic_load(&comm->ready))
-        stop_executor(comm);
+    weft_comm_halt(comm);
     weft_comm_close(comm);
+    int64_t deadline = weft_now_ns() + ABORT_PATIENCE_NS;
+    while (weft_comm_is_in_progress(comm) && weft_now_ns() < deadline)
+        weft_comm_pause();
     weft_comm_release(comm);
     return WEFT_OK;
 }
@@ -144,7 +254,7 @@ const struct weft_wiring *weft_comm_wiring(const struct weft_comm *comm)
     return comm->gpu ? comm->gpu->wiring : comm->host->wiring;
 }
 
-static weft_status first_error(const struct weft_comm *comm)
+weft_status weft_comm_error(const struct weft_comm *comm)
 {
     weft_status error = atomic_load(&comm->error);
 
@@ -153,16 +263,20 @@ static weft_status first_error(const struct weft_comm *comm)
                : weft_wiring_fault(weft_comm_wiring(comm));
 }
 
-weft_status weft_comm_check_usable(const struct weft_comm *comm)
+static weft_status explain_failure(const struct weft_comm *comm, weft_status error)
 {
-    weft_status error = first_error(comm);
-
-    if (atomic_load(&comm->aborted))
-        return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been aborted");
-    if (error != WEFT_OK && weft_watch_explain(comm))
+    if (weft_watch_explain(comm))
         return error;
-    if (error != WEFT_OK)
-        return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
+    return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
+}
+
+weft_status weft_comm_check_made(const struct weft_comm *comm)
+{
+    if (atomic_load(&comm->aborted) & ABORTED)
+        return weft_fail(WEFT_ERR_USAGE, comm->rank, "the communicator has been aborted");
+    if (!atomic_load(&comm->ready) && atomic_load(&comm->error) != WEFT_OK)
+        return weft_fail(atomic_load(&comm->error), comm->rank,
+                         "the communicator's init failed: abort or destroy it");
     if (!atomic_load(&comm->ready))
         return weft_fail(WEFT_ERR_USAGE, comm->rank,
                          "the communicator's init has not finished: end its group first");
@@ -171,28 +285,45 @@ weft_status weft_comm_check_usable(const struct weft_comm *comm)
     return WEFT_OK;
 }
 
-weft_status weft_comm_drain(struct weft_comm *comm, bool for_good)
+weft_status weft_comm_check_sound(const struct weft_comm *comm)
 {
-    atomic_store(&comm->finalized, true);
-    weft_status status = first_error(comm);
+    WEFT_TRY(weft_comm_check_made(comm));
+    weft_status error = weft_comm_error(comm);
+    return error == WEFT_OK || atomic_load(&comm->stopped) ? WEFT_OK : explain_failure(comm, error);
+}
 
-    if (status == WEFT_OK && atomic_load(&comm->ready) && comm->gpu)
-        status = weft_gpu_drain(comm->gpu);
-    if (!for_good || first_error(comm) == WEFT_OK)
-        return status;
-    /* What was launched may wait for ever. Only now may its stream go on, with no result. */
-    if (atomic_load(&comm->ready))
-        stop_executor(comm);
+weft_status weft_comm_check_usable(const struct weft_comm *comm)
+{
+    WEFT_TRY(weft_comm_check_sound(comm));
+    if (atomic_load(&comm->stopped))
+        return weft_fail(WEFT_ERR_USAGE, comm->rank,
+                         "the communicator has been revoked, or shrunk after a failure: it can "
+                         "only be split, shrunk, grown or destroyed");
+    if (atomic_load(&comm->suspended))
+        return weft_fail(WEFT_ERR_USAGE, comm->rank,
+                         "the communicator is suspended: call ncclCommResume on all ranks first");
     return WEFT_OK;
 }
 
-weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
+weft_status weft_comm_drain(struct weft_comm *comm)
 {
-    struct weft_comm *comm = NULL;
+    atomic_store(&comm->finalized, true);
+    if (atomic_load(&comm->stopped))
+        return WEFT_OK;
+    WEFT_TRY(weft_comm_error(comm));
+    return atomic_load(&comm->ready) && comm->gpu ? weft_gpu_drain(comm->gpu) : WEFT_OK;
+}
 
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    *info = (struct weft_comm_info){comm->rank, comm->nranks,
-                                    comm->device ? comm->device->ordinal : -1, first_error(comm)};
-    weft_comm_release(comm);
-    return WEFT_OK;
+weft_status weft_comm_end(struct weft_comm *comm)
+{
+    weft_comm_interrupt(comm);
+    weft_status status = weft_comm_drain(comm);
+
+    /* What was launched may wait for ever. Only now may its stream go on, with no result. */
+    if (weft_comm_error(comm) != WEFT_OK) {
+        weft_comm_halt(comm);
+        status = WEFT_OK;
+    }
+    weft_comm_close(comm);
+    return status;
 }

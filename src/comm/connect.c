@@ -5,6 +5,7 @@
 #include "bootstrap/bootstrap.h"
 #include "comm/buffers.h"
 #include "comm/watch.h"
+#include "control/control.h"
 #include "exec/clique.h"
 
 #include <stdio.h>
@@ -183,11 +184,14 @@ static weft_status connect_ranks(struct weft_setup *setup)
     struct weft_card own;
     CUstreamCaptureMode saved;
 
-    if (setup->bootstrap)
+    if (setup->bootstrap) {
         weft_bootstrap_instance(setup->bootstrap, &setup->instance);
+        comm->on_loopback = weft_bootstrap_is_local(setup->bootstrap);
+    }
     WEFT_TRY(weft_card_make(comm, &own));
     WEFT_TRY(weft_setup_swap(setup, &own, sizeof own, &setup->cards.of));
     WEFT_TRY(weft_terms_check(&setup->cards, comm->rank));
+    comm->fingerprint = setup->cards.of[0].nonce;
     WEFT_TRY(create_executor(setup));
     if (!comm->device)
         return connect_host(setup);
@@ -197,19 +201,30 @@ static weft_status connect_ranks(struct weft_setup *setup)
     return status;
 }
 
-weft_status weft_comm_connect(struct weft_comm *comm)
+/* A rank that dies before it joins is unknown to the bootstrap, but not to the parent. */
+static weft_status check_kin(const void *context)
 {
+    const struct weft_kin *kin = context;
+
+    return weft_control_check(kin->parent->control, kin->members, kin->count);
+}
+
+weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_kin *kin)
+{
+    struct weft_caller caller = {comm->rank, &comm->aborted, kin ? check_kin : NULL, kin};
     struct weft_setup setup = {.comm = comm, .cards.count = comm->nranks};
 
     /* PyTorch makes one-rank communicators from an ID that it never initialised. */
     if (comm->nranks == 1)
         weft_bootstrap_retire_id(&comm->id);
     else
-        WEFT_TRY(weft_bootstrap_join(&comm->id, comm->rank, comm->nranks, &comm->aborted,
-                                     &setup.bootstrap));
+        WEFT_TRY(weft_bootstrap_join_as(&comm->id, &caller, comm->nranks, &setup.bootstrap));
     weft_status status = connect_ranks(&setup);
     if (status == WEFT_OK)
         status = weft_watch_start(&setup);
+    /* The peer that let us down may only have been the first to hear of another's failure. */
+    if (status == WEFT_ERR_REMOTE && setup.bootstrap)
+        weft_bootstrap_check(setup.bootstrap);
     weft_bootstrap_leave(setup.bootstrap, status, weft_thread_error());
     free(setup.addresses);
     free(setup.cards.of);

@@ -3,7 +3,14 @@
 
 #include "comm/comm.h"
 
-/* Meets the other ranks, links to them and makes the rank ready. If one rank fails, all do. */
-weft_status weft_comm_connect(struct weft_comm *comm);
+/* The ranks of an earlier communicator that are about to join a new one. */
+struct weft_kin {
+    struct weft_comm *parent;
+    const int *members;
+    int count;
+};
+
+/* Meets the other ranks, links to them, and marks the rank as ready. `kin` may be NULL. */
+weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_kin *kin);
 
 #endif

@@ -1,29 +1,18 @@
 /*
  * A thread's open group. A call outside any group is a group of its own. At the end, a group's
- * inits run first, all at once; then its calls; then its finalizes and destroys.
+ * inits and tasks run first, all ranks at once; then its calls; then its finalizes and destroys.
  */
 #include "comm/group.h"
 
-#include "base/thread.h"
-#include "comm/batch.h"
-#include "comm/connect.h"
-#include "exec/reaper.h"
+#include "comm/planning.h"
+#include "comm/share.h"
 
 #include <stdlib.h>
 
 struct group {
     int depth;
     weft_status error;
-    struct weft_batch *batches; /* in the order of their first calls */
-};
-
-/* What a group does to one rank. */
-struct share {
-    struct weft_batch batch;
-    struct weft_task *tasks;
-    pthread_t thread;
-    bool started;
-    weft_status status;
+    struct weft_batch *batches; /* each starts a share; in the order of their first calls */
 };
 
 static _Thread_local struct group open_group;
@@ -35,12 +24,12 @@ void weft_group_start(void)
 
 weft_status weft_group_note(weft_status status)
 {
-    if (open_group.depth > 0 && open_group.error == WEFT_OK)
+    if (open_group.depth > 0 && open_group.error == WEFT_OK && status != WEFT_IN_PROGRESS)
         open_group.error = status;
     return status;
 }
 
-static weft_status batch_for(weft_handle handle, struct weft_batch **batch)
+static weft_status share_for(weft_handle handle, struct weft_share **share)
 {
     struct weft_batch **link = &open_group.batches;
     struct weft_comm *comm = NULL;
@@ -48,103 +37,67 @@ static weft_status batch_for(weft_handle handle, struct weft_batch **batch)
     WEFT_TRY(weft_comm_find(handle, &comm));
     while (*link && (*link)->comm != comm)
         link = &(*link)->next;
-    *batch = *link ? *link : malloc(sizeof(struct share));
-    if (*batch && !*link) {
-        *(struct share *)*batch = (struct share){.batch.comm = comm};
-        *link = *batch;
+    *share = *link ? (struct weft_share *)*link : malloc(sizeof **share);
+    if (*share && !*link) {
+        **share = (struct weft_share){.batch.comm = comm};
+        *link = &(*share)->batch;
         return WEFT_OK;
     }
     int rank = comm->rank;
     weft_comm_release(comm);
-    return *batch ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+    return *share ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
 }
 
-static void *run_share(void *argument)
+static weft_status idle_share_for(weft_handle handle, struct weft_share **share)
 {
-    struct share *share = argument;
-    struct weft_comm *comm = share->batch.comm;
-
-    if (share->batch.init)
-        share->status = weft_comm_spoil(comm, weft_comm_connect(comm));
-    for (struct weft_task *task = share->tasks; task && !share->status; task = task->next)
-        share->status = task->run(comm, task);
-    return NULL;
+    WEFT_TRY(share_for(handle, share));
+    return weft_comm_check_idle((*share)->batch.comm);
 }
 
-/* Ranks wait for each other, so each but the last gets a thread. */
-static weft_status connect_all(struct weft_batch *batches)
+/* The ranks work side by side, so the slowest sets the time. */
+static weft_status estimate(const struct weft_batch *batches, float *microseconds)
 {
-    weft_status status = WEFT_OK;
-    struct share *last = NULL;
-
-    for (struct weft_batch *batch = batches; batch && status == WEFT_OK; batch = batch->next) {
-        if (!batch->init && !((struct share *)batch)->tasks)
+    *microseconds = 0;
+    for (const struct weft_batch *batch = batches; batch; batch = batch->next) {
+        if (batch->call_count == 0)
             continue;
-        if (last) {
-            status = weft_thread_start(&last->thread, "weft-init", run_share, last);
-            last->started = status == WEFT_OK;
-        }
-        last = (struct share *)batch;
+        WEFT_TRY(weft_comm_check_usable(batch->comm));
+        float own =
+            weft_planning_estimate(weft_comm_wiring(batch->comm), batch->calls, batch->call_count);
+        *microseconds = own > *microseconds ? own : *microseconds;
     }
-    if (last && status == WEFT_OK)
-        run_share(last);
-    for (struct weft_batch *batch = batches; batch && status != WEFT_OK; batch = batch->next)
-        atomic_store(&batch->comm->aborted, 1);
-    for (struct weft_batch *batch = batches; batch; batch = batch->next) {
-        struct share *share = (struct share *)batch;
-
-        if (share->started)
-            pthread_join(share->thread, NULL);
-        status = status != WEFT_OK ? status : share->status;
-    }
-    return status;
+    return WEFT_OK;
 }
 
-/* Runs even when the rest of the group failed: the program will not ask again. */
-static weft_status wind_up(struct weft_batch *batch, weft_status group_status)
-{
-    weft_status status = WEFT_OK;
-
-    if (batch->init && !atomic_load(&batch->comm->ready))
-        weft_comm_spoil(batch->comm, group_status);
-    if (batch->finalize || batch->destroy)
-        status = weft_comm_drain(batch->comm, batch->destroy);
-    if (batch->destroy)
-        weft_comm_close(batch->comm);
-    for (struct weft_task *task = ((struct share *)batch)->tasks, *next; task; task = next) {
-        next = task->next;
-        free(task);
-    }
-    weft_batch_free(batch);
-    return status;
-}
-
-weft_status weft_group_end(void)
+/* With `microseconds`, the calls are not made. */
+static weft_status end_group(float *microseconds)
 {
     if (open_group.depth == 0)
         return weft_fail(WEFT_ERR_USAGE, WEFT_NO_RANK, "GroupEnd has no GroupStart on this thread");
     if (--open_group.depth > 0)
         return WEFT_OK;
-    struct group group = open_group;
-    weft_status status = group.error;
-    bool destroyed = false;
+    struct weft_batch *batches = open_group.batches;
+    struct weft_share *shares = (struct weft_share *)batches;
+    weft_status status = open_group.error;
 
     open_group = (struct group){0};
+    if (status == WEFT_OK && !microseconds && weft_shares_can_detach(shares))
+        return weft_shares_detach(shares);
     if (status == WEFT_OK)
-        status = connect_all(group.batches);
+        status = weft_shares_prepare(shares);
     if (status == WEFT_OK)
-        status = weft_batches_run(group.batches);
-    while (group.batches) {
-        struct weft_batch *batch = group.batches;
+        status = microseconds ? estimate(batches, microseconds) : weft_batches_run(batches);
+    return weft_shares_finish(shares, status);
+}
 
-        group.batches = batch->next;
-        destroyed |= batch->destroy;
-        weft_status wound = wind_up(batch, status);
-        status = status != WEFT_OK ? status : wound;
-    }
-    if (destroyed)
-        weft_reaper_settle();
-    return status;
+weft_status weft_group_end(void)
+{
+    return end_group(NULL);
+}
+
+weft_status weft_group_simulate(float *microseconds)
+{
+    return end_group(microseconds);
 }
 
 /* Ends the group that a call opened around itself. */
@@ -157,60 +110,86 @@ static weft_status end_call(weft_status status)
 
 weft_status weft_submit(weft_handle handle, const struct weft_call *call)
 {
-    struct weft_batch *batch = NULL;
+    struct weft_share *share = NULL;
 
     weft_group_start();
-    weft_status status = batch_for(handle, &batch);
-    return end_call(status != WEFT_OK ? status : weft_batch_add(batch, call));
+    weft_status status = idle_share_for(handle, &share);
+    if (status != WEFT_OK)
+        return end_call(status);
+    share->waits = true;
+    return end_call(weft_batch_add(&share->batch, call));
 }
 
-static weft_status end_life(weft_handle handle, bool destroy)
+static weft_status add_finalize(weft_handle handle)
 {
-    struct weft_batch *batch = NULL;
+    struct weft_share *share = NULL;
 
-    weft_group_start();
-    weft_status status = batch_for(handle, &batch);
-    if (status == WEFT_OK)
-        *(destroy ? &batch->destroy : &batch->finalize) = true;
-    return end_call(status);
+    WEFT_TRY(idle_share_for(handle, &share));
+    if (atomic_load(&share->batch.comm->revoked))
+        return weft_fail(WEFT_ERR_ARGUMENT, share->batch.comm->rank,
+                         "a revoked communicator cannot be finalized: destroy it");
+    share->batch.finalize = true;
+    return WEFT_OK;
 }
 
 weft_status weft_comm_finalize(weft_handle handle)
 {
-    return end_life(handle, false);
+    weft_group_start();
+    return end_call(add_finalize(handle));
 }
 
 weft_status weft_comm_destroy(weft_handle handle)
 {
-    return end_life(handle, true);
+    struct weft_share *share = NULL;
+
+    if (weft_comm_is_inherited(handle))
+        return WEFT_OK;
+    weft_group_start();
+    weft_status status = share_for(handle, &share);
+    if (status == WEFT_OK)
+        share->batch.destroy = share->waits = true;
+    return end_call(status);
 }
 
 weft_status weft_group_init(weft_handle handle)
 {
-    struct weft_batch *batch = NULL;
+    struct weft_share *share = NULL;
 
     weft_group_start();
-    weft_status status = batch_for(handle, &batch);
-    if (status == WEFT_OK)
-        batch->init = true;
+    weft_status status = share_for(handle, &share);
+    if (status == WEFT_OK) {
+        share->batch.init = true;
+        share->waits |= share->batch.comm->options.init_waits;
+    }
     return end_call(status);
 }
 
 weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
 {
-    struct weft_batch *batch = NULL;
+    struct weft_share *share = NULL;
 
     weft_group_start();
-    weft_status status = batch_for(handle, &batch);
-    if (status == WEFT_OK) {
-        struct weft_task **link = &((struct share *)batch)->tasks;
-
-        while (*link)
-            link = &(*link)->next;
-        task->next = NULL;
-        *link = task;
-    } else {
-        free(task);
+    weft_status status = idle_share_for(handle, &share);
+    if (status != WEFT_OK) {
+        weft_task_free(NULL, task, status);
+        return end_call(status);
     }
-    return end_call(status);
+    struct weft_task **link = &share->tasks;
+    while (*link)
+        link = &(*link)->next;
+    task->next = NULL;
+    *link = task;
+    share->waits |= task->waits;
+    return end_call(WEFT_OK);
+}
+
+weft_status weft_group_run(weft_handle handle,
+                           weft_status (*run)(struct weft_comm *comm, struct weft_task *task))
+{
+    struct weft_task *task = calloc(1, sizeof *task);
+
+    if (!task)
+        return weft_group_note(weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK, "out of memory"));
+    task->run = run;
+    return weft_group_defer(handle, task);
 }

@@ -25,6 +25,7 @@ static weft_status check_size(int nranks)
 weft_status weft_comm_init(const struct weft_id *id, int rank, int nranks,
                            const struct weft_comm_options *options, weft_handle *handle)
 {
+    struct weft_device *device = NULL;
     struct weft_comm *comm = NULL;
 
     *handle = 0;
@@ -34,23 +35,19 @@ weft_status weft_comm_init(const struct weft_id *id, int rank, int nranks,
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "%d is not a rank of this communicator: they run from 0 to %d", rank,
                          nranks - 1);
-    WEFT_TRY(weft_comm_create(id, rank, nranks, options, &comm));
+    WEFT_TRY(weft_device_choose(rank, options->device, &device));
+    WEFT_TRY(weft_comm_create(id, rank, nranks, options, device, &comm));
     /* Written before the wait for the others, so that another thread can abort it. */
     *handle = comm->handle;
-    weft_status status = weft_group_init(comm->handle);
-    if (status != WEFT_OK) {
-        *handle = 0;
-        weft_comm_close(comm);
-    }
-    weft_comm_release(comm);
-    return status;
+    return weft_comm_launched(comm, weft_group_init(comm->handle), handle);
 }
 
 static weft_status init_each(const struct weft_id *id, int nranks, const int *devices,
                              weft_handle *handles)
 {
     for (int rank = 0; rank < nranks; rank++) {
-        struct weft_comm_options options = {.device = devices ? devices[rank] : rank};
+        struct weft_comm_options options = {.device = devices ? devices[rank] : rank,
+                                            .init_waits = true};
 
         WEFT_TRY(weft_comm_init(id, rank, nranks, &options, &handles[rank]));
     }

@@ -1,4 +1,5 @@
 /* The stage of init that links a rank to other hosts. */
+#include "bootstrap/bootstrap.h"
 #include "comm/setup.h"
 
 #include <stdlib.h>
@@ -24,6 +25,19 @@ static weft_status choose_transport(struct weft_setup *setup, struct weft_proxy 
     return status;
 }
 
+/* A peer that was to call us may die first, which only the bootstrap can tell. */
+static weft_status await_peers(const struct weft_setup *setup, const struct weft_proxy *proxy)
+{
+    while (atomic_load(&proxy->unconnected) > 0) {
+        WEFT_TRY(weft_bootstrap_check(setup->bootstrap));
+        if (weft_wiring_fault(setup->wiring))
+            return weft_fail(WEFT_ERR_REMOTE, setup->comm->rank,
+                             "cannot connect to the other hosts: %s", weft_last_error());
+        weft_comm_pause();
+    }
+    return WEFT_OK;
+}
+
 weft_status weft_setup_far(struct weft_setup *setup)
 {
     struct weft_comm *comm = setup->comm;
@@ -42,5 +56,5 @@ weft_status weft_setup_far(struct weft_setup *setup)
     WEFT_TRY(weft_proxy_start(proxy, weft_setup_first_epoch(setup)));
     /* A rank that failed to start says why here, before others wait for its connection. */
     WEFT_TRY(weft_setup_barrier(setup));
-    return weft_proxy_await_peers(proxy, &comm->aborted);
+    return await_peers(setup, proxy);
 }

@@ -30,6 +30,7 @@ weft_status weft_setup_near(struct weft_setup *setup)
         .position = weft_position(wiring->route.address, 0),
         .count = wiring->neighbours.local,
         .mailbox_bytes = wiring->layout.mailbox_bytes,
+        .ports_bytes = wiring->layout.channels[0].slots_at,
         .device = comm->device,
         .in_gpu_memory = setup->cards.of[comm->rank].shares_gpu_memory,
         .has_bells = wiring->layout.pace == WEFT_PACE_SLICED,

@@ -40,6 +40,18 @@ static weft_status reach(const struct weft_inbox *inbox, int owner, size_t at, s
     return WEFT_OK;
 }
 
+weft_status weft_inbox_offer(struct weft_inbox *inbox, struct weft_handoff_name *name)
+{
+    const struct weft_region *gpu = inbox->peers[inbox->shape.position].gpu;
+
+    WEFT_TRY(weft_handoff_start(&inbox->id, inbox->shape.rank, name, &inbox->handoff));
+    if (gpu)
+        WEFT_TRY(weft_ipc_export(inbox->shape.rank, gpu, &inbox->gpu_fd));
+    weft_handoff_offer(inbox->handoff, SLOT_HOST, inbox->host_fd);
+    weft_handoff_offer(inbox->handoff, SLOT_GPU, inbox->gpu_fd);
+    return WEFT_OK;
+}
+
 static weft_status create_regions(struct weft_inbox *inbox, struct weft_inbox_address *address)
 {
     int rank = inbox->shape.rank;
@@ -54,16 +66,12 @@ static weft_status create_regions(struct weft_inbox *inbox, struct weft_inbox_ad
     address->host_serial = own->host->serial;
     if (inbox->shape.count == 1)
         return WEFT_OK;
-    WEFT_TRY(weft_handoff_start(&inbox->id, rank, &address->handoff, &inbox->handoff));
-    weft_handoff_offer(inbox->handoff, SLOT_HOST, inbox->host_fd);
-    if (!inbox->shape.in_gpu_memory)
-        return WEFT_OK;
-    WEFT_TRY(weft_ipc_create(rank, inbox->shape.device, mailboxes_bytes(inbox), &own->gpu));
-    WEFT_TRY(weft_ipc_export(rank, own->gpu, &inbox->gpu_fd));
-    weft_handoff_offer(inbox->handoff, SLOT_GPU, inbox->gpu_fd);
-    address->gpu_serial = own->gpu->serial;
-    address->gpu_bytes = own->gpu->bytes;
-    return WEFT_OK;
+    if (inbox->shape.in_gpu_memory) {
+        WEFT_TRY(weft_ipc_create(rank, inbox->shape.device, mailboxes_bytes(inbox), &own->gpu));
+        address->gpu_serial = own->gpu->serial;
+        address->gpu_bytes = own->gpu->bytes;
+    }
+    return weft_inbox_offer(inbox, &address->handoff);
 }
 
 weft_status weft_inbox_create(const struct weft_inbox_shape *shape, const struct weft_id *id,
@@ -85,11 +93,16 @@ static weft_status share(int rank, int peer, uint64_t serial, struct weft_region
     return WEFT_OK;
 }
 
-static weft_status fetch(const struct weft_inbox *inbox, const struct weft_inbox_target *target,
-                         unsigned slot, int *fd)
+weft_status weft_inbox_import(const struct weft_inbox *inbox, int peer,
+                              const struct weft_handoff_name *name, size_t bytes,
+                              struct weft_region **region)
 {
-    return weft_handoff_fetch(&inbox->id, inbox->shape.rank, target->rank,
-                              &target->address->handoff, slot, fd);
+    int rank = inbox->shape.rank, fd = -1;
+
+    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, name, SLOT_GPU, &fd));
+    weft_status status = weft_ipc_import(rank, inbox->shape.device, fd, bytes, region);
+    close(fd);
+    return status;
 }
 
 static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_target *target)
@@ -101,7 +114,8 @@ static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_ta
         return WEFT_OK;
     if (target->same_process)
         return share(rank, target->rank, target->address->host_serial, region);
-    WEFT_TRY(fetch(inbox, target, SLOT_HOST, &fd));
+    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, target->rank, &target->address->handoff,
+                                SLOT_HOST, &fd));
     weft_status status = weft_shm_import(rank, fd, BOARD_BYTES + mailboxes_bytes(inbox), region);
     close(fd);
     return status;
@@ -110,21 +124,19 @@ static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_ta
 static weft_status map_gpu(struct weft_inbox *inbox, const struct weft_device *device,
                            const struct weft_inbox_target *target)
 {
-    struct weft_region **region = &inbox->peers[target->position].gpu;
-    int rank = inbox->shape.rank, fd = -1;
+    struct weft_inbox_peer *peer = &inbox->peers[target->position];
+    const struct weft_inbox_address *address = target->address;
 
-    if (target->same_process) {
-        WEFT_TRY(share(rank, target->rank, target->address->gpu_serial, region));
-        if (!weft_ipc_grant(*region, device->ordinal)) {
-            weft_region_release(*region);
-            *region = NULL;
-        }
-        return WEFT_OK;
+    if (!target->same_process)
+        return weft_inbox_import(inbox, target->rank, &address->handoff, address->gpu_bytes,
+                                 &peer->gpu);
+    WEFT_TRY(share(inbox->shape.rank, target->rank, address->gpu_serial, &peer->gpu));
+    peer->borrowed = true;
+    if (!weft_ipc_grant(peer->gpu, device->ordinal)) {
+        weft_region_release(peer->gpu);
+        peer->gpu = NULL;
     }
-    WEFT_TRY(fetch(inbox, target, SLOT_GPU, &fd));
-    weft_status status = weft_ipc_import(rank, device, fd, target->address->gpu_bytes, region);
-    close(fd);
-    return status;
+    return WEFT_OK;
 }
 
 static weft_status link_bell(struct weft_inbox *inbox, int position)
@@ -184,5 +196,6 @@ void weft_inbox_destroy(struct weft_inbox *inbox)
         weft_region_release(inbox->peers[position].gpu);
         weft_region_release(inbox->peers[position].host);
     }
+    free(inbox->saved_ports);
     free(inbox);
 }

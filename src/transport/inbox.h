@@ -31,6 +31,7 @@ struct weft_inbox_shape {
     int rank;
     int position, count; /* among the ranks of our host */
     size_t mailbox_bytes;
+    size_t ports_bytes;         /* at the start of each */
     struct weft_device *device; /* NULL on host memory */
     bool in_gpu_memory;
     bool has_bells; /* on a GPU: whether some rank's stream may wait for one */
@@ -38,6 +39,7 @@ struct weft_inbox_shape {
 
 struct weft_inbox_peer {
     struct weft_region *host, *gpu;
+    bool borrowed; /* `gpu` is the mapping of a rank in this process */
     weft_transport transport;
     char *in, *out; /* the peer's mailbox in our inbox, and ours in its */
     uint32_t *bell;
@@ -56,8 +58,9 @@ struct weft_inbox {
     struct weft_board *board, *gpu_board;
 
     struct weft_inbox_peer peers[WEFT_MAX_LOCAL_RANKS]; /* by position, with our own regions */
-    /* Until sealed: */
+    char *saved_ports;                                  /* while its GPU memory is given back */
     struct weft_id id;
+    /* Until sealed: */
     struct weft_handoff *handoff;
     int host_fd, gpu_fd;
 };
@@ -72,6 +75,14 @@ weft_status weft_inbox_create(const struct weft_inbox_shape *shape, const struct
  */
 weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_target *target,
                             bool through_gpu);
+
+/* Hands out descriptors of our regions to those who know `name`, until the inbox is sealed. */
+weft_status weft_inbox_offer(struct weft_inbox *inbox, struct weft_handoff_name *name);
+
+/* Maps the GPU memory that rank `peer` offers. `*region` is NULL if our GPU cannot reach it. */
+weft_status weft_inbox_import(const struct weft_inbox *inbox, int peer,
+                              const struct weft_handoff_name *name, size_t bytes,
+                              struct weft_region **region);
 
 /* Once every peer has linked: stops handing out descriptors. */
 void weft_inbox_seal(struct weft_inbox *inbox);

@@ -273,20 +273,6 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
     return WEFT_OK;
 }
 
-weft_status weft_proxy_await_peers(struct weft_proxy *proxy, const atomic_uint *cancel)
-{
-    while (atomic_load(&proxy->unconnected) > 0) {
-        if (__atomic_load_n(&proxy->board->fault, __ATOMIC_RELAXED))
-            return weft_fail(WEFT_ERR_REMOTE, proxy->far.rank,
-                             "cannot connect to the other hosts: %s", weft_last_error());
-        if (atomic_load(cancel))
-            return weft_fail(WEFT_ERR_USAGE, proxy->far.rank,
-                             "the communicator was aborted during init");
-        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
-    }
-    return WEFT_OK;
-}
-
 void weft_proxy_wake(struct weft_proxy *proxy)
 {
     if (weft_futex_claim(&proxy->asleep))

@@ -21,7 +21,7 @@ struct weft_proxy {
     uint32_t head;   /* of the request queue */
     uint32_t asleep; /* in the network's sleep */
     atomic_bool stopping;
-    atomic_int unconnected; /* of the peers that init waits for */
+    atomic_int unconnected; /* of the peers of collectives, which init waits for */
     /* Credits that wait for data to travel with. */
     uint32_t held[WEFT_PROXY_HELD_CREDITS], held_count;
     int64_t held_since;
@@ -29,9 +29,6 @@ struct weft_proxy {
 
 /* Once the far links are added. Connects to the peers of collectives. */
 weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch);
-
-/* Waits for those connections, or for `*cancel`. The peers' proxies must be running. */
-weft_status weft_proxy_await_peers(struct weft_proxy *proxy, const atomic_uint *cancel);
 
 /* Call after a request from the CPU, or when a kernel that may make some is launched. */
 void weft_proxy_wake(struct weft_proxy *proxy);

@@ -31,6 +31,7 @@ void clear_settings(void)
     for (weft_setting setting = 0; setting < WEFT_SETTING_COUNT; setting++)
         unsetenv(weft_config_name(setting));
     setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    setenv("NCCL_CONF_FILE", "/dev/null", 1);
 }
 
 static const char *read_and_close(int fd)

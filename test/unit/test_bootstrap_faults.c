@@ -4,6 +4,7 @@
 #include "weft/log.h"
 
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Rank 1 of 3 runs `body` on a thread, and the others must fail as told. */
@@ -153,6 +154,24 @@ static void a_wait_can_be_cancelled(void **state)
     weft_bootstrap_retire_id(&waiting.id);
 }
 
+static void a_late_rank_is_reported_and_then_welcome(void **state)
+{
+    struct rank early = {.id = new_id(), .size = 2};
+    struct rank late = {.id = early.id, .number = 1, .size = 2};
+
+    (void)state;
+    setenv("WEFT_STALL_REPORT", "1", 1);
+    begin_capture();
+    start_rank(&early);
+    pause_ms(1700);
+    start_rank(&late);
+    assert_rank(&early, WEFT_OK, "");
+    assert_rank(&late, WEFT_OK, "");
+    unsetenv("WEFT_STALL_REPORT");
+    assert_contains(end_capture(),
+                    "rank 0: init of 2 ranks has waited 1 s (WEFT_STALL_REPORT) for rank 1;");
+}
+
 static void retiring_an_id_releases_its_ranks(void **state)
 {
     struct rank waiting = {.id = new_id(), .size = 2};
@@ -241,6 +260,7 @@ int main(void)
         tidy_test(the_reason_outlives_its_process),
         tidy_test(a_rank_is_killed_and_leaves_a_child),
         tidy_test(a_wait_can_be_cancelled),
+        tidy_test(a_late_rank_is_reported_and_then_welcome),
         tidy_test(retiring_an_id_releases_its_ranks),
         tidy_test(an_id_serves_once),
         tidy_test(the_maker_has_gone),

@@ -143,6 +143,20 @@ static void a_cancel_reaches_all_that_wait(void **state)
                     "rank 1 failed during init: init was aborted");
 }
 
+/* Only one rank has a limit. It is below a relay, and its verdict reaches all. */
+static void a_timeout_names_the_missing_ranks(void **state)
+{
+    struct rank *ranks = start_root(TWO_LEVELS, NULL);
+
+    (void)state;
+    fork_ranks(ranks, 1, TWO_LEVELS - 4);
+    pause_ms(200);
+    setenv("WEFT_TIMEOUT", "1", 1);
+    fork_rank(&ranks[TWO_LEVELS - 4]);
+    unsetenv("WEFT_TIMEOUT");
+    assert_all_fail(ranks, TWO_LEVELS - 3, -1, WEFT_ERR_TIMEOUT, "for ranks 45-47;");
+}
+
 static void a_mistake_reaches_all_that_wait(void **state)
 {
     (void)state;
@@ -211,6 +225,7 @@ int main(int argc, char **argv)
         tidy_test(every_size_around_the_fan_out_works),
         tidy_test(a_death_reaches_all_that_wait),
         tidy_test(a_cancel_reaches_all_that_wait),
+        tidy_test(a_timeout_names_the_missing_ranks),
         tidy_test(a_mistake_reaches_all_that_wait),
         tidy_test(a_leaver_is_named_from_anywhere_in_the_tree),
         tidy_test(relays_leave_nothing),
