@@ -6,7 +6,8 @@ simulator_library = static_library('simulator', planner_sources, '../../src/base
 simulator = declare_dependency(link_with: simulator_library, include_directories: engine_includes,
                                dependencies: cmocka)
 
-foreach name : ['layouts', 'faults', 'collectives', 'programs', 'hosts', 'costs']
+foreach name : ['layouts', 'faults', 'collectives', 'programs', 'hosts', 'costs', 'direct',
+                'choices']
   test('sim_' + name,
        executable('test_' + name, 'test_' + name + '.c', dependencies: [simulator, nvidia_headers]),
        suite: 'sim', timeout: 300)
