@@ -38,6 +38,10 @@ endforeach
 nvidia_headers = declare_dependency(compile_args: header_args)
 system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
 
+# A folder of its own, so that the drop-in never shadows the system's NCCL. What Meson calls datadir
+# is a wheel's way to the top of the environment.
+weft_dir = get_option('wheel') ? get_option('datadir') / 'lib/weft' : get_option('libdir') / 'weft'
+
 subdir('src')
 subdir('compat')
 subdir('tools')
