@@ -29,6 +29,7 @@ struct weft_bootstrap {
     bool has_relay;
     struct weft_id relay;
     bool joined, local;
+    int64_t report_s, timeout_s; /* 0 for never */
     int64_t waiting_since;
     bool reported;                       /* this wait */
     char missing[WEFT_WIRE_MISSING_MAX]; /* the ranks that this wait is for, if the root has said */
@@ -56,20 +57,18 @@ static void start_waiting(struct weft_bootstrap *bootstrap)
     bootstrap->missing[0] = '\0';
 }
 
-static bool has_waited(const struct weft_bootstrap *bootstrap, weft_setting limit)
+static bool has_waited(const struct weft_bootstrap *bootstrap, int64_t seconds)
 {
-    int64_t seconds = weft_config_number(limit);
-
     return seconds > 0 && (weft_now_ns() - bootstrap->waiting_since) / WEFT_NS_PER_S >= seconds;
 }
 
 static void describe_wait(const struct weft_bootstrap *bootstrap, char text[WEFT_WIRE_TEXT_MAX],
-                          weft_setting limit)
+                          int64_t seconds, weft_setting limit)
 {
     const char *unnamed = bootstrap->joined ? "other ranks" : "the process that made the unique ID";
 
     snprintf(text, WEFT_WIRE_TEXT_MAX, "init of %d ranks has waited %d s (%s) for %s; %s",
-             bootstrap->nranks, (int)weft_config_number(limit), weft_config_name(limit),
+             bootstrap->nranks, (int)seconds, weft_config_name(limit),
              bootstrap->missing[0] ? bootstrap->missing : unnamed,
              bootstrap->joined ? "all ranks have joined, so look for one that is stopped or stuck"
                                : "every rank must call init, with the same unique ID");
@@ -82,14 +81,14 @@ static weft_status check_patience(const void *context)
 
     if (!bootstrap->joined && bootstrap->owner.check)
         WEFT_TRY(bootstrap->owner.check(bootstrap->owner.context));
-    if (has_waited(bootstrap, WEFT_SETTING_TIMEOUT)) {
+    if (has_waited(bootstrap, bootstrap->timeout_s)) {
         bootstrap->heard.fault = WEFT_WIRE_FAULT_TIMEOUT;
-        describe_wait(bootstrap, bootstrap->heard.text, WEFT_SETTING_TIMEOUT);
+        describe_wait(bootstrap, bootstrap->heard.text, bootstrap->timeout_s, WEFT_SETTING_TIMEOUT);
         return WEFT_ERR_REMOTE;
     }
-    if (!bootstrap->reported && has_waited(bootstrap, WEFT_SETTING_STALL_REPORT)) {
+    if (!bootstrap->reported && has_waited(bootstrap, bootstrap->report_s)) {
         bootstrap->reported = true;
-        describe_wait(bootstrap, text, WEFT_SETTING_STALL_REPORT);
+        describe_wait(bootstrap, text, bootstrap->report_s, WEFT_SETTING_STALL_REPORT);
         weft_log_warning(bootstrap->caller.rank, "%s", text);
     }
     return WEFT_OK;
@@ -341,6 +340,8 @@ weft_status weft_bootstrap_join_as(const struct weft_id *id, const struct weft_c
     *made = (struct weft_bootstrap){.id = *id,
                                     .caller = {rank, caller->cancel, check_patience, made},
                                     .owner = *caller,
+                                    .report_s = weft_config_number(WEFT_SETTING_STALL_REPORT),
+                                    .timeout_s = weft_config_number(WEFT_SETTING_TIMEOUT),
                                     .nranks = nranks,
                                     .up = {-1, WEFT_NO_RANK},
                                     .lobby = {-1, WEFT_NO_RANK}};

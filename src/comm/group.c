@@ -4,15 +4,15 @@
  */
 #include "comm/group.h"
 
+#include "comm/agenda.h"
 #include "comm/planning.h"
-#include "comm/share.h"
 
 #include <stdlib.h>
 
 struct group {
     int depth;
     weft_status error;
-    struct weft_batch *batches; /* each starts a share; in the order of their first calls */
+    struct weft_batch *batches; /* each starts an agenda; in the order of their first calls */
 };
 
 static _Thread_local struct group open_group;
@@ -29,7 +29,7 @@ weft_status weft_group_note(weft_status status)
     return status;
 }
 
-static weft_status share_for(weft_handle handle, struct weft_share **share)
+static weft_status agenda_for(weft_handle handle, struct weft_agenda **agenda)
 {
     struct weft_batch **link = &open_group.batches;
     struct weft_comm *comm = NULL;
@@ -37,21 +37,21 @@ static weft_status share_for(weft_handle handle, struct weft_share **share)
     WEFT_TRY(weft_comm_find(handle, &comm));
     while (*link && (*link)->comm != comm)
         link = &(*link)->next;
-    *share = *link ? (struct weft_share *)*link : malloc(sizeof **share);
-    if (*share && !*link) {
-        **share = (struct weft_share){.batch.comm = comm};
-        *link = &(*share)->batch;
+    *agenda = *link ? (struct weft_agenda *)*link : malloc(sizeof **agenda);
+    if (*agenda && !*link) {
+        **agenda = (struct weft_agenda){.batch.comm = comm};
+        *link = &(*agenda)->batch;
         return WEFT_OK;
     }
     int rank = comm->rank;
     weft_comm_release(comm);
-    return *share ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+    return *agenda ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
 }
 
-static weft_status idle_share_for(weft_handle handle, struct weft_share **share)
+static weft_status idle_agenda_for(weft_handle handle, struct weft_agenda **agenda)
 {
-    WEFT_TRY(share_for(handle, share));
-    return weft_comm_check_idle((*share)->batch.comm);
+    WEFT_TRY(agenda_for(handle, agenda));
+    return weft_comm_check_idle((*agenda)->batch.comm);
 }
 
 /* The ranks work side by side, so the slowest sets the time. */
@@ -77,17 +77,17 @@ static weft_status end_group(float *microseconds)
     if (--open_group.depth > 0)
         return WEFT_OK;
     struct weft_batch *batches = open_group.batches;
-    struct weft_share *shares = (struct weft_share *)batches;
+    struct weft_agenda *agendas = (struct weft_agenda *)batches;
     weft_status status = open_group.error;
 
     open_group = (struct group){0};
-    if (status == WEFT_OK && !microseconds && weft_shares_can_detach(shares))
-        return weft_shares_detach(shares);
+    if (status == WEFT_OK && !microseconds && weft_agendas_can_detach(agendas))
+        return weft_agendas_detach(agendas);
     if (status == WEFT_OK)
-        status = weft_shares_prepare(shares);
+        status = weft_agendas_prepare(agendas);
     if (status == WEFT_OK)
         status = microseconds ? estimate(batches, microseconds) : weft_batches_run(batches);
-    return weft_shares_finish(shares, status);
+    return weft_agendas_finish(agendas, status);
 }
 
 weft_status weft_group_end(void)
@@ -108,27 +108,34 @@ static weft_status end_call(weft_status status)
     return status != WEFT_OK ? status : ended;
 }
 
+weft_status weft_group_batch(weft_handle handle, struct weft_batch **batch)
+{
+    struct weft_agenda *agenda = NULL;
+
+    WEFT_TRY(idle_agenda_for(handle, &agenda));
+    agenda->waits = true;
+    *batch = &agenda->batch;
+    return WEFT_OK;
+}
+
 weft_status weft_submit(weft_handle handle, const struct weft_call *call)
 {
-    struct weft_share *share = NULL;
+    struct weft_batch *batch = NULL;
 
     weft_group_start();
-    weft_status status = idle_share_for(handle, &share);
-    if (status != WEFT_OK)
-        return end_call(status);
-    share->waits = true;
-    return end_call(weft_batch_add(&share->batch, call));
+    weft_status status = weft_group_batch(handle, &batch);
+    return end_call(status != WEFT_OK ? status : weft_batch_add(batch, call));
 }
 
 static weft_status add_finalize(weft_handle handle)
 {
-    struct weft_share *share = NULL;
+    struct weft_agenda *agenda = NULL;
 
-    WEFT_TRY(idle_share_for(handle, &share));
-    if (atomic_load(&share->batch.comm->revoked))
-        return weft_fail(WEFT_ERR_ARGUMENT, share->batch.comm->rank,
+    WEFT_TRY(idle_agenda_for(handle, &agenda));
+    if (atomic_load(&agenda->batch.comm->revoked))
+        return weft_fail(WEFT_ERR_ARGUMENT, agenda->batch.comm->rank,
                          "a revoked communicator cannot be finalized: destroy it");
-    share->batch.finalize = true;
+    agenda->batch.finalize = true;
     return WEFT_OK;
 }
 
@@ -140,46 +147,46 @@ weft_status weft_comm_finalize(weft_handle handle)
 
 weft_status weft_comm_destroy(weft_handle handle)
 {
-    struct weft_share *share = NULL;
+    struct weft_agenda *agenda = NULL;
 
     if (weft_comm_is_inherited(handle))
         return WEFT_OK;
     weft_group_start();
-    weft_status status = share_for(handle, &share);
+    weft_status status = agenda_for(handle, &agenda);
     if (status == WEFT_OK)
-        share->batch.destroy = share->waits = true;
+        agenda->batch.destroy = agenda->waits = true;
     return end_call(status);
 }
 
 weft_status weft_group_init(weft_handle handle)
 {
-    struct weft_share *share = NULL;
+    struct weft_agenda *agenda = NULL;
 
     weft_group_start();
-    weft_status status = share_for(handle, &share);
+    weft_status status = agenda_for(handle, &agenda);
     if (status == WEFT_OK) {
-        share->batch.init = true;
-        share->waits |= share->batch.comm->options.init_waits;
+        agenda->batch.init = true;
+        agenda->waits |= agenda->batch.comm->options.init_waits;
     }
     return end_call(status);
 }
 
 weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
 {
-    struct weft_share *share = NULL;
+    struct weft_agenda *agenda = NULL;
 
     weft_group_start();
-    weft_status status = idle_share_for(handle, &share);
+    weft_status status = idle_agenda_for(handle, &agenda);
     if (status != WEFT_OK) {
         weft_task_free(NULL, task, status);
         return end_call(status);
     }
-    struct weft_task **link = &share->tasks;
+    struct weft_task **link = &agenda->tasks;
     while (*link)
         link = &(*link)->next;
     task->next = NULL;
     *link = task;
-    share->waits |= task->waits;
+    agenda->waits |= task->waits;
     return end_call(WEFT_OK);
 }
 

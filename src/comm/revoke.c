@@ -15,16 +15,16 @@ void weft_revoke_calls(struct weft_comm *comm)
 
 weft_status weft_revoke_settle(struct weft_comm *comm)
 {
-    bool stopped = atomic_load(&comm->stopped);
-    weft_status status = comm->gpu ? weft_gpu_drain(comm->gpu) : WEFT_OK;
-
+    if (!comm->gpu)
+        return WEFT_OK;
     /* A drain gives up on a failed rank, but revoked work is sure to end. */
-    while (stopped && status != WEFT_OK && status == weft_wiring_fault(comm->gpu->wiring) &&
-           status != WEFT_ERR_CUDA && !atomic_load(&comm->aborted)) {
+    while (atomic_load(&comm->stopped) && weft_gpu_is_busy(comm->gpu) &&
+           !atomic_load(&comm->aborted))
         weft_comm_pause();
-        status = weft_gpu_drain(comm->gpu);
-    }
-    if (status == WEFT_OK || stopped)
+    if (atomic_load(&comm->stopped))
+        return WEFT_OK;
+    weft_status status = weft_gpu_drain(comm->gpu);
+    if (status == WEFT_OK || status != weft_wiring_fault(comm->gpu->wiring))
         return status;
     return weft_fail(status, comm->rank,
                      "the communicator has failed with calls still on the GPU: shrink it with "
