@@ -16,6 +16,7 @@ tool_sources = files(
   'src/bench/measure.c',
   'src/bench/options.c',
   'src/bench/rank.c',
+  'src/bench/survey.c',
   'src/bench/table.c',
 )
 tool_deps = [nvidia_headers, system_deps, cc.find_library('m', required: false)]

@@ -20,6 +20,8 @@
     }
 
 static char fault[16];
+static char *grouped[4]; /* the last element of each all-reduce since a group began */
+static unsigned grouped_count;
 
 static void *find(const char *name)
 {
@@ -69,8 +71,27 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
         REAL(ncclAllReduce)(sendbuff, recvbuff, count, datatype, op, comm, stream);
     if (fault_is("flip"))
         *last ^= 1;
+    grouped[grouped_count++ % 4] = last;
     if (fault_is("skip"))
         memcpy(last, before, sizeof before);
+    return result;
+}
+
+/* Some releases of nccl.h declare these two without a prototype. */
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
+
+ncclResult_t ncclGroupStart(void)
+{
+    grouped_count = 0;
+    return REAL(ncclGroupStart)();
+}
+
+ncclResult_t ncclGroupEnd(void)
+{
+    ncclResult_t result = REAL(ncclGroupEnd)();
+    if (fault_is("third") && grouped_count == 4)
+        *grouped[2] ^= 1;
     return result;
 }
 
@@ -81,8 +102,6 @@ FORWARD(const char *, ncclGetLastError, (ncclComm_t comm), (comm))
 FORWARD(ncclResult_t, ncclGetUniqueId, (ncclUniqueId *uniqueId), (uniqueId))
 FORWARD(ncclResult_t, ncclCommDestroy, (ncclComm_t comm), (comm))
 FORWARD(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t *error), (comm, error))
-FORWARD(ncclResult_t, ncclGroupStart, (void), ())
-FORWARD(ncclResult_t, ncclGroupEnd, (void), ())
 
 #define DATA size_t count, ncclDataType_t datatype
 #define WHERE ncclComm_t comm, cudaStream_t stream

@@ -181,6 +181,47 @@ static void variables_reach_only_the_other_library(void **state)
     assert_json("(outs[0]['library']['wrong'], outs[0]['against']['wrong']) == (1, 0)");
 }
 
+static void lists_choose_collectives_types_and_sizes(void **state)
+{
+    (void)state;
+    bench("", "sendrecv,reduce -d bf16,float --sizes 8,100,1k -n 1 --json", 0);
+    assert_json("[(s['collective'], s['type']) for s in run['sweeps']] == [(c, t) "
+                "for c in ('reduce', 'sendrecv') for t in ('float', 'bfloat16')] and "
+                "[r['size'] for r in rows] == [8, 100, 1024] * 4");
+}
+
+static void every_call_of_a_group_is_checked(void **state)
+{
+    (void)state;
+    bench("", "all --ranks 3 -m 3 -e 1k -n 2 --json", 0);
+    assert_json("run['agg_iters'] == 3 and all(out['library']['wrong'] == 0 for out in outs)");
+    bench("SHIM_FAULT=third", "--library \"$SHIM\" -m 4 -e 1k -n 2 --json", 1);
+    assert_json("run['wrong'] == 2");
+}
+
+static void each_library_registers_its_own_buffers(void **state)
+{
+    (void)state;
+    bench("", "all -R 1 --sizes 1k,1M -n 2 --repeats 1 --against copy.so --json", 0);
+    assert_json("run['local_register'] == 1 and "
+                "all(o[k]['wrong'] == 0 for o in outs for k in ('library', 'against'))");
+    bench("", "-R 2 -e 1k --library \"$SHIM\"", 1);
+    assert_holds("err", "is too old for -R 2");
+}
+
+static void init_copy_and_memory_are_measured(void **state)
+{
+    (void)state;
+    bench("",
+          "-e 8 --time-init --time-copy --against \"$SHIM\" --against-env SHIM_FAULT=slow "
+          "-n 1 --repeats 1 --placement out --json",
+          0);
+    assert_json("run['library']['init_ms'] > 0 and run['against']['init_ms'] >= 20 and "
+                "run['copy_bandwidth'] > 0 and rows[0]['resident_bytes'] > 0");
+    bench("SHIM_FAULT=flip", "--library \"$SHIM\" -e 8 -c 0 --time-init", 1);
+    assert_holds("err", "gave a wrong result");
+}
+
 static void max_time_lowers_the_iterations(void **state)
 {
     (void)state;
@@ -328,6 +369,10 @@ int main(void)
         cmocka_unit_test(an_old_chatty_library_works),
         cmocka_unit_test(one_wrong_element_fails_the_run),
         cmocka_unit_test(variables_reach_only_the_other_library),
+        cmocka_unit_test(lists_choose_collectives_types_and_sizes),
+        cmocka_unit_test(every_call_of_a_group_is_checked),
+        cmocka_unit_test(each_library_registers_its_own_buffers),
+        cmocka_unit_test(init_copy_and_memory_are_measured),
         cmocka_unit_test(max_time_lowers_the_iterations),
         cmocka_unit_test(a_failing_rank_ends_the_run),
         cmocka_unit_test(a_signal_ends_the_run),

@@ -36,6 +36,12 @@ static void assert_selects(struct weft_range range, int begin, int end)
     assert_int_equal(range.end, end);
 }
 
+static int only(weft_set set)
+{
+    assert_int_equal(__builtin_popcount(set), 1);
+    return __builtin_ctz(set);
+}
+
 static void sizes_are_read_as_typed(void **state)
 {
     static const struct {
@@ -68,8 +74,8 @@ static void defaults_are_those_of_nccl_tests(void **state)
 {
     (void)state;
     assert_int_equal(parse(""), -1);
-    assert_string_equal(weft_collectives[options.collectives.begin].name, "all_reduce");
-    assert_int_equal(weft_bench_types[options.types.begin].id, ncclFloat32);
+    assert_string_equal(weft_collectives[only(options.collectives)].name, "all_reduce");
+    assert_int_equal(weft_bench_types[only(options.types)].id, ncclFloat32);
     assert_int_equal(weft_bench_ops[options.ops.begin].id, ncclSum);
     assert_selects(options.roots, 0, 1);
     assert_selects(options.placements, 0, 2);
@@ -98,7 +104,7 @@ static void short_and_long_flags_agree(void **state)
         assert_int_equal(options.warmups, 3);
         assert_int_equal(options.checks, 2);
         assert_int_equal(options.graph_launches, 5);
-        assert_string_equal(weft_bench_types[options.types.begin].names[0], "bfloat16");
+        assert_string_equal(weft_bench_types[only(options.types)].names[0], "bfloat16");
         assert_int_equal(weft_bench_ops[options.ops.begin].id, ncclAvg);
         assert_selects(options.roots, 1, 2);
     }
@@ -108,8 +114,8 @@ static void defaults_follow_other_flags(void **state)
 {
     (void)state;
     assert_int_equal(parse("-r all -d all -o all all --ranks 5 -e 1k --against /dev/zero"), -1);
-    assert_selects(options.collectives, 0, 9);
-    assert_selects(options.types, 0, 12);
+    assert_int_equal(options.collectives, 0x1ff);
+    assert_int_equal(options.types, 0xfff);
     assert_selects(options.ops, 0, 5);
     assert_selects(options.roots, 0, 5);
     assert_int_equal(options.min_bytes, 1024);
@@ -130,8 +136,7 @@ static void collectives_have_several_spellings(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT(spellings); i++) {
         assert_int_equal(parse(spellings[i][0]), -1);
-        assert_int_equal(options.collectives.end - options.collectives.begin, 1);
-        assert_string_equal(weft_collectives[options.collectives.begin].name, spellings[i][1]);
+        assert_string_equal(weft_collectives[only(options.collectives)].name, spellings[i][1]);
     }
 }
 
@@ -139,6 +144,7 @@ static void bad_arguments_give_status_2(void **state)
 {
     char lines[] = "allreduse;reduce gather;-x;--nope;--json=1;-b;-b big;-b 2M -e 1M;-i 0;"
                    "-b 0 -f 2;-n 0;-n 5x;-w -1;-d quad;-o xor;-o both;-r 2;-r -1;--ranks 0;"
+                   "reduce,;-d float,quad;--sizes 8,8;--sizes 8,,9;-R 3;-m 0;"
                    "--ranks 1025;--placement up;--repeats 0;--max-time 0;--max-time 1 -w 0;"
                    "--against /no/such/file;--against /dev/null;--against-env A=1;"
                    "--against /dev/zero --against-env A";

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which early CUDA 12 headers lack. */
 #define MPS_ENABLED ((CUdevice_attribute)133)
@@ -32,6 +33,7 @@
     X(cuGraphLaunch)                                                                               \
     X(cuGraphDestroy)                                                                              \
     X(cuGraphExecDestroy)                                                                          \
+    X(cuMemGetInfo)                                                                                \
     X(cuMemAlloc)                                                                                  \
     X(cuMemFree)                                                                                   \
     X(cuMemAllocHost)                                                                              \
@@ -146,6 +148,26 @@ void weft_device_free(const struct weft_device *device, enum weft_memory kind, c
         CUDA(cuMemFreeHost, memory);
     else
         CUDA(cuMemFree, (uintptr_t)memory);
+}
+
+static size_t resident_bytes(void)
+{
+    char line[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (!file)
+        return 0;
+    const char *second = fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+    fclose(file);
+    return second ? strtoul(second, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE) : 0;
+}
+
+struct weft_footprint weft_device_footprint(const struct weft_device *device)
+{
+    size_t unused = 0;
+    size_t total = 0;
+    if (device->gpus)
+        CUDA(cuMemGetInfo, &unused, &total);
+    return (struct weft_footprint){.gpu = total - unused, .resident = resident_bytes()};
 }
 
 void weft_device_copy(const struct weft_device *device, char *to, const char *from, size_t bytes)

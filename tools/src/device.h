@@ -26,6 +26,13 @@ enum weft_memory { WEFT_MEMORY_BUFFER, WEFT_MEMORY_STAGING };
 char *weft_device_alloc(const struct weft_device *device, enum weft_memory kind, size_t bytes);
 void weft_device_free(const struct weft_device *device, enum weft_memory kind, char *memory);
 
+/* Bytes in use. Either is 0 where there is no such thing to measure. */
+struct weft_footprint {
+    size_t gpu;      /* by every process on this rank's GPU */
+    size_t resident; /* host memory of this process */
+};
+struct weft_footprint weft_device_footprint(const struct weft_device *device);
+
 /* These run in stream order, on either kind of memory. */
 void weft_device_copy(const struct weft_device *device, char *to, const char *from, size_t bytes);
 void weft_device_set(const struct weft_device *device, char *to, unsigned char byte, size_t bytes);

@@ -89,10 +89,16 @@ static void measure_row(struct run *run, struct weft_row *row)
             run->wrong += MAX(results[i].wrong, 0);
         row->ratios[p] = results[WEFT_RIVAL].seconds / results[WEFT_SUBJECT].seconds;
     }
+    if (run->json_stream)
+        row->footprint = weft_device_footprint(&run->rank.device);
 }
 
 static size_t next_size(const struct weft_bench_options *options, size_t bytes)
 {
+    for (int i = 0; i < options->size_count; i++) {
+        if (options->sizes[i] == bytes)
+            return i + 1 < options->size_count ? options->sizes[i + 1] : SIZE_MAX;
+    }
     size_t factor = (size_t)options->step_factor;
     if (factor <= 1)
         return bytes + options->step_bytes;
@@ -139,10 +145,9 @@ static void sweep_ops_and_roots(struct run *run, struct weft_call call)
 /* `-d all` leaves out what a library is too old for. A type asked for by name is always tried. */
 static bool is_left_out(const struct weft_rank *rank, const struct weft_bench_type *type)
 {
-    struct weft_range types = rank->options->types;
     for (int i = 0; i < rank->options->libraries; i++) {
         if (rank->libraries[i].version < type->since)
-            return types.end - types.begin > 1;
+            return rank->options->types == (1U << WEFT_BENCH_TYPES) - 1;
     }
     return false;
 }
@@ -150,11 +155,12 @@ static bool is_left_out(const struct weft_rank *rank, const struct weft_bench_ty
 static void sweep_all(struct run *run)
 {
     const struct weft_bench_options *options = run->rank.options;
-    for (int c = options->collectives.begin; c < options->collectives.end; c++) {
-        for (int t = options->types.begin; t < options->types.end; t++) {
+    for (int c = 0; c < WEFT_COLLECTIVES; c++) {
+        for (int t = 0; t < WEFT_BENCH_TYPES; t++) {
             struct weft_call call = {.collective = &weft_collectives[c],
                                      .type = &weft_bench_types[t]};
-            if (!is_left_out(&run->rank, call.type))
+            if (weft_set_has(options->collectives, c) && weft_set_has(options->types, t) &&
+                !is_left_out(&run->rank, call.type))
                 sweep_ops_and_roots(run, call);
         }
     }

@@ -10,32 +10,42 @@
 /* Whole periods of any type, so that every chunk starts at the same point of the pattern. */
 #define READBACK_BYTES (32 * PERIOD_BYTES)
 
-void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, size_t shift,
-                       const struct weft_team *team, const struct weft_device *device)
+static char *allocate(struct weft_buffers *buffers, int which, size_t shift)
 {
+    buffers->allocations[which] =
+        weft_library_alloc(buffers->owner, buffers->registration, shift + buffers->capacity);
+    char *buffer = (char *)buffers->allocations[which].memory + shift;
+    /* Otherwise the first timed calls on host memory would pay for page faults. */
+    weft_device_set(buffers->device, buffer, POISON, buffers->capacity);
+    weft_device_wait(buffers->device);
+    return buffer;
+}
+
+void weft_buffers_open(struct weft_buffers *buffers, const struct weft_library *owner,
+                       enum weft_registration registration, size_t capacity, size_t shift)
+{
+    const struct weft_device *device = owner->device;
     capacity = MAX(capacity, 1);
     *buffers = (struct weft_buffers){
-        .team = team,
+        .team = owner->team,
         .device = device,
+        .owner = owner,
+        .registration = registration,
         .capacity = capacity,
-        .shift = shift,
-        .send = (char *)weft_device_alloc(device, WEFT_MEMORY_BUFFER, shift + capacity) + shift,
-        .recv = (char *)weft_device_alloc(device, WEFT_MEMORY_BUFFER, shift + capacity) + shift,
         .pattern = weft_device_alloc(device, WEFT_MEMORY_STAGING, PERIOD_BYTES),
         .readback = weft_device_alloc(device, WEFT_MEMORY_STAGING, MIN(capacity, READBACK_BYTES)),
-        .data.ranks = team->size,
+        .data.ranks = owner->team->size,
     };
-    /* Otherwise the first timed calls on host memory would pay for page faults. */
-    weft_device_set(device, buffers->recv, POISON, capacity);
-    weft_device_wait(device);
+    buffers->send = allocate(buffers, 0, shift);
+    buffers->recv = allocate(buffers, 1, shift);
 }
 
 void weft_buffers_close(const struct weft_buffers *buffers)
 {
     weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->readback);
     weft_device_free(buffers->device, WEFT_MEMORY_STAGING, buffers->pattern);
-    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->recv - buffers->shift);
-    weft_device_free(buffers->device, WEFT_MEMORY_BUFFER, buffers->send - buffers->shift);
+    for (int which = 0; which < 2; which++)
+        weft_library_free(buffers->owner, buffers->registration, buffers->allocations[which]);
 }
 
 /* As in nccl-tests, successive calls move through the buffers rather than reuse cached data. */
@@ -51,9 +61,9 @@ static char *input_buffer(const struct weft_buffers *buffers, enum weft_placemen
 
 struct weft_operands weft_buffers_place(const struct weft_buffers *buffers,
                                         const struct weft_call *call, enum weft_placement placement,
-                                        int index)
+                                        size_t index)
 {
-    size_t offset = (size_t)index % count_slots(buffers, call) * call->bytes;
+    size_t offset = index % count_slots(buffers, call) * call->bytes;
     struct weft_operands at = {input_buffer(buffers, placement) + offset, buffers->recv + offset};
     if (placement == WEFT_IN_PLACE) {
         /* The smaller side is this rank's block of the larger. */
@@ -82,19 +92,20 @@ static void fill(struct weft_buffers *buffers, const struct weft_call *call, cha
 }
 
 void weft_buffers_fill_for_timing(struct weft_buffers *buffers, const struct weft_call *call,
-                                  enum weft_placement placement, int calls)
+                                  enum weft_placement placement, size_t calls)
 {
-    size_t slots = MIN(count_slots(buffers, call), (size_t)calls);
+    size_t slots = MIN(count_slots(buffers, call), calls);
     fill(buffers, call, input_buffer(buffers, placement), slots * call->bytes);
 }
 
 void weft_buffers_fill_for_check(struct weft_buffers *buffers, const struct weft_call *call,
-                                 enum weft_placement placement)
+                                 enum weft_placement placement, size_t calls)
 {
     bool split = call->collective->shape & WEFT_SPLIT_INPUT;
-    weft_device_set(buffers->device, buffers->recv, POISON, call->bytes);
-    fill(buffers, call, weft_buffers_place(buffers, call, placement, 0).send,
-         split ? call->bytes : weft_call_block_bytes(call));
+    weft_device_set(buffers->device, buffers->recv, POISON, calls * call->bytes);
+    for (size_t i = 0; i < calls; i++)
+        fill(buffers, call, weft_buffers_place(buffers, call, placement, i).send,
+             split ? call->bytes : weft_call_block_bytes(call));
 }
 
 static int source_of_block(const struct weft_team *team, const struct weft_call *call, int block)
@@ -129,22 +140,33 @@ static size_t compare_with_pattern(const struct weft_buffers *buffers, const cha
     return wrong;
 }
 
-size_t weft_buffers_count_wrong(const struct weft_buffers *buffers, const struct weft_call *call,
-                                enum weft_placement placement)
+static size_t check_output(const struct weft_buffers *buffers, const struct weft_call *call,
+                           const struct weft_data *data, const char *output)
 {
     const struct weft_team *team = buffers->team;
     unsigned shape = call->collective->shape;
     if ((shape & WEFT_OUTPUT_AT_ROOT) && team->rank != call->root)
         return 0;
-    const char *output = weft_buffers_place(buffers, call, placement, 0).recv;
     size_t block_bytes = weft_call_block_bytes(call);
     size_t first = shape & WEFT_SPLIT_INPUT ? (size_t)team->rank * call->count : 0;
     int blocks = shape & WEFT_SPLIT_OUTPUT ? team->size : 1;
     size_t wrong = 0;
     for (int block = 0; block < blocks; block++) {
-        weft_data_generate(&buffers->data, source_of_block(team, call, block), first,
+        weft_data_generate(data, source_of_block(team, call, block), first,
                            MIN(call->count, WEFT_DATA_PERIOD), buffers->pattern);
         wrong += compare_with_pattern(buffers, output + (size_t)block * block_bytes, block_bytes);
     }
+    return wrong;
+}
+
+size_t weft_buffers_count_wrong(const struct weft_buffers *buffers, const struct weft_call *call,
+                                enum weft_placement placement, size_t calls)
+{
+    struct weft_data data = buffers->data;
+    size_t wrong = 0;
+    /* Backwards from the latest fill, each of which took the next seed. */
+    for (size_t i = calls; i-- > 0; data.seed--)
+        wrong += check_output(buffers, call, &data,
+                              weft_buffers_place(buffers, call, placement, i).recv);
     return wrong;
 }

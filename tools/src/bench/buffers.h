@@ -9,8 +9,10 @@ enum weft_placement { WEFT_OUT_OF_PLACE, WEFT_IN_PLACE, WEFT_PLACEMENTS };
 struct weft_buffers {
     const struct weft_team *team;
     const struct weft_device *device;
+    const struct weft_library *owner;
+    enum weft_registration registration;
+    struct weft_allocation allocations[2]; /* of send and recv */
     size_t capacity;
-    size_t shift; /* of both buffers from their allocations */
     char *send;
     char *recv;
     char *pattern;         /* staging for one period of data */
@@ -23,25 +25,26 @@ struct weft_operands {
     char *recv;
 };
 
-void weft_buffers_open(struct weft_buffers *buffers, size_t capacity, size_t shift,
-                       const struct weft_team *team, const struct weft_device *device);
+/* Both buffers start `shift` bytes into their allocations. Unregistered ones suit any library. */
+void weft_buffers_open(struct weft_buffers *buffers, const struct weft_library *owner,
+                       enum weft_registration registration, size_t capacity, size_t shift);
 void weft_buffers_close(const struct weft_buffers *buffers);
 
 /* The pointers for the call numbered `index` in a run of calls. */
 struct weft_operands weft_buffers_place(const struct weft_buffers *buffers,
                                         const struct weft_call *call, enum weft_placement placement,
-                                        int index);
+                                        size_t index);
 
 /* Puts new random data wherever a run of `calls` calls reads. */
 void weft_buffers_fill_for_timing(struct weft_buffers *buffers, const struct weft_call *call,
-                                  enum weft_placement placement, int calls);
+                                  enum weft_placement placement, size_t calls);
 
-/* Poisons the output of call 0, and gives it new input. */
+/* Poisons the output of the first `calls` calls, which must fit, and gives each its own input. */
 void weft_buffers_fill_for_check(struct weft_buffers *buffers, const struct weft_call *call,
-                                 enum weft_placement placement);
+                                 enum weft_placement placement, size_t calls);
 
-/* Counts the wrong elements in this rank's output, once that call has finished. */
+/* Counts the wrong elements in this rank's output, once those calls have finished. */
 size_t weft_buffers_count_wrong(const struct weft_buffers *buffers, const struct weft_call *call,
-                                enum weft_placement placement);
+                                enum weft_placement placement, size_t calls);
 
 #endif

@@ -49,16 +49,6 @@ static void receive_block(const struct weft_library *library, const struct weft_
               library->device->stream);
 }
 
-static void begin_group(const struct weft_library *library)
-{
-    weft_library_check(library, "ncclGroupStart", library->ncclGroupStart());
-}
-
-static void end_group(const struct weft_library *library)
-{
-    weft_library_check(library, "ncclGroupEnd", library->ncclGroupEnd());
-}
-
 static bool moves_block(const struct weft_call *call, int from, int to)
 {
     if (call->collective->origin == WEFT_FROM_ROOT)
@@ -73,14 +63,14 @@ static void exchange_blocks(const struct weft_library *library, const struct wef
     unsigned shape = call->collective->shape;
     size_t send_stride = shape & WEFT_SPLIT_INPUT ? weft_call_block_bytes(call) : 0;
     size_t recv_stride = shape & WEFT_SPLIT_OUTPUT ? weft_call_block_bytes(call) : 0;
-    begin_group(library);
+    weft_library_begin_group(library);
     for (int peer = 0; peer < library->team->size; peer++) {
         if (moves_block(call, library->team->rank, peer))
             send_block(library, call, send + (size_t)peer * send_stride, peer);
         if (moves_block(call, peer, library->team->rank))
             receive_block(library, call, recv + (size_t)peer * recv_stride, peer);
     }
-    end_group(library);
+    weft_library_end_group(library);
 }
 
 static void alltoall(const struct weft_library *library, const struct weft_call *call,
@@ -117,10 +107,10 @@ static void sendrecv(const struct weft_library *library, const struct weft_call 
                      const char *send, char *recv)
 {
     const struct weft_team *team = library->team;
-    begin_group(library);
+    weft_library_begin_group(library);
     send_block(library, call, send, (team->rank + 1) % team->size);
     receive_block(library, call, recv, (team->rank + team->size - 1) % team->size);
-    end_group(library);
+    weft_library_end_group(library);
 }
 
 const struct weft_collective weft_collectives[WEFT_COLLECTIVES] = {

@@ -29,7 +29,10 @@ static void print_library(struct weft_report *report, int index)
         WEFT_PRINT(report, "%s", v ? ", " : "");
         print_string(report, options->variables[v]);
     }
-    WEFT_PRINT(report, "]},\n");
+    WEFT_PRINT(report, "]");
+    if (options->time_init)
+        WEFT_PRINT(report, ", \"init_ms\": %.7g", report->rank->init_seconds[index] * 1e3);
+    WEFT_PRINT(report, "},\n");
 }
 
 static void begin_run(struct weft_report *report)
@@ -46,6 +49,10 @@ static void begin_run(struct weft_report *report)
     WEFT_PRINT(report, ",\n \"ranks\": %d, \"gpus\": %d, \"mps\": %s, \"device\": ", options->ranks,
                MIN(device->gpus, report->rank->team->local_size), device->mps ? "true" : "false");
     print_string(report, device->gpus ? device->name : "host");
+    if (options->time_copy)
+        WEFT_PRINT(report, ", \"copy_bandwidth\": %.7g", report->rank->copy_bandwidth * 1e-9);
+    WEFT_PRINT(report, ",\n \"local_register\": %d, \"agg_iters\": %d", options->registration,
+               options->group_calls);
     WEFT_PRINT(report,
                ",\n \"warmups\": %d, \"iterations\": %d, \"checks\": %d, \"repeats\": %d, "
                "\"graph_launches\": %d, \"max_time\": %g,\n \"sweeps\": [",
@@ -88,6 +95,8 @@ static void add_row(struct weft_report *report, const struct weft_row *row)
     const struct weft_bench_options *options = report->rank->options;
     WEFT_PRINT(report, "%s\n   {\"size\": %zu, \"count\": %zu", report->needs_comma ? "," : "",
                row->call.bytes, row->call.count);
+    WEFT_PRINT(report, ", \"gpu_bytes\": %zu, \"resident_bytes\": %zu", row->footprint.gpu,
+               row->footprint.resident);
     for (int p = options->placements.begin; p < options->placements.end; p++) {
         WEFT_PRINT(report, ",\n    \"%s\": {", placement_keys[p]);
         for (int i = 0; i < options->libraries; i++) {

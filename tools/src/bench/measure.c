@@ -9,16 +9,26 @@
 struct turn {
     struct weft_rank *rank;
     const struct weft_library *library;
+    struct weft_buffers *buffers;
     const struct weft_call *call;
     enum weft_placement placement;
 };
 
+/* With -m, each of the `calls` here and below stands for a group. */
 static void enqueue_calls(const struct turn *turn, int calls)
 {
+    int grouped = turn->rank->options->group_calls;
+    size_t index = 0;
     for (int i = 0; i < calls; i++) {
-        struct weft_operands at =
-            weft_buffers_place(&turn->rank->buffers, turn->call, turn->placement, i);
-        turn->call->collective->enqueue(turn->library, turn->call, at.send, at.recv);
+        if (grouped > 1)
+            weft_library_begin_group(turn->library);
+        for (int member = 0; member < grouped; member++) {
+            struct weft_operands at =
+                weft_buffers_place(turn->buffers, turn->call, turn->placement, index++);
+            turn->call->collective->enqueue(turn->library, turn->call, at.send, at.recv);
+        }
+        if (grouped > 1)
+            weft_library_end_group(turn->library);
     }
 }
 
@@ -76,11 +86,12 @@ static long long check(const struct turn *turn)
         turn->placement == WEFT_IN_PLACE && (turn->call->collective->shape & WEFT_NO_IN_PLACE);
     if (undefined || !rank->options->checks)
         return WEFT_NOT_CHECKED;
+    size_t grouped = (size_t)rank->options->group_calls;
     size_t wrong = 0;
     for (int i = 0; i < rank->options->checks; i++) {
-        weft_buffers_fill_for_check(&rank->buffers, turn->call, turn->placement);
+        weft_buffers_fill_for_check(turn->buffers, turn->call, turn->placement, grouped);
         run_calls(turn, 1, MIN(rank->options->graph_launches, 1));
-        wrong += weft_buffers_count_wrong(&rank->buffers, turn->call, turn->placement);
+        wrong += weft_buffers_count_wrong(turn->buffers, turn->call, turn->placement, grouped);
     }
     return (long long)weft_team_sum(rank->team, (double)wrong);
 }
@@ -105,22 +116,27 @@ void weft_measure(struct weft_rank *rank, const struct weft_call *call,
 {
     const struct weft_bench_options *options = rank->options;
     struct turn turn = {.rank = rank, .call = call, .placement = placement};
+    size_t most_calls =
+        (size_t)MAX(options->iterations, options->warmups) * (size_t)options->group_calls;
     for (int repeat = 0; repeat < options->repeats; repeat++) {
         for (int i = 0; i < options->libraries; i++) {
+            struct weft_buffers *previous = turn.buffers;
+            turn.buffers = weft_rank_buffers(rank, i);
             /* Only in-place calls use up their input. */
-            if (placement == WEFT_IN_PLACE || (repeat == 0 && i == 0))
-                weft_buffers_fill_for_timing(&rank->buffers, call, placement,
-                                             MAX(options->iterations, options->warmups));
+            if (placement == WEFT_IN_PLACE || (repeat == 0 && turn.buffers != previous))
+                weft_buffers_fill_for_timing(turn.buffers, call, placement, most_calls);
             turn.library = weft_rank_enter(rank, i);
             int calls = warm_up(&turn);
             results[i].iterations[repeat] = calls;
-            results[i].samples[repeat] = run_calls(&turn, calls, options->graph_launches);
+            results[i].samples[repeat] =
+                run_calls(&turn, calls, options->graph_launches) / options->group_calls;
             weft_rank_leave(rank, i);
         }
     }
     for (int i = 0; i < options->libraries; i++) {
         results[i].seconds = median(results[i].samples, options->repeats);
         turn.library = weft_rank_enter(rank, i);
+        turn.buffers = weft_rank_buffers(rank, i);
         results[i].wrong = check(&turn);
         weft_rank_leave(rank, i);
     }

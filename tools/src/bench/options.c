@@ -21,10 +21,13 @@ enum {
     RANKS = 256,
     HOSTS,
     RENDEZVOUS,
+    SIZES,
     PLACEMENT,
     MISALIGN,
     MAX_TIME,
     REPEATS,
+    TIME_INIT,
+    TIME_COPY,
     LIBRARY,
     AGAINST,
     AGAINST_ENV,
@@ -52,12 +55,18 @@ static const struct flag {
     {'e', "maxbytes", "SIZE", "largest size (32M)", a_size},
     {'i', "stepbytes", "SIZE", "add this from one size to the next (1M)", "a size above 0"},
     {'f', "stepfactor", "N", "multiply by this instead", positive_count},
-    {'d', "datatype", "TYPE", "a datatype, or all (float)", "a datatype that --help lists, or all"},
+    {SIZES, "sizes", "LIST", "these sizes instead, such as 8,64k,1M",
+     "up to 64 rising sizes, such as 8,64k,1M"},
+    {'d', "datatype", "LIST", "datatypes, with commas between, or all (float)",
+     "datatypes that --help lists, with commas between, or all"},
     {'o', "op", "OP", "an op, or all (sum)", "sum, prod, max, min, avg or all"},
     {'r', "root", "RANK", "a root, or all (0)", "a rank, or all"},
     {PLACEMENT, "placement", "WHICH", "out (of place), in, or both (both)", "out, in or both"},
     {MISALIGN, "misalign", NULL, "shift buffers by a few elements, differently on each rank", NULL},
+    {'R', "local_register", "N", "buffers from ncclMemAlloc: 1 registered, 2 as windows (0)",
+     "0, 1 or 2"},
     {'n', "iters", "N", "timed calls (20)", positive_count},
+    {'m', "agg_iters", "N", "make each call a group of N (1)", "a number from 1 to 65536"},
     {'w', "warmup_iters", "N", "calls before those (1)", any_count},
     {'c', "check", "N", "calls whose results are checked (1)", any_count},
     {'G', "cudagraph", "N", "capture the timed calls in a graph and launch it N times (0)",
@@ -66,6 +75,8 @@ static const struct flag {
      "a number of seconds above 0"},
     {REPEATS, "repeats", "N", "report the median of N measurements (1; 3 with --against)",
      "a number from 1 to 99"},
+    {TIME_INIT, "time-init", NULL, "also time from init to the first finished all-reduce", NULL},
+    {TIME_COPY, "time-copy", NULL, "also measure the device's copy bandwidth", NULL},
     {LIBRARY, "library", "LIB", "the library to test (Weft)", a_library},
     {AGAINST, "against", "LIB", "also run this NCCL library; ratio = its time / Weft's", a_library},
     {AGAINST_ENV, "against-env", "NAME=VALUE", "a variable for that library alone; repeatable",
@@ -82,7 +93,7 @@ static bool has_short_form(const struct flag *flag)
 
 static void print_help(void)
 {
-    printf("Usage: weft bench [COLLECTIVE] [FLAGS]\n\n"
+    printf("Usage: weft bench [COLLECTIVE,...] [FLAGS]\n\n"
            "Times and checks collectives on GPUs, or else on host memory. It starts its own\n"
            "ranks, unless mpirun, srun or torchrun has started it.\n\n"
            "Flags (defaults in brackets):\n");
@@ -160,6 +171,48 @@ static bool choose(const char *text, bool (*names)(const char *, int), int count
     return spells(text, "all") || (count == 2 && spells(text, "both"));
 }
 
+/* Passes each word between commas to `take`, until it refuses one. */
+static bool take_list(struct weft_bench_options *options, const char *text,
+                      bool (*take)(struct weft_bench_options *, const char *))
+{
+    for (;; text++) {
+        char word[32];
+        size_t length = strcspn(text, ",");
+        snprintf(word, sizeof word, "%.*s", (int)length, text);
+        if (length >= sizeof word || !take(options, word))
+            return false;
+        text += length;
+        if (!*text)
+            return true;
+    }
+}
+
+static bool add_choice(const char *text, bool (*names)(const char *, int), int count, weft_set *set)
+{
+    struct weft_range range;
+    if (!choose(text, names, count, &range))
+        return false;
+    *set |= (1U << range.end) - (1U << range.begin);
+    return true;
+}
+
+static bool add_collective(struct weft_bench_options *options, const char *text)
+{
+    return add_choice(text, names_collective, WEFT_COLLECTIVES, &options->collectives);
+}
+
+static bool add_type(struct weft_bench_options *options, const char *text)
+{
+    return add_choice(text, names_type, WEFT_BENCH_TYPES, &options->types);
+}
+
+static bool add_size(struct weft_bench_options *options, const char *text)
+{
+    int at = options->size_count++;
+    return at < WEFT_BENCH_MAX_SIZES && weft_parse_size(text, &options->sizes[at]) &&
+           (at == 0 || options->sizes[at] > options->sizes[at - 1]);
+}
+
 static bool choose_roots(const char *text, struct weft_range *roots)
 {
     *roots = (struct weft_range){0, WEFT_LAUNCH_MAX_RANKS};
@@ -194,17 +247,22 @@ static bool set_flag(struct weft_bench_options *options, int key, const char *te
         return weft_parse_size(text, &options->step_bytes) && options->step_bytes > 0;
     case 'f':
         return weft_parse_int(text, 1, INT_MAX, &options->step_factor);
+    case SIZES:
+        options->size_count = 0;
+        return take_list(options, text, add_size);
     case 'd':
-        return choose(text, names_type, WEFT_BENCH_TYPES, &options->types);
+        options->types = 0;
+        return take_list(options, text, add_type);
     case 'o':
         return choose(text, names_op, WEFT_BENCH_OPS, &options->ops);
     case 'r':
         return choose_roots(text, &options->roots);
     case PLACEMENT:
         return choose(text, names_placement, WEFT_PLACEMENTS, &options->placements);
-    case MISALIGN:
-        options->misalign = true;
-        return true;
+    case 'R':
+        return weft_parse_int(text, WEFT_UNREGISTERED, WEFT_WINDOW, &options->registration);
+    case 'm':
+        return weft_parse_int(text, 1, 65536, &options->group_calls);
     case 'n':
         return weft_parse_int(text, 1, INT_MAX, &options->iterations);
     case 'w':
@@ -225,7 +283,10 @@ static bool set_flag(struct weft_bench_options *options, int key, const char *te
     case AGAINST_ENV:
         return add_variable(options, text);
     default:
-        options->json = true;
+        options->misalign |= key == MISALIGN;
+        options->time_init |= key == TIME_INIT;
+        options->time_copy |= key == TIME_COPY;
+        options->json |= key == JSON;
         return true;
     }
 }
@@ -281,12 +342,12 @@ static bool take_flag(struct weft_bench_options *options, int key, char **argv)
 static bool take_collective(struct weft_bench_options *options, int count, char **words)
 {
     if (count > 1) {
-        weft_complain("unexpected '%s' after '%s'; give one collective, or all", words[1],
+        weft_complain("unexpected '%s' after '%s'; join collectives with commas", words[1],
                       words[0]);
         return false;
     }
-    if (count && !choose(words[0], names_collective, WEFT_COLLECTIVES, &options->collectives)) {
-        weft_complain("unknown collective '%s'; `weft bench --help` lists them", words[0]);
+    if (!take_list(options, count ? words[0] : weft_collectives[0].name, add_collective)) {
+        weft_complain("unknown collective in '%s'; `weft bench --help` lists them", words[0]);
         return false;
     }
     return true;
@@ -314,6 +375,10 @@ static bool complete(struct weft_bench_options *options)
 {
     if (!find_ranks(options))
         return false;
+    if (options->size_count) {
+        options->min_bytes = options->sizes[0];
+        options->max_bytes = options->sizes[options->size_count - 1];
+    }
     if (options->min_bytes == SIZE_NOT_GIVEN)
         options->min_bytes = MIN(options->max_bytes, DEFAULT_BYTES);
     if (options->max_bytes == SIZE_NOT_GIVEN)
@@ -349,6 +414,8 @@ static const char *find_conflict(const struct weft_bench_options *options)
         return "the first size (-b) is above the largest (-e)";
     if (options->min_bytes == 0 && options->step_factor > 1)
         return "-f cannot multiply a first size of 0; raise -b, or step with -i";
+    if (options->max_bytes > SIZE_MAX / 2 / (size_t)options->group_calls)
+        return "no buffer can hold a group (-m) of the largest size (-e)";
     if (options->roots.begin >= options->ranks)
         return "the root (-r) must be below the number of ranks (--ranks)";
     if (options->max_seconds > 0 && options->warmups == 0)
@@ -363,13 +430,13 @@ static const char *find_conflict(const struct weft_bench_options *options)
 bool weft_options_parse(struct weft_bench_options *options, int argc, char **argv, int *exit_status)
 {
     *options = (struct weft_bench_options){
-        .collectives = {0, 1},
         .ops = {0, 1},
         .roots = {0, 1},
         .placements = {0, WEFT_PLACEMENTS},
         .min_bytes = SIZE_NOT_GIVEN,
         .max_bytes = SIZE_NOT_GIVEN,
         .step_bytes = (size_t)1 << 20,
+        .group_calls = 1,
         .iterations = 20,
         .warmups = 1,
         .checks = 1,

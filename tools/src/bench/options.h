@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { WEFT_BENCH_MAX_REPEATS = 99, WEFT_BENCH_MAX_VARIABLES = 32 };
+enum { WEFT_BENCH_MAX_REPEATS = 99, WEFT_BENCH_MAX_VARIABLES = 32, WEFT_BENCH_MAX_SIZES = 64 };
 
 /* The libraries of a run. The second is there only with --against. */
 enum { WEFT_SUBJECT, WEFT_RIVAL, WEFT_BENCH_MAX_LIBRARIES };
@@ -19,10 +19,18 @@ struct weft_range {
     int end;
 };
 
+/* A bit for each index. */
+typedef unsigned weft_set;
+
+static inline bool weft_set_has(weft_set set, int index)
+{
+    return set >> index & 1;
+}
+
 struct weft_bench_options {
-    struct weft_range collectives; /* in weft_collectives */
-    struct weft_range types;       /* in weft_bench_types */
-    struct weft_range ops;         /* in weft_bench_ops */
+    weft_set collectives;  /* in weft_collectives */
+    weft_set types;        /* in weft_bench_types */
+    struct weft_range ops; /* in weft_bench_ops */
     struct weft_range roots;
     struct weft_range placements;
     int ranks;
@@ -32,14 +40,18 @@ struct weft_bench_options {
     size_t min_bytes;
     size_t max_bytes;
     size_t step_bytes;
-    int step_factor; /* above 1, it replaces step_bytes */
+    int step_factor;                    /* above 1, it replaces step_bytes */
+    int size_count;                     /* above 0, `sizes` replaces both */
+    size_t sizes[WEFT_BENCH_MAX_SIZES]; /* rising */
+    int registration;                   /* an enum weft_registration */
+    int group_calls;
     int iterations;
     int warmups;
     int checks;
     int graph_launches;
     int repeats;
     double max_seconds; /* 0 for no limit */
-    bool json, misalign;
+    bool json, misalign, time_init, time_copy;
     int libraries;
     char paths[WEFT_BENCH_MAX_LIBRARIES][PATH_MAX];
     int variable_count;

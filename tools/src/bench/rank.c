@@ -1,6 +1,7 @@
 #include "rank.h"
 
 #include "../fail.h"
+#include "survey.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,6 +50,51 @@ static void pretend_host(const struct weft_team *team, int hosts)
     free(swap_variable("NCCL_HOSTID", name));
 }
 
+static void open_library(struct weft_rank *rank, int index)
+{
+    struct weft_library *library = &rank->libraries[index];
+    weft_rank_enter(rank, index);
+    weft_library_load(library, rank->options->paths[index], rank->team, &rank->device);
+    if (rank->options->time_init)
+        rank->init_seconds[index] = weft_survey_join(library);
+    else
+        weft_library_join(library);
+    weft_rank_leave(rank, index);
+}
+
+static int count_buffers(const struct weft_bench_options *options)
+{
+    return options->registration == WEFT_UNREGISTERED ? 1 : options->libraries;
+}
+
+struct weft_buffers *weft_rank_buffers(struct weft_rank *rank, int library)
+{
+    return &rank->buffers[library % count_buffers(rank->options)];
+}
+
+static size_t misalignment(const struct weft_rank *rank)
+{
+    size_t element = 0;
+    for (int type = 0; rank->options->misalign && type < WEFT_BENCH_TYPES; type++) {
+        if (weft_set_has(rank->options->types, type))
+            element = MAX(element, (size_t)weft_bench_types[type].size);
+    }
+    return element * (size_t)(1 + rank->team->rank % 7);
+}
+
+static void open_buffers(struct weft_rank *rank)
+{
+    const struct weft_bench_options *options = rank->options;
+    /* The calls of a group may run at once, so they must not overlap. */
+    size_t capacity = options->max_bytes * (size_t)options->group_calls;
+    for (int i = 0; i < count_buffers(options); i++) {
+        weft_buffers_open(&rank->buffers[i], weft_rank_enter(rank, i),
+                          (enum weft_registration)options->registration, capacity,
+                          misalignment(rank));
+        weft_rank_leave(rank, i);
+    }
+}
+
 void weft_rank_open(struct weft_rank *rank)
 {
     const struct weft_bench_options *options = rank->options;
@@ -57,24 +103,22 @@ void weft_rank_open(struct weft_rank *rank)
     /* Without it, NVIDIA's library refuses ranks that share a GPU. */
     if (rank->device.gpus && rank->team->local_size > rank->device.gpus)
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
-    size_t element = 0;
-    for (int type = options->types.begin; options->misalign && type < options->types.end; type++)
-        element = MAX(element, (size_t)weft_bench_types[type].size);
-    weft_buffers_open(&rank->buffers, options->max_bytes,
-                      element * (size_t)(1 + rank->team->rank % 7), rank->team, &rank->device);
     /* The rival goes first, so that a plugin of its that asks for libnccl.so.2 gets the rival. */
-    for (int i = options->libraries - 1; i >= 0; i--) {
-        weft_rank_enter(rank, i);
-        weft_library_open(&rank->libraries[i], options->paths[i], rank->team, &rank->device);
-        weft_rank_leave(rank, i);
-    }
+    for (int i = options->libraries - 1; i >= 0; i--)
+        open_library(rank, i);
     if (options->libraries > 1)
         weft_library_check_apart(&rank->libraries[WEFT_SUBJECT], &rank->libraries[WEFT_RIVAL]);
+    if (options->time_copy && rank->team->rank == 0)
+        rank->copy_bandwidth = weft_survey_copy(&rank->libraries[WEFT_SUBJECT]);
+    /* The other ranks leave the device alone meanwhile. */
+    weft_team_barrier(rank->team);
+    open_buffers(rank);
 }
 
 void weft_rank_close(struct weft_rank *rank)
 {
+    for (int i = 0; i < count_buffers(rank->options); i++)
+        weft_buffers_close(&rank->buffers[i]);
     for (int i = 0; i < rank->options->libraries; i++)
         weft_library_close(&rank->libraries[i]);
-    weft_buffers_close(&rank->buffers);
 }

@@ -17,6 +17,17 @@ static void print_device(struct weft_report *report)
         WEFT_PRINT(report, "host memory\n");
 }
 
+static void print_survey(struct weft_report *report)
+{
+    const struct weft_rank *rank = report->rank;
+    for (int i = 0; rank->options->time_init && i < rank->options->libraries; i++)
+        WEFT_PRINT(report, "# init:    %.1f ms to the first finished all-reduce (%s)\n",
+                   rank->init_seconds[i] * 1e3, weft_report_role(i));
+    if (rank->options->time_copy)
+        WEFT_PRINT(report, "# copy:    %.1f GB/s, read plus written\n",
+                   rank->copy_bandwidth * 1e-9);
+}
+
 static void begin_run(struct weft_report *report)
 {
     const struct weft_bench_options *options = report->rank->options;
@@ -36,8 +47,14 @@ static void begin_run(struct weft_report *report)
     if (options->pretend_hosts)
         WEFT_PRINT(report, "# hosts:   %d, pretended on one machine by NCCL_HOSTID\n",
                    options->pretend_hosts);
+    print_survey(report);
+    if (options->registration != WEFT_UNREGISTERED)
+        WEFT_PRINT(report, "# buffers: %s\n",
+                   options->registration == WEFT_WINDOW ? "symmetric windows" : "registered");
     WEFT_PRINT(report, "# calls:   %d warm-up, %d timed, %d checked; repeats: %d", options->warmups,
                options->iterations, options->checks, options->repeats);
+    if (options->group_calls > 1)
+        WEFT_PRINT(report, "; each a group of %d", options->group_calls);
     if (options->graph_launches)
         WEFT_PRINT(report, "; graph launches: %d", options->graph_launches);
     if (options->max_seconds > 0)
