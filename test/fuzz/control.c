@@ -32,12 +32,28 @@ static struct weft_control *open_control(struct input card)
     return control;
 }
 
+/* Mostly a whole frame, so that inputs get past the framing. */
+static void say_frame(int peer, struct input *input)
+{
+    unsigned char head[WEFT_FRAME_BODY];
+    uint8_t topic = take_byte(input) % (WEFT_TOPIC_NOTE + 2);
+    struct input body = take_piece(input);
+
+    weft_put32(head, (uint32_t)body.size);
+    weft_put32(head + WEFT_FRAME_TOPIC, topic);
+    if (topic <= WEFT_TOPIC_NOTE)
+        say(peer, head, sizeof head);
+    say(peer, body.data, body.size);
+}
+
 /* Returns once the control's thread has read it all, and hung up. */
 static void deliver(struct weft_control *control, struct input stream)
 {
     int peer, fd = connect_peer(&peer);
 
-    say(peer, stream.data, stream.size);
+    say(peer, (uint8_t[4]){take_byte(&stream)}, 4); /* the serial number */
+    while (stream.size > 0)
+        say_frame(peer, &stream);
     shutdown(peer, SHUT_WR);
     weft_control_lock();
     REQUIRE(weft_intake_open(control, 1, fd));

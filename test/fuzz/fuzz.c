@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/sizes.h"
+#include "bootstrap/wire.h"
 #include "socket/tcp.h"
 
 #include <errno.h>
@@ -88,6 +89,22 @@ int connect_peer(int *peer)
 void say(int peer, const void *bytes, size_t count)
 {
     send(peer, bytes, count, MSG_NOSIGNAL);
+}
+
+void say_to_bootstrap(int peer, struct input *input)
+{
+    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
+    uint8_t kind = take_byte(input) % 8;
+    struct input piece = take_piece(input);
+    size_t length = kind == WEFT_WIRE_JOIN ? sizeof(struct weft_wire_join) : piece.size % 256;
+
+    if (kind == 0) {
+        say(peer, piece.data, piece.size);
+        return;
+    }
+    weft_wire_put_header(message, kind, length);
+    take_bytes(&piece, message + WEFT_WIRE_HEADER_BYTES, length);
+    say(peer, message, weft_wire_size(message));
 }
 
 /* The linker puts these in place of the real ones. */

@@ -37,6 +37,9 @@ int connect_peer(int *peer);
 /* What does not fit in the socket is lost. */
 void say(int peer, const void *bytes, size_t count);
 
+/* Mostly a whole message of the bootstrap, so that inputs get past its framing. */
+void say_to_bootstrap(int peer, struct input *input);
+
 /* Answers the library's attempts to connect, with its end or -1. While NULL, all are refused. */
 extern int (*fuzz_answer)(void);
 

@@ -38,8 +38,8 @@ static int answer(void)
     say(peer, welcome, sizeof welcome);
     if (take_byte(&input) % 2)
         give_seat(peer);
-    struct input rest = take_piece(&input);
-    say(peer, rest.data, rest.size);
+    for (struct input rest = take_piece(&input); rest.size > 0;)
+        say_to_bootstrap(peer, &rest);
     shutdown(peer, SHUT_WR);
     return fd;
 }

@@ -9,23 +9,6 @@
 #define RANKS 3
 #define UPLINK RANKS
 
-/* Mostly a whole message, so that inputs get past the framing. */
-static void say_something(int peer, struct input *input)
-{
-    unsigned char message[WEFT_WIRE_MESSAGE_MAX];
-    uint8_t kind = take_byte(input) % 8;
-    struct input piece = take_piece(input);
-    size_t length = kind == WEFT_WIRE_JOIN ? sizeof(struct weft_wire_join) : piece.size % 256;
-
-    if (kind == 0) {
-        say(peer, piece.data, piece.size);
-        return;
-    }
-    weft_wire_put_header(message, kind, length);
-    take_bytes(&piece, message + WEFT_WIRE_HEADER_BYTES, length);
-    say(peer, message, weft_wire_size(message));
-}
-
 /* One turn of the server's loop. */
 static void serve(struct weft_meeting *meeting)
 {
@@ -52,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (input.size > 0) {
         int peer = peers[take_byte(&input) % count];
 
-        say_something(peer, &input);
+        say_to_bootstrap(peer, &input);
         serve(meeting);
     }
     for (int i = 0; i < count; i++)
