@@ -4,6 +4,7 @@
  * there on our handles.
  */
 #include "convert.h"
+#include "refused.h"
 
 static ncclResult_t refuse(const char *function, const char *feature)
 {
@@ -21,22 +22,9 @@ static ncclResult_t refuse(const char *function, const char *feature)
     {                                                                                              \
         return refuse(#name, feature);                                                             \
     }                                                                                              \
-    WEFT_PROFILING_ALIAS(name)
+    WEFT_PROFILING_ALIAS(name);
 
-REFUSED(ncclDevCommCreate, "device communicators");
-REFUSED(ncclDevCommDestroy, "device communicators");
-REFUSED(ncclGetLsaDevicePointer, "device pointers");
-REFUSED(ncclGetPeerDevicePointer, "device pointers");
-REFUSED(ncclGetLsaMultimemDevicePointer, "multimem");
-REFUSED(ncclGetMultimemDevicePointer, "multimem");
-REFUSED(ncclGetMultimemDeviceLeInfo, "multimem");
-REFUSED(ncclGetCftDeviceLeInfo, "CFT");
-REFUSED(ncclGetPeerDeviceLeInfo, "CFT");
-REFUSED(ncclGinBarrierCreateRequirement, "GIN");
-REFUSED(ncclGinInboxA2ACreateRequirement, "GIN");
-REFUSED(ncclGinOutboxCreateRequirement, "GIN");
-REFUSED(ncclLsaBarrierCreateRequirement, "barriers in kernels");
-REFUSED(ncclLLA2ACreateRequirement, "all-to-all in kernels");
+WEFT_NCCL_REFUSED(REFUSED)
 
 /* A slot holds 8 bytes. */
 int ncclLLA2ACalcSlots(int maxElts, int maxEltSize)

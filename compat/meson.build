@@ -10,4 +10,5 @@ libnccl = shared_library('nccl', 'calls.c', 'coll_config.c', 'comm.c', 'convert.
                          dependencies: [nvidia_headers, system_deps],
                          gnu_symbol_visibility: 'hidden',
                          link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
-                         link_depends: exports)
+                         link_depends: exports,
+                         install: true, install_dir: weft_dir)

@@ -1,5 +1,6 @@
 /* The calls that need at most one rank: settings, refusals, teams and a collective's config. */
 #include "../../compat/coll_config.h"
+#include "../../compat/refused.h"
 #include "../unit/support.h"
 
 #include <dlfcn.h>
@@ -155,6 +156,8 @@ static void asking_for_encryption_stops_init(void **state)
     config.psk = "thirty-two bytes of a shared key";
     FAILS(ncclInvalidUsage, ncclSetEncryption(given), "encryption, which Weft does not have");
     FAILS(ncclInvalidUsage, ncclGetUniqueId(&id), "ncclGetUniqueId: the program asked for encr");
+    FAILS(ncclInvalidUsage, ncclCommInitRank(&other, 1, id, 0), "asked for encryption");
+    FAILS(ncclInvalidUsage, ncclCommInitAll(&other, 1, NULL), "asked for encryption");
     config.mode = 7;
     REFUSED(ncclSetEncryption(given), "7 is not an ncclEncryptionMode_t");
     config.mode = WEFT_NCCL_ENCRYPTION_NONE;
@@ -165,8 +168,11 @@ static void asking_for_encryption_stops_init(void **state)
     REFUSED(ncclSetEncryption(NULL), "config is NULL");
 }
 
+#define NAME(function, feature) #function,
+
 static void what_the_page_calls_refused_says_so(void **state)
 {
+    static const char *const refused[] = {WEFT_NCCL_REFUSED(NAME)};
     char *page = strdup(read_file(COMPATIBILITY_PAGE));
     int count = 0;
 
@@ -183,7 +189,7 @@ static void what_the_page_calls_refused_says_so(void **state)
         }
     }
     free(page);
-    assert_int_equal(count, 14);
+    assert_int_equal(count, COUNT(refused));
 }
 
 static void assert_team(struct weft_nccl_team team, int size, int rank, int stride)
