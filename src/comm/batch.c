@@ -4,30 +4,30 @@
 #include "comm/planning.h"
 #include "comm/premul.h"
 #include "exec/enqueue.h"
+#include "window/windows.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A power of two, so that it is met only when an array grows. */
 #define MAX_GROUP_CALLS ((size_t)1 << 20)
 
-static weft_status check_room(const struct weft_batch *batch, size_t calls)
+/* `array` is the address of a pointer. */
+static weft_status grow(int rank, void *array, size_t *capacity, size_t item_bytes)
 {
-    if (calls <= MAX_GROUP_CALLS)
-        return WEFT_OK;
-    return weft_fail(WEFT_ERR_USAGE, batch->comm->rank,
-                     "a group may hold %zu calls for one communicator: split it", MAX_GROUP_CALLS);
-}
+    size_t larger = *capacity ? 2 * *capacity : 4;
+    void *items = NULL;
 
-static weft_status grow(struct weft_batch *batch)
-{
-    size_t capacity = batch->capacity ? 2 * batch->capacity : 4;
-
-    WEFT_TRY(check_room(batch, batch->call_count + 1));
-    struct weft_call *calls = realloc(batch->calls, capacity * sizeof *calls);
-    if (!calls)
-        return weft_fail(WEFT_ERR_SYSTEM, batch->comm->rank, "out of memory");
-    batch->calls = calls;
-    batch->capacity = capacity;
+    if (larger > MAX_GROUP_CALLS)
+        return weft_fail(WEFT_ERR_USAGE, rank,
+                         "a group may hold %zu calls for one communicator: split it",
+                         MAX_GROUP_CALLS);
+    memcpy(&items, array, sizeof items);
+    items = realloc(items, larger * item_bytes);
+    if (!items)
+        return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+    memcpy(array, &items, sizeof items);
+    *capacity = larger;
     return WEFT_OK;
 }
 
@@ -41,13 +41,21 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
         WEFT_TRY(weft_comm_check_usable(comm));
 
     if (batch->call_count == batch->capacity)
-        WEFT_TRY(grow(batch));
+        WEFT_TRY(grow(comm->rank, &batch->calls, &batch->capacity, sizeof *call));
     batch->calls[batch->call_count] = *call;
     if (call->op == WEFT_PREMUL_SUM)
         WEFT_TRY(weft_premul_resolve(comm, &batch->calls[batch->call_count]));
     /* An empty collective does nothing, but an empty send is still matched. */
     batch->call_count += transfer || call->count > 0;
+    return WEFT_OK;
+}
 
+weft_status weft_batch_add_one_sided(struct weft_batch *batch, const struct weft_one_sided *call)
+{
+    if (batch->one_sided_count == batch->one_sided_capacity)
+        WEFT_TRY(
+            grow(batch->comm->rank, &batch->one_sided, &batch->one_sided_capacity, sizeof *call));
+    batch->one_sided[batch->one_sided_count++] = *call;
     return WEFT_OK;
 }
 
@@ -91,23 +99,48 @@ static weft_status execute(struct weft_batch *batches, struct weft_request *requ
     return weft_host_run(jobs, job_count);
 }
 
-weft_status weft_batches_run(struct weft_batch *batches)
+static weft_status run_planned(struct weft_batch *batches, size_t count)
 {
-    size_t count = 0;
-
-    for (struct weft_batch *batch = batches; batch; batch = batch->next)
-        if (batch->call_count) {
-            WEFT_TRY(plan_batch(batch));
-            count++;
-        }
-    if (count == 0)
-        return WEFT_OK;
     struct weft_request *requests =
         malloc(count * (sizeof *requests + sizeof(struct weft_host_job)));
+
     if (!requests)
         return weft_fail(WEFT_ERR_SYSTEM, batches->comm->rank, "out of memory");
     weft_status status = execute(batches, requests, (struct weft_host_job *)(requests + count));
     free(requests);
+    return status;
+}
+
+static weft_status run_one_sided(struct weft_batch *batches, size_t count)
+{
+    struct weft_windows_job *jobs = malloc(count * sizeof *jobs), *next = jobs;
+
+    if (!jobs)
+        return weft_fail(WEFT_ERR_SYSTEM, batches->comm->rank, "out of memory");
+    for (struct weft_batch *batch = batches; batch; batch = batch->next)
+        if (batch->one_sided_count)
+            *next++ = (struct weft_windows_job){batch->comm->windows, batch->one_sided,
+                                                batch->one_sided_count, &batch->touched};
+    weft_status status = weft_windows_run(jobs, count);
+    free(jobs);
+    return status;
+}
+
+weft_status weft_batches_run(struct weft_batch *batches)
+{
+    size_t planned = 0, one_sided = 0;
+
+    for (struct weft_batch *batch = batches; batch; batch = batch->next) {
+        if (batch->call_count)
+            WEFT_TRY(plan_batch(batch));
+        else if (batch->one_sided_count)
+            WEFT_TRY(weft_comm_check_usable(batch->comm));
+        planned += batch->call_count > 0;
+        one_sided += batch->one_sided_count > 0;
+    }
+    weft_status status = one_sided ? run_one_sided(batches, one_sided) : WEFT_OK;
+    if (status == WEFT_OK && planned)
+        status = run_planned(batches, planned);
     for (struct weft_batch *batch = batches; batch && status != WEFT_OK; batch = batch->next)
         if (batch->touched)
             weft_comm_spoil(batch->comm, status);
@@ -119,6 +152,7 @@ void weft_batch_free(struct weft_batch *batch)
     weft_comm_release(batch->comm);
     weft_planning_free(&batch->work);
     free(batch->streams);
+    free(batch->one_sided);
     free(batch->calls);
     free(batch);
 }

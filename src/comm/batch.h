@@ -3,13 +3,15 @@
 #define WEFT_COMM_BATCH_H
 
 #include "comm/comm.h"
+#include "weft/buffers.h"
 
 struct weft_batch {
     struct weft_batch *next;
     struct weft_comm *comm; /* the batch holds a reference */
     struct weft_call *calls;
     size_t call_count, capacity;
-
+    struct weft_one_sided *one_sided;
+    size_t one_sided_count, one_sided_capacity;
     /* What else the group does to this rank. */
     bool init, finalize, destroy;
     /* Once planned: */
@@ -22,6 +24,9 @@ struct weft_batch {
 
 /* Checks the call, and keeps a copy. */
 weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *call);
+
+/* Keeps a copy of a call that has been checked. */
+weft_status weft_batch_add_one_sided(struct weft_batch *batch, const struct weft_one_sided *call);
 
 /* Plans and runs the calls of a list of batches. If any cannot be planned, none runs. */
 weft_status weft_batches_run(struct weft_batch *batches);

@@ -4,9 +4,10 @@
 #include "comm/group.h"
 #include "exec/reaper.h"
 #include "registry/registry.h"
-#include "weft/buffers.h"
+#include "window/windows.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 struct lodging {
     struct weft_lodger lodger;
@@ -39,7 +40,7 @@ static const char *find_obstacle(const struct weft_inbox *inbox)
     return NULL;
 }
 
-weft_status weft_buffers_start(struct weft_setup *setup)
+static weft_status start_registry(struct weft_setup *setup)
 {
     struct weft_wiring *wiring = setup->wiring;
     struct weft_registry_shape shape = {
@@ -64,6 +65,37 @@ weft_status weft_buffers_start(struct weft_setup *setup)
     WEFT_TRY(weft_registry_open(&shape, &lodging->registry));
     setup->comm->registry = lodging->registry;
     return WEFT_OK;
+}
+
+static weft_status start_windows(struct weft_setup *setup)
+{
+    struct weft_comm *comm = setup->comm;
+    const struct weft_neighbours *neighbours = &setup->wiring->neighbours;
+    struct weft_windows_shape shape = {
+        .wiring = setup->wiring,
+        .gpu = comm->gpu,
+        .registry = comm->registry,
+        .id = setup->instance,
+        .contexts = comm->options.rma_contexts > 0 ? comm->options.rma_contexts : 1,
+        .signals = comm->options.rma_signals > 0 ? comm->options.rma_signals : 1,
+        .first_epoch = weft_setup_first_epoch(setup),
+        .spins = comm->gpu || comm->host->spins,
+    };
+
+    memcpy(shape.network, comm->options.network, sizeof shape.network);
+    for (int position = 0; position < neighbours->local; position++)
+        shape.is_here[position] =
+            weft_terms_same_process(&setup->cards, comm->rank, neighbours->rank[position]);
+    for (int rank = 0; comm->gpu && rank < comm->nranks; rank++)
+        shape.has_siblings |=
+            rank != comm->rank && weft_terms_siblings(&setup->cards, comm->rank, rank);
+    return weft_windows_create(&shape, &comm->windows);
+}
+
+weft_status weft_buffers_start(struct weft_setup *setup)
+{
+    WEFT_TRY(start_registry(setup));
+    return start_windows(setup);
 }
 
 void weft_buffers_stop(struct weft_comm *comm)
@@ -106,14 +138,14 @@ weft_status weft_buffer_register(weft_handle handle, const void *at, size_t byte
                                  weft_handle *registration)
 {
     struct registering registering = {
-        {.run = run_registering}, weft_registry_new_number(), at, bytes};
+        {.run = run_registering, .waits = true}, weft_registry_new_number(), at, bytes};
     struct weft_comm *comm = NULL;
 
     *registration = 0;
     WEFT_TRY(weft_comm_find(handle, &comm));
     weft_status status = register_now_or_later(comm, registering);
     weft_comm_release(comm);
-    if (status == WEFT_OK || status == WEFT_IN_PROGRESS)
+    if (status == WEFT_OK)
         *registration = registering.number;
     return status;
 }
@@ -129,6 +161,8 @@ weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
         status = weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
                            "CommDeregister: the handle is deregistered already, or is not from "
                            "this communicator");
+    else if (registration && comm->gpu)
+        weft_gpu_let_go(comm->gpu);
     weft_comm_release(comm);
     return status;
 }

@@ -87,6 +87,15 @@ static inline weft_status weft_cuda_check(int rank, const char *function, CUresu
     return weft_fail(WEFT_ERR_CUDA, rank, "cu%s failed: %s", function, weft_cuda_explain(result));
 }
 
+/* What makes a stream wait until a word is 1. */
+static inline CUstreamBatchMemOpParams weft_cuda_wait_for_bell(const uint32_t *bell)
+{
+    return (CUstreamBatchMemOpParams){.waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
+                                                    .address = (CUdeviceptr)bell,
+                                                    .value = 1,
+                                                    .flags = CU_STREAM_WAIT_VALUE_EQ}};
+}
+
 /* Calls a driver function, and logs its failure as `rank`'s. */
 #define WEFT_CUDA(rank, name, ...) weft_cuda_check(rank, #name, weft_cuda.name(__VA_ARGS__))
 

@@ -8,7 +8,7 @@
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack. */
 #define ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
 
-extern const unsigned char weft_fatbin[];
+extern const unsigned char weft_kernels_fatbin[], weft_access_fatbin[];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_device *devices;
@@ -112,20 +112,40 @@ weft_status weft_device_choose(int rank, int ordinal, struct weft_device **devic
     return status;
 }
 
+static weft_status load_module(int rank, const struct weft_device *device, const void *fatbin,
+                               CUmodule *module)
+{
+    CUresult result = weft_cuda.ModuleLoadData(module, fatbin);
+
+    if (result == CUDA_SUCCESS)
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_CUDA, rank,
+                     "cannot load the kernels on %s: %s. This build needs its GPU among "
+                     "gpu_archs, or a driver for CUDA %d.%d",
+                     device->name, weft_cuda_explain(result), CUDA_VERSION / 1000,
+                     CUDA_VERSION % 1000 / 10);
+}
+
+static weft_status load_access_kernels(int rank, struct weft_device *device)
+{
+    CUmodule module = NULL;
+
+    WEFT_TRY(load_module(rank, device, weft_access_fatbin, &module));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->put, module, "weft_put"));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->copy, module, "weft_copy"));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->wait, module, "weft_wait"));
+    return WEFT_CUDA(rank, ModuleGetFunction, &device->arm_signals, module, "weft_arm_signals");
+}
+
 /* Looking a kernel up loads it now, and not at a first launch that could wait on a spinning one. */
 static weft_status load_kernels(int rank, struct weft_device *device)
 {
     CUmodule module = NULL;
     CUfunction run = NULL;
     int architecture = 0;
-    CUresult result = weft_cuda.ModuleLoadData(&module, weft_fatbin);
 
-    if (result != CUDA_SUCCESS)
-        return weft_fail(WEFT_ERR_CUDA, rank,
-                         "cannot load the kernels on %s: %s. This build needs its GPU among "
-                         "gpu_archs, or a driver for CUDA %d.%d",
-                         device->name, weft_cuda_explain(result), CUDA_VERSION / 1000,
-                         CUDA_VERSION % 1000 / 10);
+    WEFT_TRY(load_access_kernels(rank, device));
+    WEFT_TRY(load_module(rank, device, weft_kernels_fatbin, &module));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &run, module, "weft_run"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->upload, module, "weft_upload"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->arm, module, "weft_arm"));

@@ -1,3 +1,512 @@
+/* Windows and the one-sided calls. */
 #include "cases.h"
 
-const struct test_case window_cases[] = {{0}};
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* More than the rings and slots on the way hold together. */
+#define BIG (3 * MIB + 100 * KIB + 1)
+#define WINDOW_BYTES (BIG + KIB)
+#define GUARD 0xa5
+
+/* In the arena: the source of puts, and a window that no other process can map. */
+#define SOURCE_AT MIRROR_BYTES
+#define PRIVATE_AT (SOURCE_AT + 2 * WINDOW_BYTES)
+
+typedef enum { SHAREABLE, PRIVATE, MEMORY_KINDS } memory_kind;
+
+struct window {
+    const struct team *team;
+    memory_kind kind;
+    char *bases[MAX_RANKS];
+    ncclWindow_t handles[MAX_RANKS];
+};
+
+static size_t size_on(int rank)
+{
+    return WINDOW_BYTES + (size_t)rank;
+}
+
+static unsigned char pattern(int rank, int round, size_t index)
+{
+    return (unsigned char)(index % 251 + 17 * (size_t)rank + 5 * (size_t)round);
+}
+
+static void settle(struct driver *driver)
+{
+    FOR_EACH_RANK (rank, driver)
+        rank_wait(rank, rank->streams[0]);
+    board_meet();
+}
+
+static char *source_of(const struct rank *rank)
+{
+    return rank->arena.base + SOURCE_AT;
+}
+
+/* Gives each source the round's pattern, and fills the first bytes of each window with guards. */
+static void start_round(struct driver *driver, const struct window *window, int round, size_t bytes)
+{
+    FOR_EACH_RANK (rank, driver) {
+        unsigned char period[251];
+
+        for (size_t i = 0; i < sizeof period; i++)
+            period[i] = pattern(rank->index, round, i);
+        arena_repeat(rank, SOURCE_AT, bytes, period, sizeof period);
+        if (gpu.count)
+            CU(cuMemsetD8Async((CUdeviceptr)window->bases[rank->index], GUARD, bytes,
+                               rank->streams[0]));
+        else
+            memset(window->bases[rank->index], GUARD, bytes);
+    }
+    settle(driver);
+}
+
+/* The window's first bytes, once stream 0 has got there. */
+static const unsigned char *look(const struct window *window, const struct rank *rank, size_t bytes)
+{
+    const char *base = window->bases[rank->index];
+
+    if (!gpu.count)
+        return (const unsigned char *)base;
+    rank_select(rank);
+    CU(cuMemcpyDtoHAsync(rank->mirror, (CUdeviceptr)base, bytes, rank->streams[0]));
+    rank_wait(rank, rank->streams[0]);
+    return (const unsigned char *)rank->mirror;
+}
+
+/* The bytes at `at` must be a rank's source from its second byte on, with a guard on each side. */
+static void expect_put(const unsigned char *at, size_t bytes, int from, int round)
+{
+    size_t good = 0;
+
+    while (good < bytes && at[good] == pattern(from, round, good + 1))
+        good++;
+    if (good < bytes)
+        report_wrong("byte %zu of %zu from rank %d is wrong in round %d", good, bytes, from, round);
+    EXPECT(at[-1] == GUARD && at[bytes] == GUARD);
+}
+
+static void register_window(struct driver *driver, struct window *window)
+{
+    FOR_EACH_RANK (rank, driver) {
+        char **base = &window->bases[rank->index];
+
+        rank_select(rank);
+        *base = rank->arena.base + PRIVATE_AT;
+        if (window->kind == SHAREABLE)
+            NCCL(ncclMemAlloc((void **)base, size_on(rank->index)));
+        NCCL(ncclCommWindowRegister(team_comm(window->team, rank), *base, size_on(rank->index),
+                                    &window->handles[rank->index], NCCL_WIN_COLL_SYMMETRIC));
+    }
+}
+
+static void open_window(struct driver *driver, struct window *window, const struct team *team,
+                        memory_kind kind)
+{
+    *window = (struct window){.team = team, .kind = kind};
+    driver_group_start(driver);
+    register_window(driver, window);
+    driver_group_end(driver);
+}
+
+static void drop_window(const struct window *window, const struct rank *rank)
+{
+    NCCL(ncclCommWindowDeregister(team_comm(window->team, rank), window->handles[rank->index]));
+    if (window->kind == SHAREABLE)
+        NCCL(ncclMemFree(window->bases[rank->index]));
+}
+
+static void close_window(struct driver *driver, const struct window *window)
+{
+    settle(driver);
+    FOR_EACH_RANK (rank, driver)
+        drop_window(window, rank);
+    board_meet();
+}
+
+static void put(const struct window *window, const struct rank *rank, const char *from, int peer,
+                size_t at, size_t bytes)
+{
+    NCCL(ncclPutSignal(from, bytes, ncclInt8, peer, window->handles[rank->index], at, 0, 0, 0,
+                       team_comm(window->team, rank), rank->streams[0]));
+}
+
+static void wait_for(const struct team *team, const struct rank *rank, int peer, int count)
+{
+    ncclWaitSignalDesc_t wait = {.opCnt = count, .peer = peer};
+
+    NCCL(ncclWaitSignal(1, &wait, team_comm(team, rank), rank->streams[0]));
+}
+
+static int ahead(const struct driver *driver, const struct rank *rank)
+{
+    return (rank->index + 1) % driver->world_size;
+}
+
+static int behind(const struct driver *driver, const struct rank *rank)
+{
+    return (rank->index + driver->world_size - 1) % driver->world_size;
+}
+
+/* Each rank has a place in every window, its own included, and most places are misaligned. */
+static size_t place_of(int rank, size_t bytes)
+{
+    return 16 + (size_t)rank * (bytes + 5);
+}
+
+static void issue_all_to_all(struct driver *driver, const struct window *window, size_t bytes)
+{
+    ncclWaitSignalDesc_t waits[MAX_RANKS];
+
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver) {
+        for (int peer = 0; peer < driver->world_size; peer++) {
+            put(window, rank, source_of(rank) + 1, peer, place_of(rank->index, bytes), bytes);
+            waits[peer] = (ncclWaitSignalDesc_t){.opCnt = 1, .peer = peer};
+        }
+        NCCL(ncclWaitSignal(driver->world_size, waits, team_comm(window->team, rank),
+                            rank->streams[0]));
+    }
+    NCCL(ncclGroupEnd());
+}
+
+static void check_all_to_all(struct driver *driver, const struct window *window, int round,
+                             size_t bytes)
+{
+    FOR_EACH_RANK (rank, driver) {
+        const unsigned char *seen = look(window, rank, place_of(driver->world_size, bytes));
+
+        for (int peer = 0; peer < driver->world_size; peer++)
+            expect_put(seen + place_of(peer, bytes), bytes, peer, round);
+    }
+}
+
+static void all_to_all(struct driver *driver, const struct window *window, int round, size_t bytes)
+{
+    start_round(driver, window, round, place_of(driver->world_size, bytes));
+    issue_all_to_all(driver, window, bytes);
+    check_all_to_all(driver, window, round, bytes);
+}
+
+static void window_puts_of_many_sizes(struct driver *driver)
+{
+    static const size_t sizes[] = {0, 1, SMALL, 32 * KIB + 1, MEDIUM};
+    struct window window;
+
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        open_window(driver, &window, &driver->everyone, kind);
+        for (size_t i = 0; i < LENGTH(sizes); i++)
+            all_to_all(driver, &window, (int)i, sizes[i]);
+        exercise(driver, NULL);
+        close_window(driver, &window);
+    }
+}
+
+/* No rank waits until every rank's put has finished. */
+static void window_puts_need_no_call_by_the_target(struct driver *driver)
+{
+    struct window window;
+
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        open_window(driver, &window, &driver->everyone, kind);
+        start_round(driver, &window, kind, WINDOW_BYTES);
+        FOR_EACH_RANK (rank, driver)
+            put(&window, rank, source_of(rank) + 1, ahead(driver, rank), 1, BIG);
+        settle(driver);
+        FOR_EACH_RANK (rank, driver) {
+            wait_for(window.team, rank, behind(driver, rank), 1);
+            expect_put(look(&window, rank, WINDOW_BYTES) + 1, BIG, behind(driver, rank), kind);
+        }
+        close_window(driver, &window);
+    }
+}
+
+/* The first put is slow and relayed. The quick ones after it must not be taken for it. */
+static void window_signals_keep_order_across_paths(struct driver *driver)
+{
+    const struct team *team = &driver->everyone;
+    struct window slow, quick;
+
+    open_window(driver, &quick, team, SHAREABLE);
+    open_window(driver, &slow, team, PRIVATE);
+    start_round(driver, &quick, 0, KIB);
+    start_round(driver, &slow, 0, WINDOW_BYTES);
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver) {
+        put(&slow, rank, source_of(rank) + 1, ahead(driver, rank), 32, BIG);
+        NCCL(ncclSignal(ahead(driver, rank), 0, 0, 0, team_comm(team, rank), rank->streams[0]));
+        put(&quick, rank, source_of(rank) + 1, ahead(driver, rank), 1, 8);
+        wait_for(team, rank, behind(driver, rank), 1);
+    }
+    NCCL(ncclGroupEnd());
+    FOR_EACH_RANK (rank, driver) {
+        expect_put(look(&slow, rank, WINDOW_BYTES) + 32, BIG, behind(driver, rank), 0);
+        wait_for(team, rank, behind(driver, rank), 2);
+        expect_put(look(&quick, rank, KIB) + 1, 8, behind(driver, rank), 0);
+    }
+    close_window(driver, &slow);
+    close_window(driver, &quick);
+}
+
+/* Rank 0's bytes go round, each rank passing on what it has waited for. */
+static void issue_relay_race(struct driver *driver, const struct window *window)
+{
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver) {
+        const char *from = rank->index ? window->bases[rank->index] : source_of(rank);
+
+        if (rank->index > 0)
+            wait_for(window->team, rank, behind(driver, rank), 1);
+        put(window, rank, from + 1, ahead(driver, rank), 1, SMALL);
+        if (rank->index == 0)
+            wait_for(window->team, rank, behind(driver, rank), 1);
+    }
+    NCCL(ncclGroupEnd());
+}
+
+static void check_relay_race(struct driver *driver, const struct window *window, int round)
+{
+    FOR_EACH_RANK (rank, driver)
+        expect_put(look(window, rank, SMALL + 2) + 1, SMALL, 0, round);
+}
+
+/* Counters start just below their wrap, and the window is registered in the group of the init. */
+static void window_calls_keep_their_order_in_a_group(struct driver *driver)
+{
+    struct team team;
+    struct window window = {.team = &team, .kind = PRIVATE};
+
+    driver_set(driver, "WEFT_FIRST_EPOCH", "0xfffffffe");
+    ncclUniqueId id = team_prepare(driver, &team, 0, driver->world_size);
+    NCCL(ncclGroupStart());
+    team_init(driver, &team, id);
+    register_window(driver, &window);
+    NCCL(ncclGroupEnd());
+    driver_set(driver, "WEFT_FIRST_EPOCH", "");
+    for (int round = 0; round < 4; round++) {
+        start_round(driver, &window, round, SMALL + 2);
+        issue_relay_race(driver, &window);
+        check_relay_race(driver, &window, round);
+    }
+    settle(driver);
+    team_close(driver, &team);
+}
+
+/* One graph holds the calls of all the thread's ranks, each on a branch of its own. */
+static CUgraphExec capture(struct driver *driver, const struct window *window, bool race)
+{
+    struct rank *first = driver->ranks;
+    CUgraphExec executable = NULL;
+    CUgraph graph = NULL;
+
+    rank_select(first);
+    CU(cuStreamBeginCapture(first->streams[0], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    CU(cuEventRecord(first->event, first->streams[0]));
+    for (int i = 1; i < driver->rank_count; i++)
+        CU(cuStreamWaitEvent(first[i].streams[0], first->event, 0));
+    if (race)
+        issue_relay_race(driver, window);
+    else
+        issue_all_to_all(driver, window, MEDIUM);
+    for (int i = 1; i < driver->rank_count; i++) {
+        rank_select(&first[i]);
+        CU(cuEventRecord(first[i].event, first[i].streams[0]));
+        CU(cuStreamWaitEvent(first->streams[0], first[i].event, 0));
+    }
+    rank_select(first);
+    CU(cuStreamEndCapture(first->streams[0], &graph));
+    CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CU(cuGraphUpload(executable, first->streams[0]));
+    CU(cuGraphDestroy(graph));
+    settle(driver);
+    return executable;
+}
+
+static void replay(struct driver *driver, CUgraphExec executable)
+{
+    rank_select(driver->ranks);
+    CU(cuGraphLaunch(executable, driver->ranks->streams[0]));
+    rank_wait(driver->ranks, driver->ranks->streams[0]);
+}
+
+static void window_calls_replay_between_eager_ones(struct driver *driver)
+{
+    struct window window;
+
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        open_window(driver, &window, &driver->everyone, kind);
+        CUgraphExec exchange = capture(driver, &window, false),
+                    race = capture(driver, &window, true);
+        for (int round = 0; round < 9; round += 3) {
+            start_round(driver, &window, round, place_of(driver->world_size, MEDIUM));
+            replay(driver, exchange);
+            check_all_to_all(driver, &window, round, MEDIUM);
+            start_round(driver, &window, round + 1, SMALL + 2);
+            replay(driver, race);
+            check_relay_race(driver, &window, round + 1);
+            all_to_all(driver, &window, round + 2, SMALL);
+        }
+        settle(driver);
+        CU(cuGraphExecDestroy(exchange));
+        CU(cuGraphExecDestroy(race));
+        close_window(driver, &window);
+    }
+}
+
+static void *abort_soon(void *comm)
+{
+    usleep(50000);
+    atomic_store(&board->signal, true);
+    NCCL(ncclCommAbort(comm));
+    return NULL;
+}
+
+/* Rank 0's last wait is for a signal that was sent only under other numbers. */
+static void window_signals_are_counted_apart(struct driver *driver)
+{
+    struct weft_nccl_config config = WEFT_NCCL_CONFIG_INITIALIZER;
+    struct team team;
+    ncclUniqueId id = team_prepare(driver, &team, 0, driver->world_size);
+
+    config.numRmaCtx = config.numRmaSig = 2;
+    atomic_store(&board->signal, false);
+    driver_group_start(driver);
+    FOR_EACH_RANK (rank, driver) {
+        rank_select(rank);
+        NCCL(ncclCommInitRankConfig(&team.comms[rank->index], team.size, id, rank->index,
+                                    (ncclConfig_t *)&config));
+    }
+    driver_group_end(driver);
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver) {
+        ncclComm_t comm = team.comms[rank->index];
+        ncclWaitSignalDesc_t waits[] = {{1, behind(driver, rank), 1, 0},
+                                        {2, behind(driver, rank), 0, 1}};
+
+        for (int i = 0; i < 6; i++)
+            NCCL(ncclSignal(ahead(driver, rank), i % 2, !(i % 2), 0, comm, rank->streams[0]));
+        NCCL(ncclWaitSignal(LENGTH(waits), waits, comm, rank->streams[0]));
+    }
+    NCCL(ncclGroupEnd());
+    settle(driver);
+    if (driver_has(driver, 0)) {
+        ncclWaitSignalDesc_t never = {1, behind(driver, driver->ranks), 1, 1};
+        pthread_t aborter;
+
+        if (pthread_create(&aborter, NULL, abort_soon, team.comms[0]) != 0)
+            report_fatal("cannot start a thread");
+        ncclResult_t result = ncclWaitSignal(1, &never, team.comms[0], driver->ranks->streams[0]);
+        rank_wait(driver->ranks, driver->ranks->streams[0]);
+        EXPECT(atomic_load(&board->signal) && (gpu.count || result != ncclSuccess));
+        pthread_join(aborter, NULL);
+        team.comms[0] = NULL;
+    }
+    board_meet();
+    team_close(driver, &team);
+}
+
+/* Its signal still counts, and its bytes go nowhere. */
+static void window_put_after_the_target_has_freed_it(struct driver *driver)
+{
+    struct window window;
+
+    open_window(driver, &window, &driver->everyone, SHAREABLE);
+    if (driver_has(driver, 0))
+        drop_window(&window, driver->ranks);
+    board_meet();
+    FOR_EACH_RANK (rank, driver)
+        if (rank->index > 0)
+            put(&window, rank, source_of(rank), 0, 0, MEDIUM);
+    for (int peer = 1; driver_has(driver, 0) && peer < driver->world_size; peer++)
+        wait_for(window.team, driver->ranks, peer, 1);
+    settle(driver);
+    FOR_EACH_RANK (rank, driver)
+        if (rank->index > 0)
+            drop_window(&window, rank);
+    exercise(driver, NULL);
+}
+
+#define REFUSED(call) EXPECT((call) == ncclInvalidArgument)
+
+static void attempt_bad_puts(ncclComm_t comm, ncclWindow_t window, char *buffer, int size)
+{
+    ncclWindow_t made_up = (ncclWindow_t)buffer;
+
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, size, window, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, -1, window, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(NULL, 1, ncclInt8, 1, window, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, (ncclDataType_t)99, 1, window, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, 1, NULL, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, 1, made_up, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclFloat16, 1, window, size_on(1) - 1, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 2, ncclInt8, 1, window, SIZE_MAX, 0, 0, 0, comm, NULL));
+    REFUSED(
+        ncclPutSignal(buffer, SIZE_MAX / 2 + 2, ncclFloat16, 1, window, 0, 0, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, 1, window, 0, 1, 0, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, 1, window, 0, 0, 1, 0, comm, NULL));
+    REFUSED(ncclPutSignal(buffer, 1, ncclInt8, 1, window, 0, 0, 0, 1, comm, NULL));
+}
+
+static void attempt_other_bad_calls(ncclComm_t comm, ncclWindow_t window, char *buffer, int size)
+{
+    ncclWaitSignalDesc_t waits[] = {{0, 1, 0, 0}, {1, size, 0, 0}, {1, 1, 1, 0}, {1, 1, 0, -1}};
+    ncclWindow_t other = window;
+    void *pointer = NULL;
+
+    REFUSED(ncclCommWindowRegister(comm, NULL, 1, &other, 0));
+    EXPECT(other == NULL);
+    REFUSED(ncclCommWindowRegister(comm, buffer, 0, &other, 0));
+    REFUSED(ncclCommWindowRegister(comm, buffer, 1, NULL, 0));
+    REFUSED(ncclCommWindowRegister(NULL, buffer, 1, &other, 0));
+    NCCL(ncclCommWindowDeregister(comm, NULL));
+    REFUSED(ncclCommDeregister(comm, window));
+    REFUSED(ncclWinGetUserPtr(comm, NULL, &pointer));
+    REFUSED(ncclWinGetUserPtr(comm, window, NULL));
+    REFUSED(ncclSignal(size, 0, 0, 0, comm, NULL));
+    REFUSED(ncclSignal(1, 0, 0, 1, comm, NULL));
+    REFUSED(ncclWaitSignal(0, waits, comm, NULL));
+    REFUSED(ncclWaitSignal(1, NULL, comm, NULL));
+    for (size_t i = 0; i < LENGTH(waits); i++)
+        REFUSED(ncclWaitSignal(1, &waits[i], comm, NULL));
+}
+
+/* The last put reaches the end of rank 1's window, which is past the end of rank 0's. */
+static void window_refuses_bad_arguments(struct driver *driver)
+{
+    const struct rank *first = driver->ranks;
+    ncclComm_t comm = team_comm(&driver->everyone, first);
+    struct window window;
+    void *pointer = NULL;
+
+    open_window(driver, &window, &driver->everyone, SHAREABLE);
+    ncclWindow_t handle = window.handles[first->index];
+    NCCL(ncclWinGetUserPtr(comm, handle, &pointer));
+    EXPECT(pointer == window.bases[first->index]);
+    if (driver_has(driver, 0)) {
+        attempt_bad_puts(comm, handle, source_of(first), driver->world_size);
+        attempt_other_bad_calls(comm, handle, source_of(first), driver->world_size);
+        put(&window, first, source_of(first), 1, size_on(1) - 1, 1);
+    }
+    FOR_EACH_RANK (rank, driver)
+        if (rank->index == 1)
+            wait_for(window.team, rank, 0, 1);
+    all_to_all(driver, &window, 0, SMALL);
+    close_window(driver, &window);
+    REFUSED(ncclCommWindowDeregister(comm, handle));
+    REFUSED(ncclWinGetUserPtr(comm, handle, &pointer));
+    REFUSED(ncclPutSignal(source_of(first), 1, ncclInt8, 0, handle, 0, 0, 0, 0, comm, NULL));
+}
+
+const struct test_case window_cases[] = {
+    CASE(window_puts_of_many_sizes, BASIC, NULL),
+    CASE(window_puts_need_no_call_by_the_target, BASIC, NULL),
+    CASE(window_signals_keep_order_across_paths, THOROUGH, NULL),
+    CASE(window_calls_keep_their_order_in_a_group, BASIC, NULL),
+    CASE(window_calls_replay_between_eager_ones, BASIC, world_on_gpu),
+    CASE(window_signals_are_counted_apart, THOROUGH, NULL),
+    CASE(window_put_after_the_target_has_freed_it, THOROUGH, NULL),
+    CASE(window_refuses_bad_arguments, THOROUGH, NULL),
+    {0},
+};

@@ -21,13 +21,19 @@ endforeach
 # PTX, for the driver to compile on any other GPU.
 nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(gpu_archs[0])
 
-fatbin = custom_target('fatbin', input: 'kernels.cu', output: 'kernels.fatbin',
-                       depfile: 'kernels.d',
-                       command: [nvcc, nvcc_args, '-fatbin', '-MD', '-MF', '@DEPFILE@',
-                                 '-o', '@OUTPUT@', '@INPUT@'])
+foreach name : ['kernels', 'access']
+  if name == 'kernels' and get_option('kernels') != ''
+    fatbin = files(get_option('kernels'))
+  else
+    fatbin = custom_target(name + '-fatbin', input: name + '.cu', output: name + '.fatbin',
+                           depfile: name + '.d',
+                           command: [nvcc, nvcc_args, '-fatbin', '-MD', '-MF', '@DEPFILE@',
+                                     '-o', '@OUTPUT@', '@INPUT@'])
+  endif
 
-# Not `capture`, which would leave the file untouched, and so the old kernels embedded.
-engine_sources += custom_target('fatbin-assembly', input: [files('embed.S.in'), fatbin],
-                                output: 'embed.S',
-                                command: ['sh', '-c', 'sed "s|FATBIN_PATH|$2|" "$1" >"$3"', 'embed',
-                                          '@INPUT0@', '@INPUT1@', '@OUTPUT@'])
+  # Not `capture`, which would leave the file untouched, and so the old kernels embedded.
+  engine_sources += custom_target(
+    name + '-assembly', input: [files('embed.S.in'), fatbin], output: name + '.S',
+    command: ['sh', '-c', 'sed "s|FATBIN_NAME|$4|; s|FATBIN_PATH|$2|" "$1" >"$3"', 'embed',
+              '@INPUT0@', '@INPUT1@', '@OUTPUT@', 'weft_' + name + '_fatbin'])
+endforeach

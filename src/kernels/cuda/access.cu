@@ -1,0 +1,208 @@
+// The kernels of the one-sided calls. A block is one team, and its first thread does the waiting.
+#include "bulk.cuh"
+#include "kernels/access.h"
+
+// A ring is in host memory, and is treated as a mailbox.
+static __device__ End ring_end(char *ring, const weft_access_args &args, uint32_t count,
+                               uint32_t bytes)
+{
+    return {weft_ring_slot(ring, args.piece_bytes, count), FLAG_SET, bytes};
+}
+
+static __device__ __forceinline__ void copy(End from, End to)
+{
+    bulk_copy_pairs({&from, &to}, 1, from.bytes, is_even(from) && is_even(to));
+}
+
+// The whole team gets one answer: false after an abort, which also halts the rank's later kernels.
+// `ready` is told whether to report a wait that goes on.
+template <typename Ready>
+static __device__ bool await(const weft_access_args &args, Ready ready)
+{
+    bool goes_on = true;
+    if (team_thread() == 0)
+        for (Patience patience; goes_on;) {
+            bool reports = patience.ran_out();
+            if (ready(reports))
+                break;
+            goes_on = !reports || !load_relaxed(&args.board->aborted);
+        }
+    if (!goes_on)
+        *args.halted = 1;
+    return team_all(goes_on);
+}
+
+// The acquire pairs with the release of the counter's one writer.
+static __device__ bool has_reached(const weft_access_args &args, const weft_access &access,
+                                   const uint32_t *counter, uint32_t goal, bool reports)
+{
+    if (weft_count_reached(load_acquire(counter), goal))
+        return true;
+    if (reports)
+        store_byte(weft_watch_seen(args.journal, access.own_bell, WEFT_AWAITS_SIGNAL), 1);
+    return false;
+}
+
+static __device__ bool await_agent(const weft_access_args &args, const weft_access &put,
+                                   const uint32_t *counter, uint32_t goal)
+{
+    return await(args,
+                 [&](bool reports) { return has_reached(args, put, counter, goal, reports); });
+}
+
+static __device__ bool relay(const weft_access_args &args, const weft_access &put, uint32_t &posted)
+{
+    weft_tally *tally = args.tally;
+    uint64_t done = 0;
+    do {
+        weft_piece piece = weft_access_piece(&put, done, args.piece_bytes);
+        if (!await_agent(args, put, &tally->taken, posted + 1 - WEFT_RING_PIECES))
+            return false;
+        copy(user_end(put.from + done, piece.bytes),
+             ring_end(args.outbound, args, posted, piece.bytes));
+        team_sync();
+        // Through the barrier, the release covers the team's stores. It pairs with the agent's
+        // acquire.
+        if (team_thread() == 0) {
+            tally->outbound_pieces[posted % WEFT_RING_PIECES] = piece;
+            store_release(&tally->posted, posted + 1);
+        }
+        posted++;
+        done += piece.bytes;
+    } while (done < put.bytes);
+    return true;
+}
+
+static __device__ void raise_signal(const weft_access &put)
+{
+    uint32_t sent = load_relaxed(&put.counter->sent) + 1;
+    store_relaxed(&put.counter->sent, sent);
+    // Covers the team's stores, and those of a weft_copy before us. Pairs with has_reached().
+    store_release(put.raised, sent);
+    if (!put.bell)
+        return;
+    // Pairs with the fence in weft_arm_signals: we ring after it clears, or it sees the count.
+    __threadfence_system();
+    store_relaxed(put.bell, 1u);
+}
+
+extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
+    weft_copy(const __grid_constant__ weft_copy_args args)
+{
+    if (!team_all(!*args.halted))
+        return;
+    for (uint64_t at = uint64_t(blockIdx.x) * WEFT_COPY_TILE; at < args.bytes;
+         at += uint64_t(gridDim.x) * WEFT_COPY_TILE) {
+        uint32_t bytes = args.bytes - at < WEFT_COPY_TILE ? args.bytes - at : WEFT_COPY_TILE;
+        copy(user_end(args.from + at, bytes), user_end(args.to + at, bytes));
+    }
+}
+
+// It ends only once all its pieces have been accepted, so the process could then exit.
+extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
+    weft_put(const __grid_constant__ weft_access_args args)
+{
+    uint32_t posted = args.outbound ? load_relaxed(&args.tally->posted) : 0;
+    int unaccepted = -1;
+    if (!team_all(!*args.halted))
+        return;
+    for (uint32_t i = 0; i < args.count; i++) {
+        const weft_access &put = args.of[i];
+        if (!weft_access_is_relayed(&put)) {
+            copy(user_end(put.from, put.bytes), user_end(put.to, put.bytes));
+            team_sync();
+        } else if (!relay(args, put, posted) ||
+                   (put.raised && !await_agent(args, put, &args.tally->accepted, posted))) {
+            return;
+        }
+        if (!put.raised)
+            unaccepted = i;
+        else if (team_thread() == 0)
+            raise_signal(put);
+    }
+    if (unaccepted >= 0)
+        await_agent(args, args.of[unaccepted], &args.tally->accepted, posted);
+}
+
+// What the first thread has found for the team to do: a piece to drain, or nothing more.
+struct Errand {
+    End from, to;
+    bool over;
+};
+
+// The first thread's view of one wait.
+class Waiter
+{
+  public:
+    __device__ void start(const weft_access &wait)
+    {
+        goal = load_relaxed(&wait.counter->awaited) + wait.waits;
+        store_relaxed(&wait.counter->awaited, goal);
+    }
+
+    // The acquires pair with the agent's releases.
+    __device__ bool find(const weft_access_args &args, const weft_access &wait, uint32_t drained,
+                         bool reports, Errand &errand)
+    {
+        weft_tally *tally = args.tally;
+        if (!signalled && has_reached(args, wait, &wait.counter->raised, goal, reports)) {
+            signalled = true;
+            spooled = load_acquire(&tally->spooled);
+        }
+        errand.over = signalled && weft_count_reached(drained, spooled);
+        if (errand.over || load_acquire(&tally->fed) == drained)
+            return errand.over;
+        const weft_piece *piece = &tally->inbound_pieces[drained % WEFT_RING_PIECES];
+        uint32_t bytes = load_relaxed(&piece->bytes);
+        errand.from = ring_end(load_relaxed(&tally->inbound), args, drained, bytes);
+        errand.to = user_end(reinterpret_cast<char *>(load_relaxed(&piece->at)), bytes);
+        return true;
+    }
+
+  private:
+    uint32_t goal = 0, spooled = 0;
+    bool signalled = false;
+};
+
+extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
+    weft_wait(const __grid_constant__ weft_access_args args)
+{
+    __shared__ Errand errand;
+    uint32_t drained = team_thread() == 0 ? load_relaxed(&args.tally->drained) : 0;
+    if (!team_all(!*args.halted))
+        return;
+    for (uint32_t i = 0; i < args.count; i++) {
+        const weft_access &wait = args.of[i];
+        Waiter waiter;
+        if (team_thread() == 0)
+            waiter.start(wait);
+        for (bool over = false; !over;) {
+            if (!await(args, [&](bool reports) {
+                    return waiter.find(args, wait, drained, reports, errand);
+                }))
+                return;
+            over = errand.over;
+            if (!over)
+                copy(errand.from, errand.to);
+            team_sync();
+            // Pairs with the agent's acquire, after which it fills the slot again.
+            if (!over && team_thread() == 0)
+                store_release(&args.tally->drained, ++drained);
+        }
+    }
+}
+
+// As weft_arm, but any signal from the peer rings the bell. One too early only makes the wait spin.
+extern "C" __global__ void weft_arm_signals(const __grid_constant__ weft_access_args args)
+{
+    const weft_access &wait = args.of[threadIdx.x];
+    uint32_t *bell = &args.board->bells[wait.own_bell];
+    store_relaxed(bell, 0u);
+    store_byte(&args.journal->watches[wait.own_bell].armed, WEFT_AWAITS_SIGNAL);
+    // Pairs with the fences in raise_signal(), the agent and weft_gpu_abort.
+    __threadfence_system();
+    uint32_t goal = load_relaxed(&wait.counter->awaited) + wait.waits;
+    if (weft_count_reached(load_relaxed(&wait.counter->raised), goal) ||
+        load_relaxed(&args.board->aborted))
+        store_relaxed(bell, 1u);
+}

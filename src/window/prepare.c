@@ -1,0 +1,287 @@
+/* What the ranks make together before their first signal, and the end of it. */
+#include "base/bytes.h"
+#include "base/sizes.h"
+#include "transport/shm.h"
+#include "transport/staging.h"
+#include "window/parts.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* An agent keeps a few pieces' room for each rank, so pieces shrink as ranks grow. */
+#define PIECES_BYTES (4 * WEFT_MIB)
+#define LEAST_PIECE WEFT_KIB
+#define LARGEST_PIECE (256 * WEFT_KIB)
+
+#define MOST_WORDS (WEFT_NET_CARD_BYTES / 8)
+
+struct tally_address {
+    struct weft_handoff_name handoff;
+    uint64_t serial, contexts, signals;
+};
+
+static weft_status unpack(const struct weft_windows *windows, unsigned char *records, size_t count)
+{
+    uint64_t *words = (uint64_t *)records;
+
+    for (int rank = 0; rank < windows->nranks; rank++) {
+        const unsigned char *record = records + 8 * (count + 1) * (size_t)rank;
+
+        if (weft_get64(record) != 0)
+            return weft_fail(WEFT_ERR_REMOTE, windows->rank,
+                             "rank %d could not set up its part of a window; see its own output",
+                             rank);
+        for (size_t i = 1; i <= count; i++)
+            *words++ = weft_get64(record + 8 * i);
+    }
+    return WEFT_OK;
+}
+
+weft_status weft_windows_swap(const struct weft_windows *windows, struct weft_assembly assembly,
+                              weft_status status, const void *words, size_t count, uint64_t **all)
+{
+    unsigned char record[8 * (1 + MOST_WORDS)];
+    size_t bytes = 8 * (1 + count);
+
+    *all = malloc(bytes * (size_t)windows->nranks);
+    if (!*all)
+        return weft_fail(WEFT_ERR_SYSTEM, windows->rank, "out of memory");
+    weft_put64(record, status != WEFT_OK);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t word = 0;
+
+        memcpy(&word, (const char *)words + 8 * i, 8);
+        weft_put64(record + 8 * (1 + i), word);
+    }
+    weft_status swapped = weft_control_allgather(assembly.control, WEFT_TOPIC_WINDOW, record, *all,
+                                                 bytes, assembly.cancel);
+    WEFT_TRY(status);
+    WEFT_TRY(swapped);
+    return unpack(windows, (unsigned char *)*all, count);
+}
+
+weft_status weft_windows_agree(const struct weft_windows *windows, struct weft_assembly assembly,
+                               weft_status status)
+{
+    uint64_t *nothing = NULL;
+
+    status = weft_windows_swap(windows, assembly, status, NULL, 0, &nothing);
+    free(nothing);
+    return status;
+}
+
+static const struct weft_device *device_of(const struct weft_windows *windows)
+{
+    return windows->shape.gpu ? windows->shape.gpu->device : NULL;
+}
+
+static void release_pages(struct weft_pages *pages)
+{
+    weft_region_release(pages->region);
+    *pages = (struct weft_pages){0};
+}
+
+static void dismiss_agent(struct weft_windows *windows)
+{
+    weft_agent_close(windows->agent);
+    windows->agent = NULL;
+    release_pages(&windows->outbound);
+    release_pages(&windows->inbound);
+}
+
+static weft_status make_rings(struct weft_windows *windows)
+{
+    const struct weft_device *device = device_of(windows);
+    size_t bytes = (size_t)WEFT_RING_PIECES * windows->piece_bytes;
+
+    WEFT_TRY(weft_staging_create(windows->rank, device, bytes, &windows->outbound.region,
+                                 &windows->outbound.address));
+    if (device)
+        WEFT_TRY(weft_staging_create(windows->rank, device, bytes, &windows->inbound.region,
+                                     &windows->inbound.address));
+    windows->tally->inbound = windows->inbound.address;
+    return WEFT_OK;
+}
+
+weft_status weft_windows_hire_agent(struct weft_windows *windows, struct weft_assembly assembly)
+{
+    struct weft_net_card card = {0};
+    uint64_t *cards = NULL;
+
+    if (windows->agent)
+        return WEFT_OK;
+    weft_status status = make_rings(windows);
+    if (status == WEFT_OK)
+        status = weft_agent_open(windows, &card, &windows->agent);
+    status = weft_windows_swap(windows, assembly, status, &card, MOST_WORDS, &cards);
+    if (status == WEFT_OK)
+        status = weft_windows_agree(
+            windows, assembly, weft_agent_start(windows->agent, (struct weft_net_card *)cards));
+    free(cards);
+    if (status != WEFT_OK)
+        dismiss_agent(windows);
+    return status;
+}
+
+static size_t tally_bytes(const struct weft_windows *windows)
+{
+    return weft_round_up(sizeof(struct weft_tally) + (size_t)windows->nranks * windows->signals *
+                                                         sizeof(struct weft_counter),
+                         WEFT_PAGE_BYTES);
+}
+
+static weft_status reach_tally(struct weft_windows *windows, struct weft_pages *tally)
+{
+    tally->address = tally->region->base;
+    if (!windows->shape.gpu)
+        return WEFT_OK;
+    return weft_shm_pin(windows->rank, tally->region, 0, tally->region->bytes, &tally->address);
+}
+
+static weft_status make_tally(struct weft_windows *windows, int *fd)
+{
+    struct weft_pages *own = &windows->tallies[windows->position];
+    uint32_t epoch = windows->shape.first_epoch;
+
+    WEFT_TRY(weft_shm_create(windows->rank, tally_bytes(windows), &own->region, fd));
+    struct weft_tally *tally = windows->tally = (struct weft_tally *)own->region->base;
+    tally->posted = tally->drained = tally->taken = tally->accepted = tally->spooled = tally->fed =
+        epoch;
+    for (size_t i = 0; i < (size_t)windows->nranks * windows->signals; i++)
+        weft_tally_counter(tally, 0, 0, 0)[i] = (struct weft_counter){epoch, epoch, epoch};
+    return reach_tally(windows, own);
+}
+
+static weft_status map_tally(struct weft_windows *windows, int peer,
+                             const struct tally_address *address)
+{
+    const struct weft_windows_shape *shape = &windows->shape;
+    int position = weft_windows_position(windows, peer), fd = -1;
+
+    if (address->contexts != (uint64_t)shape->contexts ||
+        address->signals != (uint64_t)shape->signals)
+        return weft_fail(WEFT_ERR_USAGE, windows->rank,
+                         "rank %d has another numRmaCtx or numRmaSig: configure all ranks alike",
+                         peer);
+    if (position < 0 || peer == windows->rank)
+        return WEFT_OK;
+    struct weft_pages *tally = &windows->tallies[position];
+    if (shape->is_here[position]) {
+        tally->region = weft_region_share(address->serial);
+        return tally->region ? reach_tally(windows, tally)
+                             : weft_fail(WEFT_ERR_REMOTE, windows->rank, "rank %d gave up", peer);
+    }
+    WEFT_TRY(weft_handoff_fetch(&shape->id, windows->rank, peer, &address->handoff, 0, &fd));
+    weft_status status = weft_shm_import(windows->rank, fd, tally_bytes(windows), &tally->region);
+    close(fd);
+    return status != WEFT_OK ? status : reach_tally(windows, tally);
+}
+
+static weft_status map_tallies(struct weft_windows *windows, const struct tally_address *addresses)
+{
+    for (int peer = 0; peer < windows->nranks; peer++)
+        WEFT_TRY(map_tally(windows, peer, &addresses[peer]));
+    return WEFT_OK;
+}
+
+static weft_status share_tallies(struct weft_windows *windows, struct weft_assembly assembly)
+{
+    struct tally_address own = {.contexts = (uint64_t)windows->shape.contexts,
+                                .signals = (uint64_t)windows->shape.signals};
+    struct weft_handoff *handoff = NULL;
+    uint64_t *all = NULL;
+    int fd = -1;
+    weft_status status = make_tally(windows, &fd);
+
+    if (status == WEFT_OK)
+        status = weft_handoff_start(&windows->shape.id, windows->rank, &own.handoff, &handoff);
+    if (status == WEFT_OK) {
+        weft_handoff_offer(handoff, 0, fd);
+        own.serial = windows->tallies[windows->position].region->serial;
+    }
+    status = weft_windows_swap(windows, assembly, status, &own, sizeof own / 8, &all);
+    if (status == WEFT_OK)
+        status = weft_windows_agree(windows, assembly,
+                                    map_tallies(windows, (const struct tally_address *)all));
+    free(all);
+    weft_handoff_stop(handoff);
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+static void release_tallies(struct weft_windows *windows)
+{
+    for (int position = 0; position < windows->near_count; position++)
+        release_pages(&windows->tallies[position]);
+}
+
+weft_status weft_windows_prepare(struct weft_windows *windows, struct weft_assembly assembly)
+{
+    const struct weft_device *device = device_of(windows);
+    CUstreamCaptureMode saved = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+    if (weft_windows_are_prepared(windows))
+        return WEFT_OK;
+    if (device)
+        WEFT_TRY(weft_device_enter(windows->rank, device, &saved));
+    weft_status status = share_tallies(windows, assembly);
+    if (status == WEFT_OK && windows->near_count < windows->nranks)
+        status = weft_windows_hire_agent(windows, assembly);
+    if (status != WEFT_OK)
+        release_tallies(windows);
+    if (device)
+        weft_device_leave(saved);
+    atomic_store(&windows->prepared, status == WEFT_OK);
+    return status;
+}
+
+bool weft_windows_are_prepared(const struct weft_windows *windows)
+{
+    return atomic_load(&windows->prepared);
+}
+
+static void destroy(struct weft_lodger *lodger)
+{
+    struct weft_windows *windows = (struct weft_windows *)lodger;
+
+    dismiss_agent(windows);
+    weft_spool_free(windows);
+    for (struct weft_window *window; (window = windows->list);) {
+        windows->list = window->next;
+        weft_window_free(window);
+    }
+    release_tallies(windows);
+    pthread_mutex_destroy(&windows->lock);
+    free(windows);
+}
+
+weft_status weft_windows_create(const struct weft_windows_shape *shape,
+                                struct weft_windows **windows)
+{
+    struct weft_wiring *wiring = shape->wiring;
+    uint64_t share = PIECES_BYTES / wiring->route.nranks / LEAST_PIECE * LEAST_PIECE;
+
+    if ((int64_t)shape->contexts * shape->signals > WEFT_MAX_SIGNALS)
+        return weft_fail(WEFT_ERR_ARGUMENT, wiring->rank,
+                         "numRmaCtx is %d and numRmaSig %d, but their product may be at most %d",
+                         shape->contexts, shape->signals, WEFT_MAX_SIGNALS);
+    struct weft_windows *made = *windows = malloc(sizeof *made);
+    if (!made)
+        return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
+    *made = (struct weft_windows){
+        .lodger = {wiring->lodgers, destroy},
+        .shape = *shape,
+        .rank = wiring->rank,
+        .nranks = (int)wiring->route.nranks,
+        .position = wiring->inbox->shape.position,
+        .near_count = wiring->inbox->shape.count,
+        .signals = (uint32_t)(shape->contexts * shape->signals),
+        .piece_bytes = (uint32_t)weft_clamp(share, LEAST_PIECE, LARGEST_PIECE),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .spool_end = &made->spool,
+    };
+    wiring->lodgers = &made->lodger;
+    return WEFT_OK;
+}
