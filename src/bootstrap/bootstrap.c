@@ -79,7 +79,8 @@ static weft_status check_patience(const void *context)
     struct weft_bootstrap *bootstrap = (struct weft_bootstrap *)context;
     char text[WEFT_WIRE_TEXT_MAX];
 
-    if (!bootstrap->joined && bootstrap->owner.check)
+    /* A rank beside the root hears of a failure last, and must not blame those who left over it. */
+    if (!bootstrap->joined && bootstrap->owner.check && !weft_root_has_failed(&bootstrap->id))
         WEFT_TRY(bootstrap->owner.check(bootstrap->owner.context));
     if (has_waited(bootstrap, bootstrap->timeout_s)) {
         bootstrap->heard.fault = WEFT_WIRE_FAULT_TIMEOUT;

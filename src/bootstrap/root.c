@@ -289,6 +289,15 @@ bool weft_root_serves(const struct weft_id *id)
     return served;
 }
 
+bool weft_root_has_failed(const struct weft_id *id)
+{
+    const struct weft_meeting *meeting = begin_visit(id);
+    bool failed = meeting && meeting->failed_at;
+
+    end_visit(NULL);
+    return failed;
+}
+
 void weft_root_abandon(const struct weft_id *id, bool joined,
                        const struct weft_wire_failure *failure)
 {

@@ -28,10 +28,13 @@ void weft_root_retire_relay(const struct weft_id *id);
 /* Whether this process serves `id`. */
 bool weft_root_serves(const struct weft_id *id);
 
+/* Whether it does, and has a failure to tell the ranks. */
+bool weft_root_has_failed(const struct weft_id *id);
+
 /*
- * If it does, tells the other ranks of `failure`. Unlike a message, this needs no descriptor, and
- * has happened by the time the caller can exit. A caller that never `joined` cannot fail ranks that
- * have met without it.
+ * If it serves `id`, tells the other ranks of `failure`. Unlike a message, this needs no
+ * descriptor, and has happened by the time the caller can exit. A caller that never `joined` cannot
+ * fail ranks that have met without it.
  */
 void weft_root_abandon(const struct weft_id *id, bool joined,
                        const struct weft_wire_failure *failure);

@@ -6,15 +6,8 @@
 
 #include <stdlib.h>
 
-static void count_in(struct weft_agenda *agenda)
+static void prepare(struct weft_agenda *agenda)
 {
-    agenda->counted = true;
-    atomic_fetch_add(&agenda->batch.comm->busy, 1);
-}
-
-static void *prepare(void *argument)
-{
-    struct weft_agenda *agenda = argument;
     struct weft_comm *comm = agenda->batch.comm;
 
     if (agenda->batch.init)
@@ -22,6 +15,16 @@ static void *prepare(void *argument)
     for (struct weft_task *task = agenda->tasks; task && agenda->status == WEFT_OK;
          task = task->next)
         agenda->status = task->run(comm, task);
+}
+
+/* Each rank stops being busy by itself, since an interruption of one must not wait for another. */
+static void *prepare_while_busy(void *argument)
+{
+    struct weft_agenda *agenda = argument;
+
+    atomic_fetch_add(&agenda->batch.comm->busy, 1);
+    prepare(agenda);
+    atomic_fetch_sub(&agenda->batch.comm->busy, 1);
     return NULL;
 }
 
@@ -43,15 +46,15 @@ weft_status weft_agendas_prepare(struct weft_agenda *agendas)
         if (!agenda->batch.init && !agenda->tasks)
             continue;
         if (last && status == WEFT_OK) {
-            status = weft_thread_start(&last->thread, "weft-group", prepare, last);
+            status = weft_thread_start(&last->thread, "weft-group", prepare_while_busy, last);
             last->has_thread = status == WEFT_OK;
         }
-        count_in(last = agenda);
+        last = agenda;
     }
     if (!last)
         return WEFT_OK;
     if (status == WEFT_OK)
-        prepare(last);
+        prepare_while_busy(last);
     else
         give_up(agendas);
     for (struct weft_agenda *agenda = agendas; agenda; agenda = weft_agenda_next(agenda)) {
@@ -86,10 +89,8 @@ weft_status weft_agendas_finish(struct weft_agenda *agendas, weft_status group_s
 
     for (struct weft_agenda *agenda = agendas, *next; agenda; agenda = next) {
         weft_status concluded = conclude(agenda, group_status);
-
-        if (agenda->counted)
-            atomic_fetch_sub(&agenda->batch.comm->busy, 1);
         weft_status ended = agenda->batch.destroy ? weft_comm_end(agenda->batch.comm) : WEFT_OK;
+
         if (status == WEFT_OK)
             status = concluded != WEFT_OK ? concluded : ended;
         destroyed |= agenda->batch.destroy;
@@ -130,7 +131,7 @@ weft_status weft_agendas_detach(struct weft_agenda *agendas)
 
     for (struct weft_agenda *agenda = agendas, *next; agenda; agenda = next) {
         next = weft_agenda_next(agenda);
-        count_in(agenda);
+        atomic_fetch_add(&agenda->batch.comm->busy, 1);
         if (status == WEFT_OK)
             status = weft_thread_start(NULL, "weft-group", run_detached, agenda);
         if (status != WEFT_OK) {

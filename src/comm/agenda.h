@@ -8,8 +8,7 @@
 struct weft_agenda {
     struct weft_batch batch; /* first, so that a list of agendas is a list of batches */
     struct weft_task *tasks;
-    bool waits;   /* some part of it may not go to the background */
-    bool counted; /* in its rank's `busy` */
+    bool waits; /* some part of it may not go to the background */
     pthread_t thread;
     bool has_thread;
     weft_status status;
