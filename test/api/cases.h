@@ -26,6 +26,8 @@ extern const struct test_case register_cases[];
 extern const struct test_case window_cases[];
 extern const struct test_case mismatch_cases[];
 extern const struct test_case loss_cases[];
+extern const struct test_case stall_cases[];
+extern const struct test_case leak_cases[];
 extern const struct test_case config_cases[];
 extern const struct test_case direct_cases[];
 

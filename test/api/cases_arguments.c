@@ -170,6 +170,38 @@ static void attempt_bad_inits(struct means m)
     REFUSED(ncclCommInitRankConfig(&comm, 1, id, 0, &configs[3]));
 }
 
+static void attempt_with_handle(struct means m, ncclComm_t comm)
+{
+    int number = 0;
+    ncclResult_t state = ncclSuccess;
+
+    REFUSED(ncclAllReduce(m.buffer, m.buffer, 1, ncclInt8, ncclSum, comm, m.stream));
+    REFUSED(ncclCommCount(comm, &number));
+    REFUSED(ncclCommGetAsyncError(comm, &state));
+    REFUSED(ncclCommFinalize(comm));
+    REFUSED(ncclCommDestroy(comm));
+    REFUSED(ncclCommAbort(comm));
+}
+
+/* A new communicator takes the place of the stale one. */
+static void attempt_bad_handles(struct means m)
+{
+    ncclUniqueId id = {{0}};
+    ncclComm_t stale = NULL, fresh = NULL;
+
+    NCCL(ncclCommInitRank(&stale, 1, id, 0));
+    NCCL(ncclCommDestroy(stale));
+    NCCL(ncclCommInitRank(&fresh, 1, id, 0));
+    attempt_with_handle(m, stale);
+    attempt_with_handle(m, (ncclComm_t)&id);
+    NCCL(ncclCommDestroy(fresh));
+}
+
+static void bad_handles(struct driver *driver)
+{
+    try_on_rank_0(driver, attempt_bad_handles);
+}
+
 static void bad_calls(struct driver *driver)
 {
     try_on_rank_0(driver, attempt_bad_calls);
@@ -196,7 +228,11 @@ static void bad_inits(struct driver *driver)
 }
 
 const struct test_case argument_cases[] = {
-    CASE(bad_calls, THOROUGH, NULL),  CASE(bad_ops, THOROUGH, NULL),
-    CASE(bad_groups, THOROUGH, NULL), CASE(bad_queries, THOROUGH, NULL),
-    CASE(bad_inits, THOROUGH, NULL),  {0},
+    CASE(bad_handles, THOROUGH, NULL),
+    CASE(bad_calls, THOROUGH, NULL),
+    CASE(bad_ops, THOROUGH, NULL),
+    CASE(bad_groups, THOROUGH, NULL),
+    CASE(bad_queries, THOROUGH, NULL),
+    CASE(bad_inits, THOROUGH, NULL),
+    {0},
 };

@@ -130,7 +130,7 @@ static void rank_with_loopback_alone_lists_the_addresses(struct driver *driver)
 
 static bool has_process_per_rank_on_hosts(const struct world *world)
 {
-    return world->hosts && world_shares_board(world) && world_ranks(world) == world->processes;
+    return world->hosts && world_shares_board(world) && world_has_process_per_rank(world);
 }
 
 const struct test_case fault_cases[] = {

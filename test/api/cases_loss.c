@@ -1,3 +1,244 @@
-#include "cases.h"
+/* Ranks that leave, whether or not others still need them. */
+#include "trouble.h"
 
-const struct test_case loss_cases[] = {{0}};
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Longer than any rank takes to decide that another is lost. */
+#define LINGER_MICROSECONDS 1500000
+
+static void leave_while_needed(struct driver *driver, ncclResult_t (*leave)(ncclComm_t),
+                               const char *deed)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    NCCL(victim_sum(&victim, 1));
+    rank_wait(driver->ranks, victim.stream);
+    if (victim.rank == victim.last) {
+        NCCL(leave(victim.comm));
+        return;
+    }
+    ncclResult_t result = victim_sum(&victim, 7);
+    expect_failure(
+        &victim, result, ncclRemoteError,
+        "*: rank %d (host *) has %s the communicator, but rank * waits for it in call 2, "
+        "AllReduce(7 x float32, sum)*",
+        victim.last, deed);
+    abort_unfinished(&victim, result);
+}
+
+static void loss_by_abort(struct driver *driver)
+{
+    leave_while_needed(driver, ncclCommAbort, "aborted");
+}
+
+static void loss_by_destroy(struct driver *driver)
+{
+    leave_while_needed(driver, ncclCommDestroy, "destroyed");
+}
+
+static void *receive_for_ever(void *argument)
+{
+    const struct victim *victim = argument;
+
+    board_join(victim->driver->index);
+    rank_select(victim->driver->ranks);
+    ncclResult_t result =
+        ncclRecv(victim->buffer, 1, ncclInt8, (victim->rank + 1) % (victim->last + 1), victim->comm,
+                 victim->stream);
+    EXPECT(gpu.count || result != ncclSuccess);
+    return NULL;
+}
+
+/* Even ranks abort the two in one order, and odd ranks in the other. */
+static void two_stuck_communicators_are_aborted(struct driver *driver)
+{
+    struct victim victims[2];
+    pthread_t threads[2];
+
+    driver_add_streams(driver, 2);
+    for (int i = 0; i < 2; i++) {
+        victim_open(driver, &victims[i]);
+        victims[i].stream = driver->ranks->streams[i];
+    }
+    for (int i = 0; i < 2; i++)
+        if (pthread_create(&threads[i], NULL, receive_for_ever, &victims[i]) != 0)
+            report_fatal("cannot start a thread");
+    usleep(300000);
+    board_meet();
+    for (int i = 0; i < 2; i++)
+        NCCL(ncclCommAbort(victims[(driver->index + i) % 2].comm));
+    for (int i = 0; i < 2; i++) {
+        pthread_join(threads[i], NULL);
+        rank_wait(driver->ranks, victims[i].stream);
+    }
+    board_meet();
+    EXPECT(count_lines(&victims[0], "*waits for it*") == 0);
+    exercise(driver, NULL);
+}
+
+static void fork_a_child(bool execs)
+{
+    int status = 0;
+    pid_t child = fork();
+
+    if (child == 0 && execs)
+        execlp("true", "true", NULL);
+    if (child == 0)
+        exit(execs);
+    EXPECT(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* A goodbye from a child would make the ranks that wait for its parent fail. */
+static void children_exit_and_exec(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    exercise(driver, &victim.team);
+    if (victim.rank == 0) {
+        fork_a_child(false);
+        fork_a_child(true);
+        usleep(LINGER_MICROSECONDS / 2);
+    }
+    NCCL(victim_sum(&victim, 1));
+    expect_health(&victim);
+    team_close(driver, &victim.team);
+}
+
+/* The child lives until the survivor has ended. */
+static void leave_a_child_alive(pid_t survivor)
+{
+    if (fork() != 0)
+        return;
+    for (int waited = 0; waited < options.watchdog_seconds * 100 && kill(survivor, 0) == 0;
+         waited++)
+        usleep(10000);
+    _exit(0);
+}
+
+/*
+ * Rank 0, which made the ID, is killed. The others wait in a chain, and each exits as soon as it
+ * has the error, so all but one would otherwise blame a neighbour.
+ */
+static void loss_by_kill_in_a_chain(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    pid_t killed = pid_of(&victim, 0), survivor = pid_of(&victim, 1);
+    if (victim.rank == 0) {
+        leave_a_child_alive(survivor);
+        raise(SIGKILL);
+    }
+    ncclResult_t result = ncclRecv(victim.buffer, 5, ncclInt8, victim.rank - 1, victim.comm, NULL);
+    expect_failure(
+        &victim, result, ncclRemoteError,
+        "*: rank 0 (host *, pid %d) has gone *rank 1 waits for it in Recv(5 x int8, peer 0)*",
+        (int)killed);
+    _exit(0);
+}
+
+static void *kill_soon(void *unused)
+{
+    usleep(30000);
+    kill(getpid(), SIGKILL);
+    return unused;
+}
+
+static void loss_by_kill_amid_calls(struct driver *driver)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+    pthread_t killer;
+
+    victim_open(driver, &victim);
+    pid_t killed = pid_of(&victim, victim.last);
+    if (victim.rank == victim.last && pthread_create(&killer, NULL, kill_soon, NULL) != 0)
+        report_fatal("cannot start a thread");
+    /* On a GPU calls return at once, so there the others make one more than the victim. */
+    for (int made = 0; result == ncclSuccess && (!gpu.count || made < 2); made++) {
+        if (gpu.count && made == 1 && victim.rank == victim.last)
+            pause();
+        result = victim_sum(&victim, LARGE / 4);
+    }
+    expect_failure(
+        &victim, result, ncclRemoteError,
+        "*: rank %d (host *, pid %d) has gone *in call *, AllReduce(%zu x float32, sum)*",
+        victim.last, (int)killed, LARGE / 4);
+    abort_unfinished(&victim, result);
+}
+
+/* Between hosts there is no connection yet, so it is the transport that meets the loss first. */
+static void loss_by_exit_before_a_send(struct driver *driver)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    victim_open(driver, &victim);
+    if (victim.rank == victim.last)
+        return;
+    usleep(100000);
+    if (victim.rank == 0)
+        result = ncclSend(victim.buffer, 64 * MIB, ncclInt8, victim.last, victim.comm, NULL);
+    expect_failure(&victim, result, ncclRemoteError,
+                   "*: rank %d (host *) has exited, but rank 0 waits for it in Send(*",
+                   victim.last);
+}
+
+/* Meanwhile the others wait for each other, so their monitors are at work. */
+static void rank_that_is_done_may_vanish(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    batch_add(
+        driver,
+        (struct call){.kind = TRANSFER, .bytes = SMALL, .peer = victim.last, .team = &victim.team});
+    batch_add(driver, (struct call){.kind = TRANSFER,
+                                    .bytes = SMALL,
+                                    .root = victim.last,
+                                    .peer = 1,
+                                    .team = &victim.team});
+    batch_start(driver);
+    if (victim.rank == victim.last)
+        usleep(LINGER_MICROSECONDS);
+    batch_issue(driver);
+    if (victim.rank == 0)
+        _exit(0);
+    batch_finish(driver);
+    expect_health(&victim);
+}
+
+static void exit_on_error_ends_every_process(struct driver *driver)
+{
+    struct victim victim;
+
+    driver_set(driver, "WEFT_EXIT_ON_ERROR", "1");
+    victim_open(driver, &victim);
+    /* The last rank waits for the others' messages, with no monitor of its own to end it. */
+    if (victim.rank == victim.last) {
+        NCCL(ncclCommDestroy(victim.comm));
+        await_lines(&victim, victim.last, "*has destroyed the communicator, but*");
+        await_lines(&victim, victim.last, "*WEFT_EXIT_ON_ERROR*");
+        _exit(EXIT_FAILURE);
+    }
+    victim_sum(&victim, 1);
+    report_fatal("rank %d outlived its error", victim.rank);
+}
+
+const struct test_case loss_cases[] = {
+    CASE(loss_by_abort, TROUBLE, NULL),
+    CASE(loss_by_destroy, MORE_TROUBLE, NULL),
+    CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
+    CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
+    ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_exit_before_a_send, MORE_TROUBLE, NULL, EXITS),
+    ENDING_CASE(rank_that_is_done_may_vanish, MORE_TROUBLE, NULL, EXITS),
+    ENDING_CASE(exit_on_error_ends_every_process, MORE_TROUBLE, NULL, EXITS_IN_FAILURE),
+    ENDING_CASE(loss_by_kill_amid_calls, TROUBLE, world_has_process_per_rank, SOME_ARE_KILLED),
+    {0},
+};

@@ -1,3 +1,285 @@
-#include "cases.h"
+/* Ranks whose calls differ. */
+#include "trouble.h"
 
-const struct test_case mismatch_cases[] = {{0}};
+#include <unistd.h>
+
+#define ODD_RANK 1
+#define FILLER 0x5a
+
+struct variant {
+    call_kind kind;
+    size_t count;
+    ncclDataType_t type;
+    ncclRedOp_t op;
+    int root;
+    const char *text;
+};
+
+static ncclResult_t make(const struct victim *victim, const struct variant *call)
+{
+    char *in = victim->buffer, *out = in + 8 * MIB;
+
+    report_doing("in %s", call->text);
+    switch (call->kind) {
+    case REDUCE:
+        return ncclReduce(in, out, call->count, call->type, call->op, call->root, victim->comm,
+                          victim->stream);
+    case BROADCAST:
+        return ncclBroadcast(in, out, call->count, call->type, call->root, victim->comm,
+                             victim->stream);
+    case ALL_GATHER:
+        return ncclAllGather(in, out, call->count, call->type, victim->comm, victim->stream);
+    case ALL_TO_ALL:
+        return ncclAlltoAll(in, out, call->count, call->type, victim->comm, victim->stream);
+    default:
+        return ncclAllReduce(in, out, call->count, call->type, call->op, victim->comm,
+                             victim->stream);
+    }
+}
+
+static void expect_mismatch(const struct victim *victim, ncclResult_t result, int number,
+                            const char *odd, const char *usual)
+{
+    const char *hosts = victim->driver->world->hosts ? "rank 1 is on host a," : "all are on host";
+
+    expect_failure(victim, result, ncclInvalidUsage,
+                   "*: call %d differs across ranks: rank 1 called %s, ranks 0,2* called %s*; %s *",
+                   number, odd, usual, hosts);
+}
+
+/* After one good call. In a rooted call, some ranks need nothing from the odd one, and finish. */
+static void differ(struct driver *driver, struct variant odd, struct variant usual)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    NCCL(victim_sum(&victim, 1));
+    ncclResult_t result = make(&victim, victim.rank == ODD_RANK ? &odd : &usual);
+    expect_mismatch(&victim, result, 2, odd.text, usual.text);
+    if (usual.kind == REDUCE && victim.rank != usual.root)
+        NCCL(ncclCommAbort(victim.comm));
+    else
+        abort_unfinished(&victim, result);
+    rank_wait(driver->ranks, victim.stream);
+}
+
+static const struct variant small_sum = {ALL_REDUCE, 256, ncclFloat32,
+                                         ncclSum,    0,   "AllReduce(256 x float32, sum)"};
+
+static void mismatch_in_count(struct driver *driver)
+{
+    differ(driver,
+           (struct variant){ALL_REDUCE, 409598, ncclFloat32, ncclSum, 0,
+                            "AllReduce(409598 x float32, sum)"},
+           (struct variant){ALL_REDUCE, 409600, ncclFloat32, ncclSum, 0,
+                            "AllReduce(409600 x float32, sum)"});
+    exercise(driver, NULL);
+}
+
+static void mismatch_in_type(struct driver *driver)
+{
+    differ(
+        driver,
+        (struct variant){ALL_REDUCE, 8, ncclFloat16, ncclSum, 0, "AllReduce(8 x float16, sum)"},
+        (struct variant){ALL_REDUCE, 8, ncclBfloat16, ncclSum, 0, "AllReduce(8 x bfloat16, sum)"});
+}
+
+static void mismatch_in_op(struct driver *driver)
+{
+    differ(
+        driver,
+        (struct variant){ALL_REDUCE, 256, ncclFloat32, ncclMax, 0, "AllReduce(256 x float32, max)"},
+        small_sum);
+}
+
+static void mismatch_in_root(struct driver *driver)
+{
+    differ(driver,
+           (struct variant){REDUCE, 9, ncclInt32, ncclSum, 2, "Reduce(9 x int32, sum, root 2)"},
+           (struct variant){REDUCE, 9, ncclInt32, ncclSum, 0, "Reduce(9 x int32, sum, root 0)"});
+}
+
+/* The two do not even use the same channel. */
+static void mismatch_in_collective(struct driver *driver)
+{
+    differ(driver,
+           (struct variant){ALL_GATHER, 300000, ncclInt8, ncclSum, 0, "AllGather(300000 x int8)"},
+           small_sum);
+}
+
+static void mismatch_in_all_to_all(struct driver *driver)
+{
+    differ(driver, (struct variant){ALL_TO_ALL, 10, ncclInt8, ncclSum, 0, "AlltoAll(10 x int8)"},
+           (struct variant){ALL_TO_ALL, 20, ncclInt8, ncclSum, 0, "AlltoAll(20 x int8)"});
+}
+
+static const struct variant from_1 = {BROADCAST, 8, ncclInt8,
+                                      ncclSum,   1, "Broadcast(8 x int8, root 1)"};
+static const struct variant from_0 = {BROADCAST, 8, ncclInt8,
+                                      ncclSum,   0, "Broadcast(8 x int8, root 0)"};
+
+/* On one host nobody waits. With `leaves`, the odd rank has gone before the others call. */
+static void two_roots(struct driver *driver, bool leaves)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    victim_open(driver, &victim);
+    if (victim.rank == ODD_RANK)
+        result = make(&victim, &from_1);
+    if (leaves && victim.rank == ODD_RANK)
+        NCCL(ncclCommDestroy(victim.comm));
+    if (leaves)
+        board_meet();
+    if (leaves && victim.rank == ODD_RANK)
+        return;
+    if (victim.rank != ODD_RANK)
+        result = make(&victim, &from_0);
+    expect_mismatch(&victim, result, 1, from_1.text, from_0.text);
+    NCCL(ncclCommAbort(victim.comm));
+    rank_wait(driver->ranks, victim.stream);
+}
+
+static void mismatch_of_two_roots(struct driver *driver)
+{
+    two_roots(driver, false);
+}
+
+static void mismatch_of_a_root_that_has_left(struct driver *driver)
+{
+    two_roots(driver, true);
+}
+
+static void mismatch_in_a_replay(struct driver *driver)
+{
+    struct victim victim;
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+
+    victim_open(driver, &victim);
+    CU(cuStreamBeginCapture(victim.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    NCCL(victim_sum(&victim, 100));
+    CU(cuStreamEndCapture(victim.stream, &graph));
+    CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CU(cuGraphLaunch(executable, victim.stream));
+    rank_wait(driver->ranks, victim.stream);
+    if (victim.rank == ODD_RANK)
+        CU(cuGraphLaunch(executable, victim.stream));
+    else
+        NCCL(make(&victim, &small_sum));
+    expect_mismatch(&victim, ncclSuccess, 2, "AllReduce(100 x float32, sum)", small_sum.text);
+    abort_unfinished(&victim, ncclSuccess);
+    CU(cuGraphExecDestroy(executable));
+    CU(cuGraphDestroy(graph));
+}
+
+static void expect_untouched(struct rank *rank, size_t bytes)
+{
+    arena_download(rank, rank->streams[0]);
+    const char *view = arena_view(rank, 0, bytes);
+
+    for (size_t at = 0; at < bytes; at++)
+        if (view[at] != FILLER)
+            report_fatal("a receive that failed wrote byte %zu", at);
+}
+
+/* Rank 0 sends 1,024 bytes to the last rank. With `leaves`, it has gone before the receive. */
+static void misfit(struct driver *driver, size_t received, bool leaves)
+{
+    struct rank *rank = driver->ranks;
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    victim_open(driver, &victim);
+    arena_set(rank, arena_take(rank, 4 * KIB), 4 * KIB, victim.rank ? FILLER : 0);
+    arena_upload(rank);
+    if (victim.rank == 0)
+        NCCL(ncclSend(victim.buffer, 256, ncclFloat32, victim.last, victim.comm, victim.stream));
+    if (leaves && victim.rank == 0)
+        NCCL(ncclCommDestroy(victim.comm));
+    board_meet();
+    if (victim.rank == victim.last)
+        result = ncclRecv(victim.buffer + KIB, received, ncclUint8, 0, victim.comm, victim.stream);
+    if (!leaves || victim.rank != 0)
+        expect_failure(&victim, result, ncclInvalidUsage,
+                       "*rank 0 (host *) called Send(256 x float32, peer %d), "
+                       "rank %d (host *) called Recv(%zu x uint8, peer 0)*",
+                       victim.last, victim.last, received);
+    if (victim.rank == victim.last) {
+        abort_unfinished(&victim, result);
+        expect_untouched(rank, 4 * KIB);
+    } else if (!leaves || victim.rank != 0) {
+        NCCL(ncclCommAbort(victim.comm));
+    }
+    rank_wait(rank, victim.stream);
+    batch_clear(driver);
+}
+
+static void mismatch_of_a_short_receive(struct driver *driver)
+{
+    misfit(driver, 512, false);
+}
+
+static void mismatch_of_a_long_receive_from_a_rank_that_has_left(struct driver *driver)
+{
+    misfit(driver, 2048, true);
+}
+
+/* One rank is late, so that the others compare their journals with its. */
+static void copies_may_differ_in_type(struct driver *driver)
+{
+    struct victim victim;
+    struct variant bytes = {ALL_GATHER, 64, ncclInt8, ncclSum, 0, "an all-gather of bytes"};
+    struct variant floats = {ALL_GATHER, 16, ncclFloat32, ncclSum, 0, "an all-gather of floats"};
+
+    victim_open(driver, &victim);
+    NCCL(make(&victim, victim.rank == ODD_RANK ? &floats : &bytes));
+    if (victim.rank == ODD_RANK) {
+        NCCL(ncclSend(victim.buffer, 16, ncclFloat32, 0, victim.comm, victim.stream));
+        usleep(600000);
+    }
+    if (victim.rank == 0)
+        NCCL(ncclRecv(victim.buffer, 64, ncclInt8, ODD_RANK, victim.comm, victim.stream));
+    NCCL(victim_sum(&victim, 1));
+    rank_wait(driver->ranks, victim.stream);
+    expect_health(&victim);
+    team_close(driver, &victim.team);
+}
+
+/* The news must get past a run of ranks that have gone, the first among them. */
+static void mismatch_is_told_across_a_gap(struct driver *driver)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    victim_open(driver, &victim);
+    bool stays = victim.rank == ODD_RANK || victim.rank >= victim.last - 1;
+    if (!stays)
+        NCCL(ncclCommDestroy(victim.comm));
+    board_meet();
+    if (victim.rank == victim.last)
+        NCCL(ncclSend(victim.buffer, 2, ncclInt8, ODD_RANK, victim.comm, victim.stream));
+    if (victim.rank == ODD_RANK)
+        result = ncclRecv(victim.buffer, 1, ncclInt8, victim.last, victim.comm, victim.stream);
+    if (!stays)
+        return;
+    expect_failure(&victim, result, ncclInvalidUsage, "*a send and its receive differ*");
+    NCCL(ncclCommAbort(victim.comm));
+}
+
+const struct test_case mismatch_cases[] = {
+    CASE(mismatch_in_count, TROUBLE | CROWD, NULL),
+    CASE(mismatch_in_type, TROUBLE, NULL),
+    CASE(mismatch_in_op, MORE_TROUBLE, NULL),
+    CASE(mismatch_in_root, MORE_TROUBLE, NULL),
+    CASE(mismatch_in_collective, TROUBLE, NULL),
+    CASE(mismatch_in_all_to_all, MORE_TROUBLE, NULL),
+    CASE(mismatch_of_two_roots, MORE_TROUBLE, NULL),
+    CASE(mismatch_of_a_root_that_has_left, MORE_TROUBLE, world_has_one_host),
+    CASE(mismatch_in_a_replay, TROUBLE, world_on_gpu),
+    CASE(mismatch_of_a_short_receive, TROUBLE, NULL),
+    CASE(mismatch_of_a_long_receive_from_a_rank_that_has_left, MORE_TROUBLE, NULL),
+    CASE(copies_may_differ_in_type, MORE_TROUBLE, NULL),
+    CASE(mismatch_is_told_across_a_gap, CROWD, NULL),
+    {0},
+};

@@ -91,6 +91,16 @@ static void kill_members(void)
     crew.alive = 0;
 }
 
+static bool is_expected(const struct test_case *job, int status)
+{
+    if (WIFSIGNALED(status))
+        return WTERMSIG(status) == SIGKILL &&
+               (job->ending == IS_KILLED || job->ending == SOME_ARE_KILLED);
+    if (job->ending == EXITS_IN_FAILURE)
+        return WEXITSTATUS(status) == EXIT_FAILURE;
+    return status == 0 && (job->ending == EXITS || job->ending == SOME_ARE_KILLED);
+}
+
 static void reap_members(void)
 {
     for (int i = 0; i < crew.world->processes; i++) {
@@ -99,9 +109,7 @@ static void reap_members(void)
             continue;
         crew.pids[i] = 0;
         crew.alive--;
-        if (status == 0 && board->job->ending == EXITS)
-            continue;
-        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && board->job->ending == IS_KILLED)
+        if (is_expected(board->job, status))
             continue;
         if (WIFSIGNALED(status))
             report_wrong("process %d died: %s", i, strsignal(WTERMSIG(status)));

@@ -201,6 +201,9 @@ static void apply_settings(const struct world *world, int process)
     /* Set now, so that a case can change them without moving the environment under other threads.
      */
     setenv("WEFT_FIRST_EPOCH", "", 0);
+    setenv("WEFT_STALL_REPORT", "", 1);
+    setenv("WEFT_TIMEOUT", "", 1);
+    setenv("WEFT_EXIT_ON_ERROR", "", 1);
     setenv("NCCL_COMM_ID", "", 1);
     setenv("NCCL_NET", "", 1);
     if (world->mixed_executors)

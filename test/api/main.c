@@ -26,6 +26,7 @@ static const char usage[] =
     "  --watchdog S    seconds until a case counts as stuck; four times that for long ones (30)\n"
     "  --max-kills N   give up a world after N cases got stuck or crashed (2)\n"
     "  --sync          wait after each call, so that a stuck one is named\n"
+    "  --long          run the long forms of cases that have one\n"
     "  --mps           fail unless the processes are clients of MPS\n"
     "Exit status: 0 passed, 1 failed, 3 failed and processes were killed, 77 all skipped.\n";
 
@@ -33,7 +34,8 @@ static const struct test_case *const case_lists[] = {
     setup_cases,    collective_cases, arithmetic_cases,  group_cases,    stream_cases,
     graph_cases,    lifetime_cases,   argument_cases,    scale_cases,    host_cases,
     fault_cases,    family_cases,     nonblocking_cases, register_cases, window_cases,
-    mismatch_cases, loss_cases,       config_cases,      direct_cases,
+    mismatch_cases, loss_cases,       config_cases,      direct_cases,   stall_cases,
+    leak_cases,
 };
 
 struct patterns {
@@ -175,6 +177,9 @@ static void apply_option(int letter)
     case 'y':
         options.wait_after_each_call = true;
         break;
+    case 'g':
+        options.long_forms = true;
+        break;
     case 'm':
         options.expect_mps = true;
         break;
@@ -186,11 +191,17 @@ static void apply_option(int letter)
 static void parse_arguments(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"list", no_argument, NULL, 'l'},           {"case", required_argument, NULL, 'c'},
-        {"skip", required_argument, NULL, 'x'},     {"seed", required_argument, NULL, 's'},
-        {"watchdog", required_argument, NULL, 'w'}, {"max-kills", required_argument, NULL, 'k'},
-        {"sync", no_argument, NULL, 'y'},           {"mps", no_argument, NULL, 'm'},
-        {"help", no_argument, NULL, 'h'},           {0},
+        {"list", no_argument, NULL, 'l'},
+        {"case", required_argument, NULL, 'c'},
+        {"skip", required_argument, NULL, 'x'},
+        {"seed", required_argument, NULL, 's'},
+        {"watchdog", required_argument, NULL, 'w'},
+        {"max-kills", required_argument, NULL, 'k'},
+        {"sync", no_argument, NULL, 'y'},
+        {"mps", no_argument, NULL, 'm'},
+        {"long", no_argument, NULL, 'g'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
 
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)

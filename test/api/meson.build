@@ -12,7 +12,7 @@ api = executable(
   'api',
   'main.c', 'cases.c', 'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c',
   'cases_faults.c', 'cases_graphs.c', 'cases_groups.c', 'cases_hosts.c', 'cases_lifetime.c',
-  'cases_scale.c', 'cases_setup.c', 'cases_streams.c',
+  'cases_leaks.c', 'cases_stall.c', 'trouble.c', 'cases_scale.c', 'cases_setup.c', 'cases_streams.c',
   'cases_family.c', 'cases_nonblocking.c', 'cases_register.c', 'cases_window.c',
   'cases_mismatch.c', 'cases_loss.c', 'cases_config.c', 'cases_direct.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
@@ -25,6 +25,12 @@ foreach ranks : ['2', '3', '4', '64']
        suite: ranks == '64' ? ['host', 'large'] : 'host')
 endforeach
 test('api_huge', api, args: 'host-huge-processes', suite: 'host', timeout: 600, is_parallel: false)
+
+# These mostly wait.
+foreach world : ['shm', 'tcp', 'double', 'threads', 'crowd', 'leaks*']
+  test('api_faults_' + world.strip('*'), api, args: 'host-faults-' + world, timeout: 300,
+       suite: world == 'crowd' ? ['host', 'large'] : 'host')
+endforeach
 
 # Many hosts.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)

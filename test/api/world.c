@@ -64,6 +64,15 @@ const struct world worlds[] = {
     HOST("double-none",     HOSTS("ab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
          .adapters = {""})
 
+    HOST("faults-shm",       SHAPE(4, 1, 1),  .topics = TROUBLE | MORE_TROUBLE)
+    HOST("faults-tcp",       HOSTS("aabc", 1, 1), .network = "tcp (lo)", .topics = TROUBLE | MORE_TROUBLE,
+         .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=2"})
+    HOST("faults-double",    HOSTS("aab", 1, 1), DOUBLE, .topics = TROUBLE)
+    HOST("faults-threads",   SHAPE(1, 3, 1),  .topics = TROUBLE)
+    HOST("faults-crowd",     SHAPE(24, 1, 1), .topics = CROWD)
+    HOST("faults-leaks",     SHAPE(2, 1, 1),  .topics = LEAKS)
+    HOST("faults-leaks-tcp", HOSTS("ab", 1, 1), TCP, .topics = LEAKS)
+
     HOST("netns-suite",     HOSTS("abac", 1, 1), IN_NAMESPACES, .topics = BASIC,
          .max_bytes = 2 * MIB, .settings = {"NCCL_NET=Socket"})
     HOST("netns-brief",     HOSTS("aabc", 1, 1), IN_NAMESPACES, .topics = BRIEF,
@@ -85,6 +94,10 @@ const struct world worlds[] = {
     GPU("processes-tcp-nine",    HOSTS("abcdefghi", 1, 1), TCP, .topics = BRIEF)
     GPU("processes-double-2x2",  HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL, .max_bytes = 6 * MIB)
     GPU("processes-16",          SHAPE(16, 1, 1), .topics = RANK_COUNTS)
+
+    GPU("faults-spin",           SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=spin"})
+    GPU("faults-stream",         SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=stream"})
+    GPU("faults-tcp",            HOSTS("aab", 1, 1), TCP, .topics = TROUBLE)
 
     GPU("threads-4",             SHAPE(1, 4, 1),  .topics = EVERYTHING | HUGE_COUNTS)
     GPU("init-all-4",            SHAPE(1, 1, 4),  .topics = USUAL | MANY_REPLAYS | MANY_COMMS, .init_all = true)

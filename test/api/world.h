@@ -27,7 +27,11 @@ enum topic {
     BRIEF = 1 << 8,
     NO_ADAPTER = 1 << 9,
     FAULTS = 1 << 10,
-    ALL_TOPICS = (1 << 11) - 1,
+    TROUBLE = 1 << 11, /* the kinds of failure that differ between executors and transports */
+    MORE_TROUBLE = 1 << 12,
+    CROWD = 1 << 13,
+    LEAKS = 1 << 14,
+    ALL_TOPICS = (1 << 15) - 1,
 };
 
 /* Where a world's hosts are. All but the first need a script to prepare the place. */
@@ -63,7 +67,8 @@ struct test_case {
     void (*run)(struct driver *driver);
     unsigned topics;
     bool (*applies)(const struct world *world); /* NULL: to all */
-    enum { GOES_ON, EXITS, IS_KILLED } ending;  /* what becomes of the world's processes */
+    /* What becomes of the world's processes. */
+    enum { GOES_ON, EXITS, EXITS_IN_FAILURE, IS_KILLED, SOME_ARE_KILLED } ending;
 };
 
 struct options {
@@ -71,6 +76,7 @@ struct options {
     int max_kills;
     uint64_t seed;
     bool expect_mps;
+    bool long_forms;
     bool wait_after_each_call;
 };
 
@@ -97,6 +103,16 @@ static inline bool world_on_gpu(const struct world *world)
 static inline bool world_has_hosts(const struct world *world)
 {
     return world->hosts;
+}
+
+static inline bool world_has_process_per_rank(const struct world *world)
+{
+    return world_ranks(world) == world->processes;
+}
+
+static inline bool world_has_one_host(const struct world *world)
+{
+    return !world->hosts;
 }
 
 static inline bool world_shares_board(const struct world *world)

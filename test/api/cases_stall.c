@@ -1,0 +1,104 @@
+/* Ranks that are alive but late. */
+#include "trouble.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#define REPORTERS 8
+
+static void open_with(struct driver *driver, struct victim *victim, const char *variable,
+                      const char *seconds)
+{
+    driver_set(driver, variable, seconds);
+    victim_open(driver, victim);
+    driver_set(driver, variable, "");
+}
+
+static void finish_in_health(struct victim *victim)
+{
+    rank_wait(victim->driver->ranks, victim->stream);
+    exercise(victim->driver, &victim->team);
+    expect_health(victim);
+    team_close(victim->driver, &victim->team);
+}
+
+static void stall_is_reported_and_ends(struct driver *driver)
+{
+    struct victim victim;
+    char report[BOARD_LINE];
+
+    open_with(driver, &victim, "WEFT_STALL_REPORT", "1");
+    int reporters = victim.last < REPORTERS ? victim.last : REPORTERS;
+    snprintf(report, sizeof report,
+             "*stalled: * in call 2, AllReduce(6 x float32, sum); ranks 0-%d have made that call, "
+             "rank %d has not; rank %d is not waiting (last began call 1, AllReduce(5 x *",
+             victim.last - 1, victim.last, victim.last);
+    NCCL(victim_sum(&victim, 5));
+    if (victim.rank == victim.last)
+        await_lines(&victim, reporters, report);
+    NCCL(victim_sum(&victim, 6));
+    finish_in_health(&victim);
+    EXPECT(count_lines(&victim, "*stalled*") == reporters);
+}
+
+static void stall_times_out(struct driver *driver)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    open_with(driver, &victim, "WEFT_TIMEOUT", "1");
+    if (victim.rank == 0)
+        result = ncclRecv(victim.buffer, 3, ncclInt8, victim.last, victim.comm, victim.stream);
+    expect_failure(&victim, result, (ncclResult_t)WEFT_NCCL_TIMEOUT,
+                   "*WEFT_TIMEOUT*rank 0 has waited * s for rank %d (host *) in Recv(3 x int8, *",
+                   victim.last);
+    NCCL(ncclCommAbort(victim.comm));
+}
+
+/* For longer than WEFT_NET_TIMEOUT in these worlds. */
+static void stopped_rank_is_reported_and_goes_on(struct driver *driver)
+{
+    struct victim victim;
+
+    open_with(driver, &victim, "WEFT_STALL_REPORT", "1");
+    pid_t sleeper = pid_of(&victim, 1);
+    if (victim.rank == 1)
+        raise(SIGSTOP);
+    if (victim.rank == 0) {
+        await_lines(&victim, 1, "*stalled: *; rank 1 does not answer, and may be stopped*");
+        usleep(500000);
+        kill(sleeper, SIGCONT);
+    }
+    NCCL(victim_sum(&victim, LARGE));
+    finish_in_health(&victim);
+}
+
+/* The waiting rank is stopped for longer than its timeout, and its peer sends once it is back. */
+static void stopped_rank_raises_no_alarm(struct driver *driver)
+{
+    struct victim victim;
+
+    open_with(driver, &victim, "WEFT_TIMEOUT", "2");
+    pid_t sleeper = pid_of(&victim, 1);
+    if (victim.rank == 1)
+        NCCL(ncclRecv(victim.buffer, 1, ncclInt8, 0, victim.comm, NULL));
+    if (victim.rank == 0) {
+        usleep(250000);
+        kill(sleeper, SIGSTOP);
+        usleep(2000000);
+        kill(sleeper, SIGCONT);
+        usleep(250000);
+        NCCL(ncclSend(victim.buffer, 1, ncclInt8, 1, victim.comm, NULL));
+    }
+    board_meet();
+    finish_in_health(&victim);
+}
+
+const struct test_case stall_cases[] = {
+    CASE(stall_is_reported_and_ends, MORE_TROUBLE | CROWD, NULL),
+    CASE(stall_times_out, MORE_TROUBLE, NULL),
+    CASE(stopped_rank_is_reported_and_goes_on, MORE_TROUBLE, NULL),
+    CASE(stopped_rank_raises_no_alarm, MORE_TROUBLE, world_has_one_host),
+    {0},
+};

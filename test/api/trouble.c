@@ -1,0 +1,132 @@
+#include "trouble.h"
+
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define POLL_MICROSECONDS 10000
+
+/* Long enough for a stream that is not held to get its turn on a shared GPU. */
+#define HOLD_MICROSECONDS 100000
+
+#define FORMAT(text, pattern)                                                                      \
+    char text[BOARD_LINE];                                                                         \
+    va_list arguments;                                                                             \
+    va_start(arguments, pattern);                                                                  \
+    vsnprintf(text, sizeof(text), pattern, arguments);                                             \
+    va_end(arguments)
+
+void victim_open(struct driver *driver, struct victim *victim)
+{
+    const struct rank *rank = driver->ranks;
+
+    *victim = (struct victim){.driver = driver,
+                              .rank = rank->index,
+                              .last = driver->world_size - 1,
+                              .stream = rank->streams[0],
+                              .buffer = rank->arena.base};
+    team_open(driver, &victim->team, 0, driver->world_size);
+    victim->comm = team_comm(&victim->team, rank);
+    board_meet();
+    victim->stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
+    board_meet();
+}
+
+ncclResult_t victim_sum(const struct victim *victim, size_t count)
+{
+    report_doing("in a sum of %zu floats", count);
+    return ncclAllReduce(victim->buffer, victim->buffer, count, ncclFloat32, ncclSum, victim->comm,
+                         victim->stream);
+}
+
+int count_lines(const struct victim *victim, const char *pattern, ...)
+{
+    char *text = read_whole_file(STDERR_FILENO), *rest = text + victim->stderr_before;
+    int count = 0;
+
+    FORMAT(wanted, pattern);
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        count += fnmatch(wanted, line, 0) == 0;
+    free(text);
+    return count;
+}
+
+void await_lines(const struct victim *victim, int count, const char *pattern)
+{
+    report_doing("waiting for %d lines like \"%s\"", count, pattern);
+    while (count_lines(victim, "%s", pattern) < count)
+        usleep(POLL_MICROSECONDS);
+}
+
+static ncclResult_t state_of(const struct victim *victim)
+{
+    ncclResult_t state = ncclSuccess;
+
+    nccl_check(ncclCommGetAsyncError(victim->comm, &state), "ncclCommGetAsyncError");
+    return state;
+}
+
+static void expect_message(const struct victim *victim, const char *pattern)
+{
+    const char *message = ncclGetLastError(victim->comm);
+
+    if (fnmatch(pattern, message, 0) != 0)
+        report_wrong("rank %d has \"%s\", not \"%s\"", victim->rank, message, pattern);
+}
+
+void expect_failure(const struct victim *victim, ncclResult_t result, ncclResult_t wanted,
+                    const char *pattern, ...)
+{
+    FORMAT(message, pattern);
+    report_doing("waiting for an error like \"%s\"", message);
+    while (state_of(victim) == ncclSuccess)
+        usleep(POLL_MICROSECONDS);
+    if (state_of(victim) != wanted || (result != ncclSuccess && result != wanted))
+        report_wrong("rank %d got %d, and has the state %d, not %d", victim->rank, (int)result,
+                     (int)state_of(victim), (int)wanted);
+    expect_message(victim, message);
+    /* Another error comes between, unless it could be taken for that of a sibling. */
+    if (world_has_process_per_rank(victim->driver->world))
+        EXPECT(ncclGroupEnd() == ncclInvalidUsage);
+    EXPECT(victim_sum(victim, 1) == wanted);
+    expect_message(victim, message);
+    EXPECT(count_lines(victim, "weft: rank %d: *", victim->rank) == 1);
+}
+
+static void raise_flag(void *flag)
+{
+    *(atomic_bool *)flag = true;
+}
+
+void abort_unfinished(const struct victim *victim, ncclResult_t result)
+{
+    atomic_bool went_on = false;
+
+    if (gpu.count && result == ncclSuccess) {
+        CU(cuLaunchHostFunc(victim->stream, raise_flag, &went_on));
+        usleep(HOLD_MICROSECONDS);
+    }
+    if (went_on || (!gpu.count && result == ncclSuccess))
+        report_wrong("a bad call looked finished on rank %d", victim->rank);
+    NCCL(ncclCommAbort(victim->comm));
+    report_doing("waiting for the stream of an aborted rank");
+    rank_wait(victim->driver->ranks, victim->stream);
+}
+
+void expect_health(const struct victim *victim)
+{
+    EXPECT(state_of(victim) == ncclSuccess);
+    EXPECT(count_lines(victim, "weft: rank %d: *", victim->rank) ==
+           count_lines(victim, "weft: rank %d: stalled: *", victim->rank));
+}
+
+pid_t pid_of(const struct victim *victim, int rank)
+{
+    pid_t pid = getpid();
+
+    board_share(victim->rank == rank, &pid, sizeof pid);
+    return pid;
+}
