@@ -110,10 +110,11 @@ static int64_t dial(struct weft_line *line)
 
     dialler->greeting = line->out;
     dialler->greeting_bytes = line->queued;
-    int socket = weft_dialler_advance(dialler, weft_now_ns());
-    if (socket == WEFT_DIALLER_WAITING)
+    int64_t now = weft_now_ns();
+    int socket = weft_dialler_advance(dialler, now);
+    if (socket == WEFT_DIALLER_WAITING && !weft_dialler_is_refused(dialler, now))
         return weft_dialler_due(dialler);
-    if (socket == WEFT_DIALLER_FAILED) {
+    if (socket < 0) {
         hang_up(line, fate_of_dial(dialler));
         return INT64_MAX;
     }

@@ -50,6 +50,12 @@ void weft_dialler_check(struct weft_dialler *dialler);
 /* Whether the other side could be answering one of our attempts. */
 bool weft_dialler_has_greeted(const struct weft_dialler *dialler);
 
+/*
+ * Whether an address that has answered this process before now refuses, while no other has
+ * connected in its head start. The others could then swallow packets until the timeout.
+ */
+bool weft_dialler_is_refused(const struct weft_dialler *dialler, int64_t now);
+
 /* The addresses tried, each with what became of it. Returns `report`. */
 char *weft_dialler_report(const struct weft_dialler *dialler,
                           char report[WEFT_DIALLER_REPORT_BYTES]);

@@ -65,19 +65,38 @@ bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch)
     return watch->quiet_checks >= WEFT_TCP_CHECKS;
 }
 
+/* Returns the port. */
+static uint16_t read_end(int fd, bool remote, struct weft_address *address)
+{
+    union socket_address end = {0};
+    socklen_t length = sizeof end;
+    int result = remote ? getpeername(fd, &end.any, &length) : getsockname(fd, &end.any, &length);
+
+    *address = (struct weft_address){.length = WEFT_IPV4_BYTES};
+    if (result == 0 && end.any.sa_family == AF_INET6) {
+        address->length = WEFT_IPV6_BYTES;
+        memcpy(address->bytes, &end.ipv6.sin6_addr, WEFT_IPV6_BYTES);
+        return ntohs(end.ipv6.sin6_port);
+    }
+    memcpy(address->bytes, &end.ipv4.sin_addr, WEFT_IPV4_BYTES);
+    return ntohs(end.ipv4.sin_port);
+}
+
 char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX])
 {
-    union socket_address remote = {0};
-    socklen_t length = sizeof remote;
-    struct weft_address address = {.length = WEFT_IPV4_BYTES};
+    struct weft_address address;
+    uint16_t port = read_end(fd, true, &address);
 
-    if (getpeername(fd, &remote.any, &length) == 0 && remote.any.sa_family == AF_INET6) {
-        address.length = WEFT_IPV6_BYTES;
-        memcpy(address.bytes, &remote.ipv6.sin6_addr, WEFT_IPV6_BYTES);
-        return weft_address_text(&address, ntohs(remote.ipv6.sin6_port), text);
-    }
-    memcpy(address.bytes, &remote.ipv4.sin_addr, WEFT_IPV4_BYTES);
-    return weft_address_text(&address, ntohs(remote.ipv4.sin_port), text);
+    return weft_address_text(&address, port, text);
+}
+
+bool weft_tcp_is_local(int fd)
+{
+    struct weft_address ours, theirs;
+
+    read_end(fd, false, &ours);
+    read_end(fd, true, &theirs);
+    return memcmp(&ours, &theirs, sizeof ours) == 0;
 }
 
 static void tune(int fd)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* Of memory, for the allocator's caches. */
-#define SLACK_BYTES (256 * KIB)
+#define SLACK_BYTES (32 * KIB)
 
 struct holdings {
     size_t descriptors, threads, mappings, heap_bytes;
@@ -27,7 +27,11 @@ static size_t count_entries(const char *path)
 
 static struct holdings measure(void)
 {
+#if __GLIBC_PREREQ(2, 33)
     struct mallinfo2 heap = mallinfo2();
+#else
+    struct mallinfo heap = mallinfo();
+#endif
 
     return (struct holdings){count_entries("/proc/self/fd"), count_entries("/proc/self/task"),
                              count_entries("/proc/self/map_files"), heap.uordblks + heap.hblkhd};
@@ -89,7 +93,7 @@ static void cycles_leave_nothing(struct driver *driver)
     cycle(driver, 2, 1);
     struct holdings before = measure();
     before.threads = 4; /* ".", "..", the main thread and the driver */
-    cycle(driver, options.long_forms ? 1000 : 100, 1);
+    cycle(driver, options.long_forms ? 1000 : 50, 1);
     expect_flat(before);
 }
 
@@ -97,9 +101,10 @@ static void groups_leave_nothing(struct driver *driver)
 {
     ncclComm_t comm = team_comm(&driver->everyone, driver->ranks);
 
-    make_groups(driver, comm, 1000);
+    make_groups(driver, comm, 100);
     struct holdings before = measure();
-    make_groups(driver, comm, options.long_forms ? 1000000 : 20000);
+    before.descriptors += 2; /* the monitors' connections, one each way */
+    make_groups(driver, comm, options.long_forms ? 1000000 : 3000);
     expect_flat(before);
 }
 

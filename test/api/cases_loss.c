@@ -230,6 +230,12 @@ static void exit_on_error_ends_every_process(struct driver *driver)
     report_fatal("rank %d outlived its error", victim.rank);
 }
 
+/* One scene gives each host an address that swallows packets, which must not hide the loss. */
+static bool is_in_namespaces(const struct world *world)
+{
+    return world->place == NAMESPACES;
+}
+
 const struct test_case loss_cases[] = {
     CASE(loss_by_abort, TROUBLE, NULL),
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
@@ -240,5 +246,6 @@ const struct test_case loss_cases[] = {
     ENDING_CASE(rank_that_is_done_may_vanish, MORE_TROUBLE, NULL, EXITS),
     ENDING_CASE(exit_on_error_ends_every_process, MORE_TROUBLE, NULL, EXITS_IN_FAILURE),
     ENDING_CASE(loss_by_kill_amid_calls, TROUBLE, world_has_process_per_rank, SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_kill_amid_calls, BRIEF, is_in_namespaces, SOME_ARE_KILLED),
     {0},
 };

@@ -153,14 +153,9 @@ static void mismatch_of_a_root_that_has_left(struct driver *driver)
 static void mismatch_in_a_replay(struct driver *driver)
 {
     struct victim victim;
-    CUgraph graph = NULL;
-    CUgraphExec executable = NULL;
 
     victim_open(driver, &victim);
-    CU(cuStreamBeginCapture(victim.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    NCCL(victim_sum(&victim, 100));
-    CU(cuStreamEndCapture(victim.stream, &graph));
-    CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CUgraphExec executable = victim_capture_sum(&victim, 100);
     CU(cuGraphLaunch(executable, victim.stream));
     rank_wait(driver->ranks, victim.stream);
     if (victim.rank == ODD_RANK)
@@ -170,7 +165,6 @@ static void mismatch_in_a_replay(struct driver *driver)
     expect_mismatch(&victim, ncclSuccess, 2, "AllReduce(100 x float32, sum)", small_sum.text);
     abort_unfinished(&victim, ncclSuccess);
     CU(cuGraphExecDestroy(executable));
-    CU(cuGraphDestroy(graph));
 }
 
 static void expect_untouched(struct rank *rank, size_t bytes)

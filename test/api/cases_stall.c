@@ -23,6 +23,7 @@ static void finish_in_health(struct victim *victim)
     team_close(victim->driver, &victim->team);
 }
 
+/* On a GPU the call that stalls is a replay. */
 static void stall_is_reported_and_ends(struct driver *driver)
 {
     struct victim victim;
@@ -34,11 +35,17 @@ static void stall_is_reported_and_ends(struct driver *driver)
              "*stalled: * in call 2, AllReduce(6 x float32, sum); ranks 0-%d have made that call, "
              "rank %d has not; rank %d is not waiting (last began call 1, AllReduce(5 x *",
              victim.last - 1, victim.last, victim.last);
+    CUgraphExec replay = gpu.count ? victim_capture_sum(&victim, 6) : NULL;
     NCCL(victim_sum(&victim, 5));
     if (victim.rank == victim.last)
         await_lines(&victim, reporters, report);
-    NCCL(victim_sum(&victim, 6));
+    if (replay)
+        CU(cuGraphLaunch(replay, victim.stream));
+    else
+        NCCL(victim_sum(&victim, 6));
     finish_in_health(&victim);
+    if (replay)
+        CU(cuGraphExecDestroy(replay));
     EXPECT(count_lines(&victim, "*stalled*") == reporters);
 }
 
@@ -96,7 +103,7 @@ static void stopped_rank_raises_no_alarm(struct driver *driver)
 }
 
 const struct test_case stall_cases[] = {
-    CASE(stall_is_reported_and_ends, MORE_TROUBLE | CROWD, NULL),
+    CASE(stall_is_reported_and_ends, TROUBLE | CROWD, NULL),
     CASE(stall_times_out, MORE_TROUBLE, NULL),
     CASE(stopped_rank_is_reported_and_goes_on, MORE_TROUBLE, NULL),
     CASE(stopped_rank_raises_no_alarm, MORE_TROUBLE, world_has_one_host),

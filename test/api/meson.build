@@ -26,11 +26,9 @@ foreach ranks : ['2', '3', '4', '64']
 endforeach
 test('api_huge', api, args: 'host-huge-processes', suite: 'host', timeout: 600, is_parallel: false)
 
-# These mostly wait.
-foreach world : ['shm', 'tcp', 'double', 'threads', 'crowd', 'leaks*']
-  test('api_faults_' + world.strip('*'), api, args: 'host-faults-' + world, timeout: 300,
-       suite: world == 'crowd' ? ['host', 'large'] : 'host')
-endforeach
+side_by_side = find_program('side_by_side.sh')
+test('api_faults', side_by_side, args: [api, 'host-faults-[!c]*'], suite: 'host', timeout: 300)
+test('api_faults_crowd', api, args: 'host-faults-crowd', suite: ['host', 'large'], timeout: 300)
 
 # Many hosts.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)

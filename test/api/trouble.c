@@ -29,6 +29,7 @@ void victim_open(struct driver *driver, struct victim *victim)
                               .stream = rank->streams[0],
                               .buffer = rank->arena.base};
     team_open(driver, &victim->team, 0, driver->world_size);
+    rank_select(rank);
     victim->comm = team_comm(&victim->team, rank);
     board_meet();
     victim->stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
@@ -40,6 +41,23 @@ ncclResult_t victim_sum(const struct victim *victim, size_t count)
     report_doing("in a sum of %zu floats", count);
     return ncclAllReduce(victim->buffer, victim->buffer, count, ncclFloat32, ncclSum, victim->comm,
                          victim->stream);
+}
+
+CUgraphExec victim_capture_sum(const struct victim *victim, size_t count)
+{
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+
+    board_meet();
+    CU(cuStreamBeginCapture(victim->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    NCCL(victim_sum(victim, count));
+    CU(cuStreamEndCapture(victim->stream, &graph));
+    CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CU(cuGraphUpload(executable, victim->stream));
+    CU(cuGraphDestroy(graph));
+    rank_wait(victim->driver->ranks, victim->stream);
+    board_meet();
+    return executable;
 }
 
 int count_lines(const struct victim *victim, const char *pattern, ...)

@@ -1,0 +1,235 @@
+/* What the monitor's notes carry, and the messages made from them, up to the largest job. */
+#include "../unit/support.h"
+#include "base/ranges.h"
+#include "monitor/wording.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RANKS WEFT_MAX_JOB_RANKS
+#define RANKS_ON_A_HOST 8
+
+static struct weft_control *control;
+static uint8_t entries[2][RANKS];
+static struct weft_note note;
+
+/* Each card is that of a lone rank, made on the host that it should name. */
+static int meet_all_hosts(void **state)
+{
+    struct weft_control_self lone = {.nranks = 1};
+    struct weft_control_card *cards = malloc(RANKS * sizeof *cards);
+    char host[16];
+
+    (void)state;
+    clear_settings();
+    for (int rank = 0; rank < RANKS; rank++) {
+        if (rank % RANKS_ON_A_HOST) {
+            cards[rank] = cards[rank - 1];
+            continue;
+        }
+        snprintf(host, sizeof host, "n%d", rank / RANKS_ON_A_HOST);
+        setenv("NCCL_HOSTID", host, 1);
+        weft_control_free(control);
+        assert_int_equal(weft_control_open(&lone, &cards[rank], &control), WEFT_OK);
+    }
+    weft_control_meet(control, cards, &(struct weft_control_user){0});
+    return 0;
+}
+
+static int part(void **state)
+{
+    (void)state;
+    weft_control_free(control);
+    return 0;
+}
+
+static struct weft_census start_census(int which, int nranks, bool mismatch, uint64_t number)
+{
+    struct weft_census census = {.nranks = nranks, .entries = entries[which]};
+
+    weft_census_restart(&census, (struct weft_question){mismatch, number});
+    return census;
+}
+
+static struct weft_signature sum_of(uint64_t count)
+{
+    return (struct weft_signature){WEFT_ALL_REDUCE, WEFT_FLOAT32, WEFT_SUM, 0, count};
+}
+
+static void enter_sum(struct weft_census *census, int rank, uint64_t count)
+{
+    struct weft_answer answer = {.call_count = 1, .calls = {sum_of(count)}};
+
+    weft_census_enter(census, rank, &answer, false);
+}
+
+static struct weft_reader after_kind(size_t length)
+{
+    return (struct weft_reader){note.bytes + 1, length - 1, false};
+}
+
+static void pass_on(const struct weft_census *from, struct weft_census *to)
+{
+    weft_note_start(&note, WEFT_NOTE_CENSUS);
+    weft_census_write(from, &note);
+    struct weft_reader reader = after_kind(note.length);
+
+    assert_int_equal(weft_census_read_question(&reader).number, from->question.number);
+    weft_census_merge(to, &reader);
+    assert_false(reader.damaged);
+}
+
+static const char *mismatch_text(const struct weft_census *census)
+{
+    static struct weft_text text;
+
+    text = (struct weft_text){0};
+    weft_say_mismatch(&text, control, census);
+    return text.letters;
+}
+
+static void test_ranges(void **state)
+{
+    static bool chosen[RANKS];
+    char text[WEFT_RANGES_BYTES];
+
+    (void)state;
+    assert_string_equal(weft_ranges_text(chosen, RANKS, text), "no rank");
+    chosen[3] = true;
+    assert_string_equal(weft_ranges_text(chosen, RANKS, text), "rank 3");
+    chosen[0] = chosen[4] = chosen[5] = chosen[RANKS - 1] = true;
+    assert_string_equal(weft_ranges_text(chosen, RANKS, text), "ranks 0,3-5,16383");
+    for (int rank = 0; rank < RANKS; rank++)
+        chosen[rank] = rank % 2;
+    assert_string_equal(weft_ranges_text(chosen, RANKS, text),
+                        "ranks 1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31 and 8176 more");
+}
+
+static void test_calls_read_as_they_were_written(void **state)
+{
+    static const struct {
+        struct weft_signature call;
+        const char *text;
+    } calls[] = {
+        {{WEFT_REDUCE, WEFT_BFLOAT16, WEFT_AVG, 3, 8}, "Reduce(8 x bfloat16, avg, root 3)"},
+        {{WEFT_ALL_GATHER, WEFT_INT8, WEFT_SUM, 0, 1ULL << 40}, "AllGather(1099511627776 x int8)"},
+        {{WEFT_SCATTER, WEFT_UINT64, WEFT_SUM, 16383, 1}, "Scatter(1 x uint64, root 16383)"},
+        {{WEFT_RECV, WEFT_FLOAT64, WEFT_SUM, 2, 0}, "Recv(0 x float64, peer 2)"},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        struct weft_text text = {0};
+
+        weft_note_start(&note, WEFT_NOTE_EXCERPT);
+        weft_note_put_call(&note, &calls[i].call);
+        struct weft_reader reader = after_kind(note.length);
+        struct weft_signature call = weft_note_get_call(&reader);
+
+        weft_say_call(&text, &call);
+        assert_string_equal(text.letters, calls[i].text);
+    }
+}
+
+static void test_both_halves_of_a_census_agree_once_merged(void **state)
+{
+    struct weft_census halves[] = {start_census(0, RANKS, true, 1841),
+                                   start_census(1, RANKS, true, 1841)};
+
+    (void)state;
+    weft_census_enter(&halves[0], 20, &(struct weft_answer){0}, false);
+    enter_sum(&halves[1], 9, 409598);
+    for (int rank = 0; rank < RANKS - 2; rank++)
+        enter_sum(&halves[rank % 2], rank, 409600);
+    pass_on(&halves[0], &halves[1]);
+    pass_on(&halves[1], &halves[0]);
+    for (int i = 0; i < 2; i++)
+        assert_string_equal(
+            mismatch_text(&halves[i]),
+            "call 1841 differs across ranks: rank 9 called AllReduce(409598 x float32, sum), ranks "
+            "0-8,10-19,21-16381 called AllReduce(409600 x float32, sum), rank 20 has not made it "
+            "yet, ranks 16382-16383 do not answer; rank 9 is on host n1, ranks 0-8,10-19,21-16381 "
+            "are on hosts n0,n1,n2 and more; every rank must make the same collectives in the same "
+            "order");
+}
+
+static void test_a_message_stays_whole_when_all_ranks_differ(void **state)
+{
+    struct weft_census census = start_census(0, RANKS, true, 1);
+    struct weft_census copy = start_census(1, RANKS, true, 1);
+
+    (void)state;
+    for (int rank = 0; rank < RANKS; rank++)
+        enter_sum(&census, rank, (uint64_t)rank + 1);
+    pass_on(&census, &copy);
+    assert_int_equal(copy.answered, RANKS);
+    assert_contains(mismatch_text(&copy), "ranks 6-16383 are not listed");
+    assert_contains(mismatch_text(&copy), "in the same order");
+}
+
+static void test_stall_report(void **state)
+{
+    struct weft_census census = start_census(0, RANKS, false, 1);
+    struct weft_answer waiting = {WEFT_STANCE_IN_COLLECTIVE, 12, 2, {sum_of(4), sum_of(3)}};
+    struct weft_hold_up wait = {.peer = 5, .known = true, .number = 12, .call = sum_of(4)};
+    struct weft_text text = {0};
+
+    (void)state;
+    weft_census_enter(&census, 5, &(struct weft_answer){WEFT_STANCE_IN_RECV, 11, 1, {sum_of(3)}},
+                      false);
+    weft_census_enter(&census, 6, &(struct weft_answer){.stance = WEFT_STANCE_GONE}, false);
+    for (int rank = 0; rank < RANKS - 1; rank++)
+        weft_census_enter(&census, rank, &waiting, true);
+    weft_say_stall(&text, control, &wait, 60, &census);
+    assert_contains(text.letters, "rank 0 has waited 60 s for rank 5 (host n0, pid ");
+    assert_string_equal(
+        strchr(text.letters, ')'),
+        ") in call 12, AllReduce(4 x float32, sum); ranks 0-4,7-16382 have made that call, rank 5 "
+        "has not; rank 16383 does not answer, and may be stopped; rank 5 waits to receive (last "
+        "began call 11, AllReduce(3 x float32, sum)); rank 6 has gone; ranks 0-4,7-16382 wait in a "
+        "collective (last began call 12, AllReduce(4 x float32, sum) after call 11, AllReduce(3 x "
+        "float32, sum))");
+}
+
+static void test_damaged_excerpts_are_refused(void **state)
+{
+    struct weft_excerpt excerpt = {WEFT_EXITED,        7, 2, 1, {sum_of(2), sum_of(1)},
+                                   {{sum_of(3), 9, 0}}};
+    struct weft_excerpt read;
+    /* The departure, the count of calls, and the first call's kind, type and op. */
+    static const size_t bounded[] = {1, 10, 11, 12, 13};
+
+    (void)state;
+    weft_note_start(&note, WEFT_NOTE_EXCERPT);
+    weft_excerpt_write(&excerpt, &note);
+    for (size_t length = 1; length <= note.length; length++) {
+        struct weft_reader reader = after_kind(length);
+
+        assert_int_equal(weft_excerpt_read(&reader, &read), length == note.length);
+    }
+    assert_int_equal(weft_excerpt_call(&read, 6)->count, 1);
+    assert_null(weft_excerpt_call(&read, 5));
+    assert_null(weft_excerpt_call(&read, 8));
+    for (size_t i = 0; i < COUNT(bounded); i++) {
+        struct weft_reader reader = after_kind(note.length);
+
+        note.bytes[bounded[i]] ^= 0x80;
+        assert_false(weft_excerpt_read(&reader, &read));
+        note.bytes[bounded[i]] ^= 0x80;
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_ranges),
+        cmocka_unit_test(test_calls_read_as_they_were_written),
+        cmocka_unit_test(test_both_halves_of_a_census_agree_once_merged),
+        cmocka_unit_test(test_a_message_stays_whole_when_all_ranks_differ),
+        cmocka_unit_test(test_stall_report),
+        cmocka_unit_test(test_damaged_excerpts_are_refused),
+    };
+
+    return cmocka_run_group_tests(tests, meet_all_hosts, part);
+}
