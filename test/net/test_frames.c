@@ -7,6 +7,7 @@
 #include "transport/net/framer.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 struct fields {
     uint64_t at;
@@ -58,8 +59,9 @@ static void frames_that_break_the_rules_fail_the_peer(void **state)
         {UINT64_C(1) << 32, 8, 0, WEFT_FRAME_PUT, 0},
         {0, 8, UINT32_C(1) << 31, WEFT_FRAME_PUT, 0},
         {0, 8, 0, 0, 0},
-        {0, 8, 0, WEFT_FRAME_RECEIPT + 1, 0},
+        {0, 8, 0, WEFT_FRAME_KINDS_END, 0},
         {0, 8, 0, WEFT_FRAME_RECEIPT, 0},
+        {0, 8, 0, WEFT_FRAME_REMINDER, 0},
         {0, 0, 0, WEFT_FRAME_RECEIPT, 1},
         {0, 0, 0, WEFT_FRAME_RECEIPT, UINT32_MAX},
     };
@@ -81,7 +83,7 @@ static void frames_that_break_the_rules_fail_the_peer(void **state)
 
 static void a_frame_may_come_byte_by_byte(void **state)
 {
-    struct header header = header_of((struct fields){5, 3, 77, WEFT_FRAME_PUT_TO_CONFIRM, 0});
+    struct header header = header_of((struct fields){5, 3, 77, WEFT_FRAME_PUT_FOR_RECEIPT, 0});
     int fd = join();
 
     (void)state;
@@ -102,11 +104,50 @@ static void a_receipt_rides_on_a_put(void **state)
 
     (void)state;
     ends[0].echoes = true;
-    say_header(fd, (struct fields){.tag = 9, .kind = WEFT_FRAME_PUT_TO_CONFIRM});
+    say_header(fd, (struct fields){.tag = 9, .kind = WEFT_FRAME_PUT_FOR_RECEIPT});
     expect_header(fd, (struct fields){.tag = 9, .kind = WEFT_FRAME_PUT, .receipts = 1});
     settle();
     close_end(0);
     expect_silent_hang_up(fd);
+}
+
+static void a_put_to_acknowledge_gets_a_receipt_only_after_a_reminder(void **state)
+{
+    int fd = join();
+    char byte;
+
+    (void)state;
+    say_header(fd, (struct fields){.kind = WEFT_FRAME_PUT_TO_ACKNOWLEDGE});
+    await(0, WEFT_NET_ARRIVED, 1, 1);
+    settle();
+    assert_int_equal(recv(fd, &byte, 1, MSG_DONTWAIT), -1);
+    say_header(fd, (struct fields){.kind = WEFT_FRAME_REMINDER});
+    expect_header(fd, (struct fields){.kind = WEFT_FRAME_RECEIPT, .receipts = 1});
+    weft_tcp_reset(fd);
+}
+
+/* The mock reads nothing until the end, when rank 0's socket has been reset as by an exit. */
+static void only_what_the_peers_kernel_holds_is_delivered(void **state)
+{
+    enum { PUTS = 256, BYTES = 16384 };
+    int fd = join();
+    size_t held = 0;
+
+    (void)state;
+    for (uint32_t tag = 0; tag < PUTS; tag++)
+        put(0, 1, 0, BYTES, tag, true);
+    while (told(0, WEFT_NET_DELIVERED, 1) == 0)
+        poll_all();
+    settle();
+    unsigned delivered = told(0, WEFT_NET_DELIVERED, 1);
+    assert_in_range(delivered, 1, PUTS - 1);
+    close_end(0);
+    say(fd, "x", 1);
+    pause_ms(20);
+    for (ssize_t got; (got = recv(fd, NULL, WINDOW_BYTES, MSG_TRUNC | MSG_DONTWAIT)) > 0;)
+        held += (size_t)got;
+    assert_in_range(held, delivered * (WEFT_FRAME_HEADER_BYTES + BYTES), PUTS * BYTES / 2);
+    weft_tcp_reset(fd);
 }
 
 /* Rank 0 first learns of the reset from a send, while the arrivals are still unread. */
@@ -133,6 +174,8 @@ int main(void)
         TCP_TEST(frames_that_break_the_rules_fail_the_peer),
         TCP_TEST(a_frame_may_come_byte_by_byte),
         TCP_TEST(a_receipt_rides_on_a_put),
+        TCP_TEST(a_put_to_acknowledge_gets_a_receipt_only_after_a_reminder),
+        TCP_TEST(only_what_the_peers_kernel_holds_is_delivered),
         TCP_TEST(arrivals_are_told_before_a_reset),
     };
 

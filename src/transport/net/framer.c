@@ -4,7 +4,11 @@
 #include "base/sizes.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #define BATCH_FRAMES 64
@@ -15,6 +19,8 @@
 
 /* Read beyond the current put: the next header, or a run of small puts, in the same system call. */
 #define LOOKAHEAD_BYTES (4 * WEFT_KIB)
+
+#define DROWSY_PUTS 64
 
 #define TAG_LIMIT (UINT32_C(1) << 31)
 
@@ -35,6 +41,11 @@ static unsigned char *header_rest(struct weft_frame *frame)
     return frame->header + WEFT_FRAME_HEADER_BYTES - frame->header_left;
 }
 
+static uint32_t kind_of(const struct weft_frame *frame)
+{
+    return weft_get32(frame->header + WEFT_FRAME_KIND);
+}
+
 /* Returns how many of the bytes were this frame's. */
 static size_t pass(struct weft_frame *frame, size_t bytes)
 {
@@ -50,8 +61,8 @@ static size_t pass(struct weft_frame *frame, size_t bytes)
 
 bool weft_framer_has_output(const struct weft_framer *framer)
 {
-    return bytes_left(&framer->out) > 0 || framer->unsent.count > 0 ||
-           framer->receipts_sent != framer->receipts_due;
+    return bytes_left(&framer->out) > 0 || framer->unsent.count > 0 || framer->owes_receipt ||
+           framer->owes_reminder;
 }
 
 static void add_part(struct batch *batch, void *start, size_t bytes)
@@ -86,35 +97,57 @@ static void add_new_frame(struct batch *batch, const struct weft_framer *framer,
     add_frame(batch, &frame);
 }
 
+static enum weft_frame_kind kind_for(const struct weft_framer *framer,
+                                     const struct weft_net_put *put)
+{
+    if (!put->confirm)
+        return WEFT_FRAME_PUT;
+    return framer->sees_acknowledgements && framer->drowsy_puts == 0 ? WEFT_FRAME_PUT_TO_ACKNOWLEDGE
+                                                                     : WEFT_FRAME_PUT_FOR_RECEIPT;
+}
+
 /* Made anew for each send, so that the next header to leave has the latest count of receipts. */
 static void gather(const struct weft_framer *framer, struct batch *batch)
 {
-    size_t puts = weft_min(framer->unsent.count, BATCH_FRAMES);
+    size_t puts = weft_min(framer->unsent.count, BATCH_FRAMES - 1);
 
     batch->frame_count = batch->part_count = batch->bytes = 0;
     add_frame(batch, &framer->out);
+    if (framer->owes_reminder || (puts == 0 && framer->owes_receipt))
+        add_new_frame(batch, framer,
+                      framer->owes_reminder ? WEFT_FRAME_REMINDER : WEFT_FRAME_RECEIPT,
+                      &(struct weft_net_put){0});
     for (size_t i = 0; i < puts && batch->bytes < SEND_BYTES; i++) {
         const struct weft_net_put *put = weft_put_queue_at(&framer->unsent, i);
-        add_new_frame(batch, framer, put->confirm ? WEFT_FRAME_PUT_TO_CONFIRM : WEFT_FRAME_PUT,
-                      put);
+        add_new_frame(batch, framer, kind_for(framer, put), put);
     }
-    if (puts == 0 && framer->receipts_sent != framer->receipts_due)
-        add_new_frame(batch, framer, WEFT_FRAME_RECEIPT, &(struct weft_net_put){0});
 }
 
-/* A frame leaves the queue with its first byte. */
+/* A put leaves the queue with its frame's first byte. False if there is no memory. */
+static bool begin_to_send(struct weft_framer *framer, const struct weft_frame *frame)
+{
+    uint32_t kind = kind_of(frame);
+
+    framer->out = *frame;
+    framer->begun += bytes_left(frame);
+    framer->owes_receipt = framer->owes_acknowledgement = framer->owes_reminder = false;
+    if (kind < WEFT_FRAME_PUT)
+        return true;
+    struct weft_net_put put = weft_put_queue_pop(&framer->unsent);
+    if (!put.confirm)
+        return true;
+    put.at = kind == WEFT_FRAME_PUT_TO_ACKNOWLEDGE ? framer->begun : 0;
+    framer->drowsy_puts -= framer->drowsy_puts > 0;
+    return weft_put_queue_push(&framer->unconfirmed, &put);
+}
+
 static int account(struct weft_framer *framer, const struct batch *batch, size_t sent)
 {
     sent -= pass(&framer->out, sent);
     for (size_t i = 1; i < batch->frame_count && sent > 0; i++) {
-        framer->out = batch->frames[i];
-        sent -= pass(&framer->out, sent);
-        framer->receipts_sent = framer->receipts_due;
-        if (framer->unsent.count == 0)
-            break;
-        struct weft_net_put put = weft_put_queue_pop(&framer->unsent);
-        if (put.confirm && !weft_put_queue_push(&framer->unconfirmed, &put))
+        if (!begin_to_send(framer, &batch->frames[i]))
             return ENOMEM;
+        sent -= pass(&framer->out, sent);
     }
     return 0;
 }
@@ -140,33 +173,82 @@ static void tell(const struct weft_framer *framer, weft_net_news news, uint32_t 
     framer->user->tell(framer->user->context, news, framer->peer, tag);
 }
 
+static void confirm_oldest(struct weft_framer *framer)
+{
+    framer->confirmed++;
+    tell(framer, WEFT_NET_DELIVERED, weft_put_queue_pop(&framer->unconfirmed).tag);
+}
+
+/* Where in the stream the acknowledgement that comes next must reach, or 0 if none is awaited. */
+static uint64_t awaited(const struct weft_framer *framer)
+{
+    uint64_t end = framer->unconfirmed.count ? weft_put_queue_at(&framer->unconfirmed, 0)->at : 0;
+
+    return end > framer->reminded ? end : 0;
+}
+
+bool weft_framer_is_unsettled(const struct weft_framer *framer)
+{
+    return framer->owes_acknowledgement || awaited(framer);
+}
+
+bool weft_framer_settle(struct weft_framer *framer)
+{
+    /* An even value sends what the kernel was holding back, and lets it hold back the next. */
+    const int this_once = 2;
+    uint32_t before = framer->confirmed;
+    int queued;
+
+    if (framer->owes_acknowledgement)
+        setsockopt(framer->fd, IPPROTO_TCP, TCP_QUICKACK, &this_once, sizeof this_once);
+    framer->owes_acknowledgement = false;
+    if (!awaited(framer) || ioctl(framer->fd, SIOCOUTQ, &queued) != 0)
+        return false;
+    uint64_t outstanding = (uint64_t)queued + bytes_left(&framer->out);
+    while (awaited(framer) && awaited(framer) + outstanding <= framer->begun)
+        confirm_oldest(framer);
+    return framer->confirmed != before;
+}
+
+void weft_framer_remind(struct weft_framer *framer)
+{
+    if (!awaited(framer))
+        return;
+    framer->owes_reminder = true;
+    framer->reminded = framer->begun;
+    framer->drowsy_puts = DROWSY_PUTS;
+}
+
 /* False if the header breaks the rules. */
 static bool begin_frame(struct weft_framer *framer)
 {
     const unsigned char *header = framer->in.header;
     uint64_t at = weft_get64(header + WEFT_FRAME_AT);
-    uint32_t bytes = weft_get32(header + WEFT_FRAME_BYTES);
-    uint32_t kind = weft_get32(header + WEFT_FRAME_KIND);
+    uint32_t bytes = weft_get32(header + WEFT_FRAME_BYTES), kind = kind_of(&framer->in);
     uint32_t receipts = weft_get32(header + WEFT_FRAME_RECEIPTS) - framer->receipts_heard;
-    size_t room = kind == WEFT_FRAME_RECEIPT ? 0 : framer->window_bytes;
+    uint32_t acknowledged = framer->confirmed - framer->receipts_heard;
+    size_t room = kind < WEFT_FRAME_PUT ? 0 : framer->window_bytes;
 
-    if (kind < WEFT_FRAME_PUT || kind > WEFT_FRAME_RECEIPT || at > room || bytes > room - at ||
-        weft_get32(header + WEFT_FRAME_TAG) >= TAG_LIMIT || receipts > framer->unconfirmed.count)
+    if (kind == 0 || kind >= WEFT_FRAME_KINDS_END || at > room || bytes > room - at ||
+        weft_get32(header + WEFT_FRAME_TAG) >= TAG_LIMIT ||
+        receipts > acknowledged + framer->unconfirmed.count)
         return false;
     framer->in.payload = framer->inbox + at;
     framer->in.payload_left = bytes;
     framer->receipts_heard += receipts;
-    while (receipts-- > 0)
-        tell(framer, WEFT_NET_DELIVERED, weft_put_queue_pop(&framer->unconfirmed).tag);
+    for (; receipts > acknowledged; receipts--)
+        confirm_oldest(framer);
     return true;
 }
 
 static void end_frame(struct weft_framer *framer)
 {
-    uint32_t kind = weft_get32(framer->in.header + WEFT_FRAME_KIND);
+    uint32_t kind = kind_of(&framer->in);
 
-    framer->receipts_due += kind == WEFT_FRAME_PUT_TO_CONFIRM;
-    if (kind != WEFT_FRAME_RECEIPT)
+    framer->receipts_due += kind > WEFT_FRAME_PUT;
+    framer->owes_acknowledgement |= kind == WEFT_FRAME_PUT_TO_ACKNOWLEDGE;
+    framer->owes_receipt |= kind == WEFT_FRAME_PUT_FOR_RECEIPT || kind == WEFT_FRAME_REMINDER;
+    if (kind >= WEFT_FRAME_PUT)
         tell(framer, WEFT_NET_ARRIVED, weft_get32(framer->in.header + WEFT_FRAME_TAG));
 }
 

@@ -1,4 +1,10 @@
-/* Puts on one TCP connection, as frames: a header, then the put's bytes. */
+/*
+ * Puts on one TCP connection, as frames: a header, then the put's bytes.
+ *
+ * A put is delivered once the peer's kernel has acknowledged it, since Linux lets its process read
+ * those bytes even after a reset. That takes half as long as a frame in reply, but wakes nobody. So
+ * a sender that has lately gone to sleep on a put asks for receipts, which are frames.
+ */
 #ifndef WEFT_TRANSPORT_FRAMER_H
 #define WEFT_TRANSPORT_FRAMER_H
 
@@ -14,7 +20,14 @@ enum {
     WEFT_FRAME_HEADER_BYTES = 24
 };
 
-enum weft_frame_kind { WEFT_FRAME_PUT = 1, WEFT_FRAME_PUT_TO_CONFIRM, WEFT_FRAME_RECEIPT };
+enum weft_frame_kind {
+    WEFT_FRAME_RECEIPT = 1,
+    WEFT_FRAME_REMINDER, /* asks for a receipt */
+    WEFT_FRAME_PUT,
+    WEFT_FRAME_PUT_TO_ACKNOWLEDGE, /* this and those below are puts to confirm */
+    WEFT_FRAME_PUT_FOR_RECEIPT,
+    WEFT_FRAME_KINDS_END
+};
 
 /* A frame that is under way. */
 struct weft_frame {
@@ -31,14 +44,29 @@ struct weft_framer {
     char *inbox, *outbox; /* the windows */
     size_t window_bytes;
     const struct weft_net_user *user;
+    bool sees_acknowledgements;
 
-    struct weft_put_queue unsent, unconfirmed;
+    struct weft_put_queue unsent;
+    struct weft_put_queue unconfirmed; /* `at` is where each ends in the stream; 0 for a receipt */
     struct weft_frame out, in;
-    uint32_t receipts_due, receipts_sent, receipts_heard;
+    uint64_t begun;    /* the bytes of all frames that have begun to leave */
+    uint64_t reminded; /* a receipt will come for puts that end within this many */
+    uint32_t receipts_due, receipts_heard, confirmed;
+    uint32_t drowsy_puts; /* how many more are to ask for receipts */
+    bool owes_receipt, owes_acknowledgement, owes_reminder;
     bool full; /* the last send left the socket no room */
 };
 
 bool weft_framer_has_output(const struct weft_framer *framer);
+
+/* Whether weft_framer_settle() has work, now or at some time that nothing announces. */
+bool weft_framer_is_unsettled(const struct weft_framer *framer);
+
+/* Acknowledges what has come, and tells the user what has been. Returns whether it told any. */
+bool weft_framer_settle(struct weft_framer *framer);
+
+/* Before a sleep: asks for a receipt in place of any acknowledgement that it waits for. */
+void weft_framer_remind(struct weft_framer *framer);
 
 /*
  * Each moves a bounded amount, and returns 0 or an errno value: EPROTO for a frame that breaks the

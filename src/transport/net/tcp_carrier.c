@@ -11,6 +11,8 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -36,7 +38,7 @@ struct tcp {
     int epoll;
     struct link **links; /* by rank; NULL until attached */
     int live_count, awaiting_room_count;
-    struct link *senders;                /* those with something to send, and room for it */
+    struct link *senders;                /* those that are unsettled, or have output and room */
     struct link *favourites[FAVOURITES]; /* the latest to bring something, or NULL */
     unsigned polls_to_ask, polls;
 };
@@ -116,6 +118,15 @@ static void favour(struct tcp *tcp, struct link *link)
     tcp->favourites[0] = link;
 }
 
+/* A sandbox that only imitates Linux counts no segments, and says that no bytes are outstanding. */
+static bool sees_acknowledgements(int socket)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_segs_in > 0;
+}
+
 static void tcp_attach(void *carrier, int peer, int socket)
 {
     struct tcp *tcp = carrier;
@@ -135,7 +146,8 @@ static void tcp_attach(void *carrier, int peer, int socket)
                                         .inbox = tcp->inbox + window.at,
                                         .outbox = tcp->outbox + window.at,
                                         .window_bytes = window.bytes,
-                                        .user = &tcp->user};
+                                        .user = &tcp->user,
+                                        .sees_acknowledgements = sees_acknowledgements(socket)};
     weft_tcp_peer_text(socket, link->address);
     tcp->links[peer] = link;
     tcp->live_count++;
@@ -172,11 +184,14 @@ static void end_link(struct tcp *tcp, struct link *link, int error)
                    link->framer.peer, 0);
 }
 
+static bool can_send(const struct link *link)
+{
+    return link->error || (!link->awaits_room && weft_framer_has_output(&link->framer));
+}
+
 static void schedule(struct tcp *tcp, struct link *link)
 {
-    bool can_send = !link->awaits_room && weft_framer_has_output(&link->framer);
-
-    if (link->is_sender || !(can_send || link->error))
+    if (link->is_sender || !(can_send(link) || weft_framer_is_unsettled(&link->framer)))
         return;
     link->is_sender = true;
     link->next_sender = tcp->senders;
@@ -233,23 +248,28 @@ static void send_to(struct tcp *tcp, struct link *link)
     }
     if (link->framer.full)
         await_room(tcp, link, true);
-    schedule(tcp, link);
 }
 
 static bool send_all(struct tcp *tcp)
 {
     struct link *next = tcp->senders;
-    bool any = next != NULL;
+    bool moved = false;
 
     tcp->senders = NULL;
     while (next) {
         struct link *link = next;
         next = link->next_sender;
         link->is_sender = false;
-        if (link->framer.fd >= 0)
+        if (link->framer.fd >= 0 && can_send(link)) {
             send_to(tcp, link);
+            moved = true;
+        }
+        if (link->framer.fd < 0)
+            continue;
+        moved |= weft_framer_settle(&link->framer);
+        schedule(tcp, link);
     }
-    return any;
+    return moved;
 }
 
 static bool receive_from_ready(struct tcp *tcp)
@@ -321,6 +341,8 @@ static int tcp_arm(void *carrier)
 {
     struct tcp *tcp = carrier;
 
+    for (struct link *link = tcp->senders; link; link = link->next_sender)
+        weft_framer_remind(&link->framer);
     ask_next_time(tcp);
     return tcp->senders ? -1 : tcp->epoll;
 }
