@@ -67,6 +67,7 @@ static weft_status count_bytes(size_t count, ncclDataType_t datatype, size_t *by
     return WEFT_OK;
 }
 
+/* NOLINTNEXTLINE(readability-function-size): the parameters are NCCL's */
 ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
                            ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
                            unsigned flags, ncclComm_t comm, cudaStream_t stream)

@@ -19,9 +19,6 @@ weft_status weft_window_deregister(weft_handle handle, weft_handle window);
 
 weft_status weft_window_locate(weft_handle handle, weft_handle window, void **at);
 
-/* Over all contexts. */
-#define WEFT_MAX_SIGNALS 1024
-
 typedef enum { WEFT_PUT_SIGNAL, WEFT_SIGNAL, WEFT_WAIT_SIGNAL } weft_one_sided_kind;
 
 /* One call, or for a wait, one of its peers. */

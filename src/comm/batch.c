@@ -71,6 +71,7 @@ static weft_status plan_batch(struct weft_batch *batch)
 {
     WEFT_TRY(weft_comm_check_usable(batch->comm));
     batch->streams = malloc(batch->call_count * sizeof *batch->streams);
+    batch->stream_count = 0;
     if (!batch->streams)
         return weft_fail(WEFT_ERR_SYSTEM, batch->comm->rank, "out of memory");
     for (size_t i = 0; i < batch->call_count; i++)

@@ -104,11 +104,12 @@ void weft_buffers_stop(struct weft_comm *comm)
         weft_registry_remove_all(comm->registry);
 }
 
+/* A rank that has failed or is suspended accepts it: allocators register whatever they make. */
 static weft_status run_registering(struct weft_comm *comm, struct weft_task *task)
 {
     const struct registering *registering = (struct registering *)task;
 
-    WEFT_TRY(weft_comm_check_usable(comm));
+    WEFT_TRY(weft_comm_check_made(comm));
     return weft_registry_add(comm->registry, registering->number, registering->at,
                              registering->bytes);
 }

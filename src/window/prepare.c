@@ -14,6 +14,7 @@
 #define LEAST_PIECE WEFT_KIB
 #define LARGEST_PIECE (256 * WEFT_KIB)
 
+#define MOST_SIGNALS 65536
 #define MOST_WORDS (WEFT_NET_CARD_BYTES / 8)
 
 struct tally_address {
@@ -142,8 +143,13 @@ static weft_status reach_tally(struct weft_windows *windows, struct weft_pages *
 static weft_status make_tally(struct weft_windows *windows, int *fd)
 {
     struct weft_pages *own = &windows->tallies[windows->position];
-    uint32_t epoch = windows->shape.first_epoch;
+    const struct weft_windows_shape *shape = &windows->shape;
+    uint32_t epoch = shape->first_epoch;
 
+    if ((int64_t)shape->contexts * shape->signals > MOST_SIGNALS)
+        return weft_fail(WEFT_ERR_USAGE, windows->rank,
+                         "numRmaCtx is %d and numRmaSig %d, but their product may be at most %d",
+                         shape->contexts, shape->signals, MOST_SIGNALS);
     WEFT_TRY(weft_shm_create(windows->rank, tally_bytes(windows), &own->region, fd));
     struct weft_tally *tally = windows->tally = (struct weft_tally *)own->region->base;
     tally->posted = tally->drained = tally->taken = tally->accepted = tally->spooled = tally->fed =
@@ -262,12 +268,8 @@ weft_status weft_windows_create(const struct weft_windows_shape *shape,
 {
     struct weft_wiring *wiring = shape->wiring;
     uint64_t share = PIECES_BYTES / wiring->route.nranks / LEAST_PIECE * LEAST_PIECE;
-
-    if ((int64_t)shape->contexts * shape->signals > WEFT_MAX_SIGNALS)
-        return weft_fail(WEFT_ERR_ARGUMENT, wiring->rank,
-                         "numRmaCtx is %d and numRmaSig %d, but their product may be at most %d",
-                         shape->contexts, shape->signals, WEFT_MAX_SIGNALS);
     struct weft_windows *made = *windows = malloc(sizeof *made);
+
     if (!made)
         return weft_fail(WEFT_ERR_SYSTEM, wiring->rank, "out of memory");
     *made = (struct weft_windows){
@@ -277,7 +279,7 @@ weft_status weft_windows_create(const struct weft_windows_shape *shape,
         .nranks = (int)wiring->route.nranks,
         .position = wiring->inbox->shape.position,
         .near_count = wiring->inbox->shape.count,
-        .signals = (uint32_t)(shape->contexts * shape->signals),
+        .signals = (uint32_t)shape->contexts * (uint32_t)shape->signals,
         .piece_bytes = (uint32_t)weft_clamp(share, LEAST_PIECE, LARGEST_PIECE),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .spool_end = &made->spool,

@@ -86,7 +86,7 @@ static weft_status run_cursors(struct weft_cursor *cursors, size_t count)
 static weft_status open_cursor(const struct weft_windows_job *job, struct weft_cursor *cursor)
 {
     *cursor = (struct weft_cursor){.job = job, .awaits = -1};
-    cursor->accesses = calloc(job->count, sizeof *cursor->accesses + sizeof *cursor->held);
+    cursor->accesses = calloc(job->count, sizeof *cursor->accesses + sizeof(void *));
     if (!cursor->accesses)
         return weft_fail(WEFT_ERR_SYSTEM, job->windows->rank, "out of memory");
     cursor->held = (struct weft_window **)(cursor->accesses + job->count);

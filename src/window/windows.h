@@ -39,12 +39,12 @@ bool weft_windows_are_prepared(const struct weft_windows *windows);
 
 /* Collective. */
 weft_status weft_windows_add(struct weft_windows *windows, struct weft_assembly assembly, void *at,
-                             size_t bytes, weft_handle *window);
+                             size_t bytes, weft_handle *handle);
 
 /* Waits for no peer, nor for the GPU. */
-weft_status weft_windows_remove(struct weft_windows *windows, weft_handle window);
+weft_status weft_windows_remove(struct weft_windows *windows, weft_handle handle);
 
-weft_status weft_windows_locate(struct weft_windows *windows, weft_handle window, void **at);
+weft_status weft_windows_locate(struct weft_windows *windows, weft_handle handle, void **at);
 
 /* Says why a put does not fit its window, if it does not. */
 weft_status weft_windows_check_put(struct weft_windows *windows, const struct weft_one_sided *put);

@@ -252,6 +252,67 @@ static void register_beside_a_stopped_peer(struct driver *driver)
     free_each(driver, buffers);
 }
 
+#define SEGMENT_BYTES (2 * MIB)
+
+/* As PyTorch's expandable segments are made. */
+static void map_segments(const struct rank *rank)
+{
+    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = rank->device},
+                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                      .requestedHandleTypes =
+                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      .location = access.location};
+    CUdeviceptr base = (CUdeviceptr)rank->arena.base;
+
+    for (size_t at = 0; at < MIRROR_BYTES; at += SEGMENT_BYTES) {
+        CUmemGenericAllocationHandle handle = 0;
+
+        CU(cuMemCreate(&handle, SEGMENT_BYTES, &properties, 0));
+        CU(cuMemMap(base + at, SEGMENT_BYTES, 0, handle, 0));
+        CU(cuMemRelease(handle));
+    }
+    CU(cuMemSetAccess(base, MIRROR_BYTES, &access, 1));
+}
+
+/* The second round has new memory at addresses that are still registered. The third registers it.
+ */
+static void register_segments_that_are_replaced(struct driver *driver)
+{
+    struct arena usual[MAX_RANKS];
+    void *handles[2][MAX_RANKS];
+
+    FOR_EACH_RANK (rank, driver) {
+        CUdeviceptr base = 0;
+
+        rank_select(rank);
+        CU(cuMemAddressReserve(&base, MIRROR_BYTES, 0, 0, 0));
+        usual[rank->index] = rank->arena;
+        rank->arena = (struct arena){(char *)base, MIRROR_BYTES};
+    }
+    for (int round = 0; round < 3; round++) {
+        FOR_EACH_RANK (rank, driver) {
+            rank_select(rank);
+            map_segments(rank);
+            if (round != 1)
+                NCCL(ncclCommRegister(team_comm(&driver->everyone, rank), rank->arena.base,
+                                      MIRROR_BYTES, &handles[round / 2][rank->index]));
+        }
+        batch_add(driver, varied(driver, NULL, ALL_REDUCE, LARGE));
+        batch_add(driver, varied(driver, NULL, ALL_GATHER, LARGE));
+        batch_run(driver);
+        board_meet();
+        FOR_EACH_RANK (rank, driver)
+            CU(cuMemUnmap((CUdeviceptr)rank->arena.base, MIRROR_BYTES));
+    }
+    deregister_each(driver, &driver->everyone, handles[0]);
+    deregister_each(driver, &driver->everyone, handles[1]);
+    FOR_EACH_RANK (rank, driver) {
+        CU(cuMemAddressFree((CUdeviceptr)rank->arena.base, MIRROR_BYTES));
+        rank->arena = usual[rank->index];
+    }
+}
+
 static void pageable_memory_is_refused_or_works(struct driver *driver)
 {
     struct rank *rank = driver->ranks;
@@ -304,6 +365,7 @@ const struct test_case register_cases[] = {
     CASE(register_refuses_bad_arguments, THOROUGH, NULL),
     CASE(register_many_small_buffers, THOROUGH, is_two_host_processes),
     CASE(register_beside_a_stopped_peer, THOROUGH, is_two_host_processes),
+    CASE(register_segments_that_are_replaced, BASIC, world_on_gpu),
     CASE(pageable_memory_is_refused_or_works, BASIC, world_on_gpu),
     CASE(group_beyond_the_limit_is_refused_at_once, THOROUGH, is_two_host_processes),
     {0},

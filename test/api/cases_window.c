@@ -499,14 +499,20 @@ static void window_refuses_bad_arguments(struct driver *driver)
     REFUSED(ncclPutSignal(source_of(first), 1, ncclInt8, 0, handle, 0, 0, 0, 0, comm, NULL));
 }
 
+/* On host memory: processes, one thread for all ranks, TCP and verbs. */
+static bool is_sampled(const struct world *world)
+{
+    return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0];
+}
+
 const struct test_case window_cases[] = {
-    CASE(window_puts_of_many_sizes, BASIC, NULL),
-    CASE(window_puts_need_no_call_by_the_target, BASIC, NULL),
-    CASE(window_signals_keep_order_across_paths, THOROUGH, NULL),
+    CASE(window_puts_of_many_sizes, BASIC, is_sampled),
+    CASE(window_puts_need_no_call_by_the_target, BASIC, is_sampled),
+    CASE(window_signals_keep_order_across_paths, THOROUGH, is_sampled),
     CASE(window_calls_keep_their_order_in_a_group, BASIC, NULL),
     CASE(window_calls_replay_between_eager_ones, BASIC, world_on_gpu),
-    CASE(window_signals_are_counted_apart, THOROUGH, NULL),
-    CASE(window_put_after_the_target_has_freed_it, THOROUGH, NULL),
-    CASE(window_refuses_bad_arguments, THOROUGH, NULL),
+    CASE(window_signals_are_counted_apart, THOROUGH, is_sampled),
+    CASE(window_put_after_the_target_has_freed_it, THOROUGH, is_sampled),
+    CASE(window_refuses_bad_arguments, THOROUGH, is_sampled),
     {0},
 };

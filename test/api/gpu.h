@@ -21,6 +21,12 @@
     X(cuMemHostAlloc)                                                                              \
     X(cuMemRetainAllocationHandle)                                                                 \
     X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemMap)                                                                                    \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemRelease)                                                                                \
     X(cuMemsetD8Async)                                                                             \
     X(cuMemcpyHtoDAsync)                                                                           \
