@@ -36,12 +36,6 @@ static uint64_t *row_of(const struct weft_share *share)
     return share->registry->table + share->row * (size_t)share->registry->shape.count;
 }
 
-static bool give_up(struct attempt *attempt, const char *reason)
-{
-    snprintf(attempt->reason, sizeof attempt->reason, "%s", reason);
-    return false;
-}
-
 static bool blame(struct attempt *attempt, int position, const char *what)
 {
     snprintf(attempt->reason, sizeof attempt->reason, "rank %d %s",
@@ -73,7 +67,7 @@ static bool ask(struct attempt *attempt, int position)
         return share->asked[position] || blame(attempt, position, "cannot reach it");
     }
     if (attempt->parcel.fd_count == 0 && !export_memory(attempt))
-        return give_up(attempt, "other processes cannot map it; take it from ncclMemAlloc");
+        return blame(attempt, position, "is in another process; take it from ncclMemAlloc");
     attempt->request.target = position;
     attempt->lines[position] =
         weft_service_send(share->registry, &attempt->request, &attempt->parcel);
@@ -134,44 +128,49 @@ static bool take_row(struct weft_registry *registry, size_t *row)
     return unused;
 }
 
-static bool try_sharing(struct weft_registry *registry, uint64_t number, struct attempt *attempt)
+/* Returns NULL, or why there can be no share. */
+static const char *create(struct weft_registry *registry, uint64_t number, const void *at,
+                          size_t bytes, struct weft_share **created)
 {
     struct weft_segment segments[WEFT_PARCEL_FDS];
     const char *obstacle = registry->shape.obstacle;
     unsigned count = 0;
 
     if (!obstacle && registry->shape.device)
-        obstacle = weft_allocation_survey(attempt->at, attempt->bytes, segments, &count);
+        obstacle = weft_allocation_survey(at, bytes, segments, &count);
     if (obstacle)
-        return give_up(attempt, obstacle);
+        return obstacle;
     struct weft_share *share = malloc(sizeof *share + count * sizeof *segments);
     if (!share)
-        return give_up(attempt, "there is no memory");
+        return "there is no memory";
     *share = (struct weft_share){
         .references = 1, .registry = registry, .number = number, .segment_count = count};
     memcpy(share->segments, segments, count * sizeof *segments);
     if (!take_row(registry, &share->row)) {
         free(share);
-        return give_up(attempt, "too many buffers are registered");
+        return "too many buffers are registered";
     }
     atomic_fetch_add(&registry->references, 1);
-    attempt->share = share;
-    return ask_all(attempt);
+    *created = share;
+    return NULL;
 }
 
 struct weft_share *weft_share_make(struct weft_registry *registry, uint64_t number, const void *at,
                                    size_t bytes)
 {
-    struct attempt attempt = {.at = at, .bytes = bytes};
     int rank = registry->shape.ranks[registry->shape.position];
+    struct weft_share *share = NULL;
+    const char *obstacle = create(registry, number, at, bytes, &share);
+    struct attempt attempt = {.share = share, .at = at, .bytes = bytes};
 
-    if (try_sharing(registry, number, &attempt)) {
+    if (share && ask_all(&attempt)) {
         weft_log_info(rank, "registered %zu bytes at %p for zero-copy", bytes, at);
-        return attempt.share;
+        return share;
     }
     weft_log_info(rank, "registered %zu bytes at %p, which will be staged: %s", bytes, at,
-                  attempt.reason);
-    weft_share_release(attempt.share);
+                  share ? attempt.reason : obstacle);
+    if (share)
+        weft_chores_add_share(share);
     return NULL;
 }
 

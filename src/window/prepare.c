@@ -248,6 +248,18 @@ bool weft_windows_are_prepared(const struct weft_windows *windows)
     return atomic_load(&windows->prepared);
 }
 
+uint32_t weft_windows_progress(const struct weft_windows *windows, int peer)
+{
+    if (!weft_windows_are_prepared(windows))
+        return 0;
+    uint32_t progress = __atomic_load_n(&windows->tally->accepted, __ATOMIC_RELAXED);
+    for (uint32_t signal = 0; signal < windows->signals; signal++)
+        progress += __atomic_load_n(
+            &weft_tally_counter(windows->tally, windows->signals, peer, signal)->raised,
+            __ATOMIC_RELAXED);
+    return progress;
+}
+
 static void destroy(struct weft_lodger *lodger)
 {
     struct weft_windows *windows = (struct weft_windows *)lodger;

@@ -49,6 +49,9 @@ weft_status weft_windows_locate(struct weft_windows *windows, weft_handle handle
 /* Says why a put does not fit its window, if it does not. */
 weft_status weft_windows_check_put(struct weft_windows *windows, const struct weft_one_sided *put);
 
+/* A number that changes when a signal comes from the peer, or a put of ours moves. Any thread. */
+uint32_t weft_windows_progress(const struct weft_windows *windows, int peer);
+
 /* One rank's one-sided calls in one group. */
 struct weft_windows_job {
     struct weft_windows *windows;

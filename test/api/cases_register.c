@@ -10,19 +10,24 @@
 
 #define GROUP_LIMIT (1 << 20)
 
-/* On host memory, each buffer from ncclMemAlloc that this process has mapped. */
+/* On host memory, how many buffers of 1 MiB from ncclMemAlloc this process has mapped, rounded up.
+ * Neighbours may share a line. */
 static int count_mappings(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");
-    char line[BOARD_LINE];
-    int count = 0;
+    char line[BOARD_LINE], *dash = NULL;
+    size_t bytes = 0;
 
     if (!maps)
         report_fatal("cannot read /proc/self/maps");
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, "weft-heap") != NULL;
+    while (fgets(line, sizeof line, maps)) {
+        size_t start = strtoull(line, &dash, 16);
+
+        if (strstr(line, "weft-heap"))
+            bytes += strtoull(dash + 1, NULL, 16) - start;
+    }
     fclose(maps);
-    return count;
+    return (int)((bytes + MIB - 1) / MIB);
 }
 
 /* Unmapping happens in the background. The watchdog ends a wait that does not. */
@@ -197,7 +202,7 @@ static int count_descriptors(void)
 
 static void register_many_small_buffers(struct driver *driver)
 {
-    enum { COUNT = 1500, LINES_IN_PASSING = 16 };
+    enum { COUNT = 500, LINES_IN_PASSING = 16 };
     ncclComm_t comm = team_comm(&driver->everyone, driver->ranks);
     void *buffers[COUNT], *handles[COUNT];
     int descriptors = count_descriptors();

@@ -1,0 +1,71 @@
+/* Relayed puts on their way into GPU windows, with the test in place of the wait kernel. */
+#include "support.h"
+#include "window/parts.h"
+
+#include <string.h>
+
+enum { PIECE = 4, PIECES = 3 * WEFT_RING_PIECES, KEPT = 1, DROPPED = 2, UNKNOWN = 3 };
+
+static void drain(struct weft_windows *windows)
+{
+    struct weft_tally *tally = windows->tally;
+
+    for (; tally->drained != tally->spooled; tally->drained++) {
+        const struct weft_piece *piece = &tally->inbound_pieces[tally->drained % WEFT_RING_PIECES];
+
+        if (tally->drained == tally->fed)
+            assert_true(weft_spool_feed(windows));
+        memcpy((char *)piece->at,
+               weft_ring_slot(windows->inbound.region->base, PIECE, tally->drained), piece->bytes);
+    }
+    assert_false(weft_spool_feed(windows));
+}
+
+static weft_status put(struct weft_windows *windows, uint64_t serial, uint64_t at, char value)
+{
+    char bytes[PIECE];
+
+    memset(bytes, value, sizeof bytes);
+    return weft_spool_accept(windows, (struct weft_piece){serial, at, PIECE, 0, 0}, bytes);
+}
+
+/* Each piece overlaps the one before, so any change of order shows. */
+static void pieces_keep_their_order_and_skip_a_removed_window(void **state)
+{
+    static struct weft_gpu gpu;
+    char ring[WEFT_RING_PIECES * PIECE], kept[PIECES + PIECE - 1] = "", dropped[PIECE] = "";
+    struct weft_window second = {.serial = DROPPED, .base = dropped, .bytes = sizeof dropped};
+    struct weft_window first = {
+        .next = &second, .serial = KEPT, .base = kept, .bytes = sizeof kept};
+    struct weft_tally tally = {.drained = -5U, .spooled = -5U, .fed = -5U};
+    struct weft_windows windows = {.shape.gpu = &gpu,
+                                   .piece_bytes = PIECE,
+                                   .tally = &tally,
+                                   .inbound.region = &(struct weft_region){.base = ring},
+                                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .list = &first,
+                                   .spool_end = &windows.spool};
+
+    (void)state;
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < PIECES; i++) {
+            assert_int_equal(put(&windows, KEPT, (uint64_t)i, (char)(round + i + 1)), WEFT_OK);
+            assert_int_equal(put(&windows, i % 2 ? DROPPED : UNKNOWN, 0, 1), WEFT_OK);
+        }
+        weft_spool_void(&windows, DROPPED);
+        drain(&windows);
+        for (int i = 0; i < PIECES; i++)
+            assert_int_equal(kept[i], round + i + 1);
+        assert_int_equal(dropped[0], 0);
+    }
+    assert_int_equal(put(&windows, KEPT, PIECES, 1), WEFT_ERR_REMOTE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(pieces_keep_their_order_and_skip_a_removed_window),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
