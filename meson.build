@@ -12,27 +12,36 @@ add_project_arguments('-D_GNU_SOURCE', '-DWEFT_VERSION="@0@"'.format(meson.proje
                       '-Wmissing-prototypes', language: 'c')
 
 cuda_home = get_option('toolkit')
-nvcc = find_program(cuda_home == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : cuda_home / 'bin/nvcc')
+nvcc = find_program(cuda_home == '' ? ['nvcc', '/usr/local/cuda/bin/nvcc'] : cuda_home / 'bin/nvcc',
+                    required: false)
+get_cuda = 'tools/quickstart and `pip install .` fetch it, or -Dtoolkit=FOLDER says where it is'
+if not nvcc.found()
+  error('cannot find nvcc, from the CUDA Toolkit 12 or 13: ' + get_cuda)
+endif
+if not find_program('g++', required: false).found()
+  error('cannot find g++, which nvcc needs: `apt-get install g++`, or `dnf install gcc-c++`')
+endif
 if cuda_home == ''
   cuda_home = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: true).stdout().strip()))
 endif
 
 # Only headers are used: the driver is opened at run time, and NVIDIA's NCCL never is.
-header_dirs = [cuda_home / 'include',
+header_dirs = []
+header_args = []
+foreach dir : [get_option('nccl_include'), cuda_home / 'include',
                cuda_home / 'targets' / host_machine.cpu_family() + '-linux/include',
                cuda_home / 'targets/sbsa-linux/include']
-if get_option('nccl_include') != ''
-  header_dirs = [get_option('nccl_include')] + header_dirs
-endif
-header_args = []
-foreach dir : header_dirs
-  if fs.is_dir(dir) and dir != '/usr/include'
+  if dir != '' and fs.is_dir(dir) and dir != '/usr/include'
+    header_dirs += dir
     header_args += '-isystem' + dir
   endif
 endforeach
-foreach header : ['cuda.h', 'nccl.h']
-  if not cc.has_header(header, args: header_args)
-    error('cannot find @0@: run tools/quickstart, or set -Dtoolkit and -Dnccl_include'.format(header))
+get_nccl = 'tools/quickstart and `pip install .` fetch it, or -Dnccl_include=FOLDER says where it is'
+foreach need : [['cuda.h', 'CUDA_VERSION < 12000', 'CUDA 12', get_cuda],
+                ['nccl.h', 'NCCL_VERSION_CODE < 21800', 'NCCL 2.18', get_nccl]]
+  if not cc.compiles('#include <@0@>\n#if @1@\n#error\n#endif'.format(need[0], need[1]),
+                     args: header_args, name: need[0])
+    error('cannot find @0@ from @1@ or later: @2@'.format(need[0], need[2], need[3]))
   endif
 endforeach
 nvidia_headers = declare_dependency(compile_args: header_args)
@@ -41,10 +50,15 @@ system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
 # A folder of its own, so that the drop-in never shadows the system's NCCL. What Meson calls datadir
 # is a wheel's way to the top of the environment.
 weft_dir = get_option('wheel') ? get_option('datadir') / 'lib/weft' : get_option('libdir') / 'weft'
+# Takes two absolute paths, and prints the way from the first to the second.
+relative_path = ['realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to']
 
 subdir('src')
 subdir('compat')
 subdir('tools')
+if not get_option('wheel')
+  subdir('packaging')
+endif
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

@@ -1,4 +1,11 @@
-# The command reaches the library only through dlopen and the NCCL API: it shares no code with it.
+if get_option('wheel')
+  installed_library = '../lib/weft'
+else
+  installed_library = run_command(relative_path, get_option('prefix') / get_option('bindir'),
+                                  get_option('prefix') / weft_dir, check: true).stdout().strip()
+endif
+
+# These reach the library only through dlopen and the NCCL API: they share no code with it.
 tool_sources = files(
   'src/device.c',
   'src/fail.c',
@@ -7,6 +14,7 @@ tool_sources = files(
   'src/locate.c',
   'src/parse.c',
   'src/rendezvous.c',
+  'src/run.c',
   'src/team.c',
   'src/bench/bench.c',
   'src/bench/buffers.c',
@@ -21,8 +29,18 @@ tool_sources = files(
 )
 tool_deps = [nvidia_headers, system_deps, cc.find_library('m', required: false)]
 tool_dep = declare_dependency(
-  link_with: static_library('weft-tool', tool_sources, dependencies: tool_deps),
+  link_with: static_library('weft-tool', tool_sources, dependencies: tool_deps,
+                            c_args: '-DWEFT_INSTALLED_LIBRARY="@0@"'.format(installed_library)),
   include_directories: include_directories('src'),
   dependencies: tool_deps,
 )
-weft_tool = executable('weft', 'src/main.c', dependencies: tool_dep)
+
+# The doctor says what the library would choose, so it asks the library's own code.
+doctor = static_library(
+  'weft-doctor',
+  'src/doctor/binary.c', 'src/doctor/child.c', 'src/doctor/doctor.c', 'src/doctor/findings.c',
+  'src/doctor/gpus.c', 'src/doctor/network.c', 'src/doctor/paths.c', 'src/doctor/process.c',
+  'src/doctor/program.c',
+  dependencies: engine)
+
+weft_tool = executable('weft', 'src/main.c', link_with: doctor, dependencies: tool_dep, install: true)

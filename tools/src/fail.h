@@ -2,9 +2,13 @@
 #ifndef WEFT_TOOL_FAIL_H
 #define WEFT_TOOL_FAIL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum { WEFT_EXIT_OK = 0, WEFT_EXIT_FAILED = 1, WEFT_EXIT_USAGE = 2 };
+
+/* Whether a command-line argument is -h or --help. */
+bool weft_asks_for_help(const char *argument);
 
 /* Later messages from this process name `rank`. */
 void weft_fail_set_rank(int rank);

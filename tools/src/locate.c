@@ -8,21 +8,25 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FROM_EXECUTABLE "/../compat/libnccl.so.2"
+/* From the command's folder, so that a prefix can be moved: as installed, and as built. */
+static const char *const folders[] = {WEFT_INSTALLED_LIBRARY, "../compat"};
 
 bool weft_locate_library(char path[PATH_MAX])
 {
     char executable[PATH_MAX];
-    char expected[PATH_MAX + sizeof FROM_EXECUTABLE];
+    char expected[2 * PATH_MAX];
     if (!realpath("/proc/self/exe", executable)) {
         weft_complain("cannot find this executable: /proc/self/exe: %s", strerror(errno));
         return false;
     }
-    snprintf(expected, sizeof expected, "%s" FROM_EXECUTABLE, dirname(executable));
-    if (!realpath(expected, path)) {
-        weft_complain("cannot find the Weft library: %s: %s; build it first", expected,
-                      strerror(errno));
-        return false;
+    const char *home = dirname(executable);
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
+        snprintf(expected, sizeof expected, "%s/%s/libnccl.so.2", home, folders[i]);
+        if (realpath(expected, path))
+            return true;
     }
-    return true;
+    weft_complain("cannot find libnccl.so.2 in %s/%s or %s/%s; build or install Weft again, and "
+                  "link to this command instead of copying it",
+                  home, folders[0], home, folders[1]);
+    return false;
 }

@@ -1,6 +1,8 @@
 /* The `weft` command: picks a subcommand. */
 #include "bench/bench.h"
+#include "doctor/doctor.h"
 #include "fail.h"
+#include "run.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +12,9 @@ static const struct command {
     const char *summary;
     int (*run)(int argc, char **argv);
 } commands[] = {
+    {"run", "run a command on Weft in place of NVIDIA's NCCL", weft_run_main},
+    {"path", "print the path of Weft's libnccl.so.2", weft_path_main},
+    {"doctor", "check this machine, or whether a program will run on Weft", weft_doctor_main},
     {"bench", "time and check collectives, alone or against another NCCL library", weft_bench_main},
     {NULL, NULL, NULL},
 };
@@ -19,7 +24,10 @@ static void print_help(FILE *out)
     fputs("Usage: weft COMMAND [ARGUMENTS]\n       weft --version\n\nCommands:\n", out);
     for (const struct command *command = commands; command->name; command++)
         fprintf(out, "  %-8s%s\n", command->name, command->summary);
-    fputs("\n`weft COMMAND --help` says more. Example:\n  weft bench -b 8 -e 64M -f 2\n", out);
+    fputs("\n`weft COMMAND --help` says more. Examples:\n"
+          "  weft run torchrun --nproc-per-node 8 train.py\n"
+          "  weft bench -b 8 -e 64M -f 2\n",
+          out);
 }
 
 int main(int argc, char **argv)
@@ -28,7 +36,7 @@ int main(int argc, char **argv)
         print_help(stderr);
         return WEFT_EXIT_USAGE;
     }
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+    if (weft_asks_for_help(argv[1])) {
         print_help(stdout);
         return WEFT_EXIT_OK;
     }

@@ -1,0 +1,90 @@
+#include "doctor.h"
+
+#include "../fail.h"
+#include "../locate.h"
+#include "../parse.h"
+#include "checks.h"
+#include "findings.h"
+
+#include <getopt.h>
+
+enum { SMALLEST_BYTES = 16, LONGEST_SECONDS = 86400 };
+
+static const char help[] =
+    "Usage: weft doctor [FLAGS]\n"
+    "       weft doctor PROGRAM\n\n"
+    "Shows the settings in force and this machine's GPUs, RDMA ports, interfaces and limits,\n"
+    "with what Weft would pick. Then it runs a checked all-reduce on each path that the\n"
+    "machine has.\n\n"
+    "With a PROGRAM, it says whether `weft run` will take effect, and names the imported\n"
+    "NCCL functions that Weft refuses. That may be an executable, a shared library, or a\n"
+    "Python script or interpreter, for which it looks at PyTorch, CuPy, JAX and TensorFlow.\n\n"
+    "Each problem comes with its fix, and makes the exit status 1.\n\n"
+    "Flags (defaults in brackets):\n"
+    "  -e, --maxbytes SIZE    the largest all-reduce, such as 64k, 1M or 1GiB (4M)\n"
+    "  -t, --timeout SECONDS  how long each path may take (60)\n"
+    "  -h, --help             print this help\n\n"
+    "Examples:\n"
+    "  weft doctor\n"
+    "  weft doctor ./app\n"
+    "  weft doctor train.py\n";
+
+static bool read_flag(int key, struct weft_trial_limits *limits)
+{
+    double seconds;
+    if (key == 'e' && weft_parse_size(optarg, &limits->bytes) && limits->bytes >= SMALLEST_BYTES)
+        return true;
+    if (key == 't' && weft_parse_seconds(optarg, &seconds) && seconds <= LONGEST_SECONDS) {
+        limits->seconds = seconds < 1 ? 1 : (int)seconds;
+        return true;
+    }
+    if (key == 'e')
+        weft_complain("--maxbytes needs a size from %d up, such as 64k, 1M or 1GiB, not '%s'",
+                      SMALLEST_BYTES, optarg);
+    else if (key == 't')
+        weft_complain("--timeout needs a number of seconds up to %d, not '%s'", LONGEST_SECONDS,
+                      optarg);
+    else
+        weft_complain("`weft doctor --help` lists the flags");
+    return false;
+}
+
+static void check_machine(const struct weft_trial_limits *limits)
+{
+    struct weft_machine machine = {0};
+    weft_findings_listen();
+    weft_doctor_settings();
+    weft_doctor_gpus(&machine);
+    weft_doctor_rdma(&machine);
+    weft_doctor_interfaces();
+    weft_doctor_limits(&machine);
+    weft_doctor_paths(&machine, limits);
+}
+
+int weft_doctor_main(int argc, char **argv)
+{
+    static const struct option flags[] = {{"maxbytes", required_argument, NULL, 'e'},
+                                          {"timeout", required_argument, NULL, 't'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    struct weft_trial_limits limits = {.bytes = (size_t)4 << 20, .seconds = 60};
+    char library[PATH_MAX];
+
+    /* It stops at the program, so that a whole command line can be pasted. */
+    for (int key; (key = getopt_long(argc, argv, "+e:t:h", flags, NULL)) != -1;) {
+        if (key == 'h') {
+            fputs(help, stdout);
+            return WEFT_EXIT_OK;
+        }
+        if (!read_flag(key, &limits))
+            return WEFT_EXIT_USAGE;
+    }
+    if (!weft_locate_library(library))
+        return WEFT_EXIT_FAILED;
+    printf("Weft " WEFT_VERSION ": %s\n", library);
+    if (optind < argc)
+        weft_doctor_program(argv[optind], library);
+    else
+        check_machine(&limits);
+    return weft_findings_conclude();
+}

@@ -1,0 +1,7 @@
+/* `weft doctor`. */
+#ifndef WEFT_DOCTOR_H
+#define WEFT_DOCTOR_H
+
+int weft_doctor_main(int argc, char **argv);
+
+#endif

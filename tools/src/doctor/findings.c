@@ -1,0 +1,113 @@
+#include "findings.h"
+
+#include "../fail.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { TEXT_BYTES = 2048, REMEMBERED = 64 };
+
+static char problems[REMEMBERED][TEXT_BYTES];
+static int problem_count;
+static FILE *overheard;
+static int real_stderr;
+
+FILE *weft_findings_scratch(void)
+{
+    int fd = memfd_create("weft-doctor", 0);
+    FILE *file = fd >= 0 && fcntl(fd, F_SETFL, O_APPEND) == 0 ? fdopen(fd, "r") : NULL;
+    if (!file)
+        WEFT_FAIL("cannot make a file in memory: %s; check `ulimit -n`", strerror(errno));
+    return file;
+}
+
+static void print_problem(const char *text)
+{
+    for (int i = 0; i < problem_count && i < REMEMBERED; i++) {
+        if (strcmp(text, problems[i]) == 0)
+            return;
+    }
+    snprintf(problems[problem_count++ % REMEMBERED], TEXT_BYTES, "%s", text);
+    printf("  PROBLEM: %s\n", text);
+    fflush(stdout);
+}
+
+void weft_findings_adopt(FILE *messages)
+{
+    char line[TEXT_BYTES];
+    rewind(messages);
+    while (fgets(line, sizeof line, messages)) {
+        /* Without the speaker, so that what every rank says is one problem. */
+        int speaker = 0;
+        sscanf(line, "weft: %nrank %*[0-9]: %n", &speaker, &speaker);
+        line[strcspn(line, "\n")] = '\0';
+        print_problem(line + speaker);
+    }
+    if (ftruncate(fileno(messages), 0) != 0)
+        print_problem("cannot empty a file in memory");
+}
+
+void weft_findings_listen(void)
+{
+    overheard = weft_findings_scratch();
+    real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    dup2(fileno(overheard), STDERR_FILENO);
+}
+
+static void catch_up(void)
+{
+    if (overheard)
+        weft_findings_adopt(overheard);
+}
+
+static void print_line(const char *before, const char *format, va_list args)
+{
+    catch_up();
+    fputs(before, stdout);
+    vprintf(format, args);
+    putchar('\n');
+    fflush(stdout);
+}
+
+void weft_findings_section(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line("\n", format, args);
+    va_end(args);
+}
+
+void weft_findings_fact(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    print_line("  ", format, args);
+    va_end(args);
+}
+
+void weft_findings_problem(const char *format, ...)
+{
+    char text[TEXT_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    catch_up();
+    print_problem(text);
+}
+
+int weft_findings_conclude(void)
+{
+    catch_up();
+    if (overheard)
+        dup2(real_stderr, STDERR_FILENO);
+    if (problem_count == 0)
+        weft_findings_section("No problems found.");
+    else
+        weft_findings_section("%d problem%s found.", problem_count, problem_count > 1 ? "s" : "");
+    return problem_count ? WEFT_EXIT_FAILED : WEFT_EXIT_OK;
+}

@@ -1,0 +1,27 @@
+/* The doctor's report on stdout: facts, and problems with their fixes. */
+#ifndef WEFT_DOCTOR_FINDINGS_H
+#define WEFT_DOCTOR_FINDINGS_H
+
+#include <stdio.h>
+
+#define WEFT_FINDING __attribute__((format(printf, 1, 2))) void
+
+WEFT_FINDING weft_findings_section(const char *format, ...);
+WEFT_FINDING weft_findings_fact(const char *format, ...);
+
+/* "What is wrong; what to do", as the library words its own. Each is printed only once. */
+WEFT_FINDING weft_findings_problem(const char *format, ...);
+
+/* Makes a problem of each line in a file of the library's warnings and errors, and empties it. */
+void weft_findings_adopt(FILE *messages);
+
+/* From now on, what the library's code writes to stderr is a problem of the current section. */
+void weft_findings_listen(void);
+
+/* Prints the last line, and returns the exit status. */
+int weft_findings_conclude(void);
+
+/* An empty file with no name, which children inherit and append to. */
+FILE *weft_findings_scratch(void);
+
+#endif

@@ -1,0 +1,123 @@
+/* The GPUs, seen without making a context on any. */
+#include "checks.h"
+#include "findings.h"
+
+#include "base/config.h"
+#include "driver/cuda.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack. */
+#define MPS_ENABLED ((CUdevice_attribute)133)
+
+/* 0 where the driver does not know the attribute. */
+static int attribute(CUdevice gpu, CUdevice_attribute which)
+{
+    int value = 0;
+    weft_cuda.DeviceGetAttribute(&value, which, gpu);
+    return value;
+}
+
+static void explain_absence(void)
+{
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+
+    if (visible)
+        weft_findings_fact("CUDA_VISIBLE_DEVICES=%s", visible);
+    weft_findings_fact("none, so buffers are host memory");
+    if (weft_config_number(WEFT_SETTING_DEVICE) == WEFT_DEVICE_GPU)
+        weft_findings_problem("WEFT_DEVICE is gpu, but there is no GPU; unset it, or check "
+                              "`nvidia-smi`");
+    else if (!visible && access("/proc/driver/nvidia/version", F_OK) == 0)
+        weft_findings_problem("NVIDIA's kernel module is loaded, but CUDA shows no GPU; check "
+                              "`nvidia-smi` and that libcuda.so.1 is the driver's and not the "
+                              "toolkit's stub, or for Docker pass `--gpus all`");
+}
+
+static void show_gpu(int ordinal, CUdevice gpu, char bus[16])
+{
+    char name[128] = "";
+
+    WEFT_CUDA(WEFT_NO_RANK, DeviceGetName, name, sizeof name, gpu);
+    WEFT_CUDA(WEFT_NO_RANK, DeviceGetPCIBusId, bus, 16, gpu);
+    weft_findings_fact("GPU %d: %s, sm_%d%d, %d SMs, bus %s, MPS %s", ordinal, name,
+                       attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                       attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                       attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), bus,
+                       attribute(gpu, MPS_ENABLED) ? "on" : "off");
+    if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        weft_findings_fact("GPU %d cannot export its memory, so its data passes through the host",
+                           ordinal);
+    if (attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+        weft_findings_problem("GPU %d allows no computing; run `nvidia-smi -c DEFAULT` as root",
+                              ordinal);
+}
+
+static void show_peers(const CUdevice *gpus, int count)
+{
+    bool complete = true;
+
+    for (int from = 0; from < count; from++) {
+        char list[4 * WEFT_DOCTOR_MAX_GPUS] = "";
+        for (int to = 0; to < count; to++) {
+            int can = 0;
+            if (to == from)
+                continue;
+            WEFT_CUDA(WEFT_NO_RANK, DeviceCanAccessPeer, &can, gpus[from], gpus[to]);
+            if (can)
+                snprintf(list + strlen(list), sizeof list - strlen(list), " %d", to);
+            complete = complete && can;
+        }
+        weft_findings_fact("GPU %d has peer access to:%s", from, *list ? list : " none");
+    }
+    if (weft_config_number(WEFT_SETTING_P2P_DISABLE))
+        weft_findings_fact("picks host memory between GPUs, because NCCL_P2P_DISABLE is set");
+    else if (complete)
+        weft_findings_fact("picks direct writes between GPUs, because all have peer access");
+    else
+        weft_findings_fact("picks host memory between GPUs without peer access, and direct writes "
+                           "between the rest; `nvidia-smi topo -p2p w` says why");
+}
+
+static void show_sharing(CUdevice gpu)
+{
+    if (weft_config_number(WEFT_SETTING_EXECUTOR) != WEFT_EXECUTOR_AUTO)
+        weft_findings_fact("picks the executor that WEFT_EXECUTOR names");
+    else if (attribute(gpu, MPS_ENABLED))
+        weft_findings_fact("picks the spin executor, because under MPS all ranks run at once");
+    else
+        weft_findings_fact(
+            "picks the spin executor, or stream for processes that share a GPU, "
+            "because they take turns; under `nvidia-cuda-mps-control -d` they would not");
+}
+
+void weft_doctor_gpus(struct weft_machine *machine)
+{
+    CUdevice gpus[WEFT_DOCTOR_MAX_GPUS];
+    bool has_gpu = false;
+    int count = 0;
+
+    weft_findings_section("GPUs");
+    if (weft_config_number(WEFT_SETTING_DEVICE) == WEFT_DEVICE_HOST) {
+        weft_findings_fact("not looked for, because WEFT_DEVICE is host");
+        return;
+    }
+    if (weft_cuda_open(WEFT_NO_RANK, &has_gpu) != WEFT_OK ||
+        (has_gpu && WEFT_CUDA(WEFT_NO_RANK, DeviceGetCount, &count) != WEFT_OK))
+        return;
+    if (count <= 0) {
+        explain_absence();
+        return;
+    }
+    weft_findings_fact("this build needs a driver for CUDA %d, and has one", CUDA_VERSION / 1000);
+    for (int ordinal = 0; ordinal < count && ordinal < WEFT_DOCTOR_MAX_GPUS; ordinal++) {
+        if (WEFT_CUDA(WEFT_NO_RANK, DeviceGet, &gpus[ordinal], ordinal) != WEFT_OK)
+            return;
+        show_gpu(ordinal, gpus[ordinal], machine->buses[machine->gpus++]);
+    }
+    if (machine->gpus > 1)
+        show_peers(gpus, machine->gpus);
+    show_sharing(gpus[0]);
+}

@@ -1,0 +1,188 @@
+/* RDMA ports and interfaces, as the library's own code sees and chooses them. */
+#include "checks.h"
+#include "findings.h"
+
+#include "transport/net/choice.h"
+#include "transport/net/fast_fabric.h"
+#include "transport/verbs/adapter.h"
+#include "transport/verbs/survey.h"
+
+#include <arpa/inet.h>
+#include <glob.h>
+#include <string.h>
+
+static void show_port(const struct weft_verbs_port *port)
+{
+    char gid[INET6_ADDRSTRLEN];
+
+    inet_ntop(AF_INET6, port->route.gid.raw, gid, sizeof gid);
+    weft_findings_fact("%s:%u: %s, %g Gb/s, MTU %d, GID %u (%s)", port->device->name, port->number,
+                       port->route.fabric == WEFT_FABRIC_ROCE ? "RoCE" : "InfiniBand",
+                       port->rate / 1000.0, 128 << port->route.mtu, port->gid_index, gid);
+}
+
+/* Ranks are dealt a device's best ports in turn, so asking for rank after rank lists them. */
+static void show_device(struct ibv_device *device)
+{
+    struct ibv_device *alone[] = {device, NULL};
+    struct weft_net_self self = {0};
+    struct weft_carrier_offer offer;
+    struct weft_verbs_port port;
+
+    for (int last = 0; weft_verbs_survey(alone, &self, &port, &offer); self.local_rank++) {
+        if (port.number <= last)
+            return;
+        last = port.number;
+        show_port(&port);
+    }
+    weft_findings_fact("%s: not used: %s", device->name,
+                       device->transport_type == IBV_TRANSPORT_IB ? offer.why_not
+                                                                  : "it is not InfiniBand or RoCE");
+}
+
+/* Returns whether there is an adapter, usable or not. */
+static bool show_devices(void)
+{
+    glob_t found;
+    int count = 0;
+
+    if (!weft_verbs_load()) {
+        struct ibv_device **devices = weft_ibv.get_device_list(&count);
+        for (int i = 0; devices && i < count; i++)
+            show_device(devices[i]);
+        if (devices)
+            weft_ibv.free_device_list(devices);
+    }
+    if (count == 0 && glob("/sys/class/infiniband/*", 0, NULL, &found) == 0) {
+        weft_findings_problem("the kernel has %s, but libibverbs does not show it; install "
+                              "libibverbs1 and ibverbs-providers, and for Docker pass `--device "
+                              "/dev/infiniband`",
+                              found.gl_pathv[0]);
+        globfree(&found);
+    }
+    return count > 0;
+}
+
+static void show_choice(const struct weft_net_self *self, const struct weft_verbs_adapter *adapter,
+                        bool reaches_gpu)
+{
+    static const char *const distances[] = {[WEFT_PCI_SAME_DEVICE] = "LOC",
+                                            [WEFT_PCI_ONE_SWITCH] = "PIX",
+                                            [WEFT_PCI_SWITCHES] = "PXB",
+                                            [WEFT_PCI_ONE_CPU] = "PHB",
+                                            [WEFT_PCI_ANYWHERE] = "SYS"};
+    bool is_near = adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL);
+
+    if (!self->gpu_bus) {
+        weft_findings_fact("picks %s for a host's first rank: InfiniBand before RoCE, then the "
+                           "fastest",
+                           adapter->name);
+        return;
+    }
+    weft_findings_fact("picks %s for GPU %d, at distance %s, %s", adapter->name, self->local_rank,
+                       distances[adapter->port.distance],
+                       reaches_gpu ? "with GPUDirect"
+                       : is_near   ? "without GPUDirect"
+                                   : "which NCCL_NET_GDR_LEVEL says is too far for GPUDirect");
+    if (is_near && !reaches_gpu)
+        weft_findings_problem(
+            "an adapter cannot reach the memory of the GPU beside it; run "
+            "`modprobe nvidia_peermem`, or use rdma-core 34 and Linux 5.12 or later");
+}
+
+/* As for one rank on each GPU. False, with the reason in the offer, if a rank has no port. */
+static bool choose_ports(const struct weft_machine *machine, struct weft_carrier_offer *offer)
+{
+    for (int rank = 0; rank == 0 || rank < machine->gpus; rank++) {
+        struct weft_net_self self = {.rank = WEFT_NO_RANK,
+                                     .local_rank = rank,
+                                     .gpu_bus = machine->gpus ? machine->buses[rank] : NULL};
+        struct weft_verbs_adapter adapter = {0};
+
+        if (weft_verbs_adapter_open(&adapter, &self, offer) != WEFT_OK)
+            snprintf(offer->why_not, sizeof offer->why_not, "%s does not start", adapter.name);
+        if (offer->fabric)
+            show_choice(&self, &adapter, offer->reaches_gpu);
+        weft_verbs_adapter_close(&adapter);
+        if (!offer->fabric)
+            return false;
+    }
+    return true;
+}
+
+void weft_doctor_rdma(struct weft_machine *machine)
+{
+    struct weft_carrier_offer offer;
+    uint8_t wish = WEFT_WISH_ANY;
+
+    weft_findings_section("RDMA");
+    weft_choice_wish(&(struct weft_net_self){.rank = WEFT_NO_RANK}, &wish);
+    if (wish == WEFT_WISH_TCP) {
+        weft_findings_fact("picks TCP between hosts, because NCCL_NET is Socket");
+        return;
+    }
+    bool is_wanted = !weft_config_number(WEFT_SETTING_IB_DISABLE);
+    bool has_adapter = is_wanted && show_devices();
+    machine->has_verbs = choose_ports(machine, &offer);
+    if (machine->has_verbs) {
+        weft_findings_fact(
+            "picks verbs between hosts, if every rank has a port on the same fabric");
+        return;
+    }
+    const char *unused = is_wanted ? weft_fast_fabric_find("") : NULL;
+    if (wish == WEFT_WISH_VERBS)
+        weft_findings_problem("NCCL_NET=IB rules out TCP, but %s; unset it to use TCP",
+                              offer.why_not);
+    else if (unused)
+        weft_findings_problem("this machine has %s, which Weft cannot use; keep NVIDIA's NCCL "
+                              "between hosts, or set NCCL_NET=Socket to accept TCP",
+                              unused);
+    else if (has_adapter)
+        weft_findings_problem("hosts would use TCP, because %s; or set NCCL_NET=Socket to accept "
+                              "that",
+                              offer.why_not);
+    else
+        weft_findings_fact("picks TCP between hosts, because %s", offer.why_not);
+}
+
+static void list_interfaces(void)
+{
+    struct ifaddrs *interfaces;
+    char text[INET6_ADDRSTRLEN];
+
+    if (getifaddrs(&interfaces) != 0)
+        return;
+    for (const struct ifaddrs *at = interfaces; at; at = at->ifa_next) {
+        int family = at->ifa_addr ? at->ifa_addr->sa_family : AF_UNSPEC;
+        if (family == AF_INET)
+            inet_ntop(family, &((struct sockaddr_in *)at->ifa_addr)->sin_addr, text, sizeof text);
+        else if (family == AF_INET6)
+            inet_ntop(family, &((struct sockaddr_in6 *)at->ifa_addr)->sin6_addr, text, sizeof text);
+        else
+            continue;
+        weft_findings_fact("%s: %s%s", at->ifa_name, text, at->ifa_flags & IFF_UP ? "" : ", down");
+    }
+    freeifaddrs(interfaces);
+}
+
+void weft_doctor_interfaces(void)
+{
+    struct weft_endpoint endpoint;
+    char filter[WEFT_SETTING_TEXT_MAX], name[IF_NAMESIZE], text[INET6_ADDRSTRLEN];
+
+    weft_findings_section("Interfaces");
+    list_interfaces();
+    if (weft_address_find(false, &endpoint) != WEFT_OK)
+        return;
+    weft_findings_fact("picks these, which other ranks try in order, %s",
+                       *weft_config_text(WEFT_SETTING_SOCKET_IFNAME, filter)
+                           ? "as NCCL_SOCKET_IFNAME says:"
+                           : "with IPv4 first and container bridges last:");
+    for (unsigned i = 0; i < endpoint.count; i++) {
+        const struct weft_address *address = &endpoint.addresses[i];
+        inet_ntop(address->length == WEFT_IPV4_BYTES ? AF_INET : AF_INET6, address->bytes, text,
+                  sizeof text);
+        weft_findings_fact("  %s: %s%s", weft_address_interface(address, name), text,
+                           i + 1 == endpoint.count ? ", for ranks on this host" : "");
+    }
+}

@@ -1,0 +1,104 @@
+/* A checked all-reduce on each path, by `weft bench` in a process of its own. */
+#include "checks.h"
+#include "child.h"
+#include "findings.h"
+
+#include "base/config.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { SMALL_BYTES = 8 };
+
+struct path {
+    const char *name;
+    bool on_gpu;
+    int ranks, hosts;
+    const char *variable; /* that forces this path; may be NULL */
+    const char *fix;
+};
+
+static int run_bench(const struct path *path, const struct weft_trial_limits *limits, FILE *log,
+                     FILE *errors)
+{
+    char ranks[32], hosts[32], small[32], large[48], step[48], log_file[64];
+
+    snprintf(ranks, sizeof ranks, "--ranks=%d", path->ranks);
+    snprintf(hosts, sizeof hosts, "--hosts=%d", path->hosts);
+    snprintf(small, sizeof small, "--minbytes=%d", SMALL_BYTES);
+    snprintf(large, sizeof large, "--maxbytes=%zu", limits->bytes);
+    snprintf(step, sizeof step, "--stepbytes=%zu", limits->bytes - SMALL_BYTES);
+    snprintf(log_file, sizeof log_file, "NCCL_DEBUG_FILE=/proc/self/fd/%d", fileno(log));
+    const char *command[] = {
+        "/proc/self/exe", "bench", "all_reduce", ranks, hosts, small, large, step,
+        "--iters=1",      NULL};
+    /* The doctor may itself be a rank of a launcher's job, but this is a job apart. */
+    const char *variables[] = {
+        "RANK=0",        "WORLD_SIZE=1",
+        "NCCL_COMM_ID=", "NCCL_DEBUG=INFO",
+        log_file,        path->on_gpu ? "WEFT_DEVICE=gpu" : "WEFT_DEVICE=host",
+        path->variable,  NULL};
+    return weft_child_run(&(struct weft_child){command, variables, NULL, errors, limits->seconds});
+}
+
+/* What the library says that rank 0 ran on, which may be a fallback from what was asked for. */
+static void show_success(const struct path *path, FILE *log)
+{
+    static const char start[] = "weft: rank 0: communicator of ";
+    char line[512];
+
+    rewind(log);
+    while (fgets(line, sizeof line, log)) {
+        if (strncmp(line, start, sizeof start - 1) == 0) {
+            line[strcspn(line, "\n")] = '\0';
+            weft_findings_fact("%s: ok, %s", path->name, line + sizeof start - 1);
+            return;
+        }
+    }
+    weft_findings_fact("%s: ok", path->name);
+}
+
+static void try_path(struct path path, const struct weft_trial_limits *limits)
+{
+    FILE *log = weft_findings_scratch(), *errors = weft_findings_scratch();
+    int status = run_bench(&path, limits, log, errors);
+
+    if (status == 0)
+        show_success(&path, log);
+    else if (WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)
+        weft_findings_problem("%s: not finished after %d s; raise --timeout, or %s", path.name,
+                              limits->seconds, path.fix);
+    else
+        weft_findings_problem("%s: failed or gave wrong sums; %s", path.name, path.fix);
+    weft_findings_adopt(errors);
+    fclose(log);
+    fclose(errors);
+}
+
+void weft_doctor_paths(const struct weft_machine *machine, const struct weft_trial_limits *limits)
+{
+    bool gpu = machine->gpus > 0;
+    int ranks = machine->gpus > 2 ? machine->gpus : 2;
+
+    weft_findings_section("Checked all-reduce of %d and %zu bytes", SMALL_BYTES, limits->bytes);
+    try_path((struct path){"host memory", false, 2, 1, NULL, "check `ulimit -a` and free memory"},
+             limits);
+    if (gpu && !weft_config_number(WEFT_SETTING_P2P_DISABLE))
+        try_path((struct path){"GPU to GPU", true, ranks, 1, NULL,
+                               "set NCCL_P2P_DISABLE=1 if the next path works"},
+                 limits);
+    if (gpu)
+        try_path((struct path){"GPU through the host", true, ranks, 1, "NCCL_P2P_DISABLE=1",
+                               "check that `nvidia-smi` shows free memory and no exclusive user"},
+                 limits);
+    try_path((struct path){"TCP to this host", gpu, 2, 2, "NCCL_NET=Socket",
+                           "check the firewall, or name an interface in NCCL_SOCKET_IFNAME"},
+             limits);
+    if (machine->has_verbs)
+        try_path((struct path){"verbs to this host", gpu, ranks, ranks, "NCCL_NET=IB",
+                               "choose a port with NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set "
+                               "NCCL_NET=Socket"},
+                 limits);
+}
