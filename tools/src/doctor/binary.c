@@ -10,9 +10,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Stripping leaves this setting's name in NVIDIA's code, and programs have no use for it. */
-#define NVIDIA_MARK "NCCL_LL128_BUFFSIZE"
 #define LIBRARY_NAME "libnccl.so"
+
+/*
+ * Stripping leaves this setting's name in NVIDIA's code, and programs have no use for it. It is
+ * kept out of .rodata so that this command does not find it in itself.
+ */
+static char nvidia_mark[] __attribute__((section(".data"))) = "NCCL_LL128_BUFFSIZE";
 
 struct span {
     const char *start;
@@ -108,7 +112,7 @@ static const char *read_file(struct span file, struct weft_binary *binary)
         if (section.sh_type == SHT_DYNAMIC)
             read_dynamic(data, names, binary);
         if (strcmp(name, ".rodata") == 0) {
-            binary->holds_nccl = holds(data, NVIDIA_MARK);
+            binary->holds_nccl = holds(data, nvidia_mark);
             binary->mentions_nccl = holds(data, LIBRARY_NAME);
         }
     }

@@ -6,6 +6,7 @@
 #include "transport/net/fast_fabric.h"
 #include "transport/verbs/adapter.h"
 #include "transport/verbs/survey.h"
+#include "weft/log.h"
 
 #include <arpa/inet.h>
 #include <glob.h>
