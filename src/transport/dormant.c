@@ -84,7 +84,7 @@ void weft_dormant_release(struct weft_inbox *inbox)
 static weft_status grant(const struct weft_inbox *inbox, const struct weft_region *region,
                          int owner)
 {
-    if (!region || !weft_ipc_grant(region, inbox->shape.device->ordinal))
+    if (!weft_ipc_grant(region, inbox->shape.device->ordinal))
         return weft_fail(WEFT_ERR_CUDA, inbox->shape.rank,
                          "GPU %d can no longer reach the memory of rank %d",
                          inbox->shape.device->ordinal, owner);
@@ -94,13 +94,12 @@ static weft_status grant(const struct weft_inbox *inbox, const struct weft_regio
 weft_status weft_dormant_restore(struct weft_inbox *inbox, CUstream stream,
                                  struct weft_handoff_name *name)
 {
-    struct weft_region *region = own_gpu_region(inbox), *fresh = NULL;
+    struct weft_region *region = own_gpu_region(inbox);
     int rank = inbox->shape.rank;
 
     if (!region)
         return WEFT_OK;
-    WEFT_TRY(weft_ipc_create(rank, inbox->shape.device, region->bytes, &fresh));
-    WEFT_TRY(weft_remap_fill(rank, region, fresh));
+    WEFT_TRY(weft_remap_create(rank, inbox->shape.device, region));
     WEFT_TRY(grant(inbox, region, rank));
     /* Packed slots hold their own flags, which new memory could seem to have raised. */
     WEFT_TRY(WEFT_CUDA(rank, MemsetD8Async, (CUdeviceptr)region->base, 0, region->bytes, stream));
@@ -112,14 +111,14 @@ weft_status weft_dormant_relink(struct weft_inbox *inbox, int position, int rank
                                 const struct weft_handoff_name *name)
 {
     const struct weft_inbox_peer *peer = &inbox->peers[position];
-    struct weft_region *fresh = NULL;
+    int fd = -1;
 
     if (!peer->gpu || position == inbox->shape.position)
         return WEFT_OK;
     if (peer->borrowed)
         return grant(inbox, peer->gpu, rank);
-    WEFT_TRY(weft_inbox_import(inbox, rank, name, peer->gpu->bytes, &fresh));
-    if (fresh)
-        WEFT_TRY(weft_remap_fill(inbox->shape.rank, peer->gpu, fresh));
-    return grant(inbox, fresh ? peer->gpu : NULL, rank);
+    WEFT_TRY(weft_inbox_fetch_gpu(inbox, rank, name, &fd));
+    weft_status status = weft_remap_import(inbox->shape.rank, fd, peer->gpu);
+    close(fd);
+    return status != WEFT_OK ? status : grant(inbox, peer->gpu, rank);
 }

@@ -93,16 +93,10 @@ static weft_status share(int rank, int peer, uint64_t serial, struct weft_region
     return WEFT_OK;
 }
 
-weft_status weft_inbox_import(const struct weft_inbox *inbox, int peer,
-                              const struct weft_handoff_name *name, size_t bytes,
-                              struct weft_region **region)
+weft_status weft_inbox_fetch_gpu(const struct weft_inbox *inbox, int peer,
+                                 const struct weft_handoff_name *name, int *fd)
 {
-    int rank = inbox->shape.rank, fd = -1;
-
-    WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, peer, name, SLOT_GPU, &fd));
-    weft_status status = weft_ipc_import(rank, inbox->shape.device, fd, bytes, region);
-    close(fd);
-    return status;
+    return weft_handoff_fetch(&inbox->id, inbox->shape.rank, peer, name, SLOT_GPU, fd);
 }
 
 static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_target *target)
@@ -126,10 +120,15 @@ static weft_status map_gpu(struct weft_inbox *inbox, const struct weft_device *d
 {
     struct weft_inbox_peer *peer = &inbox->peers[target->position];
     const struct weft_inbox_address *address = target->address;
+    int fd = -1;
 
-    if (!target->same_process)
-        return weft_inbox_import(inbox, target->rank, &address->handoff, address->gpu_bytes,
-                                 &peer->gpu);
+    if (!target->same_process) {
+        WEFT_TRY(weft_inbox_fetch_gpu(inbox, target->rank, &address->handoff, &fd));
+        weft_status status =
+            weft_ipc_import(inbox->shape.rank, device, fd, address->gpu_bytes, &peer->gpu);
+        close(fd);
+        return status;
+    }
     WEFT_TRY(share(inbox->shape.rank, target->rank, address->gpu_serial, &peer->gpu));
     peer->borrowed = true;
     if (!weft_ipc_grant(peer->gpu, device->ordinal)) {

@@ -79,10 +79,9 @@ weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_ta
 /* Hands out descriptors of our regions to those who know `name`, until the inbox is sealed. */
 weft_status weft_inbox_offer(struct weft_inbox *inbox, struct weft_handoff_name *name);
 
-/* Maps the GPU memory that rank `peer` offers. `*region` is NULL if our GPU cannot reach it. */
-weft_status weft_inbox_import(const struct weft_inbox *inbox, int peer,
-                              const struct weft_handoff_name *name, size_t bytes,
-                              struct weft_region **region);
+/* A descriptor of the GPU memory that rank `peer` offers. It is the caller's to close. */
+weft_status weft_inbox_fetch_gpu(const struct weft_inbox *inbox, int peer,
+                                 const struct weft_handoff_name *name, int *fd);
 
 /* Once every peer has linked: stops handing out descriptors. */
 void weft_inbox_seal(struct weft_inbox *inbox);

@@ -7,7 +7,9 @@
 /* Lets go of the memory, which is free once every process has. Harmless on an empty region. */
 void weft_remap_empty(struct weft_region *region);
 
-/* Moves the memory of `fresh`, which is as large, into an empty region. Releases `fresh`. */
-weft_status weft_remap_fill(int rank, struct weft_region *region, struct weft_region *fresh);
+/* These give an empty region new memory, or a peer's. No GPU has access to it yet. */
+weft_status weft_remap_create(int rank, const struct weft_device *device,
+                              struct weft_region *region);
+weft_status weft_remap_import(int rank, int fd, struct weft_region *region);
 
 #endif
