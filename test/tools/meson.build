@@ -13,3 +13,7 @@ test('bench', executable('test_bench', 'test_bench.c', dependencies: cmocka),
            'WEFT_DEVICE': 'host',
            'NCCL_SOCKET_IFNAME': 'lo'},
      depends: [weft_tool, shim, libnccl], suite: 'tools', timeout: 180)
+
+test('compare', find_program('python3'),
+     args: ['-B', files('test_compare.py'), meson.project_build_root()],
+     depends: [weft_tool, libnccl], suite: 'tools', timeout: 120)

@@ -193,7 +193,7 @@ static void lists_choose_collectives_types_and_sizes(void **state)
 static void every_call_of_a_group_is_checked(void **state)
 {
     (void)state;
-    bench("", "all --ranks 3 -m 3 -e 1k -n 2 --json", 0);
+    bench("", "all --ranks 3 -m 3 --misalign -e 1k -n 2 --json", 0);
     assert_json("run['agg_iters'] == 3 and all(out['library']['wrong'] == 0 for out in outs)");
     bench("SHIM_FAULT=third", "--library \"$SHIM\" -m 4 -e 1k -n 2 --json", 1);
     assert_json("run['wrong'] == 2");

@@ -30,6 +30,7 @@
     X(cuStreamBeginCapture)                                                                        \
     X(cuStreamEndCapture)                                                                          \
     X(cuGraphInstantiateWithFlags)                                                                 \
+    X(cuGraphUpload)                                                                               \
     X(cuGraphLaunch)                                                                               \
     X(cuGraphDestroy)                                                                              \
     X(cuGraphExecDestroy)                                                                          \
@@ -215,6 +216,9 @@ CUgraphExec weft_device_end_graph(const struct weft_device *device)
     CUDA(cuGraphInstantiateWithFlags, &graph, captured, 0);
     /* The executable graph holds its own references to whatever the library attached. */
     CUDA(cuGraphDestroy, captured);
+    /* Or the first launch, which is timed, would do it. */
+    CUDA(cuGraphUpload, graph, device->stream);
+    weft_device_wait(device);
     return graph;
 }
 

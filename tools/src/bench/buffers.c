@@ -10,13 +10,13 @@
 /* Whole periods of any type, so that every chunk starts at the same point of the pattern. */
 #define READBACK_BYTES (32 * PERIOD_BYTES)
 
-static char *allocate(struct weft_buffers *buffers, int which, size_t shift)
+static char *allocate(struct weft_buffers *buffers, int which)
 {
-    buffers->allocations[which] =
-        weft_library_alloc(buffers->owner, buffers->registration, shift + buffers->capacity);
-    char *buffer = (char *)buffers->allocations[which].memory + shift;
+    size_t bytes = buffers->capacity + buffers->shift * sizeof(uint64_t);
+    buffers->allocations[which] = weft_library_alloc(buffers->owner, buffers->registration, bytes);
+    char *buffer = buffers->allocations[which].memory;
     /* Otherwise the first timed calls on host memory would pay for page faults. */
-    weft_device_set(buffers->device, buffer, POISON, buffers->capacity);
+    weft_device_set(buffers->device, buffer, POISON, bytes);
     weft_device_wait(buffers->device);
     return buffer;
 }
@@ -32,12 +32,13 @@ void weft_buffers_open(struct weft_buffers *buffers, const struct weft_library *
         .owner = owner,
         .registration = registration,
         .capacity = capacity,
+        .shift = shift,
         .pattern = weft_device_alloc(device, WEFT_MEMORY_STAGING, PERIOD_BYTES),
         .readback = weft_device_alloc(device, WEFT_MEMORY_STAGING, MIN(capacity, READBACK_BYTES)),
         .data.ranks = owner->team->size,
     };
-    buffers->send = allocate(buffers, 0, shift);
-    buffers->recv = allocate(buffers, 1, shift);
+    buffers->send = allocate(buffers, 0);
+    buffers->recv = allocate(buffers, 1);
 }
 
 void weft_buffers_close(const struct weft_buffers *buffers)
@@ -54,6 +55,11 @@ static size_t count_slots(const struct weft_buffers *buffers, const struct weft_
     return call->bytes ? buffers->capacity / call->bytes : 1;
 }
 
+static size_t first_byte(const struct weft_buffers *buffers, const struct weft_call *call)
+{
+    return buffers->shift * (size_t)call->type->size;
+}
+
 static char *input_buffer(const struct weft_buffers *buffers, enum weft_placement placement)
 {
     return placement == WEFT_IN_PLACE ? buffers->recv : buffers->send;
@@ -63,7 +69,7 @@ struct weft_operands weft_buffers_place(const struct weft_buffers *buffers,
                                         const struct weft_call *call, enum weft_placement placement,
                                         size_t index)
 {
-    size_t offset = index % count_slots(buffers, call) * call->bytes;
+    size_t offset = first_byte(buffers, call) + index % count_slots(buffers, call) * call->bytes;
     struct weft_operands at = {input_buffer(buffers, placement) + offset, buffers->recv + offset};
     if (placement == WEFT_IN_PLACE) {
         /* The smaller side is this rank's block of the larger. */
@@ -95,14 +101,16 @@ void weft_buffers_fill_for_timing(struct weft_buffers *buffers, const struct wef
                                   enum weft_placement placement, size_t calls)
 {
     size_t slots = MIN(count_slots(buffers, call), calls);
-    fill(buffers, call, input_buffer(buffers, placement), slots * call->bytes);
+    fill(buffers, call, input_buffer(buffers, placement) + first_byte(buffers, call),
+         slots * call->bytes);
 }
 
 void weft_buffers_fill_for_check(struct weft_buffers *buffers, const struct weft_call *call,
                                  enum weft_placement placement, size_t calls)
 {
     bool split = call->collective->shape & WEFT_SPLIT_INPUT;
-    weft_device_set(buffers->device, buffers->recv, POISON, calls * call->bytes);
+    weft_device_set(buffers->device, buffers->recv + first_byte(buffers, call), POISON,
+                    calls * call->bytes);
     for (size_t i = 0; i < calls; i++)
         fill(buffers, call, weft_buffers_place(buffers, call, placement, i).send,
              split ? call->bytes : weft_call_block_bytes(call));

@@ -13,6 +13,7 @@ struct weft_buffers {
     enum weft_registration registration;
     struct weft_allocation allocations[2]; /* of send and recv */
     size_t capacity;
+    size_t shift; /* in elements */
     char *send;
     char *recv;
     char *pattern;         /* staging for one period of data */
@@ -25,7 +26,7 @@ struct weft_operands {
     char *recv;
 };
 
-/* Both buffers start `shift` bytes into their allocations. Unregistered ones suit any library. */
+/* Calls start `shift` elements into the buffers. Unregistered buffers suit any library. */
 void weft_buffers_open(struct weft_buffers *buffers, const struct weft_library *owner,
                        enum weft_registration registration, size_t capacity, size_t shift);
 void weft_buffers_close(const struct weft_buffers *buffers);

@@ -72,25 +72,15 @@ struct weft_buffers *weft_rank_buffers(struct weft_rank *rank, int library)
     return &rank->buffers[library % count_buffers(rank->options)];
 }
 
-static size_t misalignment(const struct weft_rank *rank)
-{
-    size_t element = 0;
-    for (int type = 0; rank->options->misalign && type < WEFT_BENCH_TYPES; type++) {
-        if (weft_set_has(rank->options->types, type))
-            element = MAX(element, (size_t)weft_bench_types[type].size);
-    }
-    return element * (size_t)(1 + rank->team->rank % 7);
-}
-
 static void open_buffers(struct weft_rank *rank)
 {
     const struct weft_bench_options *options = rank->options;
     /* The calls of a group may run at once, so they must not overlap. */
     size_t capacity = options->max_bytes * (size_t)options->group_calls;
+    size_t shift = options->misalign ? (size_t)(1 + rank->team->rank % 7) : 0;
     for (int i = 0; i < count_buffers(options); i++) {
         weft_buffers_open(&rank->buffers[i], weft_rank_enter(rank, i),
-                          (enum weft_registration)options->registration, capacity,
-                          misalignment(rank));
+                          (enum weft_registration)options->registration, capacity, shift);
         weft_rank_leave(rank, i);
     }
 }

@@ -1,0 +1,119 @@
+"""The rows of the comparison: what each one runs."""
+
+from dataclasses import dataclass, field, replace
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+RANKS = (2, 4, 8)
+TYPES = ("float", "bfloat16")
+HALVES = ("reduce_scatter", "all_gather")
+OTHERS = ("reduce", "broadcast", "alltoall", "gather", "scatter", "sendrecv")
+
+SETTINGS = {
+    "mps": "one GPU, MPS",
+    "sliced": "one GPU, time-sliced",
+    "gpus": "a GPU for each rank",
+    "host": "host memory",
+    "mpi": "host memory, against Open MPI",
+}
+
+EVERY_SIZE = tuple(8 << power for power in range(26))
+# 128 bytes is the least that gives each of 8 ranks a block.
+SPARSE_SIZES = tuple(128 << power for power in range(0, 22, 3))
+MPI_SIZES = (8, 64 * KIB, MIB, 64 * MIB)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of `weft bench`."""
+
+    collectives: tuple[str, ...] = ("all_reduce",)
+    sizes: tuple[int, ...] = ()
+    types: tuple[str, ...] = TYPES
+    calls: str = "-n 50 -w 5 --max-time 0.02"
+    flags: str = ""
+    compared: bool = True
+    variables: dict[str, str] = field(default_factory=dict)  # for both libraries
+
+
+@dataclass(frozen=True)
+class Row:
+    setting: str
+    work: str
+    ranks: int
+    steps: tuple[Step, ...] = ()  # none for the training row
+
+    @property
+    def name(self) -> str:
+        return f"{self.setting}-{self.work}-{self.ranks}"
+
+    def up_to(self, largest: int) -> "Row":
+        """With every size above `largest` lowered to it."""
+        steps = [
+            replace(step, sizes=tuple(sorted({min(size, largest) for size in step.sizes})))
+            for step in self.steps
+        ]
+        return replace(self, steps=tuple(steps))
+
+
+GROWTH = Step(sizes=(256 * MIB, GIB, 4 * GIB), calls="-n 3 -w 1", compared=False)
+
+
+def with_block_limits(step: Step, ranks: int) -> list[Step]:
+    """NCCL's blocks spin, so under MPS those of all ranks must fit on the GPU at once."""
+    if not step.compared or "NCCL_MAX_CTAS" in step.variables:
+        return [step]
+    limited = replace(step, flags=f"{step.flags} --against-env NCCL_MAX_CTAS={128 // ranks}")
+    return [limited, step] if ranks == 2 else [limited]
+
+
+def concurrent_rows(setting: str, ranks: int) -> list[Row]:
+    alone = Step(sizes=(64 * MIB,), compared=False)
+    works = {
+        "all_reduce": [Step(sizes=EVERY_SIZE)],
+        # Under MPS its yardstick is the memory limit.
+        "registered": [
+            Step(sizes=(256 * MIB,), flags="-R 1 --time-copy", compared=setting != "mps")
+        ],
+        "blocks": [Step(sizes=(64 * MIB,), variables={"NCCL_MAX_CTAS": "8"})],
+        "misaligned": [alone, replace(alone, flags="--misalign")],
+        "group": [Step(sizes=(8, KIB, 32 * KIB), flags="-m 100")],
+        "others": [Step(HALVES + OTHERS, SPARSE_SIZES)],
+    }
+    if setting != "host":
+        works["graph"] = [Step(sizes=EVERY_SIZE, calls="-n 20 -w 3 -G 10 --max-time 0.02")]
+    if ranks == 2:
+        works["growth"] = [GROWTH]
+    if setting == "mps":
+        for work, steps in works.items():
+            works[work] = [each for step in steps for each in with_block_limits(step, ranks)]
+    return [Row(setting, work, ranks, tuple(steps)) for work, steps in works.items()]
+
+
+def sliced_rows(ranks: int) -> list[Row]:
+    # One call of NCCL's can take 160 ms here, so there are few sizes and few calls.
+    step = Step(sizes=(KIB, MIB, 256 * MIB), calls="-n 30 -w 1 --max-time 0.03")
+    works = {
+        "all_reduce": replace(step, sizes=(8, KIB, MIB, 16 * MIB, 256 * MIB)),
+        "halves": replace(step, collectives=HALVES),
+        "others": replace(step, collectives=OTHERS),
+    }
+    if ranks == 2:
+        works["growth"] = GROWTH
+    return [Row("sliced", work, ranks, (step,)) for work, step in works.items()]
+
+
+def mpi_row() -> Row:
+    # A run for each size, so that calls reuse their buffers, as MPI's benchmarks do.
+    step = Step(types=("float",), calls="-n 1000000 -w 1000 --max-time 0.1")
+    return Row("mpi", "all_reduce", 2, tuple(replace(step, sizes=(size,)) for size in MPI_SIZES))
+
+
+def all_rows() -> list[Row]:
+    """In the order in which they run, with those of a setting together."""
+    rows = []
+    for setting in ("sliced", "mps", "gpus", "host"):
+        for ranks in RANKS:
+            rows += sliced_rows(ranks) if setting == "sliced" else concurrent_rows(setting, ranks)
+        if setting in ("sliced", "gpus"):
+            rows.append(Row(setting, "training", 4))
+    return [*rows, mpi_row()]
