@@ -118,6 +118,12 @@ char *outbox_of(int rank, int peer)
     return ends[rank].outbox + window(NULL, peer).at;
 }
 
+void fill(char *bytes, size_t count, uint32_t seed)
+{
+    for (size_t i = 0; i < count; i++)
+        bytes[i] = (char)((seed = seed * 1664525 + 1013904223) >> 24);
+}
+
 void put(int rank, int peer, size_t at, uint32_t bytes, uint32_t tag, bool confirm)
 {
     weft_net_put(ends[rank].net, peer, &(struct weft_net_put){at, bytes, tag, confirm});

@@ -42,6 +42,7 @@ int close_job(void **state);
 
 char *inbox_of(int rank, int peer);
 char *outbox_of(int rank, int peer);
+void fill(char *bytes, size_t count, uint32_t seed);
 void put(int rank, int peer, size_t at, uint32_t bytes, uint32_t tag, bool confirm);
 unsigned told(int rank, weft_net_news news, int peer);
 

@@ -5,12 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void fill(char *bytes, size_t count, uint32_t seed)
-{
-    for (size_t i = 0; i < count; i++)
-        bytes[i] = (char)((seed = seed * 1664525 + 1013904223) >> 24);
-}
-
 static void the_transport_is_the_one_asked_for(void **state)
 {
     const char *asked = getenv("NCCL_NET");

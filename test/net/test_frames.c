@@ -62,6 +62,7 @@ static void frames_that_break_the_rules_fail_the_peer(void **state)
         {0, 8, 0, WEFT_FRAME_KINDS_END, 0},
         {0, 8, 0, WEFT_FRAME_RECEIPT, 0},
         {0, 8, 0, WEFT_FRAME_REMINDER, 0},
+        {0, 8, 0, WEFT_FRAME_PUT_ASIDE, 0},
         {0, 0, 0, WEFT_FRAME_RECEIPT, 1},
         {0, 0, 0, WEFT_FRAME_RECEIPT, UINT32_MAX},
     };

@@ -9,6 +9,9 @@
 
 #include "transport/net/net.h"
 
+/* A put of this size is worth a side connection. */
+#define WEFT_CARRIER_LARGE_BYTES 32768
+
 /* Ranks can use a carrier together only if their offers have the same non-zero `fabric`. */
 struct weft_carrier_offer {
     uint8_t fabric;
@@ -34,6 +37,12 @@ struct weft_carrier_ops {
      * watches it, and shuts it down if the peer's host falls silent.
      */
     void (*attach)(void *carrier, int peer, int socket);
+    /*
+     * NULL if the carrier has no use for it. Takes over a further socket to a connected peer, for
+     * large puts of `ours` or else of the peer's: one of each at most. The peer has it before we
+     * do.
+     */
+    void (*attach_side)(void *carrier, int peer, int socket, bool ours);
     /* Only after CONNECTED. Queues without limit. */
     void (*put)(void *carrier, int peer, const struct weft_net_put *put);
     bool (*poll)(void *carrier);

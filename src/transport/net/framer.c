@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/sizes.h"
+#include "transport/net/carrier.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -87,7 +88,7 @@ static void add_new_frame(struct batch *batch, const struct weft_framer *framer,
 {
     struct weft_frame frame = {.header_left = WEFT_FRAME_HEADER_BYTES,
                                .payload = framer->outbox + put->at,
-                               .payload_left = put->bytes};
+                               .payload_left = kind == WEFT_FRAME_PUT_ASIDE ? 0 : put->bytes};
 
     weft_put64(frame.header + WEFT_FRAME_AT, put->at);
     weft_put32(frame.header + WEFT_FRAME_BYTES, put->bytes);
@@ -102,6 +103,8 @@ static enum weft_frame_kind kind_for(const struct weft_framer *framer,
 {
     if (!put->confirm)
         return WEFT_FRAME_PUT;
+    if (framer->feed && put->bytes >= WEFT_CARRIER_LARGE_BYTES)
+        return WEFT_FRAME_PUT_ASIDE;
     return framer->sees_acknowledgements && framer->drowsy_puts == 0 ? WEFT_FRAME_PUT_TO_ACKNOWLEDGE
                                                                      : WEFT_FRAME_PUT_FOR_RECEIPT;
 }
@@ -136,6 +139,8 @@ static bool begin_to_send(struct weft_framer *framer, const struct weft_frame *f
     struct weft_net_put put = weft_put_queue_pop(&framer->unsent);
     if (!put.confirm)
         return true;
+    if (kind == WEFT_FRAME_PUT_ASIDE && !weft_feed_push(framer->feed, &put))
+        return false;
     put.at = kind == WEFT_FRAME_PUT_TO_ACKNOWLEDGE ? framer->begun : 0;
     framer->drowsy_puts -= framer->drowsy_puts > 0;
     return weft_put_queue_push(&framer->unconfirmed, &put);
@@ -231,29 +236,41 @@ static bool begin_frame(struct weft_framer *framer)
 
     if (kind == 0 || kind >= WEFT_FRAME_KINDS_END || at > room || bytes > room - at ||
         weft_get32(header + WEFT_FRAME_TAG) >= TAG_LIMIT ||
-        receipts > acknowledged + framer->unconfirmed.count)
+        receipts > acknowledged + framer->unconfirmed.count ||
+        (kind == WEFT_FRAME_PUT_ASIDE && (framer->side_fd < 0 || bytes == 0)))
         return false;
     framer->in.payload = framer->inbox + at;
-    framer->in.payload_left = bytes;
+    framer->in.payload_left = kind == WEFT_FRAME_PUT_ASIDE ? 0 : bytes;
     framer->receipts_heard += receipts;
     for (; receipts > acknowledged; receipts--)
         confirm_oldest(framer);
     return true;
 }
 
-static void end_frame(struct weft_framer *framer)
+/* Puts are told in order, so all wait behind one that comes aside. False if there is no memory. */
+static bool end_frame(struct weft_framer *framer)
 {
+    const unsigned char *header = framer->in.header;
     uint32_t kind = kind_of(&framer->in);
+    struct weft_net_put put = {
+        .at = weft_get64(header + WEFT_FRAME_AT),
+        .bytes = kind == WEFT_FRAME_PUT_ASIDE ? weft_get32(header + WEFT_FRAME_BYTES) : 0,
+        .tag = weft_get32(header + WEFT_FRAME_TAG),
+        .confirm = kind > WEFT_FRAME_PUT,
+    };
 
-    framer->receipts_due += kind > WEFT_FRAME_PUT;
+    if (kind >= WEFT_FRAME_PUT && (put.bytes > 0 || framer->untold.puts.count > 0))
+        return weft_put_queue_push(&framer->untold.puts, &put);
+    framer->receipts_due += put.confirm;
     framer->owes_acknowledgement |= kind == WEFT_FRAME_PUT_TO_ACKNOWLEDGE;
     framer->owes_receipt |= kind == WEFT_FRAME_PUT_FOR_RECEIPT || kind == WEFT_FRAME_REMINDER;
     if (kind >= WEFT_FRAME_PUT)
-        tell(framer, WEFT_NET_ARRIVED, weft_get32(framer->in.header + WEFT_FRAME_TAG));
+        tell(framer, WEFT_NET_ARRIVED, put.tag);
+    return true;
 }
 
-/* Uses up all of the lookahead. False if a header breaks the rules. */
-static bool parse(struct weft_framer *framer, const unsigned char *bytes, size_t count)
+/* Uses up all of the lookahead. Returns 0 or an errno value. */
+static int parse(struct weft_framer *framer, const unsigned char *bytes, size_t count)
 {
     struct weft_frame *frame = &framer->in;
 
@@ -266,11 +283,11 @@ static bool parse(struct weft_framer *framer, const unsigned char *bytes, size_t
         bytes += pass(frame, piece);
         count -= piece;
         if (in_header && frame->header_left == 0 && !begin_frame(framer))
-            return false;
-        if (bytes_left(frame) == 0)
-            end_frame(framer);
+            return EPROTO;
+        if (bytes_left(frame) == 0 && !end_frame(framer))
+            return ENOMEM;
     }
-    return true;
+    return 0;
 }
 
 int weft_framer_receive(struct weft_framer *framer, bool *moved)
@@ -289,13 +306,33 @@ int weft_framer_receive(struct weft_framer *framer, bool *moved)
 
         *moved = true;
         size_t placed = pass(&framer->in, weft_min((size_t)received, direct));
-        if (placed > 0 && framer->in.payload_left == 0)
-            end_frame(framer);
-        if (!parse(framer, lookahead, (size_t)received - placed))
-            return EPROTO;
-        if ((size_t)received < direct + ahead)
-            break;
+        if (placed > 0 && framer->in.payload_left == 0 && !end_frame(framer))
+            return ENOMEM;
+        int error = parse(framer, lookahead, (size_t)received - placed);
+        if (error || (size_t)received < direct + ahead)
+            return error;
         total += (size_t)received;
+    }
+    return 0;
+}
+
+int weft_framer_receive_aside(struct weft_framer *framer, bool *moved)
+{
+    struct iovec parts[WEFT_BYTE_RUN_PARTS];
+    struct msghdr message = {.msg_iov = parts,
+                             .msg_iovlen = weft_byte_run_gather(&framer->untold, parts)};
+    ssize_t received = recvmsg(framer->side_fd, &message, 0);
+
+    if (received <= 0)
+        return received == 0 ? ECONNRESET : error_unless_transient();
+    *moved = true;
+    framer->untold.moved += (size_t)received;
+    while (weft_byte_run_has_whole(&framer->untold)) {
+        struct weft_net_put put = weft_byte_run_pop(&framer->untold);
+
+        framer->receipts_due += put.confirm;
+        framer->owes_receipt |= put.confirm;
+        tell(framer, WEFT_NET_ARRIVED, put.tag);
     }
     return 0;
 }

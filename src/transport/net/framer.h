@@ -4,11 +4,14 @@
  * A put is delivered once the peer's kernel has acknowledged it, since Linux lets its process read
  * those bytes even after a reset. That takes half as long as a frame in reply, but wakes nobody. So
  * a sender that has lately gone to sleep on a put asks for receipts, which are frames.
+ *
+ * Once there is a side connection, the bytes of large puts go on that, and only their headers here.
  */
 #ifndef WEFT_TRANSPORT_FRAMER_H
 #define WEFT_TRANSPORT_FRAMER_H
 
-#include "transport/net/put_queue.h"
+#include "transport/net/byte_run.h"
+#include "transport/net/pump.h"
 
 /* The header's fields. Every frame carries the count, so a receipt needs its own only when idle. */
 enum {
@@ -26,6 +29,7 @@ enum weft_frame_kind {
     WEFT_FRAME_PUT,
     WEFT_FRAME_PUT_TO_ACKNOWLEDGE, /* this and those below are puts to confirm */
     WEFT_FRAME_PUT_FOR_RECEIPT,
+    WEFT_FRAME_PUT_ASIDE, /* also for a receipt */
     WEFT_FRAME_KINDS_END
 };
 
@@ -45,6 +49,10 @@ struct weft_framer {
     size_t window_bytes;
     const struct weft_net_user *user;
     bool sees_acknowledgements;
+    struct weft_feed *feed; /* our side connection, or NULL */
+    int side_fd;            /* the peer's, or -1 */
+    /* From the oldest put whose bytes are yet to come on that. The others count as empty. */
+    struct weft_byte_run untold;
 
     struct weft_put_queue unsent;
     struct weft_put_queue unconfirmed; /* `at` is where each ends in the stream; 0 for a receipt */
@@ -75,5 +83,6 @@ void weft_framer_remind(struct weft_framer *framer);
  */
 int weft_framer_send(struct weft_framer *framer);
 int weft_framer_receive(struct weft_framer *framer, bool *moved);
+int weft_framer_receive_aside(struct weft_framer *framer, bool *moved);
 
 #endif

@@ -24,6 +24,7 @@ struct weft_net_self {
     int local_rank;      /* among the ranks of this host, to spread them over adapters */
     const char *gpu_bus; /* such as "0000:3b:00.0"; NULL on host memory */
     const char *wanted;  /* the program's netName, which NCCL_NET overrides; may be NULL */
+    bool spare_core;     /* for a thread of the network's own, should large puts flow */
 };
 
 /* Page-aligned. */
@@ -48,7 +49,7 @@ struct weft_net_put {
 typedef enum {
     WEFT_NET_CONNECTED,
     WEFT_NET_ARRIVED,   /* the put's bytes are in our inbox, and visible to our GPU */
-    WEFT_NET_DELIVERED, /* our put is in the peer's inbox: we could exit now */
+    WEFT_NET_DELIVERED, /* our put has reached the peer's host: we could exit now */
     WEFT_NET_CLOSED,    /* the peer hung up, as it does when it exits; puts to it are dropped */
     WEFT_NET_FAILED,    /* no answer, or a fault; the reason has been logged; puts are dropped */
 } weft_net_news;

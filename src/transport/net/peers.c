@@ -3,6 +3,9 @@
  * its own. Each side answers one call at most, and stops its own dial when it does. If both have
  * greeted, both could answer; so then the lower rank holds the other's call unanswered, and takes
  * it only if its own dial fails.
+ *
+ * A rank that has a core to spare also dials a side connection to a peer that it sends much. If
+ * that fails, nothing is lost but speed.
  */
 #include "transport/net/peers.h"
 
@@ -19,12 +22,17 @@
 
 #define EVENTS_MAX 32
 
+#define SIDE_AFTER_BYTES (16 * WEFT_MIB) /* of large puts */
+#define SIDES_MAX 24
+#define SIDE_MARK (1 << 30) /* in a greeting, on the rank that is called */
+
 enum phase { UNUSED, DIALLING, ATTACHED, CONNECTED, FAILING, ENDED };
 
 struct weft_dial {
     LIST_ENTRY(weft_dial) link;
     int rank;
     int held_call; /* or -1 */
+    bool side;
     unsigned char greeting[WEFT_GREETING_BYTES], answer[WEFT_GREETING_BYTES];
     struct weft_dialler dialler;
 };
@@ -34,6 +42,8 @@ struct weft_peer {
     struct weft_put_queue early_puts; /* until it is connected */
     int socket;                       /* the carrier's, or -1 */
     struct weft_tcp_watch watch;
+    uint64_t large_bytes; /* counted up to SIDE_AFTER_BYTES */
+    bool has_called_aside;
     char address[WEFT_ADDRESS_TEXT_MAX];
 };
 
@@ -183,18 +193,17 @@ static struct weft_net_facts facts_of(const struct weft_peers *peers, int rank)
     return facts;
 }
 
-void weft_peers_connect(struct weft_peers *peers, int rank)
+/* False if there is no memory. */
+static bool start_dial(struct weft_peers *peers, int rank, bool side)
 {
-    if (peers->phases[rank] != UNUSED)
-        return;
     struct weft_peer *peer = find_or_add(peers, rank);
     struct weft_dial *dial = peer ? malloc(sizeof *dial) : NULL;
-    if (!dial) {
-        fail_for_memory(peers, rank);
-        return;
-    }
-    *dial = (struct weft_dial){.rank = rank, .held_call = -1};
-    weft_greeting_write(&peers->self->id, peers->self->rank, rank, dial->greeting);
+
+    if (!dial)
+        return false;
+    *dial = (struct weft_dial){.rank = rank, .held_call = -1, .side = side};
+    weft_greeting_write(&peers->self->id, peers->self->rank, side ? rank | SIDE_MARK : rank,
+                        dial->greeting);
     weft_greeting_write(&peers->self->id, rank, peers->self->rank, dial->answer);
     dial->dialler = (struct weft_dialler){.endpoint = facts_of(peers, rank).endpoint,
                                           .greeting = dial->greeting,
@@ -206,13 +215,36 @@ void weft_peers_connect(struct weft_peers *peers, int rank)
                                           .cookie = (uint64_t)rank};
     LIST_INSERT_HEAD(&peers->dials, dial, link);
     peer->dial = dial;
-    peers->phases[rank] = DIALLING;
     peers->due = 0;
+    return true;
+}
+
+void weft_peers_connect(struct weft_peers *peers, int rank)
+{
+    if (peers->phases[rank] != UNUSED)
+        return;
+    peers->phases[rank] = DIALLING;
+    if (!start_dial(peers, rank, false))
+        fail_for_memory(peers, rank);
+}
+
+static void count_large_put(struct weft_peers *peers, int rank, uint32_t bytes)
+{
+    struct weft_peer *peer = peers->by_rank[rank];
+
+    if (!peers->self->spare_core || !peers->ops->attach_side || peers->sides == SIDES_MAX ||
+        peer->large_bytes >= SIDE_AFTER_BYTES)
+        return;
+    peer->large_bytes += bytes;
+    if (peer->large_bytes >= SIDE_AFTER_BYTES)
+        peers->sides += start_dial(peers, rank, true);
 }
 
 void weft_peers_put(struct weft_peers *peers, int rank, const struct weft_net_put *put)
 {
     weft_peers_connect(peers, rank);
+    if (peers->phases[rank] == CONNECTED && put->bytes >= WEFT_CARRIER_LARGE_BYTES)
+        count_large_put(peers, rank, put->bytes);
     if (peers->phases[rank] == CONNECTED)
         peers->ops->put(peers->carrier, rank, put);
     else if (peers->phases[rank] < CONNECTED &&
@@ -235,17 +267,41 @@ static void attach(struct weft_peers *peers, int rank, int socket)
 }
 
 /* A new socket has room for the whole answer. False if the caller has gone. */
-static bool answer(struct weft_peers *peers, int rank, int socket)
+static bool greet_back(const struct weft_peers *peers, int rank, int socket)
 {
     unsigned char greeting[WEFT_GREETING_BYTES];
 
     weft_greeting_write(&peers->self->id, peers->self->rank, rank, greeting);
-    if (!find_or_add(peers, rank) ||
-        weft_tcp_send(socket, greeting, sizeof greeting) != sizeof greeting) {
+    return weft_tcp_send(socket, greeting, sizeof greeting) == sizeof greeting;
+}
+
+static bool answer(struct weft_peers *peers, int rank, int socket)
+{
+    if (!find_or_add(peers, rank) || !greet_back(peers, rank, socket)) {
         weft_tcp_reset(socket);
         return false;
     }
     attach(peers, rank, socket);
+    return true;
+}
+
+/* Its keepalives outlast those of the main connection, which speak for the host. */
+static void attach_side(const struct weft_peers *peers, int rank, int socket, bool ours)
+{
+    weft_tcp_keep_alive(socket, 2 * peers->timeout_s);
+    peers->ops->attach_side(peers->carrier, rank, socket, ours);
+}
+
+static bool admit_side(struct weft_peers *peers, const unsigned char *greeting, int socket)
+{
+    const struct weft_net_self *self = peers->self;
+    int rank = weft_greeting_read(&self->id, self->rank | SIDE_MARK, self->nranks, greeting);
+
+    if (rank < 0 || peers->phases[rank] != CONNECTED || !peers->ops->attach_side ||
+        peers->by_rank[rank]->has_called_aside || !greet_back(peers, rank, socket))
+        return false;
+    peers->by_rank[rank]->has_called_aside = true;
+    attach_side(peers, rank, socket, false);
     return true;
 }
 
@@ -256,7 +312,7 @@ bool weft_peers_admit(void *context, const unsigned char greeting[WEFT_GREETING_
     int rank = weft_greeting_read(&self->id, self->rank, self->nranks, greeting);
 
     if (rank < 0)
-        return false;
+        return admit_side(peers, greeting, socket);
     struct weft_dial *dial = peers->phases[rank] == DIALLING ? peers->by_rank[rank]->dial : NULL;
     bool ours_wins = dial && peers->self->rank < rank && weft_dialler_has_greeted(&dial->dialler);
 
@@ -284,14 +340,23 @@ static void give_up(struct weft_peers *peers, struct weft_dial *dial)
     fail(peers, dial->rank);
 }
 
+static void end_side_dial(struct weft_peers *peers, int rank, int result)
+{
+    stop_dial(peers->by_rank[rank]);
+    if (result != WEFT_DIALLER_FAILED)
+        attach_side(peers, rank, result, true);
+}
+
 /* May free this dial and add others, but frees no other. */
 static void advance(struct weft_peers *peers, struct weft_dial *dial, int64_t now)
 {
-    if (peers->phases[dial->rank] != DIALLING)
+    if (peers->phases[dial->rank] >= FAILING)
         return;
     int result = weft_dialler_advance(&dial->dialler, now);
     if (result == WEFT_DIALLER_WAITING)
         peers->due = weft_min(peers->due, weft_dialler_due(&dial->dialler));
+    else if (dial->side)
+        end_side_dial(peers, dial->rank, result);
     else if (result == WEFT_DIALLER_FAILED)
         give_up(peers, dial);
     else
@@ -327,7 +392,8 @@ void weft_peers_check(struct weft_peers *peers)
         if (peer->dial) {
             weft_dialler_check(&peer->dial->dialler);
             peers->due = 0;
-        } else if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
+        }
+        if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
             weft_log_error(peers->self->rank,
                            "lost rank %d at %s: no packet has come from its host for %d s; check "
                            "that host and the network, or raise WEFT_NET_TIMEOUT",

@@ -1,4 +1,4 @@
-/* The endpoint's peers: how each gets exactly one connection, and what has become of it. */
+/* The endpoint's peers: how each gets exactly one main connection, and what has become of it. */
 #ifndef WEFT_TRANSPORT_PEERS_H
 #define WEFT_TRANSPORT_PEERS_H
 
@@ -20,6 +20,7 @@ struct weft_peers {
     unsigned char *phases;      /* by rank */
     struct weft_peer **by_rank; /* NULL until first used, and again after the end */
     int count;                  /* of those that are not NULL */
+    int sides;                  /* the side connections that we have dialled */
     LIST_HEAD(, weft_dial) dials;
     int epoll;     /* readable when a dial has work */
     int64_t due;   /* when a dial has work even so */

@@ -27,7 +27,8 @@ struct link {
     struct link *next_sender;
     bool is_sender;
     bool awaits_room;
-    int error; /* met in a put, for the next poll to tell */
+    bool awaits_aside; /* epoll has the peer's side connection */
+    int error;         /* met in a put, for the next poll to tell */
     char address[WEFT_ADDRESS_TEXT_MAX];
 };
 
@@ -41,12 +42,14 @@ struct tcp {
     struct link *senders;                /* those that are unsettled, or have output and room */
     struct link *favourites[FAVOURITES]; /* the latest to bring something, or NULL */
     unsigned polls_to_ask, polls;
+    struct weft_pump *pump;
 };
 
 static void tcp_close(void *carrier)
 {
     struct tcp *tcp = carrier;
 
+    weft_pump_close(tcp->pump);
     for (int peer = 0; tcp->links && peer < tcp->nranks; peer++) {
         struct link *link = tcp->links[peer];
         if (!link)
@@ -56,6 +59,8 @@ static void tcp_close(void *carrier)
         if (link->framer.fd >= 0)
             recv(link->framer.fd, NULL, INT_MAX, MSG_TRUNC);
         weft_descriptor_close(link->framer.fd);
+        weft_descriptor_close(link->framer.side_fd);
+        weft_put_queue_clear(&link->framer.untold.puts);
         weft_put_queue_clear(&link->framer.unsent);
         weft_put_queue_clear(&link->framer.unconfirmed);
         free(link);
@@ -147,12 +152,37 @@ static void tcp_attach(void *carrier, int peer, int socket)
                                         .outbox = tcp->outbox + window.at,
                                         .window_bytes = window.bytes,
                                         .user = &tcp->user,
-                                        .sees_acknowledgements = sees_acknowledgements(socket)};
+                                        .sees_acknowledgements = sees_acknowledgements(socket),
+                                        .side_fd = -1,
+                                        .untold.window = tcp->inbox + window.at};
     weft_tcp_peer_text(socket, link->address);
     tcp->links[peer] = link;
     tcp->live_count++;
     favour(tcp, link);
     tcp->user.tell(tcp->user.context, WEFT_NET_CONNECTED, peer, 0);
+}
+
+static void tcp_attach_side(void *carrier, int peer, int socket, bool ours)
+{
+    struct tcp *tcp = carrier;
+    struct weft_framer *framer = &tcp->links[peer]->framer;
+
+    if (ours)
+        framer->feed = weft_pump_add(&tcp->pump, socket, framer->outbox);
+    else
+        framer->side_fd = socket;
+}
+
+/* Bytes that overtake their header must not look like work. Returns 0 or an errno value. */
+static int await_aside(struct tcp *tcp, struct link *link, bool awaits)
+{
+    struct epoll_event event = {EPOLLIN, {.ptr = link}};
+    int operation = awaits ? EPOLL_CTL_ADD : EPOLL_CTL_DEL;
+
+    if (awaits == link->awaits_aside)
+        return 0;
+    link->awaits_aside = awaits;
+    return epoll_ctl(tcp->epoll, operation, link->framer.side_fd, &event) == 0 ? 0 : errno;
 }
 
 static bool is_hang_up(int error)
@@ -179,7 +209,10 @@ static void end_link(struct tcp *tcp, struct link *link, int error)
     tcp->awaiting_room_count -= link->awaits_room;
     epoll_ctl(tcp->epoll, EPOLL_CTL_DEL, link->framer.fd, NULL);
     weft_descriptor_close(link->framer.fd);
-    link->framer.fd = -1;
+    await_aside(tcp, link, false);
+    weft_descriptor_close(link->framer.side_fd);
+    weft_feed_end(link->framer.feed);
+    link->framer.fd = link->framer.side_fd = -1;
     tcp->user.tell(tcp->user.context, is_hang_up(error) ? WEFT_NET_CLOSED : WEFT_NET_FAILED,
                    link->framer.peer, 0);
 }
@@ -226,6 +259,10 @@ static bool receive_from(struct tcp *tcp, struct link *link)
     bool moved = false;
     int error = weft_framer_receive(&link->framer, &moved);
 
+    if (!error && link->framer.untold.puts.count > 0)
+        error = weft_framer_receive_aside(&link->framer, &moved);
+    if (!error)
+        error = await_aside(tcp, link, link->framer.untold.puts.count > 0);
     if (error)
         end_link(tcp, link, error);
     else if (moved)
@@ -279,6 +316,8 @@ static bool receive_from_ready(struct tcp *tcp)
 
     for (int i = 0; i < count; i++) {
         struct link *link = events[i].data.ptr;
+        if (link->framer.fd < 0)
+            continue;
         if (events[i].events & EPOLLOUT) {
             await_room(tcp, link, false);
             schedule(tcp, link);
@@ -351,6 +390,7 @@ const struct weft_carrier_ops weft_carrier_tcp = {.name = "tcp",
                                                   .open = tcp_open,
                                                   .start = tcp_start,
                                                   .attach = tcp_attach,
+                                                  .attach_side = tcp_attach_side,
                                                   .put = tcp_put,
                                                   .poll = tcp_poll,
                                                   .arm = tcp_arm,
