@@ -3,8 +3,6 @@
 The machine's own toolkit comes first, since it is known to suit the machine's driver.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -14,7 +14,7 @@ wrong() {
 
 while read -r folder; do
     place[$folder]=${#place[@]}
-done < <(awk -F '|' '/^\|/ { print $2 }' docs/architecture.md | grep -oP '`src/\K\w+(?=`)')
+done < <(awk -F '|' '/^\|/ { print $2 }' docs/architecture.md | grep -oP '\x60src/\K\w+(?=\x60)')
 
 for folder in src/*/; do
     [[ -v place[$(basename "$folder")] ]] || wrong "docs/architecture.md does not list $folder"

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Tests weft run, weft path and weft doctor.
-# usage: commands.sh WEFT LIBRARY FOLDER_OF_THE_VERBS_DOUBLE
+# usage: commands.sh WEFT LIBRARY VERBS_DOUBLE FAKE_DRIVER
 # shellcheck disable=SC2016 # The commands under test expand their own variables.
 set -euo pipefail
-weft=$(realpath "$1") library=$(realpath "$2") double=$(realpath "$3")
+weft=$(realpath "$1") library=$(realpath "$2")
+double=$(dirname "$(realpath "$3")") driver=$(dirname "$(realpath "$4")")
 # shellcheck source=test/expect.sh
 source "$(dirname "$0")/../expect.sh"
 cd "$scratch"
@@ -92,6 +93,15 @@ test_rdma() {
     said "PROBLEM: verbs to this host: failed" "PROBLEM: cannot register"
 }
 
+# Nothing can run on this driver, so the trials must fail.
+test_gpus() {
+    WEFT_DEVICE=auto double=$double:$driver on_double 'ib0; ib1'
+    said "GPU 2: Fake 2, sm_80, 108 SMs, bus FFFF:02:00.0, MPS off" "GPU 2 cannot export" \
+        "GPU 0 has peer access to: 1"$'\n' "GPU 2 has peer access to: none" \
+        "picks ib1:1 for GPU 1, at distance SYS" "too far for GPUDirect" "host memory: ok" \
+        "PROBLEM: GPU to GPU: failed" "PROBLEM: GPU through the host: failed"
+}
+
 test_programs() {
     compile libnccl.so.2 'ncclAllReduce() {} ncclDevCommCreate() {} ncclFuture() {} ncclCommInitRank() {}' \
         -shared -Wl,-soname,libnccl.so.2
@@ -136,7 +146,7 @@ test_damaged_programs() {
     said "there is no absent"
 }
 
-for name in help path run machine rdma programs damaged_programs; do
+for name in help path run machine rdma gpus programs damaged_programs; do
     "test_$name"
     echo "$name: ok"
 done

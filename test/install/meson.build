@@ -1,10 +1,12 @@
 # Only compiled here, so that it gets the warnings and clang-tidy.
 static_library('example', '../../examples/all_reduce.c', dependencies: nvidia_headers)
 
+fake_driver = shared_library('cuda', 'fake_driver.c', soversion: '1', dependencies: nvidia_headers)
+
 # A sanitized library cannot be loaded into an ordinary program.
 if get_option('b_sanitize') == 'none'
-  test('commands', find_program('commands.sh'), args: [weft_tool, libnccl, verbs_double_dir],
-       depends: verbs_double, suite: 'tools', timeout: 120)
+  test('commands', find_program('commands.sh'),
+       args: [weft_tool, libnccl, verbs_double, fake_driver], suite: 'tools', timeout: 120)
   test('install', find_program('run'), args: meson.project_build_root(),
        env: {'NVCC': nvcc.full_path()}, depends: [weft_tool, libnccl], suite: 'tools', timeout: 180)
 endif
