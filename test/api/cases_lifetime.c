@@ -1,10 +1,11 @@
-/* Making and ending communicators and memory. */
-#include "cases.h"
+/* Making, suspending and ending communicators and memory. */
+#include "family.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
-
-#define STUCK_MICROSECONDS 200000
 
 /* PyTorch passes whatever was on its stack as the ID. */
 static void one_rank_ignores_the_id(struct driver *driver)
@@ -172,82 +173,183 @@ static void destroy_waits_for_no_peer(struct driver *driver)
     NCCL(ncclCommAbort(NULL));
 }
 
-struct abort_order {
-    struct driver *driver;
-    const struct team *team;
-    bool in_group;
-};
-
-static void *abort_after_a_while(void *argument)
-{
-    const struct abort_order *order = argument;
-
-    board_join(order->driver->index);
-    usleep(STUCK_MICROSECONDS);
-    board->signal = true;
-    if (order->in_group)
-        NCCL(ncclGroupStart());
-    FOR_EACH_RANK (rank, order->driver)
-        NCCL(ncclCommAbort(team_comm(order->team, rank)));
-    if (order->in_group)
-        NCCL(ncclGroupEnd());
-    report_doing("its ranks are aborted, but a call or stream is still stuck");
-    return NULL;
-}
-
-/* Makes a call that needs the last rank on all the others. Returns the first error, if any. */
-static ncclResult_t call_without_last_rank(struct driver *driver, const struct team *team,
-                                           bool receive)
-{
-    ncclResult_t result = ncclSuccess;
-    int last = team->size - 1;
-
-    driver_group_start(driver);
-    FOR_EACH_RANK (rank, driver) {
-        void *buffer = rank->arena.base;
-        ncclComm_t comm = team_comm(team, rank);
-        if (rank->index == last || result != ncclSuccess)
-            continue;
-        result = receive ? ncclRecv(buffer, LARGE, ncclInt8, last, comm, rank->streams[0])
-                         : ncclAllReduce(buffer, buffer, SMALL, ncclInt8, ncclSum, comm,
-                                         rank->streams[0]);
-    }
-    return driver->rank_count > 1 ? ncclGroupEnd() : result;
-}
-
-static void abort_stuck_ranks(struct driver *driver, bool receive, bool in_group)
-{
-    struct team team;
-    struct abort_order order = {driver, &team, in_group};
-    bool takes_part = driver->ranks->index < driver->world_size - 1;
-    pthread_t thread;
-
-    team_open(driver, &team, 0, driver->world_size);
-    board->signal = false;
-    board_meet();
-    report_doing("in a call that cannot finish, waiting to be aborted");
-    if (pthread_create(&thread, NULL, abort_after_a_while, &order) != 0)
-        report_fatal("cannot start a thread");
-
-    ncclResult_t result = call_without_last_rank(driver, &team, receive);
-    FOR_EACH_RANK (rank, driver)
-        rank_wait(rank, rank->streams[0]);
-    if (takes_part && !board->signal)
-        report_wrong("a call that lacks a rank ended before any abort, with result %d", result);
-    if (takes_part && !gpu.count)
-        EXPECT(result != ncclSuccess);
-    pthread_join(thread, NULL);
-    exercise(driver, NULL);
-}
-
 static void abort_releases_a_collective(struct driver *driver)
 {
-    abort_stuck_ranks(driver, false, false);
+    struct team team;
+
+    team_open(driver, &team, 0, driver->world_size);
+    release_stuck_call(driver, &team, false, abort_each);
+    exercise(driver, NULL);
 }
 
 static void abort_in_a_group_releases_a_receive(struct driver *driver)
 {
-    abort_stuck_ranks(driver, true, true);
+    struct team team;
+
+    team_open(driver, &team, 0, driver->world_size);
+    release_stuck_call(driver, &team, true, abort_in_a_group);
+    exercise(driver, NULL);
+}
+
+static ncclResult_t suspend_all(struct driver *driver, bool resumes)
+{
+    ncclResult_t result = ncclSuccess;
+
+    driver_group_start(driver);
+    FOR_EACH_RANK (rank, driver) {
+        ncclComm_t comm = team_comm(&driver->everyone, rank);
+        result = resumes ? ncclCommResume(comm) : ncclCommSuspend(comm, NCCL_SUSPEND_MEM);
+    }
+    return end_with(driver, result);
+}
+
+static uint64_t statistic(const struct driver *driver, enum weft_nccl_memory_stat stat)
+{
+    uint64_t value = UINT64_MAX;
+
+    NCCL(ncclCommMemStats(team_comm(&driver->everyone, driver->ranks), (ncclCommMemStat_t)stat,
+                          &value));
+    return value;
+}
+
+/* What is in use on the GPU, up to a constant, or the shared memory that this process maps. */
+static int64_t bytes_in_use(const struct driver *driver)
+{
+    char line[128];
+    int64_t kib = 0;
+
+    board_meet();
+    rank_select(driver->ranks);
+    int64_t bytes = gpu.count ? -(int64_t)gpu_free_bytes() : 0;
+    FILE *status = gpu.count ? NULL : fopen("/proc/self/smaps", "re");
+    for (bool ours = false; status && fgets(line, sizeof line, status);) {
+        ours = strstr(line, "memfd:weft") || (ours && strncmp(line, "VmFlags", 7) != 0);
+        kib += ours && strncmp(line, "Rss:", 4) == 0 ? strtol(line + 4, NULL, 10) : 0;
+    }
+    if (status)
+        fclose(status);
+    board_meet();
+    return bytes + kib * (int64_t)KIB;
+}
+
+static void suspend_gives_memory_back(struct driver *driver)
+{
+    uint64_t releasable = statistic(driver, WEFT_NCCL_STAT_SUSPEND);
+    const struct rank *rank = driver->ranks;
+
+    EXPECT(statistic(driver, WEFT_NCCL_STAT_TOTAL) ==
+           releasable + statistic(driver, WEFT_NCCL_STAT_PERSIST));
+    EXPECT(releasable > 0 || world_has_hosts(driver->world) || getenv("NCCL_P2P_DISABLE"));
+    for (int round = 0; round < 2; round++) {
+        exercise(driver, NULL);
+        int64_t before = bytes_in_use(driver);
+        NCCL(suspend_all(driver, false));
+        /* On the host only the pages that were touched count. */
+        uint64_t least = gpu.count ? releasable : smaller(releasable, 256 * KIB);
+        EXPECT(before - bytes_in_use(driver) >= (int64_t)least || least == 0);
+        EXPECT(statistic(driver, WEFT_NCCL_STAT_SUSPENDED) == 1);
+        GIVES(
+            ncclInvalidUsage, "ncclCommResume",
+            ncclBcast(rank->arena.base, 1, ncclInt8, 0, team_comm(&driver->everyone, rank), NULL));
+        GIVES(ncclInvalidUsage, "is suspended", suspend_all(driver, false));
+        NCCL(suspend_all(driver, true));
+        EXPECT(statistic(driver, WEFT_NCCL_STAT_SUSPENDED) == 0);
+    }
+    exercise(driver, NULL);
+}
+
+static void destroy_while_suspended(struct driver *driver)
+{
+    struct team team;
+
+    team_open(driver, &team, 0, driver->world_size);
+    driver_group_start(driver);
+    FOR_EACH_RANK (rank, driver)
+        NCCL(ncclCommSuspend(team_comm(&team, rank), NCCL_SUSPEND_MEM));
+    driver_group_end(driver);
+    team_close(driver, &team);
+    exercise(driver, NULL);
+}
+
+static void suspend_refuses_to_lose_a_send(struct driver *driver)
+{
+    bool sends = driver_has(driver, 0);
+
+    batch_add(driver, (struct call){.kind = TRANSFER, .peer = 1, .bytes = SMALL});
+    batch_start(driver);
+    if (sends)
+        batch_issue(driver);
+    GIVES(ncclInvalidUsage, "has not been received", suspend_all(driver, false));
+    if (!sends)
+        batch_issue(driver);
+    batch_finish(driver);
+    NCCL(suspend_all(driver, false));
+    NCCL(suspend_all(driver, true));
+}
+
+static void graph_replays_after_resume(struct driver *driver)
+{
+    const struct rank *rank = driver->ranks;
+    CUgraph graph = NULL;
+    CUgraphExec executable = NULL;
+
+    batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_FLOAT32, .bytes = SMALL});
+    batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_FLOAT32, .bytes = LARGE});
+    batch_add_ring(driver, (struct call){.bytes = MEDIUM}, 1);
+    rank_select(rank);
+    CU(cuStreamBeginCapture(rank->streams[0], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+    batch_issue(driver);
+    CU(cuStreamEndCapture(rank->streams[0], &graph));
+    CU(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    for (int round = 0; round < 2; round++) {
+        NCCL(suspend_all(driver, false));
+        NCCL(suspend_all(driver, true));
+        batch_start(driver);
+        CU(cuGraphLaunch(executable, rank->streams[0]));
+        batch_check(driver, 0);
+    }
+    batch_clear(driver);
+    board_meet();
+    CU(cuGraphExecDestroy(executable));
+    CU(cuGraphDestroy(graph));
+}
+
+static int end_in_child(ncclComm_t comm, void *buffer)
+{
+    return ncclBcast(buffer, 1, ncclInt8, 0, comm, NULL) == ncclInvalidUsage &&
+                   ncclCommDestroy(comm) == ncclSuccess && ncclCommAbort(comm) == ncclSuccess
+               ? EXIT_SUCCESS
+               : EXIT_FAILURE;
+}
+
+/* Sanitizers would check the child for leaks, with the other threads' stacks gone. */
+static void forked_child_harms_nothing(struct driver *driver)
+{
+    int status = -1;
+    pid_t child = fork();
+
+    if (child == 0) {
+        status =
+            end_in_child(team_comm(&driver->everyone, driver->ranks), driver->ranks->arena.base);
+#ifndef __SANITIZE_ADDRESS__
+        if (!gpu.count)
+            exit(status);
+#endif
+        _exit(status);
+    }
+    EXPECT(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+    exercise(driver, NULL);
+    EXPECT(state_of(team_comm(&driver->everyone, driver->ranks)) == ncclSuccess);
+}
+
+static bool has_process_per_rank(const struct world *world)
+{
+    return world_ranks(world) == world->processes;
+}
+
+static bool has_process_per_gpu_rank(const struct world *world)
+{
+    return world->gpu && has_process_per_rank(world);
 }
 
 static bool has_one_thread(const struct world *world)
@@ -268,5 +370,10 @@ const struct test_case lifetime_cases[] = {
     CASE(destroy_waits_for_no_peer, THOROUGH, NULL),
     CASE(abort_releases_a_collective, BASIC, world_shares_board),
     CASE(abort_in_a_group_releases_a_receive, BASIC, world_shares_board),
+    CASE(suspend_gives_memory_back, MANY_COMMS, NULL),
+    CASE(destroy_while_suspended, MANY_COMMS, NULL),
+    CASE(suspend_refuses_to_lose_a_send, THOROUGH, has_process_per_rank),
+    CASE(graph_replays_after_resume, BASIC, has_process_per_gpu_rank),
+    CASE(forked_child_harms_nothing, MANY_COMMS, has_process_per_rank),
     {0},
 };

@@ -13,7 +13,7 @@ api = executable(
   'main.c', 'cases.c', 'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c',
   'cases_faults.c', 'cases_graphs.c', 'cases_groups.c', 'cases_hosts.c', 'cases_lifetime.c',
   'cases_leaks.c', 'cases_stall.c', 'trouble.c', 'cases_scale.c', 'cases_setup.c', 'cases_streams.c',
-  'cases_family.c', 'cases_nonblocking.c', 'cases_register.c', 'cases_window.c',
+  'family.c', 'cases_family.c', 'cases_nonblocking.c', 'cases_register.c', 'cases_window.c',
   'cases_mismatch.c', 'cases_loss.c', 'cases_config.c', 'cases_direct.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
 api_logging = executable('logging', 'logging.c',
