@@ -7,8 +7,7 @@
 /* Releases what is stuck, refuses later calls, and reports no failure from now on. Never waits. */
 void weft_revoke_calls(struct weft_comm *comm);
 
-/* Waits until none of a ready rank's work runs. Fails if a failure holds some that is not revoked.
- */
+/* Waits until none of a ready rank's work runs. Fails if a failure holds any, unless revoked. */
 weft_status weft_revoke_settle(struct weft_comm *comm);
 
 #endif
