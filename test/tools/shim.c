@@ -78,8 +78,8 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
 }
 
 /* Some releases of nccl.h declare these two without a prototype. */
-ncclResult_t ncclGroupStart(void);
-ncclResult_t ncclGroupEnd(void);
+ncclResult_t ncclGroupStart(void); /* NOLINT(readability-redundant-declaration) */
+ncclResult_t ncclGroupEnd(void);   /* NOLINT(readability-redundant-declaration) */
 
 ncclResult_t ncclGroupStart(void)
 {

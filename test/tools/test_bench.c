@@ -205,6 +205,8 @@ static void each_library_registers_its_own_buffers(void **state)
     bench("", "all -R 1 --sizes 1k,1M -n 2 --repeats 1 --against copy.so --json", 0);
     assert_json("run['local_register'] == 1 and "
                 "all(o[k]['wrong'] == 0 for o in outs for k in ('library', 'against'))");
+    bench("", "-R 2 -e 1M -n 2 --repeats 1 --against copy.so", 0);
+    assert_holds("out", "# buffers: symmetric windows\n");
     bench("", "-R 2 -e 1k --library \"$SHIM\"", 1);
     assert_holds("err", "is too old for -R 2");
 }

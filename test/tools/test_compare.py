@@ -137,6 +137,9 @@ class OnAPretendGpu(Case):
         self.assertIn("no row is named 'mps-alreduce'", self.output)
         self.compare("run gpus-group-8")
         self.assertRegex(self.output, "skipped gpus-group-8 .* 8 needed, 1 found")
+        with mock.patch.object(machine, "idle_cores", return_value=1):
+            self.compare("run mpi")
+        self.assertRegex(self.output, "skipped mpi-all_reduce-2 .* the machine is busy")
 
 
 class Training(Case):

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from .processes import Command, Failure, Skip, run
@@ -18,6 +19,19 @@ driver.cuInit(0)
 driver.cuDeviceGetCount(ctypes.byref(count))
 print(count.value)
 """
+
+
+def busy_ticks(cores: set[int]) -> int:
+    names = {f"cpu{core}" for core in cores}
+    lines = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+    return sum(int(ticks) for line in lines if line[0] in names for ticks in line[1:4])
+
+
+def idle_cores() -> float:
+    cores, seconds = os.sched_getaffinity(0), 0.3
+    before = busy_ticks(cores)
+    time.sleep(seconds)
+    return len(cores) - (busy_ticks(cores) - before) / os.sysconf("SC_CLK_TCK") / seconds
 
 
 class Machine:
@@ -75,6 +89,9 @@ class Machine:
         if row.setting != "mps":
             self.stop_mps()
         variables = self._no_mps | {"NCCL_SOCKET_IFNAME": "lo"}
+        # Open MPI spins, so on busy cores it would lose a hundredfold.
+        if row.setting == "mpi" and idle_cores() < row.ranks - 0.3:
+            raise Skip(f"it needs {row.ranks} idle cores, and the machine is busy")
         if row.setting in ("host", "mpi"):
             return variables | {"WEFT_DEVICE": "host"}
         needed = row.ranks if row.setting == "gpus" else 1

@@ -16,6 +16,20 @@ SETTINGS = {
     "mpi": "host memory, against Open MPI",
 }
 
+# The headline comes first, in case a run is cut short.
+WORKS = (
+    "all_reduce",
+    "halves",
+    "registered",
+    "blocks",
+    "misaligned",
+    "group",
+    "growth",
+    "graph",
+    "others",
+    "training",
+)
+
 EVERY_SIZE = tuple(8 << power for power in range(26))
 # 128 bytes is the least that gives each of 8 ranks a block.
 SPARSE_SIZES = tuple(128 << power for power in range(0, 22, 3))
@@ -109,11 +123,9 @@ def mpi_row() -> Row:
 
 
 def all_rows() -> list[Row]:
-    """In the order in which they run, with those of a setting together."""
-    rows = []
-    for setting in ("sliced", "mps", "gpus", "host"):
-        for ranks in RANKS:
-            rows += sliced_rows(ranks) if setting == "sliced" else concurrent_rows(setting, ranks)
-        if setting in ("sliced", "gpus"):
-            rows.append(Row(setting, "training", 4))
-    return [*rows, mpi_row()]
+    """In the order in which they run: by setting, then by work, then by ranks."""
+    rows = [row for ranks in RANKS for row in sliced_rows(ranks)]
+    for setting in ("mps", "gpus", "host"):
+        rows += [row for ranks in RANKS for row in concurrent_rows(setting, ranks)]
+    rows += [Row("sliced", "training", 4), Row("gpus", "training", 4), mpi_row()]
+    return sorted(rows, key=lambda row: (list(SETTINGS).index(row.setting), WORKS.index(row.work)))
