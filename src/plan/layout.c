@@ -19,13 +19,14 @@ struct allowance {
     uint64_t least_slot, most_slot; /* rather than shrink slots further, use fewer lanes */
     uint64_t lanes;
     uint32_t depth;
+    bool in_tiles; /* slots are a power of two, so that the last pass over one is not half idle */
 };
 
 static void allow_host(struct allowance allowances[WEFT_CHANNEL_COUNT], uint64_t peers)
 {
     /* Slices that stay in a core's cache between the write and the read. */
     uint64_t slot = weft_clamp(256 * WEFT_KIB / peers, 16 * WEFT_KIB, 128 * WEFT_KIB);
-    struct allowance each = {WEFT_INBOX_BYTES / 3, slot, slot, 1, WEFT_MAX_DEPTH};
+    struct allowance each = {WEFT_INBOX_BYTES / 3, slot, slot, 1, WEFT_MAX_DEPTH, false};
 
     allowances[WEFT_CHANNEL_BULK] = allowances[WEFT_CHANNEL_PAIR] = each;
 }
@@ -41,18 +42,19 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
         uint64_t packed_bytes = 4 * WEFT_MIB;
 
         if (peers < WEFT_MAX_PACKED_RANKS)
-            allowances[WEFT_CHANNEL_PACKED] =
-                (struct allowance){packed_bytes, PACKED_SLOT_BYTES, PACKED_SLOT_BYTES, teams, 2};
+            allowances[WEFT_CHANNEL_PACKED] = (struct allowance){
+                packed_bytes, PACKED_SLOT_BYTES, PACKED_SLOT_BYTES, teams, 2, false};
 
         bulk_bytes = weft_min(bulk_bytes - packed_bytes, CACHED_BYTES / sharers);
     }
     allowances[WEFT_CHANNEL_BULK] =
-        (struct allowance){bulk_bytes, 2 * WEFT_KIB, 4 * WEFT_MIB, teams, WEFT_MAX_DEPTH};
+        (struct allowance){bulk_bytes, 2 * WEFT_KIB,   4 * WEFT_MIB,
+                           teams,      WEFT_MAX_DEPTH, pace == WEFT_PACE_CONCURRENT};
     /* Even one team must have a thread for each lane of each queue: two a peer, and our own. */
     uint64_t pair_lanes = (WEFT_TEAM_THREADS - 1) / (2 * peers + 1);
-    allowances[WEFT_CHANNEL_PAIR] =
-        (struct allowance){pair_bytes, 16 * WEFT_KIB, 4 * WEFT_MIB,
-                           weft_min(teams / WEFT_BLOCK_TEAMS, pair_lanes), WEFT_MAX_DEPTH};
+    allowances[WEFT_CHANNEL_PAIR] = (struct allowance){
+        pair_bytes,     16 * WEFT_KIB, 4 * WEFT_MIB, weft_min(teams / WEFT_BLOCK_TEAMS, pair_lanes),
+        WEFT_MAX_DEPTH, false};
 }
 
 static struct weft_channel fit_channel(const struct allowance *allowance, uint64_t peers)
@@ -63,6 +65,8 @@ static struct weft_channel fit_channel(const struct allowance *allowance, uint64
     uint64_t lanes = weft_clamp(per_slot / allowance->least_slot, 1, allowance->lanes);
     uint64_t slot = weft_clamp(per_slot / lanes, SLOT_UNIT, allowance->most_slot);
 
+    while (allowance->in_tiles && slot & (slot - 1))
+        slot &= slot - 1;
     return (struct weft_channel){
         .lanes = (uint16_t)lanes,
         .depth = allowance->depth,
@@ -88,8 +92,8 @@ static struct allowance allow_for_hosts(struct allowance allowances[WEFT_CHANNEL
     pair->lanes = weft_clamp(weft_min((uint64_t)facts->blocks, 32) * WEFT_BLOCK_TEAMS *
                                  WEFT_TEAM_THREADS / queues,
                              1, weft_min(pair->lanes, WEFT_MAX_FAR_LANES));
-    return (struct allowance){FAR_PAIR_BYTES, 64 * WEFT_KIB, 256 * WEFT_KIB,
-                              weft_min(pair->lanes, 4), WEFT_MAX_DEPTH};
+    return (struct allowance){FAR_PAIR_BYTES,           64 * WEFT_KIB,  256 * WEFT_KIB,
+                              weft_min(pair->lanes, 4), WEFT_MAX_DEPTH, false};
 }
 
 static weft_fabric near_fabric(const struct weft_layout_facts *facts)
