@@ -2,7 +2,7 @@
 
 #include "base/sizes.h"
 #include "exec/clique.h"
-#include "exec/journal.h"
+
 #include "exec/reaper.h"
 #include "transport/ipc.h"
 
@@ -39,12 +39,7 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
         WEFT_TRY(WEFT_CUDA(wiring->rank, MemcpyHtoDAsync, (CUdeviceptr)gpu->state->base,
                            wiring->tables, wiring->table_bytes, gpu->side));
     }
-    struct weft_prepare_args args = {gpu->view,
-                                     phase,
-                                     first_epoch,
-                                     probe,
-                                     weft_journal_latest(wiring),
-                                     weft_layout_plan_lanes(&wiring->layout)};
+    struct weft_prepare_args args = {gpu->view, phase, first_epoch, probe};
     WEFT_TRY(weft_device_launch(wiring->rank, gpu->device->prepare, grid, gpu->side, &args));
     return WEFT_CUDA(wiring->rank, StreamSynchronize, gpu->side);
 }
@@ -58,6 +53,37 @@ bool weft_gpu_is_busy(const struct weft_gpu *gpu)
     bool busy = weft_cuda.EventQuery(gpu->order.done) == CUDA_ERROR_NOT_READY;
     weft_device_leave(saved);
     return busy;
+}
+
+/* On a stream and a thread of its own, since other work may hold either up. */
+static bool copy_quiet_calls(void *argument)
+{
+    struct weft_gpu *gpu = argument;
+    struct weft_journal *journal = gpu->wiring->journal;
+    CUstreamCaptureMode saved;
+    CUstream stream = NULL;
+
+    if (weft_device_enter_quietly(gpu->device, &saved)) {
+        if (weft_cuda.StreamCreate(&stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) {
+            weft_cuda.MemcpyDtoHAsync(journal->quiet_calls,
+                                      (CUdeviceptr)weft_quiet_calls(&gpu->view),
+                                      sizeof journal->quiet_calls, stream);
+            weft_cuda.StreamSynchronize(stream);
+            weft_cuda.StreamDestroy(stream);
+        }
+        weft_device_leave(saved);
+    }
+    weft_gpu_release(gpu);
+    return true;
+}
+
+bool weft_gpu_refresh_journal(struct weft_gpu *gpu)
+{
+    if (!gpu || gpu->wiring->layout.pace != WEFT_PACE_CONCURRENT || gpu->wiring->proxy)
+        return false;
+    atomic_fetch_add(&gpu->references, 1);
+    weft_reaper_start(copy_quiet_calls, gpu);
+    return true;
 }
 
 weft_status weft_gpu_drain(struct weft_gpu *gpu)

@@ -53,6 +53,12 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
 /* Whether launched work has yet to end. */
 bool weft_gpu_is_busy(const struct weft_gpu *gpu);
 
+/*
+ * Starts to bring the journal up to date with the quiet calls that have finished, and returns
+ * whether there can be any. Makes no CUDA call itself. Accepts NULL.
+ */
+bool weft_gpu_refresh_journal(struct weft_gpu *gpu);
+
 /* Waits for all work launched so far. Gives up, with its error, if the rank fails. */
 weft_status weft_gpu_drain(struct weft_gpu *gpu);
 

@@ -39,7 +39,7 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
     WEFT_TRY(weft_wiring_view(wiring, host->state, &host->view));
     memcpy(host->state, wiring->tables, wiring->table_bytes);
     *host->view.queue.tail = 0;
-    *host->view.calls = 0;
+    *host->view.tallies = 0;
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         const struct weft_links *links = &host->view.channels[i];
 
@@ -105,7 +105,7 @@ static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
     if (!cursor->staging) {
         cursor->staging = true;
         cursor->turn = 0;
-        weft_host_enter_plan(host, plan, false);
+        weft_host_enter_plan(host, plan);
         if (plan->direct.mode != WEFT_DIRECT_NEVER)
             weft_host_tell_turn(host, plan, WEFT_TURN_DECLINED);
     }

@@ -19,6 +19,17 @@ struct weft_host_job {
     struct weft_work work;
 };
 
+/* The number of the collective that is running, or comes next. */
+static inline uint64_t weft_host_call_number(const struct weft_host *host)
+{
+    return weft_tally_calls(*host->view.tallies) + 1;
+}
+
+static inline void weft_host_finish_call(const struct weft_host *host)
+{
+    *host->view.tallies = weft_tally_advance(*host->view.tallies, 1, 1);
+}
+
 /* Call once the wiring is complete, and put a barrier of all ranks after it. */
 weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch);
 

@@ -10,11 +10,6 @@ static const struct weft_links *links_of(const struct weft_host *host)
     return &host->view.channels[WEFT_CHANNEL_BULK];
 }
 
-static uint64_t number_of(const struct weft_host *host)
-{
-    return *host->view.calls + 1;
-}
-
 /* The acquire pairs with the release in the peer's weft_host_tell_turn(). */
 static uint64_t turn_of(const struct weft_host *host, int link)
 {
@@ -32,8 +27,8 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
             continue;
         if (turn == WEFT_TURN_OFFERED)
             link->out_ports->offer = weft_offer_make(plan, index, weft_host_scalar(plan));
-        __atomic_store_n(&link->out_ports->turn, weft_turn_make(plan, number_of(host), turn),
-                         __ATOMIC_RELEASE);
+        __atomic_store_n(&link->out_ports->turn,
+                         weft_turn_make(plan, weft_host_call_number(host), turn), __ATOMIC_RELEASE);
         weft_futex_wake(link->bell);
     }
 }
@@ -41,7 +36,7 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
 bool weft_host_stage_awaits(const struct weft_host *host, uint32_t stage, int link)
 {
     return stage != WEFT_STAGE_OFFER && link != host->view.own &&
-           !weft_turn_reached(turn_of(host, link), number_of(host),
+           !weft_turn_reached(turn_of(host, link), weft_host_call_number(host),
                               stage == WEFT_STAGE_MOVE ? WEFT_TURN_OFFERED : WEFT_TURN_DONE);
 }
 
@@ -78,7 +73,8 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
     int own = host->view.own, nranks = (int)links->count;
 
     for (int link = 0; link < nranks; link++)
-        if (link != own && !weft_turn_accepts(turn_of(host, link), plan, number_of(host)))
+        if (link != own &&
+            !weft_turn_accepts(turn_of(host, link), plan, weft_host_call_number(host)))
             return WEFT_HOST_FALLS_BACK;
     /* Only now is it sure that no peer has gone on to write its next offer. */
     for (int link = 0; link < nranks; link++)
@@ -92,7 +88,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
         if (step.bytes)
             move_slice(host, plan, offers, &step);
     }
-    weft_host_enter_plan(host, plan, true);
+    host->view.journal->direct_calls++;
     weft_host_tell_turn(host, plan, WEFT_TURN_DONE);
     return WEFT_HOST_RAN;
 }
@@ -106,9 +102,9 @@ enum weft_host_outcome weft_host_try_stage(const struct weft_host *host,
     if (stage == WEFT_STAGE_MOVE)
         return move_share(host, plan);
     if (stage == WEFT_STAGE_SETTLE) {
-        ++*host->view.calls;
+        weft_host_finish_call(host);
     } else {
-        weft_host_enter_plan(host, plan, false);
+        weft_host_enter_plan(host, plan);
         weft_host_tell_turn(host, plan, WEFT_TURN_OFFERED);
     }
     return WEFT_HOST_RAN;

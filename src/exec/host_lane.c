@@ -180,12 +180,12 @@ static void enter(struct weft_entry *home, struct weft_entry entry)
     __atomic_store_n(&home->when, entry.when, __ATOMIC_RELAXED);
 }
 
-void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan, bool direct)
+void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan)
 {
-    uint64_t number = *host->view.calls + 1;
+    uint64_t number = weft_host_call_number(host);
 
     enter(&host->view.journal->calls[number % WEFT_JOURNAL_CALLS],
-          weft_plan_entry(plan, number, direct));
+          weft_plan_entry(plan, number, false));
 }
 
 uint64_t weft_host_scalar(const struct weft_plan *plan)
@@ -199,7 +199,7 @@ uint64_t weft_host_scalar(const struct weft_plan *plan)
 
 static struct lane lane_of_plan(const struct weft_host *host, const struct weft_plan *plan)
 {
-    return lane_of(host, plan->channel, weft_mark(plan->label, *host->view.calls + 1));
+    return lane_of(host, plan->channel, weft_mark(plan->label, weft_host_call_number(host)));
 }
 
 bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan, uint32_t round,
@@ -236,7 +236,7 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
     for (int link = 0; link < link_count; link++)
         publish(&lane, link, traffic[link]);
     if (round + 1 == plan->rounds)
-        ++*host->view.calls;
+        weft_host_finish_call(host);
     return true;
 }
 
@@ -252,7 +252,7 @@ bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfe
 
     if (chunk == 0 && peer != lane.own)
         enter(weft_transfer_home(host->view.journal, transfer, place),
-              weft_transfer_entry(transfer, place, *host->view.calls));
+              weft_transfer_entry(transfer, place, weft_host_call_number(host) - 1));
     if (!can_move(&lane, peer, traffic))
         return false;
     copy(traffic.sends ? take_slot(&lane, peer, slice.bytes, NULL)

@@ -17,7 +17,7 @@ bool weft_host_is_delivered(const struct weft_host *host, int channel, int link)
 uint64_t weft_host_scalar(const struct weft_plan *plan);
 
 /* Writes the call that is running into the journal. */
-void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan, bool direct);
+void weft_host_enter_plan(const struct weft_host *host, const struct weft_plan *plan);
 
 /* Whether that round cannot run yet because of this link. */
 bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan, uint32_t round,

@@ -1,6 +1,7 @@
 #include "exec/journal.h"
 
 #include "base/futex.h"
+#include "base/sizes.h"
 
 #include <string.h>
 
@@ -26,15 +27,28 @@ static uint64_t number_of(struct weft_entry entry)
     return entry.when & BITS_BELOW(WEFT_ENTRY_ROOT_AT);
 }
 
-uint64_t weft_journal_latest(const struct weft_wiring *wiring)
+static uint64_t latest_in(const struct weft_entry *ring)
 {
     struct weft_entry entry;
     uint64_t latest = 0;
 
     for (size_t i = 0; i < WEFT_JOURNAL_CALLS; i++)
-        if (read_entry(&wiring->journal->calls[i], &entry) && number_of(entry) > latest)
-            latest = number_of(entry);
+        if (read_entry(&ring[i], &entry))
+            latest = weft_max(latest, number_of(entry));
     return latest;
+}
+
+/* Other calls of a group may have gone past one that waits. */
+uint64_t weft_journal_latest(const struct weft_wiring *wiring)
+{
+    return wiring->waiting_call ? wiring->waiting_call
+                                : weft_max(latest_in(wiring->journal->calls),
+                                           latest_in(wiring->journal->quiet_calls));
+}
+
+static bool find_in(const struct weft_entry *ring, uint64_t number, struct weft_entry *entry)
+{
+    return read_entry(&ring[number % WEFT_JOURNAL_CALLS], entry) && number_of(*entry) == number;
 }
 
 bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
@@ -42,28 +56,19 @@ bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
 {
     struct weft_entry entry;
 
-    if (!read_entry(&wiring->journal->calls[number % WEFT_JOURNAL_CALLS], &entry) ||
-        number_of(entry) != number)
+    if (!find_in(wiring->journal->calls, number, &entry) &&
+        !find_in(wiring->journal->quiet_calls, number, &entry))
         return false;
     *signature = signature_of(
-        entry, (int)((entry.when & BITS_BELOW(WEFT_ENTRY_DIRECT_AT)) >> WEFT_ENTRY_ROOT_AT));
+        entry, (int)((entry.when & BITS_BELOW(WEFT_ENTRY_WAITS_AT)) >> WEFT_ENTRY_ROOT_AT));
     return true;
 }
 
 void weft_journal_log_direct(const struct weft_wiring *wiring)
 {
-    struct weft_entry entry;
-    int calls = 0, direct = 0;
-
-    for (size_t i = 0; wiring->journal && i < WEFT_JOURNAL_CALLS; i++)
-        if (read_entry(&wiring->journal->calls[i], &entry)) {
-            calls++;
-            direct += (int)(entry.when >> WEFT_ENTRY_DIRECT_AT);
-        }
-    if (direct > 0)
-        weft_log_info(wiring->rank,
-                      "%d of the last %d collectives worked on registered buffers directly", direct,
-                      calls);
+    if (wiring->journal && wiring->journal->direct_calls)
+        weft_log_info(wiring->rank, "%u collectives worked on registered buffers directly",
+                      wiring->journal->direct_calls);
 }
 
 static bool read_transfer(const struct weft_wiring *wiring, const struct weft_entry *home, int peer,
@@ -127,6 +132,21 @@ static uint8_t take_reasons(const struct weft_wiring *wiring, int bell)
     return reasons;
 }
 
+static uint64_t take_waiting_call(struct weft_journal *journal)
+{
+    uint64_t earliest = 0;
+    struct weft_entry entry;
+
+    for (size_t i = 0; i < WEFT_JOURNAL_CALLS; i++) {
+        if (!read_entry(&journal->calls[i], &entry) || !(entry.when >> WEFT_ENTRY_WAITS_AT))
+            continue;
+        __atomic_fetch_and(&journal->calls[i].when, BITS_BELOW(WEFT_ENTRY_WAITS_AT),
+                           __ATOMIC_RELAXED);
+        earliest = earliest ? weft_min(earliest, number_of(entry)) : number_of(entry);
+    }
+    return earliest;
+}
+
 bool weft_journal_take_waits(struct weft_wiring *wiring, uint8_t *reasons)
 {
     int nranks = wiring->topology.nranks;
@@ -141,6 +161,7 @@ bool weft_journal_take_waits(struct weft_wiring *wiring, uint8_t *reasons)
         if (rank != wiring->rank)
             any |= reasons[rank] |= take_reasons(wiring, link);
     }
+    wiring->waiting_call = any ? take_waiting_call(wiring->journal) : 0;
     return any;
 }
 

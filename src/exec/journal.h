@@ -11,14 +11,17 @@
 #include "exec/wiring.h"
 #include "plan/label.h"
 
-/* How many collectives have begun. They are numbered from 1; empty ones do not count. */
+/*
+ * The collective that waits, or else the last that is known. They are numbered from 1; empty ones
+ * do not count. A quiet plan that has finished is known only after weft_gpu_refresh_journal().
+ */
 uint64_t weft_journal_latest(const struct weft_wiring *wiring);
 
 /* False if that collective has not begun, or is more than WEFT_JOURNAL_CALLS ago. */
 bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
                        struct weft_signature *signature);
 
-/* At INFO, says how many of them needed no staging, if any did. */
+/* At INFO, says how many collectives needed no staging, if any did. */
 void weft_journal_log_direct(const struct weft_wiring *wiring);
 
 /*

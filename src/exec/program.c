@@ -61,6 +61,14 @@ static void add_crew(struct program *program, struct weft_crew *crew, uint32_t l
     memcpy(program->bytes + program->crew_count++ * sizeof *crew, crew, sizeof *crew);
 }
 
+/* Each packed plan of a launch starts a place further along than the one before. */
+static uint64_t places_reached(const struct weft_view *view, const struct weft_plan *plan,
+                               size_t index)
+{
+    return plan->channel == WEFT_CHANNEL_PACKED ? weft_min(index + plan->lanes, view->packed_lanes)
+                                                : plan->lanes;
+}
+
 static void add_plans(struct program *program, const struct weft_gpu_job *job, uint32_t budget)
 {
     const struct weft_work *work = &job->work;
@@ -68,7 +76,7 @@ static void add_plans(struct program *program, const struct weft_gpu_job *job, u
 
     crew.work_at = append(program, work->plans, work->plan_count * sizeof *work->plans);
     for (size_t i = 0; i < work->plan_count; i++)
-        crew.lanes = (uint16_t)weft_max(crew.lanes, work->plans[i].lanes);
+        crew.lanes = (uint16_t)weft_max(crew.lanes, places_reached(&crew.view, &work->plans[i], i));
     add_crew(program, &crew, crew.lanes, budget);
 }
 

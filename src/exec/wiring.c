@@ -11,7 +11,7 @@
 /* Where each part of the private state starts. The tables come first. */
 struct places {
     size_t links[WEFT_CHANNEL_COUNT], addresses;
-    size_t words, calls, counts[WEFT_CHANNEL_COUNT], loops;
+    size_t words, tallies, counts[WEFT_CHANNEL_COUNT], loops;
     size_t end;
 };
 
@@ -50,8 +50,9 @@ static struct places place_state(const struct weft_wiring *wiring)
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         places.links[i] = take(&places.end, link_count(wiring, i) * sizeof(struct weft_link));
     places.addresses = take(&places.end, wiring->route.nranks * sizeof(uint64_t));
-    places.words = take(&places.end, 2 * sizeof(uint32_t));
-    places.calls = take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(uint64_t));
+    places.words = take(&places.end, 3 * sizeof(uint32_t));
+    take(&places.end, WEFT_JOURNAL_CALLS * sizeof(struct weft_entry));
+    places.tallies = take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(uint64_t));
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         places.counts[i] =
             take(&places.end, link_count(wiring, i) * wiring->layout.channels[i].lanes *
@@ -195,7 +196,9 @@ weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct wef
     *view = (struct weft_view){
         .board = wiring->inbox->gpu_board,
         .journal = wiring->gpu_journal,
-        .calls = (uint64_t *)(state + places.calls),
+        .tallies = (uint64_t *)(state + places.tallies),
+        .tally_count = weft_layout_plan_lanes(&wiring->layout),
+        .packed_lanes = (uint16_t)weft_max(wiring->layout.channels[WEFT_CHANNEL_PACKED].lanes, 1),
         .halted = (uint32_t *)(state + places.words),
         .rank = (uint16_t)wiring->rank,
         .own = (uint16_t)weft_position(wiring->route.address, 0),

@@ -25,7 +25,8 @@ struct weft_wiring {
     struct weft_lodger *lodgers;
     struct weft_region *journal_region;
     struct weft_journal *journal,
-        *gpu_journal; /* the same memory, for the CPU and for the executor */
+        *gpu_journal;      /* the same memory, for the CPU and for the executor */
+    uint64_t waiting_call; /* the earliest that a kernel was last seen waiting in, or 0 */
     /* The start of the executor's private state, as weft_wiring_view() last wrote it. */
     char *tables;
     size_t table_bytes;

@@ -36,17 +36,17 @@ struct weft_watch {
 
 /*
  * `what` has the call's bytes, the kind from its label, and a seal. `when` has a serial number and,
- * above it, a collective's root and whether it ran directly. A transfer's serial number is its
+ * above it, a collective's root and whether it is waiting. A transfer's serial number is its
  * place in the FIFO, below the low bits of the number of collectives that had finished.
  */
-struct weft_entry {
+struct __attribute__((aligned(16))) weft_entry {
     uint64_t what, when;
 };
 
 #define WEFT_ENTRY_KIND_AT 41
 #define WEFT_ENTRY_SEAL_AT 52
 #define WEFT_ENTRY_ROOT_AT 48
-#define WEFT_ENTRY_DIRECT_AT 63
+#define WEFT_ENTRY_WAITS_AT 63
 
 struct weft_journal_peer {
     struct weft_entry receive, sends[WEFT_JOURNAL_SENDS];
@@ -55,8 +55,24 @@ struct weft_journal_peer {
 /* Followed by a weft_journal_peer for each rank. */
 struct weft_journal {
     struct weft_entry calls[WEFT_JOURNAL_CALLS];
+    struct weft_entry quiet_calls[WEFT_JOURNAL_CALLS]; /* a copy of the GPU's, made on request */
+    uint32_t direct_calls;                             /* how many have staged nothing */
     struct weft_watch watches[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
 };
+
+/*
+ * A tally holds the number of collectives finished, above the lane of the packed channel at which
+ * the next one would start.
+ */
+WEFT_INLINE uint64_t weft_tally_calls(uint64_t tally)
+{
+    return tally >> 16;
+}
+
+WEFT_INLINE uint64_t weft_tally_advance(uint64_t tally, uint32_t calls, uint32_t packed_lanes)
+{
+    return (weft_tally_calls(tally) + calls) << 16 | ((uint16_t)tally + calls) % packed_lanes;
+}
 
 WEFT_INLINE uint32_t weft_mark(uint32_t label, uint64_t number)
 {
@@ -78,11 +94,11 @@ WEFT_INLINE struct weft_entry weft_entry_make(uint64_t bytes, uint32_t label, ui
 }
 
 WEFT_INLINE struct weft_entry weft_plan_entry(const struct weft_plan *plan, uint64_t number,
-                                              bool direct)
+                                              bool waits)
 {
     return weft_entry_make(plan->call_bytes, plan->label,
                            number | (uint64_t)plan->root << WEFT_ENTRY_ROOT_AT |
-                               (uint64_t)direct << WEFT_ENTRY_DIRECT_AT);
+                               (uint64_t)waits << WEFT_ENTRY_WAITS_AT);
 }
 
 WEFT_INLINE struct weft_entry weft_transfer_entry(const struct weft_transfer *transfer,

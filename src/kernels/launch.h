@@ -68,8 +68,6 @@ struct weft_prepare_args {
     struct weft_view view;
     uint32_t phase, first_epoch;
     uint64_t probe;
-    uint64_t calls; /* made so far */
-    uint32_t plan_lanes;
 };
 
 #endif

@@ -90,13 +90,25 @@ struct weft_view {
     struct weft_links channels[WEFT_CHANNEL_COUNT];
     struct weft_board *board;
     struct weft_journal *journal;
-    uint64_t *calls;  /* by lane: the plans that it has finished. Lane 0 is in every plan */
-    uint32_t *halted; /* set by the first kernel that gives up; later ones do nothing */
+    uint64_t *tallies; /* one for each team, all alike between launches */
+    uint32_t *halted;  /* set by the first kernel that gives up; later ones do nothing */
     uint16_t rank;
-    uint16_t own; /* our link in the channels for collectives */
+    uint16_t own;                       /* our link in the channels for collectives */
+    uint16_t tally_count, packed_lanes; /* at least 1 */
     struct weft_queue queue;
     struct weft_route route;
 };
+
+/* These lie in private memory too, beside what the view points to: a block has no room for more. */
+WEFT_INLINE struct weft_entry *weft_quiet_calls(const struct weft_view *view)
+{
+    return (struct weft_entry *)view->tallies - WEFT_JOURNAL_CALLS;
+}
+
+WEFT_INLINE uint32_t *weft_direct_calls(const struct weft_view *view)
+{
+    return view->halted + 2;
+}
 
 #define WEFT_MAX_FAR_LANES 16
 

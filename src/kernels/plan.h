@@ -87,6 +87,7 @@ struct weft_plan {
     uint16_t lanes, root;
     uint8_t channel, datatype, op, step_count;
     bool flows;
+    bool quiet; /* it cannot finish unless all ranks made the same call, so no monitor needs it */
     union {
         struct weft_step steps[WEFT_MAX_STEPS];
         struct weft_flow flow;

@@ -2,6 +2,9 @@
 
 #include "base/sizes.h"
 
+/* To offer, and to say that we are done. */
+#define DIRECT_HOPS 2
+
 /*
  * Host memory, the shared GPUs and TCP are fitted to `weft bench` on an H100 machine. The rest are
  * the makers' figures for NVLink 4, PCIe 4 and a 200 Gb/s adapter.
@@ -15,7 +18,7 @@ struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
     case WEFT_FABRIC_HOST:
         return (struct weft_costs){200, 500 + 200 * peers, 0, 0, 25000, 25000};
     case WEFT_FABRIC_SHARED_GPU:
-        return (struct weft_costs){3500, 900 + 200 * peers, 1200 + 300 * peers,
+        return (struct weft_costs){3500, 900 + 200 * peers, 2800 + 200 * peers,
                                    0,    gpu_mbs,           gpu_mbs};
     case WEFT_FABRIC_SLICED_GPU:
         gpu_mbs /= weft_max((peers + 1) / (uint64_t)sharers, 1);
@@ -45,14 +48,15 @@ static struct weft_load load_of_whole_message(weft_collective collective, enum w
     uint64_t fold = bytes + (is_all_reduce ? bytes : bytes / ranks);
     uint64_t staged = way == WEFT_WAY_DIRECT ? 0 : (is_copy ? 2 : 4) * others;
 
-    return (struct weft_load){2, 1, fold + staged, is_copy ? bytes : 2 * others, false};
+    return (struct weft_load){way == WEFT_WAY_DIRECT ? DIRECT_HOPS : 2, 1, fold + staged,
+                              is_copy ? bytes : 2 * others, false};
 }
 
 struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uint64_t bytes,
                               uint64_t ranks)
 {
     bool direct = way == WEFT_WAY_DIRECT;
-    struct weft_load load = {direct ? 2 : 1, 1, 0, (ranks - 1) * bytes, false};
+    struct weft_load load = {direct ? DIRECT_HOPS : 1, 1, 0, (ranks - 1) * bytes, false};
 
     switch (collective) {
     case WEFT_ALL_REDUCE:
@@ -79,10 +83,8 @@ struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uin
 uint64_t weft_cost_ns(const struct weft_costs *costs, const struct weft_load *load)
 {
     uint64_t hop = costs->latency_ns + (load->packed ? 0 : costs->fence_ns);
-    uint64_t moving =
-        weft_max(load->touched * 1000 / costs->memory_mbs, load->sent * 1000 / costs->link_mbs);
-
-    /* Half of what is packed is flags. */
-    return costs->launch_ns + load->hops * hop + (load->chunks - 1) * costs->chunk_ns +
-           (load->packed ? 2 : 1) * moving;
+    /* Half of what is packed is flags, and about half of what is touched is packed. */
+    uint64_t moving = weft_max(load->touched * (load->packed ? 1500 : 1000) / costs->memory_mbs,
+                               load->sent * (load->packed ? 2000 : 1000) / costs->link_mbs);
+    return costs->launch_ns + load->hops * hop + (load->chunks - 1) * costs->chunk_ns + moving;
 }

@@ -34,7 +34,7 @@ static void await_report(size_t log_start, int index, int direct)
     char line[64];
     bool found = false;
 
-    snprintf(line, sizeof line, "rank %d: %d of the last ", index, direct);
+    snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
     report_doing("waiting for the log to say \"%s\"", line);
     while (!found) {
         char *log = read_whole_file(STDERR_FILENO);

@@ -20,7 +20,7 @@ __device__ __forceinline__ void align_to_target(End &from, End &to, bool copies)
 template <bool RAGGED>
 __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_t most)
 {
-    constexpr int ROWS = 8;
+    constexpr int ROWS = RAGGED ? 4 : 8;
     uint32_t tiles = count * ((most + ROWS * ROW - 1) / (ROWS * ROW));
     for (uint32_t tile = team_thread() / WARP; tile < tiles; tile += TEAM_WARPS) {
         uint32_t i = tile % count;
@@ -28,17 +28,20 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
         End from = move.from[i], to = move.to[i];
         if (RAGGED)
             align_to_target(from, to, tile < count);
-        Tile<RAGGED, ROWS, 1> loaded(&from, 1, offset);
+        Load<RAGGED> loads[ROWS];
         Vector v[ROWS];
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            v[r] = loaded.row(from, 0, r);
+            loads[r].start(from, offset + r * ROW);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            v[r] = loads[r].finish(from);
         store_rows<RAGGED>(to, offset, v);
     }
 }
 
 // Reduces `sources` slices and stores the result to `targets` more. A thread has ROWS x BATCH
-// loads in flight. More than 8 make the whole kernel spill, which costs it
+// loads in flight, or twice that if ragged. More than 8 make the whole kernel spill, which costs it
 // a tenth of its speed.
 template <bool RAGGED, int ROWS, int BATCH, typename R>
 __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R reducer)
@@ -50,13 +53,19 @@ __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R 
         typename R::Total low[ROWS] = {}, high[ROWS] = {};
 #pragma unroll 1
         for (int base = 0; base < sources; base += BATCH) {
-            Tile<RAGGED, ROWS, BATCH> loaded(move.from + base, sources - base, offset);
+            Load<RAGGED> loads[BATCH][ROWS];
+#pragma unroll
+            for (int s = 0; s < BATCH; s++)
+#pragma unroll
+                for (int r = 0; r < ROWS; r++)
+                    if (base + s < sources)
+                        loads[s][r].start(End(move.from[base + s]), offset + r * ROW);
 #pragma unroll
             for (int s = 0; s < BATCH; s++)
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
                     if (base + s < sources) {
-                        Vector v = loaded.row(move.from[base + s], s, r);
+                        Vector v = loads[s][r].finish(move.from[base + s]);
                         reducer.take(low[r], v.low, base + s);
                         reducer.take(high[r], v.high, base + s);
                     }
@@ -84,28 +93,21 @@ __device__ __forceinline__ void bulk_copy(Move move, int targets, bool even)
     if (even)
         bulk_fan<false, 8, 1>(move, 1, targets, Identity());
     else
-        bulk_fan<true, 8, 1>(move, 1, targets, Identity());
-}
-
-template <bool RAGGED, typename R>
-__device__ __forceinline__ void bulk_fan_in(Move move, int sources, int targets, R reducer)
-{
-    if (sources == 2)
-        bulk_fan<RAGGED, 4, 2>(move, 2, targets, reducer);
-    else if (sources <= 4)
-        bulk_fan<RAGGED, 2, 4>(move, sources, targets, reducer);
-    else
-        bulk_fan<RAGGED, 1, 8>(move, sources, targets, reducer);
+        bulk_fan<true, 4, 1>(move, 1, targets, Identity());
 }
 
 template <typename Format>
 __device__ __forceinline__ void bulk_sum(Move move, int sources, int targets, bool even)
 {
     Reducer<Format, ONLY_SUM> reducer(WEFT_SUM, sources, nullptr);
-    if (even)
-        bulk_fan_in<false>(move, sources, targets, reducer);
+    if (!even)
+        bulk_fan<true, 2, 2>(move, sources, targets, reducer);
+    else if (sources == 2)
+        bulk_fan<false, 4, 2>(move, 2, targets, reducer);
+    else if (sources <= 4)
+        bulk_fan<false, 2, 4>(move, sources, targets, reducer);
     else
-        bulk_fan_in<true>(move, sources, targets, reducer);
+        bulk_fan<false, 1, 8>(move, sources, targets, reducer);
 }
 
 template <typename Format>

@@ -82,12 +82,11 @@ class BulkLane
     // Every link's thread writes the same mark, so that it can read it with no barrier.
     __device__ __forceinline__ bool open(uint32_t round) const
     {
-        uint64_t number = view.calls[lane] + 1;
+        uint64_t number = call_of(desk).number();
         if (!is_own())
             port().open(links, lane, link());
         desk.mark = weft_mark(plan.label, number);
-        if (round == 0 && is_own() && lane == 0)
-            enter_plan(view, plan, number, is_direct());
+
         if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct())
             tell_turn(links.of[link()], plan, lane, number, WEFT_TURN_DECLINED);
         return !is_own() || !*view.halted;
@@ -95,13 +94,8 @@ class BulkLane
 
     __device__ __forceinline__ bool finish() const
     {
-        if (is_direct()) {
-            if (is_peer())
-                tell_turn(links.of[link()], plan, lane, view.calls[lane] + 1, WEFT_TURN_DONE);
-            team_sync();
-        }
-        if (is_own())
-            view.calls[lane]++;
+        if (is_direct() && is_peer())
+            tell_turn(links.of[link()], plan, lane, call_of(desk).number(), WEFT_TURN_DONE);
         return !plan.flows || team_all(!is_peer() || await_delivery());
     }
 
@@ -131,8 +125,7 @@ class BulkLane
             even &= stage(steps[s], round, port(), traffic, move_at(desk.ends + used, steps[s]));
             used += move_ends(steps[s]);
         }
-        if (!await_link(view, WEFT_CHANNEL_BULK, link(),
-                        [&] { return port().can_move(traffic, desk.mark); }))
+        if (!await_link(call_of(desk), link(), [&] { return port().can_move(traffic, desk.mark); }))
             return false;
 #pragma unroll 1
         for (uint32_t i = 0; i < traffic.sends; i++)
@@ -222,7 +215,7 @@ class BulkLane
 
     __device__ bool await_delivery() const
     {
-        return await_link(view, WEFT_CHANNEL_BULK, link(), [&] { return port().is_delivered(); });
+        return await_link(call_of(desk), link(), [&] { return port().is_delivered(); });
     }
 
     // Later steps first: they read slices that have just arrived in L2.

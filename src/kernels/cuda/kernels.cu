@@ -33,13 +33,20 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 {
     __shared__ End ends[WEFT_BLOCK_TEAMS][PACKED_ENDS];
     uint32_t teams = blockDim.x / WEFT_TEAM_THREADS * gridDim.x;
+    Call call = {args.view, args.plan, team_index() * gridDim.x + blockIdx.x, 0};
+    if (call.team >= args.view.tally_count)
+        return;
     await_previous_kernel();
-    for (uint32_t lane = team_index() * gridDim.x + blockIdx.x; lane < args.plan.lanes;
-         lane += teams)
-        if (!run_packed_lane(args.view, args.plan, lane, ends[team_index()])) {
+    // The last warp has the least to do.
+    bool counts = team_thread() >= WEFT_TEAM_THREADS - WARP;
+    uint64_t tally = counts ? call.tally() : 0;
+    for (uint32_t lane = call.team; lane < args.plan.lanes; lane += teams)
+        if (!run_packed_lane(call, lane, ends[team_index()])) {
             *args.view.halted = 1;
             return;
         }
+    if (counts)
+        advance_tallies(args.view, tally, 1, call.team, teams);
 }
 
 extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args args)
@@ -62,8 +69,7 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     store_byte(&args.view.journal->watches[own_bell].armed,
                args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
                                                  : WEFT_AWAITS_COLLECTIVE);
-    // The move stage counts the call as finished.
-    uint64_t number = args.view.calls[0] + (args.waits.turn == WEFT_TURN_OFFERED);
+    uint64_t number = weft_tally_calls(args.view.tallies[0]) + 1;
     if (args.waits.turn)
         store_relaxed(&port.out->wants_turn, uint32_t(weft_turn_rank(number, args.waits.turn)));
     else if (wait.slices > 0)
@@ -97,15 +103,23 @@ static __device__ void reset_link(const weft_links &links, int index, bool packe
         reinterpret_cast<uint4 *>(link.in_slots)[i] = {};
 }
 
+static __device__ void reset_tallies(const weft_view &view)
+{
+    *view.halted = *view.queue.tail = *weft_direct_calls(&view) = 0;
+    for (uint32_t i = threadIdx.x; i < view.tally_count; i += blockDim.x)
+        view.tallies[i] = 0;
+    for (uint32_t i = threadIdx.x; i < WEFT_JOURNAL_CALLS; i += blockDim.x)
+        weft_quiet_calls(&view)[i] = {};
+}
+
 // The host puts a barrier of all ranks after each phase.
 extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_args args)
 {
     const weft_view &view = args.view;
     int index = blockIdx.x;
     if (args.phase == WEFT_PREPARE_RESET) {
-        *view.halted = *view.queue.tail = 0;
-        for (uint32_t lane = threadIdx.x; index == 0 && lane < args.plan_lanes; lane += blockDim.x)
-            view.calls[lane] = args.calls;
+        if (index == 0)
+            reset_tallies(view);
         for (int kind = 0; kind < WEFT_CHANNEL_COUNT; kind++)
             if (index < view.channels[kind].count)
                 reset_link(view.channels[kind], index, kind == WEFT_CHANNEL_PACKED,

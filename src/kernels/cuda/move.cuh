@@ -1,7 +1,7 @@
 // One step of one round, staged in shared memory for a team to move.
 #pragma once
 
-#include "team.cuh"
+#include "call.cuh"
 
 // A slice's source or target.
 struct alignas(16) End {

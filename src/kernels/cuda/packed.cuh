@@ -41,7 +41,7 @@ __device__ __forceinline__ void packed_store(const End &to, uint32_t offset, uin
 
 // Whose slices a step reads.
 struct Senders {
-    const weft_view &view;
+    const Call &call;
     const weft_set &set;
 
     // `late` has a bit for each member from `first` on. Returns whether to go on waiting.
@@ -49,9 +49,9 @@ struct Senders {
     {
 #pragma unroll 1
         for (; late; late &= late - 1)
-            note_wait(view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + __ffs(late) - 1),
+            note_wait(call.view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + __ffs(late) - 1),
                       WEFT_AWAITS_COLLECTIVE);
-        return !is_aborted(view);
+        return call.complain();
     }
 };
 

@@ -20,13 +20,13 @@ __device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, in
     return traffic;
 }
 
-__device__ __forceinline__ bool await_room(const weft_view &view, const Port &port, int link,
+__device__ __forceinline__ bool await_room(const Call &call, const Port &port, int link,
                                            uint32_t sends)
 {
-    if (sends && !await_link(view, WEFT_CHANNEL_PACKED, link, [&] { return port.has_room(sends); }))
+    if (sends && !await_link(call, link, [&] { return port.has_room(sends); }))
         return false;
     for (uint32_t i = 0; i < sends; i++)
-        packed_wipe_if_due(port.target(i, 0), view.channels[WEFT_CHANNEL_PACKED], link);
+        packed_wipe_if_due(port.target(i, 0), call.view.channels[WEFT_CHANNEL_PACKED], link);
     return true;
 }
 
@@ -39,61 +39,63 @@ __device__ __forceinline__ Move packed_move_of(End *ends, int step)
     return {from, from + WEFT_MAX_PACKED_RANKS};
 }
 
-__device__ __forceinline__ bool packed_move(const weft_view &view, const weft_plan &plan,
-                                            const weft_step &step, Move move)
+__device__ __forceinline__ bool packed_move(const Call &call, const weft_step &step, Move move)
 {
+    const weft_plan &plan = call.plan;
     if (step.parts)
-        return packed_copy_pairs(move, step.parts, plan.slice_bytes, {view, step.from});
+        return packed_copy_pairs(move, step.parts, plan.slice_bytes, {call, step.from});
     PackedFan fan = {move,
                      step.from.count,
-                     weft_set_find(step.from, view.own),
+                     weft_set_find(step.from, call.view.own),
                      step.to.count,
-                     {view, step.from}};
+                     {call, step.from}};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
-// Returns false, on the whole team, after an abort.
-__device__ __forceinline__ bool run_packed_lane(const weft_view &view, const weft_plan &plan,
-                                                uint32_t lane, End *ends)
+// The plan's `lane` uses a lane of the channel that moves on with each call. Returns false, on the
+// whole team, after an abort.
+__device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane, End *ends)
 {
+    const weft_view &view = call.view;
+    const weft_plan &plan = call.plan;
     const weft_links &links = view.channels[WEFT_CHANNEL_PACKED];
     int warp = team_thread() / WARP, link = team_thread() % WARP;
     bool own = link == view.own, alive = true;
     bool keeps_port = warp == plan.step_count && link < links.count && !own;
     weft_traffic traffic;
     Port port;
-    uint64_t number;
+    uint32_t channel_lane;
 
     if (warp <= plan.step_count && link < links.count) {
-        number = view.calls[lane] + 1;
+        uint64_t tally = call.tally(), number = call.number(tally);
+        channel_lane = (uint16_t(tally) + call.index + lane) % view.packed_lanes;
         if (own)
             alive = !*view.halted;
         else
-            port.open(links, lane, link);
+            port.open(links, channel_lane, link);
         traffic = traffic_before(plan, warp, link);
         if (warp < plan.step_count)
             Stage<false>{plan, lane, link, own, weft_mark(plan.label, number)}(
                 plan.steps[warp], plan.steps[warp].lag, port, traffic, packed_move_of(ends, warp));
         else if (keeps_port)
-            alive = await_room(view, port, link, traffic.sends);
+            alive = await_room(call, port, link, traffic.sends);
         else if (lane == 0)
-            enter_plan(view, plan, number, false);
+            call.enter(number);
     }
     if (!team_all(alive))
         return false;
-    if (warp == plan.step_count && own)
-        view.calls[lane] = number;
+
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
 #pragma unroll 1
     for (int s = 0; s < plan.step_count && alive; s++)
-        alive = packed_move(view, plan, plan.steps[s], packed_move_of(ends, s));
+        alive = packed_move(call, plan.steps[s], packed_move_of(ends, s));
     if (!team_all(alive))
         return false;
     if (keeps_port) {
         port.advance(traffic);
         port.signal(view.queue, traffic, false);
-        *weft_counts_of(&links, lane, link) = port.counts;
+        *weft_counts_of(&links, channel_lane, link) = port.counts;
     }
     return true;
 }

@@ -4,20 +4,41 @@
 #include "bulk_lane.cuh"
 #include "packed_lane.cuh"
 
+// Our team's first lane of a plan from `lane` on, or one beyond the plan's. Each packed plan starts
+// a place further along than the one before, so a group's small calls run side by side, while each
+// of the channel's lanes stays with one team.
+__device__ __forceinline__ uint32_t own_lane(const weft_crew &crew, uint32_t index, bool packed,
+                                             uint32_t lane)
+{
+    uint32_t team = team_in_crew(crew), teams = crew_teams(crew);
+    uint32_t places = packed ? crew.view.packed_lanes : UINT16_MAX;
+    uint32_t place = packed ? (index + lane) % places : lane;
+    uint32_t ahead = (team + teams - place % teams) % teams;
+    if (team >= places)
+        return UINT16_MAX;
+    return lane + (place + ahead < places ? ahead : places - place + team);
+}
+
 // Every rank takes plans, then rounds, then lanes, in rising order. So the earliest unfinished
 // piece is running on all ranks, however many teams each has and wherever it cuts its launches.
 __device__ __forceinline__ bool run_rounds(Desk &desk, uint32_t begin, uint32_t end)
 {
     const weft_crew &crew = desk.crew;
     const weft_plan &plan = desk.plan;
-    bool packed = plan.channel == WEFT_CHANNEL_PACKED;
-    uint32_t teams = crew_teams(crew);
-    uint32_t stride = packed || plan.lanes <= teams ? end - begin : 1;
+    uint32_t teams = crew_teams(crew), stride = plan.lanes <= teams ? end - begin : 1;
     for (uint32_t round = begin; round < end; round += stride)
         for (uint32_t lane = team_in_crew(crew); lane < plan.lanes; lane += teams)
-            if (!(packed ? run_packed_lane(crew.view, plan, lane, desk.ends)
-                         : BulkLane(desk, lane).run(round, round + stride)))
+            if (!BulkLane(desk, lane).run(round, round + stride))
                 return false;
+    return true;
+}
+
+__device__ __forceinline__ bool run_packed_plan(Desk &desk)
+{
+    for (uint32_t lane = own_lane(desk.crew, desk.index, true, 0); lane < desk.plan.lanes;
+         lane = own_lane(desk.crew, desk.index, true, lane + 1))
+        if (!run_packed_lane(call_of(desk), lane, desk.ends))
+            return false;
     return true;
 }
 
@@ -25,7 +46,7 @@ __device__ __forceinline__ bool run_rounds(Desk &desk, uint32_t begin, uint32_t 
 __device__ __forceinline__ bool choose_way(Desk &desk)
 {
     bool accepted = true;
-    if (!Turns(desk).await(WEFT_TURN_OFFERED, 1, accepted))
+    if (!Turns(desk).await(WEFT_TURN_OFFERED, accepted))
         return false;
     if (team_all(accepted) && team_thread() == 0) {
         desk.plan.direct.mode = WEFT_DIRECT_RUNS;
@@ -43,7 +64,7 @@ __device__ __forceinline__ bool runs_stage(const Desk &desk, uint32_t stage)
 }
 
 // The movers are inlined once only, so both ways go through run_rounds().
-__device__ __forceinline__ bool run_plan(Desk &desk)
+__device__ __forceinline__ bool run_bulk_plan(Desk &desk)
 {
     uint32_t begin = desk.crew.begin, end = desk.crew.end;
     if (desk.plan.direct.mode == WEFT_DIRECT_OFFERS) {
@@ -58,19 +79,50 @@ __device__ __forceinline__ bool run_plan(Desk &desk)
     }
     if (!run_rounds(desk, begin, min(end, desk.plan.rounds)))
         return false;
-    if (!runs_stage(desk, WEFT_STAGE_SETTLE))
-        return true;
-    bool unused;
-    team_sync();
-    return Turns(desk).await(WEFT_TURN_DONE, 0, unused = true);
+    bool accepted = true;
+    if (runs_stage(desk, WEFT_STAGE_SETTLE) && !Turns(desk).await(WEFT_TURN_DONE, accepted))
+        return false;
+    if (team_thread() == 0 && team_in_crew(desk.crew) == 0 && !*desk.crew.view.halted) {
+        Call call = call_of(desk);
+        call.enter(call.number());
+        if (desk.plan.direct.mode == WEFT_DIRECT_RUNS)
+            store_relaxed(&call.view.journal->direct_calls, ++*weft_direct_calls(&call.view));
+    }
+    return true;
+}
+
+// The first plan from `index` on in which our team has a lane. Each warp looks at 32 at once.
+__device__ __forceinline__ uint32_t own_plan(const Program &program, const weft_crew &crew,
+                                             uint32_t index)
+{
+    for (; crew.work_count > 1 && index < crew.work_count; index += WARP) {
+        uint32_t i = index + team_thread() % WARP;
+        bool ours = i >= crew.work_count;
+        if (!ours) {
+            weft_plan plan = program.read<weft_plan>(crew.work_at + i * sizeof(weft_plan));
+            ours = own_lane(crew, i, plan.channel == WEFT_CHANNEL_PACKED, 0) < plan.lanes;
+        }
+        if (uint32_t found = __ballot_sync(~0u, ours))
+            return index + __ffs(found) - 1;
+    }
+    return index;
 }
 
 __device__ __forceinline__ bool run_plans(const Program &program, Desk &desk)
 {
-    for (uint32_t i = 0; i < desk.crew.work_count; i++) {
-        program.share(desk.plan, desk.crew.work_at + i * sizeof(weft_plan));
-        if (!run_plan(desk))
+    const weft_crew &crew = desk.crew;
+    if (team_in_crew(crew) >= crew.view.tally_count)
+        return true;
+    for (uint32_t i = own_plan(program, crew, 0); i < crew.work_count;
+         i = own_plan(program, crew, desk.index + 1)) {
+        program.share_plan(desk, i);
+        if (!(desk.plan.channel == WEFT_CHANNEL_PACKED ? run_packed_plan(desk)
+                                                       : run_bulk_plan(desk)))
             return false;
     }
+    team_sync();
+    if (crew.end == UINT32_MAX && team_thread() < WARP)
+        advance_tallies(crew.view, crew.view.tallies[team_in_crew(crew)], crew.work_count,
+                        team_in_crew(crew), crew_teams(crew));
     return true;
 }

@@ -12,7 +12,7 @@ struct Desk {
     Port ports[WEFT_MAX_LINKS];
     uchar2 traffic[WEFT_MAX_LINKS]; // this round's sends and receives
     uint64_t scalars[WEFT_MAX_LINKS];
-    uint32_t tally; // a word for the team to agree on
+    uint32_t index; // of the plan; before that and in transfers, any word for the team to agree on
     uint32_t mark;  // of the lane that is running
 };
 
@@ -41,17 +41,23 @@ class Program
         return item;
     }
 
-    // The team copies the item at byte `at`, once nobody reads the previous one.
+    // The team copies the item at byte `at`.
     template <typename T>
-    __device__ void share(T &item, uint32_t at) const
+    __device__ void copy(T &item, uint32_t at) const
     {
-        team_sync();
         if (team_thread() < sizeof(T) / 4) {
             uint32_t bits = word(at + 4 * team_thread());
             memcpy(__builtin_assume_aligned(reinterpret_cast<char *>(&item) + 4 * team_thread(), 4),
                    &bits, 4);
         }
         team_sync();
+    }
+
+    __device__ void share_plan(Desk &desk, uint32_t index) const
+    {
+        team_sync();
+        desk.index = index;
+        copy(desk.plan, desk.crew.work_at + index * sizeof(weft_plan));
     }
 
     __device__ void share_crew(Desk &desk) const
@@ -61,12 +67,13 @@ class Program
             for (uint32_t i = team_thread(); i < args.crew_count; i += WEFT_TEAM_THREADS) {
                 weft_crew crew = read<weft_crew>(i * sizeof crew);
                 if (blockIdx.x - crew.first_block < crew.blocks)
-                    desk.tally = i * sizeof crew;
+                    desk.index = i * sizeof crew;
             }
             team_sync();
-            at = desk.tally;
+            at = desk.index;
         }
-        share(desk.crew, at);
+        team_sync();
+        copy(desk.crew, at);
     }
 
   private:
@@ -82,4 +89,9 @@ __device__ __forceinline__ uint32_t team_in_crew(const weft_crew &crew)
 __device__ __forceinline__ uint32_t crew_teams(const weft_crew &crew)
 {
     return blockDim.x / WEFT_TEAM_THREADS * crew.blocks;
+}
+
+__device__ __forceinline__ Call call_of(const Desk &desk)
+{
+    return {desk.crew.view, desk.plan, team_in_crew(desk.crew), desk.index};
 }

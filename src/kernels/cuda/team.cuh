@@ -99,29 +99,8 @@ __device__ __forceinline__ void note_wait(const weft_view &view, int channel, in
     store_byte(weft_watch_seen(view.journal, view.channels[channel].of[link].own_bell, reason), 1);
 }
 
-// Spins until a link of a collective is `ready`. Returns false after an abort.
-template <typename Ready>
-__device__ __forceinline__ bool await_link(const weft_view &view, int channel, int link,
-                                           Ready ready)
-{
-    for (Patience patience; !ready();)
-        if (patience.ran_out()) {
-            note_wait(view, channel, link, WEFT_AWAITS_COLLECTIVE);
-            if (is_aborted(view))
-                return false;
-        }
-    return true;
-}
-
-__device__ __forceinline__ void enter(weft_entry *home, weft_entry entry)
+__device__ __forceinline__ void write_entry(weft_entry *home, weft_entry entry)
 {
     asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(home), "l"(entry.what),
                  "l"(entry.when));
-}
-
-__device__ __forceinline__ void enter_plan(const weft_view &view, const weft_plan &plan,
-                                           uint64_t number, bool direct)
-{
-    enter(&view.journal->calls[number % WEFT_JOURNAL_CALLS],
-          weft_plan_entry(&plan, number, direct));
 }

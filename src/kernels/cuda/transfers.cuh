@@ -23,7 +23,6 @@ class Cursor
         opened = !finished() && is_remote();
         if (opened)
             port.open(links, lane, peer);
-        begin();
     }
 
     __device__ bool done() const
@@ -38,8 +37,10 @@ class Cursor
 
     __device__ void complain() const
     {
-        if (opened && !done())
-            note_wait(crew.view, WEFT_CHANNEL_PAIR, peer, weft_transfer_reason(receiving));
+        if (!opened || done())
+            return;
+        enter(place());
+        note_wait(crew.view, WEFT_CHANNEL_PAIR, peer, weft_transfer_reason(receiving));
     }
 
     __device__ void stage(End &from, End &to) const
@@ -63,6 +64,9 @@ class Cursor
         if (opened) {
             port.advance({!receiving, receiving});
             port.signal(crew.view.queue, {!receiving, receiving}, true);
+            // After the signal, which it would delay. A receive matters only while it waits.
+            if (!receiving && chunk == 0)
+                enter(place() - 1);
             // The other direction's count is another thread's.
             weft_counts *home = weft_counts_of(&links, lane, peer);
             if (receiving)
@@ -73,7 +77,6 @@ class Cursor
         if (++chunk == chunk_end) {
             index++;
             seek();
-            begin();
         }
     }
 
@@ -111,13 +114,15 @@ class Cursor
         return weft_mark(label, place());
     }
 
-    __device__ void begin() const
+    __device__ void enter(uint32_t place) const
     {
-        if (!opened || finished() || lane > 0 || chunk > 0)
+        if (finished() || lane > 0)
             return;
         weft_transfer transfer = current();
-        enter(weft_transfer_home(crew.view.journal, &transfer, place()),
-              weft_transfer_entry(&transfer, place(), load_relaxed(crew.view.calls)));
+        place -= chunk;
+        write_entry(weft_transfer_home(crew.view.journal, &transfer, place),
+                    weft_transfer_entry(&transfer, place,
+                                        weft_tally_calls(load_relaxed(crew.view.tallies))));
     }
 
     // Goes on to the first transfer that uses this lane.
@@ -149,13 +154,13 @@ __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk
         if (impatient && !chosen)
             cursor.complain();
         if (team_thread() == 0) {
-            desk.tally = 0;
+            desk.index = 0;
             alive = alive && !(impatient && is_aborted(view));
         }
         if (!team_all(alive))
             return false;
         if (chosen) {
-            uint32_t i = atomicAdd(&desk.tally, 1);
+            uint32_t i = atomicAdd(&desk.index, 1);
             chosen = i < WEFT_MAX_LOCAL_RANKS;
             if (chosen) {
                 cursor.stage(move.from[i], move.to[i]);
@@ -163,7 +168,7 @@ __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk
             }
         }
         even = team_all(even);
-        uint32_t count = min(desk.tally, WEFT_MAX_LOCAL_RANKS), most = 0;
+        uint32_t count = min(desk.index, WEFT_MAX_LOCAL_RANKS), most = 0;
         if (count == 0)
             continue;
         for (uint32_t i = 0; i < count; i++)

@@ -46,20 +46,15 @@ class Turns
 {
   public:
     __device__ explicit Turns(const Desk &desk)
-        : crew(desk.crew), view(desk.crew.view), plan(desk.plan),
+        : call(call_of(desk)), crew(desk.crew), view(desk.crew.view), plan(desk.plan),
           links(view.channels[WEFT_CHANNEL_BULK])
     {
     }
 
     __device__ __forceinline__ void offer() const
     {
-        if (link() >= links.count || *view.halted)
+        if (!is_peer() || *view.halted)
             return;
-        if (link() == view.own) {
-            if (team_in_crew(crew) == 0)
-                enter_plan(view, plan, view.calls[0] + 1, false);
-            return;
-        }
         weft_offer own = weft_offer_make(&plan, link(), own_scalar(plan));
 #pragma unroll 1
         for (uint32_t lane = team_in_crew(crew); lane < plan.lanes; lane += crew_teams(crew)) {
@@ -67,20 +62,20 @@ class Turns
             store_relaxed(&offer->input, own.input);
             store_relaxed(&offer->output, own.output);
             store_relaxed(&offer->scalar, own.scalar);
-            tell_turn(links.of[link()], plan, lane, view.calls[lane] + 1, WEFT_TURN_OFFERED);
+            tell_turn(links.of[link()], plan, lane, call.number(), WEFT_TURN_OFFERED);
         }
     }
 
-    // Waits until every peer has reached `turn` on all our lanes, in the call that is `ahead` of
-    // the last one finished. Returns false, on the whole team, after an abort.
-    __device__ __forceinline__ bool await(int turn, int ahead, bool &accepted) const
+    // Waits until every peer has reached `turn` on all our lanes. Returns false, on the whole team,
+    // after an abort.
+    __device__ __forceinline__ bool await(int turn, bool &accepted) const
     {
         bool alive = link() != view.own || !*view.halted;
 #pragma unroll 1
         for (uint32_t lane = team_in_crew(crew); is_peer() && alive && lane < plan.lanes;
              lane += crew_teams(crew)) {
-            uint64_t number = view.calls[lane] + ahead, word;
-            alive = await_link(view, WEFT_CHANNEL_BULK, link(), [&] {
+            uint64_t number = call.number(), word;
+            alive = await_link(call, link(), [&] {
                 return weft_turn_reached(word = read_turn(links.of[link()], lane), number, turn);
             });
             accepted &= weft_turn_accepts(word, &plan, number);
@@ -89,6 +84,7 @@ class Turns
     }
 
   private:
+    Call call;
     const weft_crew &crew;
     const weft_view &view;
     const weft_plan &plan;

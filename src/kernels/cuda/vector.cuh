@@ -69,58 +69,28 @@ __device__ __forceinline__ void store_edge(char *word, Vector v, int begin, int 
     store_piece<uint8_t>(word, v, begin, end, true);
 }
 
-__device__ __forceinline__ Vector shuffle(Vector v, int thread)
-{
-    return {__shfl_sync(~0u, v.low, thread), __shfl_sync(~0u, v.high, thread)};
-}
-
-// A whole warp loads ROWS consecutive rows from each of up to BATCH sources, all before it waits
-// for the first. A misaligned row ends in the next thread's word, so each word is still loaded
-// once.
-template <bool RAGGED, int ROWS, int BATCH>
-class Tile
+// A load in two halves, so that a thread can start several before it waits for the first.
+template <bool RAGGED>
+class Load
 {
   public:
-    // `offset` is this thread's place in the first row.
-    __device__ __forceinline__ Tile(const End *from, int count, uint32_t offset)
+    __device__ void start(const End &from, uint32_t offset)
     {
-#pragma unroll
-        for (int s = 0; s < BATCH; s++)
-#pragma unroll
-            for (int r = 0; r < ROWS; r++)
-                if (s < count)
-                    load(words[s][r], End(from[s]), offset + r * ROW);
-        if (RAGGED && warp_thread() < min(count, BATCH)) {
-            End own = from[BATCH > 1 ? warp_thread() : 0];
-            if (skip_of(own))
-                load(beyond, own, offset / ROW * ROW + ROWS * ROW);
-        }
+        uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
+        if (offset < from.bytes)
+            first = load_word(from.at + offset - skip, from.flag);
+        if (skip && offset + 16 - skip < from.bytes)
+            second = load_word(from.at + offset - skip + 16, from.flag);
     }
 
-    __device__ __forceinline__ Vector row(const End &from, int s, int r) const
+    __device__ Vector finish(const End &from) const
     {
-        uint32_t skip = skip_of(from);
-        if (!skip)
-            return words[s][r];
-        Vector next = r + 1 < ROWS ? words[s][r + 1] : shuffle(beyond, s);
-        return funnel(words[s][r], shuffle(warp_thread() ? words[s][r] : next, warp_thread() + 1),
-                      skip);
+        uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
+        return skip ? funnel(first, second, skip) : first;
     }
 
   private:
-    Vector words[BATCH][ROWS] = {};
-    Vector beyond = {}; // in thread s, the word after the last row of source s
-
-    static __device__ __forceinline__ uint32_t skip_of(const End &from)
-    {
-        return RAGGED && from.bytes ? uintptr_t(from.at) % 16 : 0;
-    }
-
-    static __device__ __forceinline__ void load(Vector &word, const End &from, uint32_t offset)
-    {
-        if (offset < from.bytes + skip_of(from))
-            word = load_word(from.at + offset - skip_of(from), from.flag);
-    }
+    Vector first = {}, second = {};
 };
 
 // Stores the bytes from `begin` on of the aligned word that starts `at` bytes into the slice.
@@ -152,7 +122,9 @@ __device__ __forceinline__ void store_rows(const End &to, uint32_t offset, const
         Vector word = v[r];
         if (skip) {
             Vector give = last && r > 0 ? v[r - 1] : v[r];
-            word = funnel(shuffle(give, warp_thread() + WARP - 1), v[r], 16 - skip);
+            int before = (warp_thread() + WARP - 1) % WARP;
+            Vector got = {__shfl_sync(~0u, give.low, before), __shfl_sync(~0u, give.high, before)};
+            word = funnel(got, v[r], 16 - skip);
         }
         store_clipped(to, int(offset + r * ROW) - skip, word, first && r == 0 ? skip : 0, 16);
     }

@@ -1,0 +1,68 @@
+// The collective that a team is running: its number, its lanes, its journal entry and its waits.
+#pragma once
+
+#include "team.cuh"
+
+// A launch holds the rank's next plans in order. Each team counts from a tally of its own, so that
+// none reads what another writes.
+struct Call {
+    const weft_view &view;
+    const weft_plan &plan;
+    uint32_t team, index;
+
+    __device__ __forceinline__ uint64_t tally() const
+    {
+        return view.tallies[team];
+    }
+
+    __device__ __forceinline__ uint64_t number(uint64_t tally) const
+    {
+        return weft_tally_calls(tally) + index + 1;
+    }
+
+    __device__ __forceinline__ uint64_t number() const
+    {
+        return number(tally());
+    }
+
+    // A write across PCIe delays the next fence, or the kernel's end, by over a microsecond. So a
+    // quiet plan leaves its entry in GPU memory.
+    __device__ __forceinline__ void enter(uint64_t number) const
+    {
+        weft_entry *ring = plan.quiet ? weft_quiet_calls(&view) : view.journal->calls;
+        write_entry(&ring[number % WEFT_JOURNAL_CALLS], weft_plan_entry(&plan, number, false));
+    }
+
+    // Shows the monitor that the call waits. Returns whether to go on waiting.
+    __device__ __forceinline__ bool complain() const
+    {
+        uint64_t own = number();
+        write_entry(&view.journal->calls[own % WEFT_JOURNAL_CALLS],
+                    weft_plan_entry(&plan, own, true));
+        return !is_aborted(view);
+    }
+};
+
+// Spins until a link is `ready`. Returns false after an abort.
+template <typename Ready>
+__device__ __forceinline__ bool await_link(const Call &call, int link, Ready ready)
+{
+    for (Patience patience; !ready();)
+        if (patience.ran_out()) {
+            note_wait(call.view, call.plan.channel, link, WEFT_AWAITS_COLLECTIVE);
+            if (!call.complain())
+                return false;
+        }
+    return true;
+}
+
+// One warp of each team sets the tallies of that team and of those that were not launched.
+__device__ __forceinline__ void advance_tallies(const weft_view &view, uint64_t tally,
+                                                uint32_t calls, uint32_t team, uint32_t teams)
+{
+    uint64_t next = weft_tally_advance(tally, calls, view.packed_lanes);
+    __syncwarp();
+#pragma unroll 1
+    for (team += team_thread() % WARP * teams; team < view.tally_count; team += WARP * teams)
+        view.tallies[team] = next;
+}
