@@ -8,6 +8,7 @@
 #include <sys/epoll.h>
 
 #define IDLE_TICKS 30
+#define CROWDED_IDLE_TICKS 1
 #define OPENING_BYTES (WEFT_GREETING_BYTES + 4)
 
 struct weft_line {
@@ -47,6 +48,7 @@ static void hang_up(struct weft_line *line, weft_fate fate)
     contact->line = NULL;
     contact->fate = (uint8_t)fate;
     LIST_REMOVE(line, link);
+    line->control->switchboard->line_count--;
     free(line->out);
     free(line);
 }
@@ -163,6 +165,7 @@ static struct weft_line *make_line(struct weft_control *control, int peer)
                                      .epoll = control->switchboard->epoll};
     weft_control_endpoint(control, peer, &dialler->endpoint);
     LIST_INSERT_HEAD(&control->lines, line, link);
+    control->switchboard->line_count++;
     LIST_INSERT_HEAD(&control->switchboard->dialling, line, dial_link);
     return line;
 }
@@ -218,6 +221,16 @@ void weft_line_send(struct weft_control *control, int peer, uint32_t topic, cons
         hang_up(line, fate_for(errno));
 }
 
+static bool is_crowded(const struct weft_switchboard *switchboard, size_t factor)
+{
+    return switchboard->line_count >= factor * switchboard->usual_lines;
+}
+
+bool weft_control_has_room(const struct weft_control *control, int peer, bool pressing)
+{
+    return control->contacts[peer].line || !is_crowded(control->switchboard, pressing ? 2 : 1);
+}
+
 bool weft_control_is_behind(const struct weft_control *control, int peer)
 {
     const struct weft_line *line = control->contacts[peer].line;
@@ -248,10 +261,11 @@ void weft_lines_tick(struct weft_control *control)
 {
     int64_t period = control->timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS / WEFT_CONTROL_TICK_NS;
     bool check = ++control->ticks % weft_max((uint64_t)period, 1) == 0 && !control->self.one_host;
+    unsigned idle_ticks = is_crowded(control->switchboard, 1) ? CROWDED_IDLE_TICKS : IDLE_TICKS;
 
     for (struct weft_line *line = LIST_FIRST(&control->lines), *next; line; line = next) {
         next = LIST_NEXT(line, link);
-        if (line->unconfirmed == 0 && ++line->idle_ticks > IDLE_TICKS)
+        if (line->unconfirmed == 0 && ++line->idle_ticks > idle_ticks)
             hang_up(line, WEFT_FATE_UNKNOWN);
         else if (check && line->dialler)
             weft_dialler_check(line->dialler);

@@ -42,7 +42,7 @@ struct weft_contact {
 };
 
 struct weft_control {
-    LIST_ENTRY(weft_control) link;
+    TAILQ_ENTRY(weft_control) link;
     struct weft_control_self self;
     struct weft_switchboard *switchboard; /* NULL for a lone rank, once stopped, or after a fork */
     struct weft_entrance *entrance;
@@ -61,7 +61,8 @@ struct weft_switchboard {
     pthread_t thread;
     int epoll, stop;
     bool stopping;
-    LIST_HEAD(, weft_control) controls;
+    size_t line_count, usual_lines; /* beyond which they are hung up sooner */
+    TAILQ_HEAD(, weft_control) controls;
     LIST_HEAD(, weft_entrance) entrances;
     LIST_HEAD(, weft_line) dialling;
 };

@@ -73,6 +73,12 @@ void weft_control_unlock(void);
 /* Never waits. Notes to one peer arrive in order, unless its fate stops being unknown. */
 void weft_control_post(struct weft_control *control, int peer, const void *note, size_t bytes);
 
+/*
+ * Whether a note to the peer, which could as well go later, fits the process's share of
+ * descriptors. One that is `pressing` may use more of them.
+ */
+bool weft_control_has_room(const struct weft_control *control, int peer, bool pressing);
+
 /* A peer's fate is learnt only while we post to it, or keep calling this. */
 weft_fate weft_control_probe(struct weft_control *control, int peer);
 weft_fate weft_control_fate(const struct weft_control *control, int peer);

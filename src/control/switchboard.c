@@ -9,10 +9,14 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 /* For the handshakes of last notes. Only a host that does not answer takes this long. */
 #define LINGER_NS (50 * WEFT_NS_PER_MS)
 #define EVENTS_AT_ONCE 64
+
+/* Lines usually take this share of `ulimit -n` at most, and intakes about as many. */
+#define DESCRIPTORS_PER_LINE 16
 
 /* A door, shared by all controls that want the same addresses. */
 struct weft_entrance {
@@ -45,8 +49,8 @@ static bool admit(void *context, const unsigned char greeting[WEFT_GREETING_BYTE
 {
     struct weft_switchboard *switchboard = context;
 
-    for (struct weft_control *control = LIST_FIRST(&switchboard->controls); control;
-         control = LIST_NEXT(control, link)) {
+    for (struct weft_control *control = TAILQ_FIRST(&switchboard->controls); control;
+         control = TAILQ_NEXT(control, link)) {
         const struct weft_control_self *self = &control->self;
         int peer = weft_greeting_read(&self->id, self->rank, self->nranks, greeting);
 
@@ -84,11 +88,17 @@ static void tick(struct weft_switchboard *switchboard)
         if (entrance->door.starved_checks > 0)
             weft_door_retry(&entrance->door);
     }
-    for (struct weft_control *control = LIST_FIRST(&switchboard->controls); control;
-         control = LIST_NEXT(control, link)) {
+    for (struct weft_control *control = TAILQ_FIRST(&switchboard->controls); control;
+         control = TAILQ_NEXT(control, link)) {
         weft_lines_tick(control);
         if (control->user.tick)
             control->user.tick(control->user.context);
+    }
+    /* When there is no room for every line, each control gets its turn at going first. */
+    struct weft_control *first = TAILQ_FIRST(&switchboard->controls);
+    if (first) {
+        TAILQ_REMOVE(&switchboard->controls, first, link);
+        TAILQ_INSERT_TAIL(&switchboard->controls, first, link);
     }
 }
 
@@ -139,9 +149,13 @@ static weft_status fail_to_listen(int rank)
 static weft_status start(int rank)
 {
     struct weft_switchboard *made = calloc(1, sizeof *made);
+    struct rlimit limit = {0};
 
     if (!made)
         return fail_to_listen(rank);
+    TAILQ_INIT(&made->controls);
+    getrlimit(RLIMIT_NOFILE, &limit);
+    made->usual_lines = limit.rlim_cur / DESCRIPTORS_PER_LINE + 1;
     made->epoll = weft_descriptor_epoll();
     made->stop = made->epoll < 0 ? -1 : weft_descriptor_event();
     weft_status status = made->stop >= 0 && watch(made, made->stop)
@@ -189,7 +203,7 @@ weft_status weft_switchboard_join(struct weft_control *control, struct weft_endp
     weft_status status = running ? WEFT_OK : start(control->self.rank);
     if (status == WEFT_OK) {
         control->switchboard = running;
-        LIST_INSERT_HEAD(&running->controls, control, link);
+        TAILQ_INSERT_HEAD(&running->controls, control, link);
         status = find_entrance(control, &wanted);
     }
     if (status == WEFT_OK)
@@ -210,7 +224,7 @@ static void unplug(struct weft_control *control)
         LIST_REMOVE(entrance, link);
         free(entrance);
     }
-    LIST_REMOVE(control, link);
+    TAILQ_REMOVE(&control->switchboard->controls, control, link);
     control->switchboard = NULL;
 }
 
@@ -225,7 +239,7 @@ void weft_control_stop(struct weft_control *control)
     struct weft_switchboard *switchboard = control->switchboard;
     if (switchboard)
         unplug(control);
-    bool last = switchboard && LIST_EMPTY(&switchboard->controls);
+    bool last = switchboard && TAILQ_EMPTY(&switchboard->controls);
     if (last) {
         switchboard->stopping = true;
         running = NULL;
@@ -240,8 +254,8 @@ void weft_control_stop(struct weft_control *control)
 
 static bool all_flushed(void)
 {
-    for (const struct weft_control *control = running ? LIST_FIRST(&running->controls) : NULL;
-         control; control = LIST_NEXT(control, link))
+    for (const struct weft_control *control = running ? TAILQ_FIRST(&running->controls) : NULL;
+         control; control = TAILQ_NEXT(control, link))
         if (!weft_control_is_flushed(control))
             return false;
     return true;
@@ -256,8 +270,8 @@ __attribute__((destructor)) static void say_last_words(void)
     limit.tv_sec++;
     if (pthread_mutex_timedlock(&lock, &limit) != 0)
         return;
-    for (struct weft_control *control = running ? LIST_FIRST(&running->controls) : NULL; control;
-         control = LIST_NEXT(control, link)) {
+    for (struct weft_control *control = running ? TAILQ_FIRST(&running->controls) : NULL; control;
+         control = TAILQ_NEXT(control, link)) {
         if (control->user.exit)
             control->user.exit(control->user.context);
         control->user = (struct weft_control_user){0};
@@ -282,8 +296,8 @@ static void make_condition(void)
 static void forget_in_child(void)
 {
     if (running) {
-        while (!LIST_EMPTY(&running->controls))
-            unplug(LIST_FIRST(&running->controls));
+        while (!TAILQ_EMPTY(&running->controls))
+            unplug(TAILQ_FIRST(&running->controls));
         destroy(running);
         running = NULL;
     }

@@ -1,9 +1,10 @@
 /* Takes a census by gossip: each rank passes on all that it knows, whenever that has grown. */
 #include "monitor/parts.h"
 
-/* How long to wait for ranks that do not answer. */
-#define MISMATCH_TICKS 6
-#define STALL_TICKS 10
+/* How long to wait for ranks that do not answer. A mismatch in a small job is told sooner. */
+#define PATIENT_TICKS 10
+#define IMPATIENT_TICKS 6
+#define SMALL_JOB_RANKS 256
 
 #define HASTY_EDITIONS 32
 
@@ -227,9 +228,9 @@ void weft_inquiry_tick(struct weft_monitor *monitor)
     int answered = inquiry->census.answered;
     answer_for_departed(monitor);
     inquiry->edition += inquiry->census.answered > answered;
+    bool impatient = inquiry->census.question.mismatch && monitor->nranks <= SMALL_JOB_RANKS;
     if (inquiry->census.answered == monitor->nranks ||
-        monitor->ticks - inquiry->opened_at >=
-            (inquiry->census.question.mismatch ? MISMATCH_TICKS : STALL_TICKS))
+        monitor->ticks - inquiry->opened_at >= (impatient ? IMPATIENT_TICKS : PATIENT_TICKS))
         conclude(monitor);
     else
         gossip(monitor, false);

@@ -183,7 +183,8 @@ static void compare_with_neighbours(struct weft_monitor *monitor)
         return;
     if (monitor->peers[previous].excerpt)
         weft_monitor_compare(monitor, previous, monitor->peers[previous].excerpt);
-    if (weft_control_is_behind(monitor->subject.control, next))
+    if (weft_control_is_behind(monitor->subject.control, next) ||
+        !weft_control_has_room(monitor->subject.control, next, false))
         return;
     monitor->compared = latest;
     if (is_listening(monitor, next))

@@ -81,11 +81,14 @@ static void ask_around(struct weft_monitor *monitor)
     for (int i = 0; i < monitor->nranks && questions < QUESTIONS_IN_A_TICK; i++) {
         int rank = monitor->next_to_ask;
         struct weft_acquaintance *peer = &monitor->peers[rank];
+        bool is_due = is_held_up(peer) && peer->departure == WEFT_PRESENT &&
+                      monitor->ticks - peer->asked_at >= ASK_EVERY_TICKS &&
+                      !weft_control_is_behind(monitor->subject.control, rank);
 
+        if (is_due && !weft_control_has_room(monitor->subject.control, rank, true))
+            return;
         monitor->next_to_ask = (rank + 1) % monitor->nranks;
-        if (!is_held_up(peer) || peer->departure != WEFT_PRESENT ||
-            monitor->ticks - peer->asked_at < ASK_EVERY_TICKS ||
-            weft_control_is_behind(monitor->subject.control, rank))
+        if (!is_due)
             continue;
         peer->asked_at = monitor->ticks;
         weft_monitor_send_excerpt(monitor, rank, WEFT_NOTE_QUESTION);

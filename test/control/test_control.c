@@ -5,6 +5,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define MOST 33
@@ -166,6 +167,39 @@ static void test_connections_are_few_and_made_on_demand(void **state)
     assert_gathers();
     /* Five steps, each with a line out and perhaps a probe, and both ends are in this process. */
     assert_in_range(measure_footprint().descriptors - idle.descriptors, 1, 32 * 5 * 2 * 2);
+    close_all();
+}
+
+static bool has_room(int peer, bool pressing)
+{
+    weft_control_lock();
+    bool room = weft_control_has_room(members[0].control, peer, pressing);
+    weft_control_unlock();
+    return room;
+}
+
+static void test_lines_keep_to_a_share_of_the_descriptors(void **state)
+{
+    struct rlimit limit;
+
+    (void)state;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){127, limit.rlim_max}), 0);
+    open_all(MOST);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    struct weft_control *control = members[0].control;
+    int peer = 1;
+
+    weft_control_lock();
+    while (peer < MOST && weft_control_has_room(control, peer, true))
+        weft_control_probe(control, peer++);
+    bool keeps_its_line = weft_control_has_room(control, 1, false);
+    weft_control_unlock();
+    assert_int_equal(peer - 1, 16);
+    assert_true(keeps_its_line);
+    for (int waited = 0; !has_room(peer, false) && waited < 10000; waited++)
+        pause_ms(1);
+    assert_true(has_room(peer, false));
     close_all();
 }
 
@@ -361,6 +395,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_allgather_at_any_size),
         cmocka_unit_test(test_connections_are_few_and_made_on_demand),
+        cmocka_unit_test(test_lines_keep_to_a_share_of_the_descriptors),
         cmocka_unit_test(test_allgather_names_a_rank_that_has_gone),
         cmocka_unit_test(test_broadcast_needs_only_its_members),
         cmocka_unit_test(test_a_failed_exchange_leaves_ranks_in_step),
