@@ -6,6 +6,9 @@
 #define IMPATIENT_TICKS 6
 #define SMALL_JOB_RANKS 256
 
+/* A rank that has yet to make the call in question may be about to. */
+#define ARRIVAL_TICKS 3
+
 #define HASTY_EDITIONS 32
 
 /* In a large job, only the first of the ranks that are overdue print the report. */
@@ -17,10 +20,15 @@ static bool is_overdue(const struct weft_monitor *monitor)
     return monitor->report_after && weft_waits_longest(monitor) >= monitor->report_after / 2;
 }
 
+/* A wait is remembered for a few ticks after it was last seen. Call it only if there is one. */
+static bool still_waits(const struct weft_monitor *monitor)
+{
+    return monitor->peers[monitor->longest].misses == 0;
+}
+
 static bool has_timed_out(const struct weft_monitor *monitor)
 {
-    return monitor->fail_after && weft_waits_longest(monitor) >= monitor->fail_after &&
-           monitor->peers[monitor->longest].misses == 0;
+    return monitor->fail_after && weft_waits_longest(monitor) >= monitor->fail_after;
 }
 
 static weft_stance own_stance(const struct weft_monitor *monitor)
@@ -63,10 +71,15 @@ static void enter_excerpt(struct weft_census *census, int rank, const struct wef
                           false);
 }
 
-static void answer_for_departed(struct weft_monitor *monitor)
+/* For ourselves, and for ranks that have left. */
+static void add_answers(struct weft_monitor *monitor)
 {
     struct weft_census *census = &monitor->inquiry.census;
+    struct weft_answer own = own_answer(monitor);
 
+    if (!census->question.mismatch || own.call_count ||
+        monitor->ticks - monitor->inquiry.opened_at >= ARRIVAL_TICKS)
+        weft_census_enter(census, monitor->rank, &own, is_overdue(monitor));
     for (int rank = 0; rank < monitor->nranks; rank++) {
         if (weft_monitor_departure(monitor, rank) == WEFT_PRESENT)
             continue;
@@ -101,9 +114,7 @@ static bool take_up(struct weft_monitor *monitor, struct weft_question question)
         inquiry->haste = HASTY_EDITIONS;
         inquiry->edition++;
         inquiry->stalls = question.number;
-        struct weft_answer answer = own_answer(monitor);
-        weft_census_enter(census, monitor->rank, &answer, is_overdue(monitor));
-        answer_for_departed(monitor);
+        add_answers(monitor);
     }
     return inquiry->open && census->question.mismatch == question.mismatch &&
            census->question.number == question.number;
@@ -145,7 +156,7 @@ static void conclude_stall(struct weft_monitor *monitor)
     bool fails = has_timed_out(monitor);
     struct weft_text text = {0};
 
-    if (!weft_monitor_is_alert(monitor) || !(fails || is_overdue(monitor)))
+    if (!weft_monitor_is_alert(monitor) || !(fails || is_overdue(monitor)) || !still_waits(monitor))
         return;
     struct weft_hold_up wait = weft_waits_describe(monitor, monitor->longest);
     int64_t seconds = (weft_waits_longest(monitor) + WEFT_NS_PER_S / 2) / WEFT_NS_PER_S;
@@ -221,12 +232,13 @@ void weft_inquiry_tick(struct weft_monitor *monitor)
     struct weft_inquiry *inquiry = &monitor->inquiry;
 
     monitor->stall_reported &= is_overdue(monitor);
-    if (!inquiry->open && weft_monitor_is_alert(monitor) && has_stalled(monitor))
+    if (!inquiry->open && weft_monitor_is_alert(monitor) && has_stalled(monitor) &&
+        still_waits(monitor))
         take_up(monitor, (struct weft_question){false, inquiry->stalls + 1});
     if (!inquiry->open)
         return;
     int answered = inquiry->census.answered;
-    answer_for_departed(monitor);
+    add_answers(monitor);
     inquiry->edition += inquiry->census.answered > answered;
     bool impatient = inquiry->census.question.mismatch && monitor->nranks <= SMALL_JOB_RANKS;
     if (inquiry->census.answered == monitor->nranks ||

@@ -102,21 +102,22 @@ static void hear_excerpt(struct weft_monitor *monitor, int rank, struct weft_rea
     weft_monitor_compare(monitor, rank, &excerpt);
 }
 
-static bool may_miss_us(const struct weft_monitor *monitor, int peer, bool for_transfers)
+/* How much a peer needs our goodbye. One that gets none just finds that we have gone. */
+enum need { OWED_A_SEND, NEIGHBOUR, BYSTANDER, NEEDS };
+
+static enum need need_of(const struct weft_monitor *monitor, int peer)
 {
     const struct weft_wiring *wiring = monitor->subject.wiring;
     struct weft_journal_transfer latest;
-    bool has_sent = weft_journal_latest_transfer(wiring, peer, false, &latest);
     bool is_neighbour = peer == rank_after(monitor, 1);
 
-    if (for_transfers || has_sent)
-        return for_transfers && has_sent;
+    if (weft_journal_latest_transfer(wiring, peer, false, &latest))
+        return OWED_A_SEND;
     for (int link = 0; link < wiring->neighbours.count; link++)
         is_neighbour |= wiring->neighbours.rank[link] == peer;
-    return is_neighbour;
+    return is_neighbour ? NEIGHBOUR : BYSTANDER;
 }
 
-/* First to those that may have yet to receive a send. Any left out will find that we have gone. */
 static void say_goodbye(struct weft_monitor *monitor, weft_departure departure)
 {
     int count = 0;
@@ -124,11 +125,11 @@ static void say_goodbye(struct weft_monitor *monitor, weft_departure departure)
     if (monitor->departure != WEFT_PRESENT)
         return;
     monitor->departure = departure;
-    for (int for_transfers = 1; for_transfers >= 0; for_transfers--) {
+    for (enum need need = 0; need < NEEDS; need++) {
         for (int distance = 1; distance < monitor->nranks && count < MAX_GOODBYES; distance++) {
             int peer = rank_after(monitor, distance);
 
-            if (is_listening(monitor, peer) && may_miss_us(monitor, peer, for_transfers)) {
+            if (is_listening(monitor, peer) && need_of(monitor, peer) == need) {
                 weft_monitor_send_excerpt(monitor, peer, WEFT_NOTE_EXCERPT);
                 count++;
             }

@@ -9,11 +9,13 @@
 #include "exec/wiring.h"
 
 struct weft_monitor;
+struct weft_windows;
 
 /* All of it must last until the control has been stopped. */
 struct weft_monitor_subject {
     struct weft_control *control;
     struct weft_wiring *wiring;
+    const struct weft_windows *windows;
     const _Atomic weft_status *error; /* set when a call has left this rank alone unusable */
     bool streams; /* it waits in the stream, where a transfer has yet to enter the journal */
 };

@@ -1,5 +1,6 @@
 /* Follows whom the executor waits for, questions those ranks, and decides that one is lost. */
 #include "monitor/parts.h"
+#include "window/windows.h"
 
 /* A kernel that shares its GPU cannot show its wait in every tick. */
 #define MISSES_ALLOWED 5
@@ -14,13 +15,13 @@
 #define MOURNING_TICKS 5
 #define MOURNING_ABORT_TICKS 10
 
-static uint32_t progress_with(const struct weft_wiring *wiring, int peer, uint64_t latest)
+static uint32_t progress_with(const struct weft_monitor_subject *subject, int peer, uint64_t latest)
 {
     struct weft_journal_transfer transfer;
-    uint32_t progress = (uint32_t)latest;
+    uint32_t progress = (uint32_t)latest + weft_windows_progress(subject->windows, peer);
 
     for (int receiving = 0; receiving < 2; receiving++)
-        if (weft_journal_latest_transfer(wiring, peer, receiving, &transfer))
+        if (weft_journal_latest_transfer(subject->wiring, peer, receiving, &transfer))
             progress += transfer.place + 1;
     return progress;
 }
@@ -53,8 +54,7 @@ static bool is_longer(const struct weft_monitor *monitor, const struct weft_acqu
 
 static void follow_all(struct weft_monitor *monitor, int64_t elapsed)
 {
-    const struct weft_wiring *wiring = monitor->subject.wiring;
-    uint64_t latest = weft_journal_latest(wiring);
+    uint64_t latest = weft_journal_latest(monitor->subject.wiring);
 
     monitor->longest = -1;
     for (int rank = 0; rank < monitor->nranks; rank++) {
@@ -62,7 +62,8 @@ static void follow_all(struct weft_monitor *monitor, int64_t elapsed)
 
         if (rank == monitor->rank || !(peer->reasons | monitor->reasons[rank]))
             continue;
-        follow(peer, monitor->reasons[rank], progress_with(wiring, rank, latest), elapsed);
+        follow(peer, monitor->reasons[rank], progress_with(&monitor->subject, rank, latest),
+               elapsed);
         if (peer->reasons && is_longer(monitor, peer))
             monitor->longest = rank;
     }
@@ -135,7 +136,8 @@ static bool is_lost(struct weft_monitor *monitor, int rank)
 
     if (departure == WEFT_PRESENT)
         return false;
-    peer->mourned += peer->mourned < UINT8_MAX;
+    /* Only fresh signs count: an executor that is short of CPU time may show one that is stale. */
+    peer->mourned += peer->misses == 0;
     if (peer->excerpt)
         weft_monitor_compare(monitor, rank, peer->excerpt);
     return is_held_up(peer) && peer->mourned > (aborted ? MOURNING_ABORT_TICKS : MOURNING_TICKS);

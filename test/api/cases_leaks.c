@@ -62,8 +62,11 @@ static void expect_flat(struct holdings before)
 static void make_groups(struct driver *driver, ncclComm_t comm, int count)
 {
     char *buffer = driver->ranks->arena.base;
-    int peer = driver->index ^ 1;
+    int rank = 0, size = 0;
 
+    NCCL(ncclCommUserRank(comm, &rank));
+    NCCL(ncclCommCount(comm, &size));
+    int peer = (rank + 1) % size;
     report_doing("making %d groups", count);
     for (int i = 0; i < count; i++) {
         ncclGroupStart();
@@ -97,15 +100,20 @@ static void cycles_leave_nothing(struct driver *driver)
     expect_flat(before);
 }
 
+/* Most of the short form is on a lone rank, since on a busy machine each exchange is slow. */
 static void groups_leave_nothing(struct driver *driver)
 {
-    ncclComm_t comm = team_comm(&driver->everyone, driver->ranks);
+    ncclComm_t comm = team_comm(&driver->everyone, driver->ranks), alone = NULL;
 
-    make_groups(driver, comm, 100);
+    NCCL(ncclCommInitRank(&alone, 1, (ncclUniqueId){{0}}, 0));
+    make_groups(driver, comm, 10);
+    make_groups(driver, alone, 10);
     struct holdings before = measure();
     before.descriptors += 2; /* the monitors' connections, one each way */
-    make_groups(driver, comm, options.long_forms ? 1000000 : 3000);
+    make_groups(driver, comm, options.long_forms ? 1000000 : 200);
+    make_groups(driver, alone, 20000);
     expect_flat(before);
+    NCCL(ncclCommDestroy(alone));
 }
 
 const struct test_case leak_cases[] = {

@@ -85,11 +85,12 @@ static void fork_a_child(bool execs)
     int status = 0;
     pid_t child = fork();
 
-    if (child == 0 && execs)
-        execlp("true", "true", NULL);
+    if (child == 0 && execs && execlp("true", "true", NULL) != 0)
+        abort();
     if (child == 0)
-        exit(execs);
-    EXPECT(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+        exit(EXIT_SUCCESS);
+    /* Any status will do: a leak checker blames the child for what other threads held. */
+    EXPECT(child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status));
 }
 
 /* A goodbye from a child would make the ranks that wait for its parent fail. */

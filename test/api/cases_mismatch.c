@@ -54,6 +54,8 @@ static void differ(struct driver *driver, struct variant odd, struct variant usu
 
     victim_open(driver, &victim);
     NCCL(victim_sum(&victim, 1));
+    rank_wait(driver->ranks, victim.stream);
+    board_meet();
     ncclResult_t result = make(&victim, victim.rank == ODD_RANK ? &odd : &usual);
     expect_mismatch(&victim, result, 2, odd.text, usual.text);
     if (usual.kind == REDUCE && victim.rank != usual.root)

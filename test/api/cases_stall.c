@@ -46,7 +46,7 @@ static void stall_is_reported_and_ends(struct driver *driver)
     finish_in_health(&victim);
     if (replay)
         CU(cuGraphExecDestroy(replay));
-    EXPECT(count_lines(&victim, "*stalled*") == reporters);
+    EXPECT(count_lines(&victim, "*stalled: * in call 2,*") == reporters);
 }
 
 static void stall_times_out(struct driver *driver)
