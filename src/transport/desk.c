@@ -29,6 +29,7 @@ struct weft_desk {
     weft_desk_clerk *clerk;
     void *context;
     pthread_t thread;
+    bool is_open;
     atomic_int listener; /* whoever swaps in -1 closes it */
 
     /* The thread's own. */
@@ -215,9 +216,13 @@ static weft_status listen_and_serve(struct weft_desk *desk, const unsigned char 
     int fd = weft_desk_line();
 
     atomic_init(&desk->listener, fd);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 || listen(fd, SOMAXCONN) != 0)
+    bool bound = fd >= 0 && bind(fd, (struct sockaddr *)&address, length) == 0;
+    if (!bound && errno == EADDRINUSE)
+        return WEFT_OK;
+    if (!bound || listen(fd, SOMAXCONN) != 0)
         return weft_fail(WEFT_ERR_SYSTEM, desk->rank,
                          "cannot open a Unix socket to share memory: %m; check `ulimit -n`");
+    desk->is_open = true;
     desk->polls[desk->poll_count++] = (struct pollfd){.fd = fd, .events = POLLIN};
     return weft_thread_start(&desk->thread, "weft-desk", serve, desk);
 }
@@ -232,7 +237,7 @@ weft_status weft_desk_open(int rank, const unsigned char name[WEFT_DESK_NAME_BYT
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
     *made = (struct weft_desk){.rank = rank, .clerk = clerk, .context = context};
     weft_status status = listen_and_serve(made, name);
-    if (status != WEFT_OK) {
+    if (status != WEFT_OK || !made->is_open) {
         weft_descriptor_close(atomic_load(&made->listener));
         free(made);
         return status;

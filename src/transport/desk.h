@@ -25,7 +25,10 @@ typedef void weft_desk_clerk(void *context, const struct weft_parcel *request, i
 
 struct weft_desk;
 
-/* Starts a thread that serves callers in the order of their coming. */
+/*
+ * Starts a thread that serves callers in the order of their coming. `*desk` is NULL, with no error,
+ * if another socket has the name.
+ */
 weft_status weft_desk_open(int rank, const unsigned char name[WEFT_DESK_NAME_BYTES],
                            weft_desk_clerk *clerk, void *context, struct weft_desk **desk);
 

@@ -1,5 +1,5 @@
 /* Windows and the one-sided calls. */
-#include "cases.h"
+#include "trouble.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -428,6 +428,47 @@ static void window_put_after_the_target_has_freed_it(struct driver *driver)
     exercise(driver, NULL);
 }
 
+static void window_wait_names_a_peer_that_has_left(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    ncclWaitSignalDesc_t wait = {.opCnt = 1, .peer = victim.last};
+    NCCL(ncclSignal(victim.last, 0, 0, 0, victim.comm, victim.stream));
+    settle(driver);
+    /* The first signal has logged the way that puts take. */
+    victim.stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
+    board_meet();
+    if (victim.rank == victim.last) {
+        NCCL(ncclCommDestroy(victim.comm));
+        return;
+    }
+    ncclResult_t result = ncclWaitSignal(1, &wait, victim.comm, victim.stream);
+    expect_failure(&victim, result, ncclRemoteError,
+                   "*: rank %d (host *) has * waits for it in WaitSignal*", victim.last);
+    abort_unfinished(&victim, result);
+}
+
+/* _exit runs no handler, so whatever the agent has not delivered by then is lost. */
+static void window_sender_exits_at_once(struct driver *driver)
+{
+    const struct rank *rank = driver->ranks;
+    int last = driver->world_size - 1;
+    struct window window;
+
+    open_window(driver, &window, &driver->everyone, PRIVATE);
+    start_round(driver, &window, 0, WINDOW_BYTES);
+    if (rank->index == last) {
+        put(&window, rank, source_of(rank) + 1, 0, 1, BIG);
+        rank_wait(rank, rank->streams[0]);
+        _exit(0);
+    }
+    if (rank->index == 0) {
+        wait_for(window.team, rank, last, 1);
+        expect_put(look(&window, rank, WINDOW_BYTES) + 1, BIG, last, 0);
+    }
+}
+
 #define REFUSED(call) EXPECT((call) == ncclInvalidArgument)
 
 static void attempt_bad_puts(ncclComm_t comm, ncclWindow_t window, char *buffer, int size)
@@ -514,5 +555,7 @@ const struct test_case window_cases[] = {
     CASE(window_signals_are_counted_apart, THOROUGH, is_sampled),
     CASE(window_put_after_the_target_has_freed_it, THOROUGH, is_sampled),
     CASE(window_refuses_bad_arguments, THOROUGH, is_sampled),
+    CASE(window_wait_names_a_peer_that_has_left, TROUBLE, NULL),
+    ENDING_CASE(window_sender_exits_at_once, MORE_TROUBLE, NULL, EXITS),
     {0},
 };
