@@ -445,8 +445,30 @@ static void window_wait_names_a_peer_that_has_left(struct driver *driver)
     }
     ncclResult_t result = ncclWaitSignal(1, &wait, victim.comm, victim.stream);
     expect_failure(&victim, result, ncclRemoteError,
-                   "*: rank %d (host *) has * waits for it in WaitSignal*", victim.last);
+                   "*: rank %d (host *) has destroyed the communicator*WaitSignal*", victim.last);
     abort_unfinished(&victim, result);
+}
+
+/* Rank 0 waits nearly all the time, for longer than the timeout, but no one wait is long. */
+static void window_steady_signals_are_no_stall(struct driver *driver)
+{
+    struct victim victim;
+
+    driver_set(driver, "WEFT_TIMEOUT", "2");
+    victim_open(driver, &victim);
+    driver_set(driver, "WEFT_TIMEOUT", "");
+    NCCL(ncclSignal(victim.rank, 0, 0, 0, victim.comm, victim.stream));
+    for (int i = 0; i < 30; i++) {
+        if (victim.rank == 0)
+            wait_for(&victim.team, driver->ranks, victim.last, 1);
+        if (victim.rank == victim.last) {
+            usleep(100000);
+            NCCL(ncclSignal(0, 0, 0, 0, victim.comm, victim.stream));
+        }
+    }
+    settle(driver);
+    expect_health(&victim);
+    team_close(driver, &victim.team);
 }
 
 /* _exit runs no handler, so whatever the agent has not delivered by then is lost. */
@@ -546,6 +568,11 @@ static bool is_sampled(const struct world *world)
     return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0];
 }
 
+static bool is_on_one_host(const struct world *world)
+{
+    return !world->hosts;
+}
+
 const struct test_case window_cases[] = {
     CASE(window_puts_of_many_sizes, BASIC, is_sampled),
     CASE(window_puts_need_no_call_by_the_target, BASIC, is_sampled),
@@ -556,6 +583,7 @@ const struct test_case window_cases[] = {
     CASE(window_put_after_the_target_has_freed_it, THOROUGH, is_sampled),
     CASE(window_refuses_bad_arguments, THOROUGH, is_sampled),
     CASE(window_wait_names_a_peer_that_has_left, TROUBLE, NULL),
+    CASE(window_steady_signals_are_no_stall, MORE_TROUBLE, is_on_one_host),
     ENDING_CASE(window_sender_exits_at_once, MORE_TROUBLE, NULL, EXITS),
     {0},
 };
