@@ -1,5 +1,5 @@
 /*
- * The format of the one-sided calls. Each rank has a tally in host memory, which the ranks of its
+ * The format of the one-sided calls. Each rank has a ledger in host memory, which the ranks of its
  * host map. Every word of it has one writer, and counts wrap.
  *
  * A put into a window that is mapped here is a copy. Any other goes piece by piece through the
@@ -34,7 +34,7 @@ struct weft_counter {
 };
 
 /* Followed by the counters: by rank, then signal. */
-struct weft_tally {
+struct weft_ledger {
     uint32_t posted, drained; /* the executor's */
     uint32_t padding[14];
     uint32_t taken, accepted, spooled, fed; /* the agent's */
@@ -60,7 +60,7 @@ struct weft_access_args {
     struct weft_board *board;
     struct weft_journal *journal;
     uint32_t *halted;
-    struct weft_tally *tally;
+    struct weft_ledger *ledger;
     char *outbound; /* NULL without an agent */
     uint32_t piece_bytes, count;
     struct weft_access of[WEFT_LAUNCH_ACCESSES];
@@ -76,10 +76,10 @@ struct weft_copy_args {
     uint64_t bytes;
 };
 
-WEFT_INLINE struct weft_counter *weft_tally_counter(struct weft_tally *tally, uint32_t signals,
-                                                    int rank, uint32_t signal)
+WEFT_INLINE struct weft_counter *weft_ledger_counter(struct weft_ledger *ledger, uint32_t signals,
+                                                     int rank, uint32_t signal)
 {
-    return (struct weft_counter *)(tally + 1) + (size_t)rank * signals + signal;
+    return (struct weft_counter *)(ledger + 1) + (size_t)rank * signals + signal;
 }
 
 WEFT_INLINE bool weft_access_is_relayed(const struct weft_access *put)

@@ -68,8 +68,8 @@ static void raise_signal(const struct weft_agent *agent, int peer, uint32_t sign
     const struct weft_wiring *wiring = windows->shape.wiring;
     uint16_t bell = weft_wiring_bell(wiring, WEFT_CHANNEL_PAIR, peer);
 
-    raise_count(agent, &weft_tally_counter(windows->tally, windows->signals, peer, signal)->raised,
-                1);
+    raise_count(agent,
+                &weft_ledger_counter(windows->ledger, windows->signals, peer, signal)->raised, 1);
     /* Pairs with the fence in weft_arm_signals: we ring after it clears, or it sees the count. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     __atomic_store_n(&wiring->inbox->board->bells[bell], 1, __ATOMIC_RELAXED);
@@ -100,7 +100,7 @@ static void credit(struct weft_agent *agent, struct fifo *fifo, uint32_t most)
     uint32_t count = (uint32_t)weft_min(fifo->sent - fifo->credited, most);
 
     fifo->credited += count;
-    raise_count(agent, &agent->windows->tally->accepted, count);
+    raise_count(agent, &agent->windows->ledger->accepted, count);
 }
 
 static void tell(void *context, weft_net_news news, int peer, uint32_t tag)
@@ -149,20 +149,20 @@ static void send_piece(struct weft_agent *agent, const struct weft_piece *piece,
 static bool serve_rings(struct weft_agent *agent)
 {
     struct weft_windows *windows = agent->windows;
-    struct weft_tally *tally = windows->tally;
+    struct weft_ledger *ledger = windows->ledger;
     bool moved = weft_spool_feed(windows);
 
     /* Pairs with the executor's release: the piece is then visible. */
-    while (tally->taken != __atomic_load_n(&tally->posted, __ATOMIC_ACQUIRE)) {
-        const struct weft_piece *piece = &tally->outbound_pieces[tally->taken % WEFT_RING_PIECES];
+    while (ledger->taken != __atomic_load_n(&ledger->posted, __ATOMIC_ACQUIRE)) {
+        const struct weft_piece *piece = &ledger->outbound_pieces[ledger->taken % WEFT_RING_PIECES];
         const struct fifo *fifo = &agent->fifos[piece->peer];
 
         if (fifo->sent - fifo->credited == DEPTH)
             break;
         send_piece(
             agent, piece,
-            weft_ring_slot(windows->outbound.region->base, windows->piece_bytes, tally->taken));
-        raise_count(agent, &tally->taken, 1);
+            weft_ring_slot(windows->outbound.region->base, windows->piece_bytes, ledger->taken));
+        raise_count(agent, &ledger->taken, 1);
         moved = true;
     }
     return moved;

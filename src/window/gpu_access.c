@@ -26,7 +26,7 @@ static void start_args(const struct run *run, struct weft_access_args *args)
         .board = run->gpu->view.board,
         .journal = run->gpu->view.journal,
         .halted = run->gpu->view.halted,
-        .tally = (struct weft_tally *)windows->tallies[windows->position].address,
+        .ledger = (struct weft_ledger *)windows->ledgers[windows->position].address,
         .outbound = windows->outbound.address,
         .piece_bytes = windows->piece_bytes,
     };
@@ -126,7 +126,7 @@ static int find_missing(const struct run *run)
     for (size_t i = 0; i < run->count; i++) {
         const struct weft_access *wait = &run->accesses[i];
         const struct weft_counter *counter =
-            weft_tally_counter(windows->tally, windows->signals, wait->peer, wait->signal);
+            weft_ledger_counter(windows->ledger, windows->signals, wait->peer, wait->signal);
         uint64_t waits = count_signals(run->accesses, i + 1, wait->peer, wait, true);
 
         if (!weft_count_reached(__atomic_load_n(&counter->raised, __ATOMIC_RELAXED),

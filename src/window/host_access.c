@@ -21,17 +21,17 @@ static bool try_wait(const struct weft_access *wait)
 static void post_pieces(struct weft_cursor *cursor, const struct weft_access *put)
 {
     struct weft_windows *windows = cursor->job->windows;
-    struct weft_tally *tally = windows->tally;
+    struct weft_ledger *ledger = windows->ledger;
 
-    while (!cursor->posted && has_reached(&tally->taken, tally->posted + 1 - WEFT_RING_PIECES)) {
+    while (!cursor->posted && has_reached(&ledger->taken, ledger->posted + 1 - WEFT_RING_PIECES)) {
         struct weft_piece piece = weft_access_piece(put, cursor->done, windows->piece_bytes);
 
         if (piece.bytes > 0)
-            memcpy(weft_ring_slot(windows->outbound.address, windows->piece_bytes, tally->posted),
+            memcpy(weft_ring_slot(windows->outbound.address, windows->piece_bytes, ledger->posted),
                    put->from + cursor->done, piece.bytes);
-        tally->outbound_pieces[tally->posted % WEFT_RING_PIECES] = piece;
+        ledger->outbound_pieces[ledger->posted % WEFT_RING_PIECES] = piece;
         /* Pairs with the agent's acquire. */
-        __atomic_store_n(&tally->posted, tally->posted + 1, __ATOMIC_RELEASE);
+        __atomic_store_n(&ledger->posted, ledger->posted + 1, __ATOMIC_RELEASE);
         weft_agent_wake(windows->agent);
         cursor->done += piece.bytes;
         cursor->posted = cursor->done == put->bytes;
@@ -41,12 +41,12 @@ static void post_pieces(struct weft_cursor *cursor, const struct weft_access *pu
 /* Pieces must have been accepted before we signal for them, and before the job ends. */
 static bool try_relay(struct weft_cursor *cursor, const struct weft_access *put)
 {
-    const struct weft_tally *tally = cursor->job->windows->tally;
+    const struct weft_ledger *ledger = cursor->job->windows->ledger;
     bool more_far_puts = cursor->next + 1 < cursor->job->count && !put[1].waits && !put[1].raised;
 
     post_pieces(cursor, put);
     if (!cursor->posted ||
-        ((put->raised || !more_far_puts) && !has_reached(&tally->accepted, tally->posted)))
+        ((put->raised || !more_far_puts) && !has_reached(&ledger->accepted, ledger->posted)))
         return false;
     cursor->posted = false;
     cursor->done = 0;

@@ -42,8 +42,8 @@ struct weft_windows {
     uint64_t last_serial;
 
     atomic_bool prepared;
-    struct weft_pages tallies[WEFT_MAX_LOCAL_RANKS]; /* by position */
-    struct weft_tally *tally;                        /* our own, for the CPU */
+    struct weft_pages ledgers[WEFT_MAX_LOCAL_RANKS]; /* by position */
+    struct weft_ledger *ledger;                      /* our own, for the CPU */
     struct weft_pages outbound, inbound;
     struct weft_agent *agent;
 

@@ -17,7 +17,7 @@
 #define MOST_SIGNALS 65536
 #define MOST_WORDS (WEFT_NET_CARD_BYTES / 8)
 
-struct tally_address {
+struct ledger_address {
     struct weft_handoff_name handoff;
     uint64_t serial, contexts, signals;
 };
@@ -101,7 +101,7 @@ static weft_status make_rings(struct weft_windows *windows)
     if (device)
         WEFT_TRY(weft_staging_create(windows->rank, device, bytes, &windows->inbound.region,
                                      &windows->inbound.address));
-    windows->tally->inbound = windows->inbound.address;
+    windows->ledger->inbound = windows->inbound.address;
     return WEFT_OK;
 }
 
@@ -125,24 +125,24 @@ weft_status weft_windows_hire_agent(struct weft_windows *windows, struct weft_as
     return status;
 }
 
-static size_t tally_bytes(const struct weft_windows *windows)
+static size_t ledger_bytes(const struct weft_windows *windows)
 {
-    return weft_round_up(sizeof(struct weft_tally) + (size_t)windows->nranks * windows->signals *
-                                                         sizeof(struct weft_counter),
+    return weft_round_up(sizeof(struct weft_ledger) + (size_t)windows->nranks * windows->signals *
+                                                          sizeof(struct weft_counter),
                          WEFT_PAGE_BYTES);
 }
 
-static weft_status reach_tally(struct weft_windows *windows, struct weft_pages *tally)
+static weft_status reach_ledger(struct weft_windows *windows, struct weft_pages *ledger)
 {
-    tally->address = tally->region->base;
+    ledger->address = ledger->region->base;
     if (!windows->shape.gpu)
         return WEFT_OK;
-    return weft_shm_pin(windows->rank, tally->region, 0, tally->region->bytes, &tally->address);
+    return weft_shm_pin(windows->rank, ledger->region, 0, ledger->region->bytes, &ledger->address);
 }
 
-static weft_status make_tally(struct weft_windows *windows, int *fd)
+static weft_status make_ledger(struct weft_windows *windows, int *fd)
 {
-    struct weft_pages *own = &windows->tallies[windows->position];
+    struct weft_pages *own = &windows->ledgers[windows->position];
     const struct weft_windows_shape *shape = &windows->shape;
     uint32_t epoch = shape->first_epoch;
 
@@ -150,17 +150,17 @@ static weft_status make_tally(struct weft_windows *windows, int *fd)
         return weft_fail(WEFT_ERR_USAGE, windows->rank,
                          "numRmaCtx is %d and numRmaSig %d, but their product may be at most %d",
                          shape->contexts, shape->signals, MOST_SIGNALS);
-    WEFT_TRY(weft_shm_create(windows->rank, tally_bytes(windows), &own->region, fd));
-    struct weft_tally *tally = windows->tally = (struct weft_tally *)own->region->base;
-    tally->posted = tally->drained = tally->taken = tally->accepted = tally->spooled = tally->fed =
-        epoch;
+    WEFT_TRY(weft_shm_create(windows->rank, ledger_bytes(windows), &own->region, fd));
+    struct weft_ledger *ledger = windows->ledger = (struct weft_ledger *)own->region->base;
+    ledger->posted = ledger->drained = ledger->taken = ledger->accepted = ledger->spooled =
+        ledger->fed = epoch;
     for (size_t i = 0; i < (size_t)windows->nranks * windows->signals; i++)
-        weft_tally_counter(tally, 0, 0, 0)[i] = (struct weft_counter){epoch, epoch, epoch};
-    return reach_tally(windows, own);
+        weft_ledger_counter(ledger, 0, 0, 0)[i] = (struct weft_counter){epoch, epoch, epoch};
+    return reach_ledger(windows, own);
 }
 
-static weft_status map_tally(struct weft_windows *windows, int peer,
-                             const struct tally_address *address)
+static weft_status map_ledger(struct weft_windows *windows, int peer,
+                              const struct ledger_address *address)
 {
     const struct weft_windows_shape *shape = &windows->shape;
     int position = weft_windows_position(windows, peer), fd = -1;
@@ -172,44 +172,44 @@ static weft_status map_tally(struct weft_windows *windows, int peer,
                          peer);
     if (position < 0 || peer == windows->rank)
         return WEFT_OK;
-    struct weft_pages *tally = &windows->tallies[position];
+    struct weft_pages *ledger = &windows->ledgers[position];
     if (shape->is_here[position]) {
-        tally->region = weft_region_share(address->serial);
-        return tally->region ? reach_tally(windows, tally)
-                             : weft_fail(WEFT_ERR_REMOTE, windows->rank, "rank %d gave up", peer);
+        ledger->region = weft_region_share(address->serial);
+        return ledger->region ? reach_ledger(windows, ledger)
+                              : weft_fail(WEFT_ERR_REMOTE, windows->rank, "rank %d gave up", peer);
     }
     WEFT_TRY(weft_handoff_fetch(&shape->id, windows->rank, peer, &address->handoff, 0, &fd));
-    weft_status status = weft_shm_import(windows->rank, fd, tally_bytes(windows), &tally->region);
+    weft_status status = weft_shm_import(windows->rank, fd, ledger_bytes(windows), &ledger->region);
     close(fd);
-    return status != WEFT_OK ? status : reach_tally(windows, tally);
+    return status != WEFT_OK ? status : reach_ledger(windows, ledger);
 }
 
-static weft_status map_tallies(struct weft_windows *windows, const struct tally_address *addresses)
+static weft_status map_ledgers(struct weft_windows *windows, const struct ledger_address *addresses)
 {
     for (int peer = 0; peer < windows->nranks; peer++)
-        WEFT_TRY(map_tally(windows, peer, &addresses[peer]));
+        WEFT_TRY(map_ledger(windows, peer, &addresses[peer]));
     return WEFT_OK;
 }
 
-static weft_status share_tallies(struct weft_windows *windows, struct weft_assembly assembly)
+static weft_status share_ledgers(struct weft_windows *windows, struct weft_assembly assembly)
 {
-    struct tally_address own = {.contexts = (uint64_t)windows->shape.contexts,
-                                .signals = (uint64_t)windows->shape.signals};
+    struct ledger_address own = {.contexts = (uint64_t)windows->shape.contexts,
+                                 .signals = (uint64_t)windows->shape.signals};
     struct weft_handoff *handoff = NULL;
     uint64_t *all = NULL;
     int fd = -1;
-    weft_status status = make_tally(windows, &fd);
+    weft_status status = make_ledger(windows, &fd);
 
     if (status == WEFT_OK)
         status = weft_handoff_start(&windows->shape.id, windows->rank, &own.handoff, &handoff);
     if (status == WEFT_OK) {
         weft_handoff_offer(handoff, 0, fd);
-        own.serial = windows->tallies[windows->position].region->serial;
+        own.serial = windows->ledgers[windows->position].region->serial;
     }
     status = weft_windows_swap(windows, assembly, status, &own, sizeof own / 8, &all);
     if (status == WEFT_OK)
         status = weft_windows_agree(windows, assembly,
-                                    map_tallies(windows, (const struct tally_address *)all));
+                                    map_ledgers(windows, (const struct ledger_address *)all));
     free(all);
     weft_handoff_stop(handoff);
     if (fd >= 0)
@@ -217,10 +217,10 @@ static weft_status share_tallies(struct weft_windows *windows, struct weft_assem
     return status;
 }
 
-static void release_tallies(struct weft_windows *windows)
+static void release_ledgers(struct weft_windows *windows)
 {
     for (int position = 0; position < windows->near_count; position++)
-        release_pages(&windows->tallies[position]);
+        release_pages(&windows->ledgers[position]);
 }
 
 weft_status weft_windows_prepare(struct weft_windows *windows, struct weft_assembly assembly)
@@ -232,11 +232,11 @@ weft_status weft_windows_prepare(struct weft_windows *windows, struct weft_assem
         return WEFT_OK;
     if (device)
         WEFT_TRY(weft_device_enter(windows->rank, device, &saved));
-    weft_status status = share_tallies(windows, assembly);
+    weft_status status = share_ledgers(windows, assembly);
     if (status == WEFT_OK && windows->near_count < windows->nranks)
         status = weft_windows_hire_agent(windows, assembly);
     if (status != WEFT_OK)
-        release_tallies(windows);
+        release_ledgers(windows);
     if (device)
         weft_device_leave(saved);
     atomic_store(&windows->prepared, status == WEFT_OK);
@@ -252,10 +252,10 @@ uint32_t weft_windows_progress(const struct weft_windows *windows, int peer)
 {
     if (!weft_windows_are_prepared(windows))
         return 0;
-    uint32_t progress = __atomic_load_n(&windows->tally->accepted, __ATOMIC_RELAXED);
+    uint32_t progress = __atomic_load_n(&windows->ledger->accepted, __ATOMIC_RELAXED);
     for (uint32_t signal = 0; signal < windows->signals; signal++)
         progress += __atomic_load_n(
-            &weft_tally_counter(windows->tally, windows->signals, peer, signal)->raised,
+            &weft_ledger_counter(windows->ledger, windows->signals, peer, signal)->raised,
             __ATOMIC_RELAXED);
     return progress;
 }
@@ -270,7 +270,7 @@ static void destroy(struct weft_lodger *lodger)
         windows->list = window->next;
         weft_window_free(window);
     }
-    release_tallies(windows);
+    release_ledgers(windows);
     pthread_mutex_destroy(&windows->lock);
     free(windows);
 }

@@ -219,8 +219,8 @@ weft_status weft_windows_check_put(struct weft_windows *windows, const struct we
 static struct weft_counter *counter_at(const struct weft_windows *windows, int position, int rank,
                                        uint32_t signal)
 {
-    return weft_tally_counter((struct weft_tally *)windows->tallies[position].address,
-                              windows->signals, rank, signal);
+    return weft_ledger_counter((struct weft_ledger *)windows->ledgers[position].address,
+                               windows->signals, rank, signal);
 }
 
 weft_status weft_windows_resolve(struct weft_windows *windows, const struct weft_one_sided *call,

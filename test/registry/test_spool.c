@@ -8,15 +8,16 @@ enum { PIECE = 4, PIECES = 3 * WEFT_RING_PIECES, KEPT = 1, DROPPED = 2, UNKNOWN 
 
 static void drain(struct weft_windows *windows)
 {
-    struct weft_tally *tally = windows->tally;
+    struct weft_ledger *ledger = windows->ledger;
 
-    for (; tally->drained != tally->spooled; tally->drained++) {
-        const struct weft_piece *piece = &tally->inbound_pieces[tally->drained % WEFT_RING_PIECES];
+    for (; ledger->drained != ledger->spooled; ledger->drained++) {
+        const struct weft_piece *piece =
+            &ledger->inbound_pieces[ledger->drained % WEFT_RING_PIECES];
 
-        if (tally->drained == tally->fed)
+        if (ledger->drained == ledger->fed)
             assert_true(weft_spool_feed(windows));
         memcpy((char *)piece->at,
-               weft_ring_slot(windows->inbound.region->base, PIECE, tally->drained), piece->bytes);
+               weft_ring_slot(windows->inbound.region->base, PIECE, ledger->drained), piece->bytes);
     }
     assert_false(weft_spool_feed(windows));
 }
@@ -37,10 +38,10 @@ static void pieces_keep_their_order_and_skip_a_removed_window(void **state)
     struct weft_window second = {.serial = DROPPED, .base = dropped, .bytes = sizeof dropped};
     struct weft_window first = {
         .next = &second, .serial = KEPT, .base = kept, .bytes = sizeof kept};
-    struct weft_tally tally = {.drained = -5U, .spooled = -5U, .fed = -5U};
+    struct weft_ledger ledger = {.drained = -5U, .spooled = -5U, .fed = -5U};
     struct weft_windows windows = {.shape.gpu = &gpu,
                                    .piece_bytes = PIECE,
-                                   .tally = &tally,
+                                   .ledger = &ledger,
                                    .inbound.region = &(struct weft_region){.base = ring},
                                    .lock = PTHREAD_MUTEX_INITIALIZER,
                                    .list = &first,

@@ -52,11 +52,11 @@ static __device__ bool await_agent(const weft_access_args &args, const weft_acce
 
 static __device__ bool relay(const weft_access_args &args, const weft_access &put, uint32_t &posted)
 {
-    weft_tally *tally = args.tally;
+    weft_ledger *ledger = args.ledger;
     uint64_t done = 0;
     do {
         weft_piece piece = weft_access_piece(&put, done, args.piece_bytes);
-        if (!await_agent(args, put, &tally->taken, posted + 1 - WEFT_RING_PIECES))
+        if (!await_agent(args, put, &ledger->taken, posted + 1 - WEFT_RING_PIECES))
             return false;
         copy(user_end(put.from + done, piece.bytes),
              ring_end(args.outbound, args, posted, piece.bytes));
@@ -64,8 +64,8 @@ static __device__ bool relay(const weft_access_args &args, const weft_access &pu
         // Through the barrier, the release covers the team's stores. It pairs with the agent's
         // acquire.
         if (team_thread() == 0) {
-            tally->outbound_pieces[posted % WEFT_RING_PIECES] = piece;
-            store_release(&tally->posted, posted + 1);
+            ledger->outbound_pieces[posted % WEFT_RING_PIECES] = piece;
+            store_release(&ledger->posted, posted + 1);
         }
         posted++;
         done += piece.bytes;
@@ -102,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     weft_put(const __grid_constant__ weft_access_args args)
 {
-    uint32_t posted = args.outbound ? load_relaxed(&args.tally->posted) : 0;
+    uint32_t posted = args.outbound ? load_relaxed(&args.ledger->posted) : 0;
     int unaccepted = -1;
     if (!team_all(!*args.halted))
         return;
@@ -112,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
             copy(user_end(put.from, put.bytes), user_end(put.to, put.bytes));
             team_sync();
         } else if (!relay(args, put, posted) ||
-                   (put.raised && !await_agent(args, put, &args.tally->accepted, posted))) {
+                   (put.raised && !await_agent(args, put, &args.ledger->accepted, posted))) {
             return;
         }
         if (!put.raised)
@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
             raise_signal(put);
     }
     if (unaccepted >= 0)
-        await_agent(args, args.of[unaccepted], &args.tally->accepted, posted);
+        await_agent(args, args.of[unaccepted], &args.ledger->accepted, posted);
 }
 
 // What the first thread has found for the team to do: a piece to drain, or nothing more.
@@ -144,17 +144,17 @@ class Waiter
     __device__ bool find(const weft_access_args &args, const weft_access &wait, uint32_t drained,
                          bool reports, Errand &errand)
     {
-        weft_tally *tally = args.tally;
+        weft_ledger *ledger = args.ledger;
         if (!signalled && has_reached(args, wait, &wait.counter->raised, goal, reports)) {
             signalled = true;
-            spooled = load_acquire(&tally->spooled);
+            spooled = load_acquire(&ledger->spooled);
         }
         errand.over = signalled && weft_count_reached(drained, spooled);
-        if (errand.over || load_acquire(&tally->fed) == drained)
+        if (errand.over || load_acquire(&ledger->fed) == drained)
             return errand.over;
-        const weft_piece *piece = &tally->inbound_pieces[drained % WEFT_RING_PIECES];
+        const weft_piece *piece = &ledger->inbound_pieces[drained % WEFT_RING_PIECES];
         uint32_t bytes = load_relaxed(&piece->bytes);
-        errand.from = ring_end(load_relaxed(&tally->inbound), args, drained, bytes);
+        errand.from = ring_end(load_relaxed(&ledger->inbound), args, drained, bytes);
         errand.to = user_end(reinterpret_cast<char *>(load_relaxed(&piece->at)), bytes);
         return true;
     }
@@ -168,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     weft_wait(const __grid_constant__ weft_access_args args)
 {
     __shared__ Errand errand;
-    uint32_t drained = team_thread() == 0 ? load_relaxed(&args.tally->drained) : 0;
+    uint32_t drained = team_thread() == 0 ? load_relaxed(&args.ledger->drained) : 0;
     if (!team_all(!*args.halted))
         return;
     for (uint32_t i = 0; i < args.count; i++) {
@@ -187,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
             team_sync();
             // Pairs with the agent's acquire, after which it fills the slot again.
             if (!over && team_thread() == 0)
-                store_release(&args.tally->drained, ++drained);
+                store_release(&args.ledger->drained, ++drained);
         }
     }
 }
