@@ -14,8 +14,8 @@ weft_status weft_watch_start(struct weft_setup *setup)
     struct weft_control_user user = {0};
 
     WEFT_TRY(weft_control_open(&self, &own, &comm->control));
-    struct weft_monitor_subject subject = {comm->control, wiring, comm->windows, &comm->error,
-                                           comm->gpu && comm->gpu->terms.streams};
+    struct weft_monitor_subject subject = {comm->control, wiring, comm->gpu, comm->windows,
+                                           &comm->error};
     if (comm->nranks > 1)
         WEFT_TRY(weft_monitor_create(&subject, &user, &comm->monitor));
     weft_status status = weft_setup_swap(setup, &own, sizeof own, &cards);

@@ -2,17 +2,20 @@
 
 #include "base/sizes.h"
 
+static bool has(const struct weft_excerpt *excerpt, uint64_t back)
+{
+    return back < weft_min(WEFT_EXCERPT_CALLS, excerpt->latest) && (excerpt->known >> back & 1);
+}
+
 void weft_excerpt_take(const struct weft_wiring *wiring, int peer, weft_departure departure,
                        struct weft_excerpt *excerpt)
 {
-    size_t count = 0;
-
     excerpt->departure = departure;
     excerpt->latest = weft_journal_latest(wiring);
-    while (count < weft_min(WEFT_EXCERPT_CALLS, excerpt->latest) &&
-           weft_journal_call(wiring, excerpt->latest - count, &excerpt->calls[count]))
-        count++;
-    excerpt->call_count = count;
+    excerpt->known = 0;
+    for (size_t i = 0; i < weft_min(WEFT_EXCERPT_CALLS, excerpt->latest); i++)
+        if (weft_journal_call(wiring, excerpt->latest - i, &excerpt->calls[i]))
+            excerpt->known |= UINT64_C(1) << i;
     excerpt->send_count = weft_journal_sends(wiring, peer, excerpt->sends);
 }
 
@@ -20,9 +23,10 @@ void weft_excerpt_write(const struct weft_excerpt *excerpt, struct weft_note *no
 {
     weft_note_put(note, excerpt->departure, 1);
     weft_note_put(note, excerpt->latest, 8);
-    weft_note_put(note, excerpt->call_count, 1);
-    for (size_t i = 0; i < excerpt->call_count; i++)
-        weft_note_put_call(note, &excerpt->calls[i]);
+    weft_note_put(note, excerpt->known, 8);
+    for (size_t i = 0; i < WEFT_EXCERPT_CALLS; i++)
+        if (has(excerpt, i))
+            weft_note_put_call(note, &excerpt->calls[i]);
     weft_note_put(note, excerpt->send_count, 1);
     for (size_t i = 0; i < excerpt->send_count; i++) {
         weft_note_put_call(note, &excerpt->sends[i].signature);
@@ -34,9 +38,10 @@ bool weft_excerpt_read(struct weft_reader *reader, struct weft_excerpt *excerpt)
 {
     excerpt->departure = (weft_departure)weft_note_get(reader, 1, WEFT_FAILED);
     excerpt->latest = weft_note_get(reader, 8, UINT64_MAX);
-    excerpt->call_count = weft_note_get(reader, 1, weft_min(WEFT_EXCERPT_CALLS, excerpt->latest));
-    for (size_t i = 0; i < excerpt->call_count; i++)
-        excerpt->calls[i] = weft_note_get_call(reader);
+    excerpt->known = weft_note_get(reader, 8, UINT64_MAX);
+    for (size_t i = 0; i < WEFT_EXCERPT_CALLS; i++)
+        if (has(excerpt, i))
+            excerpt->calls[i] = weft_note_get_call(reader);
     excerpt->send_count = weft_note_get(reader, 1, WEFT_JOURNAL_SENDS);
     for (size_t i = 0; i < excerpt->send_count; i++) {
         excerpt->sends[i].signature = weft_note_get_call(reader);
@@ -47,17 +52,16 @@ bool weft_excerpt_read(struct weft_reader *reader, struct weft_excerpt *excerpt)
 
 const struct weft_signature *weft_excerpt_call(const struct weft_excerpt *excerpt, uint64_t number)
 {
-    return excerpt->latest - number < excerpt->call_count
-               ? &excerpt->calls[excerpt->latest - number]
-               : NULL;
+    return has(excerpt, excerpt->latest - number) ? &excerpt->calls[excerpt->latest - number]
+                                                  : NULL;
 }
 
 uint64_t weft_excerpt_odd_call(const struct weft_excerpt *excerpt, const struct weft_wiring *wiring)
 {
     struct weft_signature own;
 
-    for (size_t i = excerpt->call_count; i-- > 0;)
-        if (weft_journal_call(wiring, excerpt->latest - i, &own) &&
+    for (size_t i = WEFT_EXCERPT_CALLS; i-- > 0;)
+        if (has(excerpt, i) && weft_journal_call(wiring, excerpt->latest - i, &own) &&
             !weft_signatures_agree(&own, &excerpt->calls[i]))
             return excerpt->latest - i;
     return 0;

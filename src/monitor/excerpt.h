@@ -23,8 +23,10 @@ typedef enum {
 struct weft_excerpt {
     weft_departure departure;
     uint64_t latest;
-    size_t call_count, send_count;
+    uint64_t
+        known; /* a bit for each of `calls`: a journal may lack some that all ranks agreed on */
     struct weft_signature calls[WEFT_EXCERPT_CALLS]; /* from the latest back */
+    size_t send_count;
     struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS];
 };
 

@@ -6,7 +6,7 @@
 #define IMPATIENT_TICKS 6
 #define SMALL_JOB_RANKS 256
 
-/* A rank that has yet to make the call in question may be about to. */
+/* For a rank to make the call in question, or for its journal to come from the GPU. */
 #define ARRIVAL_TICKS 3
 
 #define HASTY_EDITIONS 32
@@ -76,9 +76,9 @@ static void add_answers(struct weft_monitor *monitor)
 {
     struct weft_census *census = &monitor->inquiry.census;
     struct weft_answer own = own_answer(monitor);
+    bool is_final = census->question.mismatch ? own.call_count : !monitor->inquiry.refreshing;
 
-    if (!census->question.mismatch || own.call_count ||
-        monitor->ticks - monitor->inquiry.opened_at >= ARRIVAL_TICKS)
+    if (is_final || monitor->ticks - monitor->inquiry.opened_at >= ARRIVAL_TICKS)
         weft_census_enter(census, monitor->rank, &own, is_overdue(monitor));
     for (int rank = 0; rank < monitor->nranks; rank++) {
         if (weft_monitor_departure(monitor, rank) == WEFT_PRESENT)
@@ -114,6 +114,8 @@ static bool take_up(struct weft_monitor *monitor, struct weft_question question)
         inquiry->haste = HASTY_EDITIONS;
         inquiry->edition++;
         inquiry->stalls = question.number;
+        inquiry->refreshing = !question.mismatch && weft_monitor_is_alert(monitor) &&
+                              weft_gpu_refresh_journal(monitor->subject.gpu);
         add_answers(monitor);
     }
     return inquiry->open && census->question.mismatch == question.mismatch &&

@@ -6,7 +6,7 @@
 #define WEFT_MONITOR_MONITOR_H
 
 #include "control/service.h"
-#include "exec/wiring.h"
+#include "exec/gpu.h"
 
 struct weft_monitor;
 struct weft_windows;
@@ -15,9 +15,9 @@ struct weft_windows;
 struct weft_monitor_subject {
     struct weft_control *control;
     struct weft_wiring *wiring;
+    struct weft_gpu *gpu; /* NULL on host memory */
     const struct weft_windows *windows;
     const _Atomic weft_status *error; /* set when a call has left this rank alone unusable */
-    bool streams; /* it waits in the stream, where a transfer has yet to enter the journal */
 };
 
 /* Fills in `user`, for the caller to give to the control. */

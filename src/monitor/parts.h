@@ -34,6 +34,7 @@ struct weft_inquiry {
     struct weft_census census;
     bool open;
     uint32_t opened_at, edition;
+    bool refreshing; /* our journal is being brought up to date */
     unsigned haste;  /* how many more editions may go out between ticks */
     uint64_t stalls; /* the number of the latest census of a stall */
 };

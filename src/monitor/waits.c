@@ -30,7 +30,8 @@ static void follow(struct weft_acquaintance *peer, uint8_t reasons, uint32_t pro
                    int64_t elapsed)
 {
     peer->misses = reasons ? 0 : peer->misses + 1;
-    if (!peer->reasons || progress != peer->progress || peer->misses > MISSES_ALLOWED) {
+    if (!peer->reasons || (reasons && progress != peer->progress) ||
+        peer->misses > MISSES_ALLOWED) {
         peer->progress = progress;
         peer->reasons = peer->mourned = 0;
         peer->waited = 0;
@@ -104,16 +105,17 @@ struct weft_hold_up weft_waits_describe(const struct weft_monitor *monitor, int 
     bool receiving = reasons & WEFT_AWAITS_SEND;
     struct weft_hold_up wait = {.rank = monitor->rank, .peer = peer};
     struct weft_journal_transfer transfer;
-    /* Threads that share a GPU wait for each other before their call begins. */
+    const struct weft_gpu *gpu = monitor->subject.gpu;
+    /* Threads that share a GPU, and streams, wait before their call has entered the journal. */
     bool at_meeting =
-        wiring->inbox->shape.device && weft_control_shares_process(monitor->subject.control, peer);
+        gpu && !wiring->waiting_call && weft_control_shares_process(monitor->subject.control, peer);
 
     wait.for_signal = reasons == WEFT_AWAITS_SIGNAL;
     if (wait.for_signal)
         return wait;
     if (!(reasons & WEFT_AWAITS_COLLECTIVE)) {
         wait.call.collective = receiving ? WEFT_RECV : WEFT_SEND;
-        wait.known = !at_meeting && !monitor->subject.streams &&
+        wait.known = !at_meeting && !(gpu && gpu->terms.streams) &&
                      weft_journal_latest_transfer(wiring, peer, receiving, &transfer);
         if (!wait.known)
             return wait;

@@ -115,6 +115,21 @@ static void mismatch_in_all_to_all(struct driver *driver)
            (struct variant){ALL_TO_ALL, 20, ncclInt8, ncclSum, 0, "AlltoAll(20 x int8)"});
 }
 
+/* On a GPU the group's calls run side by side, so later ones may finish first. */
+static void mismatch_within_a_group(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    struct victim part = victim;
+    NCCL(ncclGroupStart());
+    for (int number = 1; number <= 100; number++, part.buffer += KIB)
+        NCCL(victim_sum(&part, number == 3 && victim.rank == ODD_RANK ? 255 : 256));
+    ncclResult_t result = ncclGroupEnd();
+    expect_mismatch(&victim, result, 3, "AllReduce(255 x float32, sum)", small_sum.text);
+    abort_unfinished(&victim, result);
+}
+
 static const struct variant from_1 = {BROADCAST, 8, ncclInt8,
                                       ncclSum,   1, "Broadcast(8 x int8, root 1)"};
 static const struct variant from_0 = {BROADCAST, 8, ncclInt8,
@@ -264,12 +279,13 @@ static void mismatch_is_told_across_a_gap(struct driver *driver)
 }
 
 const struct test_case mismatch_cases[] = {
-    CASE(mismatch_in_count, TROUBLE | CROWD, NULL),
-    CASE(mismatch_in_type, TROUBLE, NULL),
+    CASE(mismatch_in_count, TROUBLE | SIBLING_TROUBLE | CROWD, NULL),
+    CASE(mismatch_in_type, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_in_op, MORE_TROUBLE, NULL),
     CASE(mismatch_in_root, MORE_TROUBLE, NULL),
     CASE(mismatch_in_collective, TROUBLE, NULL),
     CASE(mismatch_in_all_to_all, MORE_TROUBLE, NULL),
+    CASE(mismatch_within_a_group, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_two_roots, MORE_TROUBLE, NULL),
     CASE(mismatch_of_a_root_that_has_left, MORE_TROUBLE, world_has_one_host),
     CASE(mismatch_in_a_replay, TROUBLE, world_on_gpu),

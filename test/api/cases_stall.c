@@ -103,7 +103,7 @@ static void stopped_rank_raises_no_alarm(struct driver *driver)
 }
 
 const struct test_case stall_cases[] = {
-    CASE(stall_is_reported_and_ends, TROUBLE | CROWD, NULL),
+    CASE(stall_is_reported_and_ends, TROUBLE | SIBLING_TROUBLE | CROWD, NULL),
     CASE(stall_times_out, MORE_TROUBLE, NULL),
     CASE(stopped_rank_is_reported_and_goes_on, MORE_TROUBLE, NULL),
     CASE(stopped_rank_raises_no_alarm, MORE_TROUBLE, world_has_one_host),

@@ -97,6 +97,7 @@ const struct world worlds[] = {
 
     GPU("faults-spin",           SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=spin"})
     GPU("faults-stream",         SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=stream"})
+    GPU("faults-threads",        SHAPE(1, 3, 1),  .topics = SIBLING_TROUBLE)
     GPU("faults-tcp",            HOSTS("aab", 1, 1), TCP, .topics = TROUBLE)
 
     GPU("threads-4",             SHAPE(1, 4, 1),  .topics = EVERYTHING | HUGE_COUNTS)

@@ -31,7 +31,8 @@ enum topic {
     MORE_TROUBLE = 1 << 12,
     CROWD = 1 << 13,
     LEAKS = 1 << 14,
-    ALL_TOPICS = (1 << 15) - 1,
+    SIBLING_TROUBLE = 1 << 15, /* those that suit threads which share a GPU */
+    ALL_TOPICS = (1 << 16) - 1,
 };
 
 /* Where a world's hosts are. All but the first need a script to prepare the place. */

@@ -194,11 +194,11 @@ static void test_stall_report(void **state)
 
 static void test_damaged_excerpts_are_refused(void **state)
 {
-    struct weft_excerpt excerpt = {WEFT_EXITED,        7, 2, 1, {sum_of(2), sum_of(1)},
+    struct weft_excerpt excerpt = {WEFT_EXITED,        7, 5, {sum_of(2), {0}, sum_of(1)}, 1,
                                    {{sum_of(3), 9, 0}}};
     struct weft_excerpt read;
-    /* The departure, the count of calls, and the first call's kind, type and op. */
-    static const size_t bounded[] = {1, 10, 11, 12, 13};
+    /* The departure, and the first call's kind, type and op. */
+    static const size_t bounded[] = {1, 18, 19, 20};
 
     (void)state;
     weft_note_start(&note, WEFT_NOTE_EXCERPT);
@@ -208,8 +208,8 @@ static void test_damaged_excerpts_are_refused(void **state)
 
         assert_int_equal(weft_excerpt_read(&reader, &read), length == note.length);
     }
-    assert_int_equal(weft_excerpt_call(&read, 6)->count, 1);
-    assert_null(weft_excerpt_call(&read, 5));
+    assert_int_equal(weft_excerpt_call(&read, 5)->count, 1);
+    assert_null(weft_excerpt_call(&read, 6));
     assert_null(weft_excerpt_call(&read, 8));
     for (size_t i = 0; i < COUNT(bounded); i++) {
         struct weft_reader reader = after_kind(note.length);
