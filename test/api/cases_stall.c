@@ -74,7 +74,7 @@ static void stopped_rank_is_reported_and_goes_on(struct driver *driver)
         raise(SIGSTOP);
     if (victim.rank == 0) {
         await_lines(&victim, 1, "*stalled: *; rank 1 does not answer, and may be stopped*");
-        usleep(500000);
+        usleep(options.long_forms ? 60000000 : 500000);
         kill(sleeper, SIGCONT);
     }
     NCCL(victim_sum(&victim, LARGE));

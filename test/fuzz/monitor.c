@@ -26,7 +26,7 @@ static void read_excerpt(struct weft_reader reader)
     weft_excerpt_write(&excerpt, &note);
     REQUIRE(
         weft_excerpt_read(&(struct weft_reader){note.bytes + 1, note.length - 1, false}, &again));
-    REQUIRE(again.call_count == excerpt.call_count && again.send_count == excerpt.send_count);
+    REQUIRE(again.known == excerpt.known && again.send_count == excerpt.send_count);
 
     const struct weft_signature *call = weft_excerpt_call(&excerpt, excerpt.latest);
     for (size_t i = 0; call && i < excerpt.send_count; i++)
