@@ -9,6 +9,11 @@
 /* Longer than any rank takes to decide that another is lost. */
 #define LINGER_MICROSECONDS 1500000
 
+static ncclResult_t revoke_only(ncclComm_t comm)
+{
+    return ncclCommRevoke(comm, 0);
+}
+
 static void leave_while_needed(struct driver *driver, ncclResult_t (*leave)(ncclComm_t),
                                const char *deed)
 {
@@ -19,6 +24,9 @@ static void leave_while_needed(struct driver *driver, ncclResult_t (*leave)(nccl
     rank_wait(driver->ranks, victim.stream);
     if (victim.rank == victim.last) {
         NCCL(leave(victim.comm));
+        board_meet();
+        if (leave == revoke_only)
+            NCCL(ncclCommDestroy(victim.comm));
         return;
     }
     ncclResult_t result = victim_sum(&victim, 7);
@@ -28,6 +36,7 @@ static void leave_while_needed(struct driver *driver, ncclResult_t (*leave)(nccl
         "AllReduce(7 x float32, sum)*",
         victim.last, deed);
     abort_unfinished(&victim, result);
+    board_meet();
 }
 
 static void loss_by_abort(struct driver *driver)
@@ -38,6 +47,11 @@ static void loss_by_abort(struct driver *driver)
 static void loss_by_destroy(struct driver *driver)
 {
     leave_while_needed(driver, ncclCommDestroy, "destroyed");
+}
+
+static void loss_by_revoke(struct driver *driver)
+{
+    leave_while_needed(driver, revoke_only, "revoked");
 }
 
 static void *receive_for_ever(void *argument)
@@ -240,6 +254,7 @@ static bool is_in_namespaces(const struct world *world)
 const struct test_case loss_cases[] = {
     CASE(loss_by_abort, TROUBLE, NULL),
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
+    CASE(loss_by_revoke, MORE_TROUBLE, world_has_hosts),
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
