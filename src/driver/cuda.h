@@ -7,6 +7,9 @@
 #include <cuda.h>
 #include <cudaTypedefs.h>
 
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack. */
+#define WEFT_CUDA_MPS_ENABLED ((CUdevice_attribute)133)
+
 /* X(name, version): asking for a version fixes the signature, whichever headers built us. */
 #define WEFT_CUDA_FUNCTIONS(X)                                                                     \
     X(CtxGetCurrent, 4000)                                                                         \

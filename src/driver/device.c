@@ -5,9 +5,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack. */
-#define ATTRIBUTE_MPS_ENABLED ((CUdevice_attribute)133)
-
 extern const unsigned char weft_kernels_fatbin[], weft_access_fatbin[];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,7 +29,7 @@ static weft_status describe(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetPCIBusId, device->bus, sizeof device->bus, ordinal));
     device->has_gpudirect =
         attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    device->under_mps = attribute(ordinal, ATTRIBUTE_MPS_ENABLED);
+    device->under_mps = attribute(ordinal, WEFT_CUDA_MPS_ENABLED);
     device->exports_memory =
         attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
     device->reaches_pageable = attribute(ordinal, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);

@@ -9,9 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which headers before CUDA 12.3 lack. */
-#define MPS_ENABLED ((CUdevice_attribute)133)
-
 /* 0 where the driver does not know the attribute. */
 static int attribute(CUdevice gpu, CUdevice_attribute which)
 {
@@ -46,7 +43,7 @@ static void show_gpu(int ordinal, CUdevice gpu, char bus[16])
                        attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                        attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
                        attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), bus,
-                       attribute(gpu, MPS_ENABLED) ? "on" : "off");
+                       attribute(gpu, WEFT_CUDA_MPS_ENABLED) ? "on" : "off");
     if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         weft_findings_fact("GPU %d cannot export its memory, so its data passes through the host",
                            ordinal);
@@ -85,7 +82,7 @@ static void show_sharing(CUdevice gpu)
 {
     if (weft_config_number(WEFT_SETTING_EXECUTOR) != WEFT_EXECUTOR_AUTO)
         weft_findings_fact("picks the executor that WEFT_EXECUTOR names");
-    else if (attribute(gpu, MPS_ENABLED))
+    else if (attribute(gpu, WEFT_CUDA_MPS_ENABLED))
         weft_findings_fact("picks the spin executor, because under MPS all ranks run at once");
     else
         weft_findings_fact(
