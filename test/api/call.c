@@ -181,7 +181,7 @@ static char *address(const struct call *call, const struct rank *rank, struct bu
     return call->null_if_unused && buffer.bytes == 0 ? NULL : rank->arena.base + buffer.offset;
 }
 
-const char *call_make(const struct driver *driver, const struct call *call, const struct rank *rank,
+ncclResult_t call_try(const struct driver *driver, const struct call *call, const struct rank *rank,
                       const struct placement *placement)
 {
     int member = rank->index - call->team->first;
@@ -201,14 +201,23 @@ const char *call_make(const struct driver *driver, const struct call *call, cons
         *(volatile uint64_t *)&host_scalar = 0;
     }
 
-    const char *description = call_describe(call, rank, placement);
-    report_doing("in %s", description);
-    nccl_check(call->configure ? dispatch_configured(call, call->configure(call, rank), operands)
-                               : dispatch(call, member, operands),
-               description);
+    report_doing("in %s", call_describe(call, rank, placement));
+    ncclResult_t result = call->configure
+                              ? dispatch_configured(call, call->configure(call, rank), operands)
+                              : dispatch(call, member, operands);
 
     /* In a group, this comes before the call has run. */
-    if (call->op == REF_PREMUL_SUM)
+    if (call->op == REF_PREMUL_SUM && result == ncclSuccess)
         NCCL(ncclRedOpDestroy(operands.op, operands.comm));
+    return result;
+}
+
+const char *call_make(const struct driver *driver, const struct call *call, const struct rank *rank,
+                      const struct placement *placement)
+{
+    ncclResult_t result = call_try(driver, call, rank, placement);
+    const char *description = call_describe(call, rank, placement);
+
+    nccl_check(result, description);
     return description;
 }

@@ -91,7 +91,10 @@ CUstream call_stream(const struct driver *driver, const struct rank *rank, int s
 const char *call_describe(const struct call *call, const struct rank *rank,
                           const struct placement *placement);
 
-/* Returns its description. */
+ncclResult_t call_try(const struct driver *driver, const struct call *call, const struct rank *rank,
+                      const struct placement *placement);
+
+/* The same for a call that must succeed. Returns its description. */
 const char *call_make(const struct driver *driver, const struct call *call, const struct rank *rank,
                       const struct placement *placement);
 
