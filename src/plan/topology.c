@@ -81,13 +81,28 @@ static void list_ranks(struct weft_topology *topology)
         topology->ranks[start[topology->host_of[rank]] + (int)topology->addresses[rank]] = rank;
 }
 
+/*
+ * Beneath the top, groups of one size are better than the fewest: every member is then an owner, so
+ * no root needs a detour. The squarer the cut, the fewer links a rank has, and a root has to feed.
+ */
+static int group_count(int members)
+{
+    int best = (int)weft_divide_up((uint64_t)members, WEFT_RADIX);
+
+    if (members <= WEFT_RADIX || best > WEFT_RADIX)
+        return best;
+    for (int groups = best; groups * groups <= members; groups++)
+        best = members % groups == 0 ? groups : best;
+    return best;
+}
+
 static void add_levels(struct weft_topology *topology)
 {
     topology->groups[0] = topology->hosts;
     for (topology->levels = 1; topology->groups[topology->levels - 1] > 1; topology->levels++) {
         int level = topology->levels, members = topology->groups[level - 1];
 
-        topology->groups[level] = (int)weft_divide_up((uint64_t)members, WEFT_RADIX);
+        topology->groups[level] = group_count(members);
         topology->owners[level] = members / topology->groups[level];
     }
     for (int rank = 0; rank < topology->nranks; rank++)

@@ -1,8 +1,7 @@
 #include "transport/far.h"
 
-#include "base/sizes.h"
 #include "transport/ipc.h"
-#include "transport/shm.h"
+#include "transport/staging.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -34,17 +33,9 @@ uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link)
 static weft_status allocate_on_host(const struct weft_far *far, size_t bytes,
                                     struct weft_far_memory *memory)
 {
-    int fd = -1;
-    weft_status status =
-        weft_shm_create(far->rank, weft_round_up(bytes, WEFT_PAGE_BYTES), &memory->region, &fd);
-
-    if (fd >= 0)
-        close(fd);
-    WEFT_TRY(status);
-    memory->base = memory->address = memory->region->base;
-    if (!far->device)
-        return WEFT_OK;
-    return weft_shm_pin(far->rank, memory->region, 0, memory->region->bytes, &memory->address);
+    WEFT_TRY(weft_staging_create(far->rank, far->device, bytes, &memory->region, &memory->address));
+    memory->base = memory->region->base;
+    return WEFT_OK;
 }
 
 static weft_status allocate_box(const struct weft_far *far, bool on_gpu,

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/futex.h"
-#include "base/sizes.h"
 #include "base/thread.h"
+#include "transport/pace.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -11,15 +11,6 @@
 /* How long to keep polling after the last event, where there is a core to spare. */
 #define SPIN_NS 50000
 #define GPU_SPIN_NS (10 * WEFT_NS_PER_MS)
-
-/*
- * A kernel cannot wake a thread, and a graph may start one at any time. So on a GPU the proxy only
- * naps, for a thousandth of the time that it has been idle: no call is delayed by more than that.
- */
-#define NAP_SHARE 1000
-#define LEAST_NAP_NS 10000
-#define MOST_NAP_NS (10 * WEFT_NS_PER_MS)
-#define FOR_EVER (-1)
 
 /* Sending a credit costs as much as sending a small slice, and the next call usually brings one. */
 #define HOLD_CREDITS_NS 100000
@@ -223,12 +214,10 @@ static bool serve_requests(struct weft_proxy *proxy)
 /* Returns whether somebody woke us, or there was work after all. */
 static bool doze(struct weft_proxy *proxy, int64_t idle)
 {
-    int64_t nap = (int64_t)weft_clamp((uint64_t)idle / NAP_SHARE, LEAST_NAP_NS, MOST_NAP_NS);
-
     weft_futex_announce(&proxy->asleep);
     bool busy = serve_requests(proxy) || release_credits(proxy);
     if (!busy && !atomic_load(&proxy->stopping))
-        weft_net_sleep(proxy->net, proxy->far.device ? nap : FOR_EVER);
+        weft_net_sleep(proxy->net, weft_pace_nap(proxy->far.device, idle));
     return !__atomic_exchange_n(&proxy->asleep, 0, __ATOMIC_RELAXED) || busy;
 }
 

@@ -4,13 +4,6 @@
 
 #include <inttypes.h>
 
-/* Four hosts and five make the two groups of nine, so the last has no link to the other group. */
-static bool takes_a_detour(const struct sim_scenario *scenario, struct sim_operation operation)
-{
-    return scenario->topology.hosts == 9 && scenario->hosts[operation.root] == 8 &&
-           (operation.collective == WEFT_REDUCE || operation.collective == WEFT_BROADCAST);
-}
-
 static void compare_with_ring(uint64_t *seed, int hosts, int local, weft_collective collective,
                               int root)
 {
@@ -24,7 +17,7 @@ static void compare_with_ring(uint64_t *seed, int hosts, int local, weft_collect
         .root = root,
         .count = whole ? 4 * WEFT_MIB : weft_max(4 * WEFT_MIB / hosts / local, 32 * WEFT_KIB)};
     uint64_t ring = sim_costs_of_ring(&scenario, &operation);
-    uint64_t most = ring + ring / (takes_a_detour(&scenario, operation) ? 8 : 10);
+    uint64_t most = ring + ring / 10;
 
     sim_scenario_add(&scenario, operation);
     uint64_t sent = trial_once(seed, &scenario).bytes;
