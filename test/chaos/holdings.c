@@ -1,6 +1,7 @@
 #include "holdings.h"
 
 #include "board.h"
+#include "gpu.h"
 
 #include <glob.h>
 #include <stdio.h>
@@ -10,21 +11,39 @@
 #define POLL_MICROSECONDS 1000
 #define PATIENCE_POLLS 10000
 
-static int count_lines(const char *path, const char *word)
+static bool is_anything(const char *path)
+{
+    (void)path;
+    return true;
+}
+
+static bool has_line_with(const char *path, const char *word)
 {
     FILE *file = fopen(path, "re");
     char line[BOARD_LINE];
-    int count = 0;
+    bool found = false;
 
-    while (file && fgets(line, sizeof line, file))
-        count += strstr(line, word) != NULL;
+    while (file && !found && fgets(line, sizeof line, file))
+        found = strstr(line, word);
     if (file)
         fclose(file);
-    return count;
+    return found;
 }
 
-/* Counts the files, or with a `word`, their lines that have it. */
-static int count(const char *pattern, const char *word)
+static bool names_the_library(const char *path)
+{
+    return has_line_with(path, "weft");
+}
+
+static bool is_socket_or_memory(const char *path)
+{
+    char target[64] = "";
+
+    return readlink(path, target, sizeof target - 1) > 0 &&
+           (strstr(target, "socket:") || strstr(target, "memfd:weft"));
+}
+
+static int count(const char *pattern, bool (*counts)(const char *path))
 {
     glob_t found;
     int total = 0;
@@ -32,23 +51,27 @@ static int count(const char *pattern, const char *word)
     if (glob(pattern, GLOB_NOSORT, NULL, &found) != 0)
         report_fatal("cannot list %s", pattern);
     for (size_t i = 0; i < found.gl_pathc; i++)
-        total += word ? count_lines(found.gl_pathv[i], word) : 1;
+        total += counts(found.gl_pathv[i]);
     globfree(&found);
     return total;
 }
 
+/* The CUDA driver starts threads and opens devices whenever it sees fit. */
 static struct holdings measure(void)
 {
-    return (struct holdings){count("/proc/self/fd/*", NULL), count("/proc/self/task/*", NULL)};
+    if (gpu.count)
+        return (struct holdings){count("/proc/self/fd/*", is_socket_or_memory), 0};
+    return (struct holdings){count("/proc/self/fd/*", is_anything),
+                             count("/proc/self/task/*", is_anything)};
 }
 
 struct holdings holdings_at_rest(void)
 {
     report_doing("waiting for the library's threads to end");
-    while (count("/proc/self/task/*/comm", "weft") > 0)
+    while (count("/proc/self/task/*/comm", names_the_library) > 0)
         usleep(POLL_MICROSECONDS);
     report_doing("waiting for the library's shared memory to be unmapped");
-    while (count("/proc/self/maps", "memfd:weft") > 0)
+    while (has_line_with("/proc/self/maps", "memfd:weft"))
         usleep(POLL_MICROSECONDS);
     return measure();
 }

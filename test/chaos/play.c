@@ -25,6 +25,9 @@ static void signal_self(int signal, int microseconds)
     struct itimerspec when = {.it_value = {microseconds / 1000000, microseconds % 1000000 * 1000L}};
     timer_t timer;
 
+    /* On a busy machine, the first may come before the process has stopped. */
+    if (signal == SIGCONT)
+        when.it_interval = when.it_value;
     if (timer_create(CLOCK_MONOTONIC, &event, &timer) != 0 ||
         timer_settime(timer, 0, &when, NULL) != 0)
         report_fatal("cannot set a timer: %m");
@@ -40,8 +43,8 @@ static void meet_fate(const struct script *script)
     if (script->plot->mishap == KILLED)
         signal_self(SIGKILL, delay);
     if (script->plot->mishap == STOPPED) {
-        signal_self(SIGSTOP, delay);
         signal_self(SIGCONT, delay + pause);
+        signal_self(SIGSTOP, delay);
     }
 }
 
