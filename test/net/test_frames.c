@@ -135,9 +135,13 @@ static void only_what_the_peers_kernel_holds_is_delivered(void **state)
     size_t held = 0;
 
     (void)state;
+    if (!weft_framer_can_see_acknowledgements(fd)) {
+        weft_tcp_reset(fd);
+        skip();
+    }
     for (uint32_t tag = 0; tag < PUTS; tag++)
         put(0, 1, 0, BYTES, tag, true);
-    while (told(0, WEFT_NET_DELIVERED, 1) == 0)
+    for (int polls = 0; polls < 20000 && told(0, WEFT_NET_DELIVERED, 1) == 0; polls++)
         poll_all();
     settle();
     unsigned delivered = told(0, WEFT_NET_DELIVERED, 1);

@@ -6,8 +6,8 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -58,6 +58,15 @@ static size_t pass(struct weft_frame *frame, size_t bytes)
     if (of_payload > 0)
         frame->payload += of_payload;
     return of_header + of_payload;
+}
+
+/* A sandbox that only imitates Linux counts no segments, and says that no bytes are outstanding. */
+bool weft_framer_can_see_acknowledgements(int socket)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+
+    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_segs_in > 0;
 }
 
 bool weft_framer_has_output(const struct weft_framer *framer)

@@ -65,6 +65,8 @@ struct weft_framer {
     bool full; /* the last send left the socket no room */
 };
 
+bool weft_framer_can_see_acknowledgements(int socket);
+
 bool weft_framer_has_output(const struct weft_framer *framer);
 
 /* Whether weft_framer_settle() has work, now or at some time that nothing announces. */

@@ -11,8 +11,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <linux/tcp.h>
-#include <netinet/in.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -123,15 +121,6 @@ static void favour(struct tcp *tcp, struct link *link)
     tcp->favourites[0] = link;
 }
 
-/* A sandbox that only imitates Linux counts no segments, and says that no bytes are outstanding. */
-static bool sees_acknowledgements(int socket)
-{
-    struct tcp_info info = {0};
-    socklen_t length = sizeof info;
-
-    return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) == 0 && info.tcpi_segs_in > 0;
-}
-
 static void tcp_attach(void *carrier, int peer, int socket)
 {
     struct tcp *tcp = carrier;
@@ -146,15 +135,16 @@ static void tcp_attach(void *carrier, int peer, int socket)
         return;
     }
     struct weft_net_window window = tcp->user.window(tcp->user.context, peer);
-    link->framer = (struct weft_framer){.fd = socket,
-                                        .peer = peer,
-                                        .inbox = tcp->inbox + window.at,
-                                        .outbox = tcp->outbox + window.at,
-                                        .window_bytes = window.bytes,
-                                        .user = &tcp->user,
-                                        .sees_acknowledgements = sees_acknowledgements(socket),
-                                        .side_fd = -1,
-                                        .untold.window = tcp->inbox + window.at};
+    link->framer =
+        (struct weft_framer){.fd = socket,
+                             .peer = peer,
+                             .inbox = tcp->inbox + window.at,
+                             .outbox = tcp->outbox + window.at,
+                             .window_bytes = window.bytes,
+                             .user = &tcp->user,
+                             .sees_acknowledgements = weft_framer_can_see_acknowledgements(socket),
+                             .side_fd = -1,
+                             .untold.window = tcp->inbox + window.at};
     weft_tcp_peer_text(socket, link->address);
     tcp->links[peer] = link;
     tcp->live_count++;
