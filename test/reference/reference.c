@@ -279,6 +279,15 @@ static int list_host(int first, int ranks, const int *hosts, const void *const *
     return count;
 }
 
+/* The squarest grid that the nodes fill, with the longer side for a group; or else the fewest. */
+static int groups_of(int nodes)
+{
+    for (int size = 2; nodes > GROUP_NODES && size <= GROUP_NODES; size++)
+        if (nodes % size == 0 && size * size >= nodes)
+            return nodes / size;
+    return (nodes + GROUP_NODES - 1) / GROUP_NODES;
+}
+
 void ref_fold_hosts(ref_type type, ref_op op, int ranks, const int *hosts,
                     const void *const *inputs, const uint64_t *scalars, size_t count, void *output)
 {
@@ -300,7 +309,7 @@ void ref_fold_hosts(ref_type type, ref_op op, int ranks, const int *hosts,
     if (op == REF_PREMUL_SUM)
         column.op = REF_SUM;
     for (int groups; left > 1; left = groups) {
-        groups = (left + GROUP_NODES - 1) / GROUP_NODES;
+        groups = groups_of(left);
         for (int j = 0; j < groups; j++) {
             int first = j * left / groups, end = (j + 1) * left / groups;
             nodes[j] = fold_nodes(column, nodes + first, end - first, count, rows + j * bytes);

@@ -55,6 +55,13 @@ static void eleven_hosts_make_two_groups(void **state)
     FOLDS_TO(258, REF_BFLOAT16, REF_SUM, "abcdefgh", 256, [1] = 1, [7] = 1);
 }
 
+static void nine_hosts_make_three_groups(void **state)
+{
+    (void)state;
+    FOLDS_TO(256, REF_BFLOAT16, REF_SUM, "abcdefghi", 256, [2] = 1, [3] = 1);
+    FOLDS_TO(258, REF_BFLOAT16, REF_SUM, "abcdefghi", 256, [3] = 1, [4] = 1);
+}
+
 static void averages_weigh_hosts_and_divide_integers_once(void **state)
 {
     (void)state;
@@ -77,6 +84,7 @@ int main(void)
         cmocka_unit_test(each_host_rounds),
         cmocka_unit_test(hosts_come_in_order_of_their_lowest_rank),
         cmocka_unit_test(eleven_hosts_make_two_groups),
+        cmocka_unit_test(nine_hosts_make_three_groups),
         cmocka_unit_test(averages_weigh_hosts_and_divide_integers_once),
         cmocka_unit_test(scalars_apply_once),
     };
