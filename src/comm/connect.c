@@ -13,7 +13,7 @@
 
 /* What one rank's GPU means for everyone's layout. */
 struct demand {
-    uint64_t blocks, sharers, sliced;
+    uint64_t blocks, sharers, sliced, over_pcie;
 };
 
 static weft_status place_ranks(struct weft_setup *setup)
@@ -43,10 +43,14 @@ static weft_status agree_on_layout(struct weft_setup *setup)
                                       gpu ? gpu->terms.blocks : 1, 1};
     struct demand *demands = NULL;
     weft_status status = WEFT_OK;
+    bool over_pcie = false;
 
     if (gpu) {
-        struct demand own = {(uint64_t)gpu->terms.blocks, (uint64_t)gpu->terms.ranks,
-                             gpu->terms.streams || gpu->terms.takes_turns};
+        struct demand own = {
+            (uint64_t)gpu->terms.blocks, (uint64_t)gpu->terms.ranks,
+            gpu->terms.streams || gpu->terms.takes_turns,
+            !setup->cards.of[setup->comm->rank].shares_gpu_memory ||
+                (gpu->terms.ranks < facts.local_ranks && weft_device_lacks_nvlink(gpu->device))};
 
         status = weft_setup_swap(setup, &own, sizeof own, &demands);
     }
@@ -55,9 +59,13 @@ static weft_status agree_on_layout(struct weft_setup *setup)
         facts.sharers =
             (int)weft_clamp(demands[rank].sharers, (uint64_t)facts.sharers, WEFT_MAX_JOB_RANKS);
         facts.pace = demands[rank].sliced ? WEFT_PACE_SLICED : facts.pace;
+        over_pcie |= demands[rank].over_pcie;
     }
     free(demands);
     setup->wiring->layout = weft_layout_make(&facts);
+    if (over_pcie && facts.pace == WEFT_PACE_CONCURRENT)
+        setup->wiring->layout.near =
+            weft_costs_of(WEFT_FABRIC_PCIE, facts.local_ranks, facts.sharers);
     return status;
 }
 

@@ -89,6 +89,19 @@ static weft_status open_device(int rank, int ordinal, struct weft_device **devic
     return status;
 }
 
+/* Only NVLink carries native atomics. */
+bool weft_device_lacks_nvlink(const struct weft_device *device)
+{
+    int count = 0, atomics = 0;
+
+    weft_cuda.DeviceGetCount(&count);
+    for (CUdevice other = 0; other < count && !atomics; other++)
+        if (other != device->ordinal)
+            weft_cuda.DeviceGetP2PAttribute(
+                &atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device->ordinal, other);
+    return count > 1 && !atomics;
+}
+
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device)
 {
     int64_t choice = weft_config_number(WEFT_SETTING_DEVICE);

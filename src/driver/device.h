@@ -31,6 +31,9 @@ struct weft_device {
  */
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
 
+/* Whether it sees other GPUs, and reaches none of them over NVLink. */
+bool weft_device_lacks_nvlink(const struct weft_device *device);
+
 /* Call inside the device. Loads the kernels the first time. */
 weft_status weft_device_load(int rank, struct weft_device *device);
 

@@ -27,7 +27,7 @@ static inline uint64_t weft_host_call_number(const struct weft_host *host)
 
 static inline void weft_host_finish_call(const struct weft_host *host)
 {
-    *host->view.tallies = weft_tally_advance(*host->view.tallies, 1, 1);
+    *host->view.tallies = weft_tally_advance(*host->view.tallies, 1, 0, 1);
 }
 
 /* Call once the wiring is complete, and put a barrier of all ranks after it. */

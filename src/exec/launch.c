@@ -39,11 +39,7 @@ static weft_status wait_in_stream(const struct weft_gpu *gpu, CUstream stream, i
     for (uint32_t i = 0; i < waits->count; i++) {
         uint16_t bell = weft_wiring_bell(gpu->wiring, channel, waits->of[i].link);
 
-        operations[i] = (CUstreamBatchMemOpParams){
-            .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32,
-                          .address = (CUdeviceptr)&gpu->view.board->bells[bell],
-                          .value = 1,
-                          .flags = CU_STREAM_WAIT_VALUE_EQ}};
+        operations[i] = weft_cuda_wait_for_bell(&gpu->view.board->bells[bell]);
     }
     WEFT_TRY(weft_device_launch(gpu->view.rank, gpu->device->arm, grid, stream, &args));
     return WEFT_CUDA(gpu->view.rank, StreamBatchMemOp, stream, waits->count, operations, 0);

@@ -69,9 +69,17 @@ WEFT_INLINE uint64_t weft_tally_calls(uint64_t tally)
     return tally >> 16;
 }
 
-WEFT_INLINE uint64_t weft_tally_advance(uint64_t tally, uint32_t calls, uint32_t packed_lanes)
+WEFT_INLINE uint32_t weft_tally_lane(uint64_t tally, uint32_t place, uint32_t packed_lanes)
 {
-    return (weft_tally_calls(tally) + calls) << 16 | ((uint16_t)tally + calls) % packed_lanes;
+    uint32_t lane = (uint16_t)tally + place;
+    return lane < packed_lanes ? lane : lane - packed_lanes;
+}
+
+/* `places` is `calls` modulo the lanes. */
+WEFT_INLINE uint64_t weft_tally_advance(uint64_t tally, uint32_t calls, uint32_t places,
+                                        uint32_t packed_lanes)
+{
+    return (weft_tally_calls(tally) + calls) << 16 | weft_tally_lane(tally, places, packed_lanes);
 }
 
 WEFT_INLINE uint32_t weft_mark(uint32_t label, uint64_t number)

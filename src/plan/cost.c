@@ -2,9 +2,6 @@
 
 #include "base/sizes.h"
 
-/* To offer, and to say that we are done. */
-#define DIRECT_HOPS 2
-
 /*
  * Host memory, the shared GPUs and TCP are fitted to `weft bench` on an H100 machine. The rest are
  * the makers' figures for NVLink 4, PCIe 4 and a 200 Gb/s adapter.
@@ -16,23 +13,23 @@ struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
 
     switch (fabric) {
     case WEFT_FABRIC_HOST:
-        return (struct weft_costs){200, 500 + 200 * peers, 0, 0, 25000, 25000};
+        return (struct weft_costs){200, 500 + 200 * peers, 0, 0, 0, 25000, 25000};
     case WEFT_FABRIC_SHARED_GPU:
-        return (struct weft_costs){3500, 900 + 200 * peers, 2800 + 200 * peers,
-                                   0,    gpu_mbs,           gpu_mbs};
+        return (struct weft_costs){3500,   900 + 200 * peers, 2800 + 200 * peers, 0, 10000, gpu_mbs,
+                                   gpu_mbs};
     case WEFT_FABRIC_SLICED_GPU:
         gpu_mbs /= weft_max((peers + 1) / (uint64_t)sharers, 1);
-        return (struct weft_costs){3500, switches_ns, 0, switches_ns, gpu_mbs, gpu_mbs};
+        return (struct weft_costs){3500, switches_ns, 0, switches_ns, 0, gpu_mbs, gpu_mbs};
     case WEFT_FABRIC_NVLINK:
-        return (struct weft_costs){3500, 1500 + 100 * peers, 2500, 0, 1500000, 360000};
+        return (struct weft_costs){3500, 1500 + 100 * peers, 2500, 0, 5000, 1500000, 360000};
     case WEFT_FABRIC_PCIE:
-        return (struct weft_costs){3500, 2500 + 200 * peers, 3500, 0, 700000, 20000};
+        return (struct weft_costs){3500, 2500 + 200 * peers, 3500, 0, 5000, 700000, 20000};
     case WEFT_FABRIC_VERBS:
-        return (struct weft_costs){3500, 5000, 0, 0, 700000, 24000};
+        return (struct weft_costs){3500, 5000, 0, 0, 0, 700000, 24000};
     case WEFT_FABRIC_TCP:
         break;
     }
-    return (struct weft_costs){3500, 16000, 0, 0, 700000, 2048};
+    return (struct weft_costs){3500, 16000, 0, 0, 0, 700000, 2048};
 }
 
 /* Where every rank has or gets the whole message. */
@@ -43,20 +40,20 @@ static struct weft_load load_of_whole_message(weft_collective collective, enum w
     bool is_all_reduce = collective == WEFT_ALL_REDUCE, is_copy = collective == WEFT_BROADCAST;
 
     if (way == WEFT_WAY_WHOLE)
-        return (struct weft_load){1, 1, ((is_all_reduce ? 2 : 1) * ranks + 1) * bytes,
-                                  (ranks - 1) * bytes, false};
+        return (struct weft_load){
+            1, 1, ((is_all_reduce ? 2 : 1) * ranks + 1) * bytes, (ranks - 1) * bytes, false, false};
     uint64_t fold = bytes + (is_all_reduce ? bytes : bytes / ranks);
     uint64_t staged = way == WEFT_WAY_DIRECT ? 0 : (is_copy ? 2 : 4) * others;
 
-    return (struct weft_load){way == WEFT_WAY_DIRECT ? DIRECT_HOPS : 2, 1, fold + staged,
-                              is_copy ? bytes : 2 * others, false};
+    return (struct weft_load){
+        2, 1, fold + staged, is_copy ? bytes : 2 * others, false, way == WEFT_WAY_DIRECT};
 }
 
 struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uint64_t bytes,
                               uint64_t ranks)
 {
     bool direct = way == WEFT_WAY_DIRECT;
-    struct weft_load load = {direct ? DIRECT_HOPS : 1, 1, 0, (ranks - 1) * bytes, false};
+    struct weft_load load = {direct ? 2 : 1, 1, 0, (ranks - 1) * bytes, false, direct};
 
     switch (collective) {
     case WEFT_ALL_REDUCE:
@@ -83,8 +80,9 @@ struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uin
 uint64_t weft_cost_ns(const struct weft_costs *costs, const struct weft_load *load)
 {
     uint64_t hop = costs->latency_ns + (load->packed ? 0 : costs->fence_ns);
-    /* Half of what is packed is flags, and about half of what is touched is packed. */
-    uint64_t moving = weft_max(load->touched * (load->packed ? 1500 : 1000) / costs->memory_mbs,
+    /* Half of what is packed is flags, and over half of what is touched is packed. */
+    uint64_t moving = weft_max(load->touched * (load->packed ? 1700 : 1000) / costs->memory_mbs,
                                load->sent * (load->packed ? 2000 : 1000) / costs->link_mbs);
-    return costs->launch_ns + load->hops * hop + (load->chunks - 1) * costs->chunk_ns + moving;
+    return costs->launch_ns + load->hops * hop + (load->chunks - 1) * costs->chunk_ns +
+           (load->direct ? costs->direct_ns : 0) + moving;
 }

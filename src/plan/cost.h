@@ -24,6 +24,7 @@ struct weft_costs {
     uint64_t latency_ns;           /* for a word to reach every peer */
     uint64_t fence_ns;             /* more, when it is a flag that must follow the data */
     uint64_t chunk_ns;             /* for each chunk after the first, where they do not overlap */
+    uint64_t direct_ns;            /* more, for agreeing on registered buffers */
     uint64_t memory_mbs, link_mbs; /* one rank's, in MB/s */
 };
 
@@ -40,7 +41,7 @@ enum weft_way {
 struct weft_load {
     uint64_t hops, chunks;
     uint64_t touched, sent; /* bytes read and written, and bytes over its links one way */
-    bool packed;
+    bool packed, direct;
 };
 
 /* Of a call on `bytes` for each of `ranks`, in one chunk. */

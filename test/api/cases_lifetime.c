@@ -357,6 +357,12 @@ static bool has_one_thread(const struct world *world)
     return world_drivers(world) == 1;
 }
 
+/* Other worlds may be using the GPU at the same time. */
+static bool has_its_memory_to_itself(const struct world *world)
+{
+    return !world->gpu || world->topics & FOOTPRINT;
+}
+
 const struct test_case lifetime_cases[] = {
     CASE(init_all_without_devices, THOROUGH, has_one_thread),
     CASE(one_rank_ignores_the_id, THOROUGH, NULL),
@@ -370,7 +376,7 @@ const struct test_case lifetime_cases[] = {
     CASE(destroy_waits_for_no_peer, THOROUGH, NULL),
     CASE(abort_releases_a_collective, BASIC, world_shares_board),
     CASE(abort_in_a_group_releases_a_receive, BASIC, world_shares_board),
-    CASE(suspend_gives_memory_back, MANY_COMMS, NULL),
+    CASE(suspend_gives_memory_back, MANY_COMMS | FOOTPRINT, has_its_memory_to_itself),
     CASE(destroy_while_suspended, MANY_COMMS, NULL),
     CASE(suspend_refuses_to_lose_a_send, THOROUGH, has_process_per_rank),
     CASE(graph_replays_after_resume, BASIC, has_process_per_gpu_rank),

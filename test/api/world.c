@@ -107,6 +107,7 @@ const struct world worlds[] = {
     GPU("grouped-one-queue-2",   SHAPE(1, 1, 2),  ONE_QUEUE)
     GPU("threads-16",            SHAPE(1, 16, 1), .topics = RANK_COUNTS)
     GPU("init-all-16",           SHAPE(1, 1, 16), .topics = RANK_COUNTS, .init_all = true)
+    GPU("footprint-processes",   SHAPE(2, 1, 1),  .topics = FOOTPRINT)
     GPU("footprint",             SHAPE(1, 1, 4),  .topics = FOOTPRINT, .init_all = true)
     {0},
 };

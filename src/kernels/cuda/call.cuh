@@ -8,29 +8,21 @@
 struct Call {
     const weft_view &view;
     const weft_plan &plan;
-    uint32_t team, index;
+    const uint64_t &tally; // as it was when the launch began
+    uint32_t index;
 
-    __device__ __forceinline__ uint64_t tally() const
-    {
-        return view.tallies[team];
-    }
-
-    __device__ __forceinline__ uint64_t number(uint64_t tally) const
+    __device__ __forceinline__ uint64_t number() const
     {
         return weft_tally_calls(tally) + index + 1;
     }
 
-    __device__ __forceinline__ uint64_t number() const
-    {
-        return number(tally());
-    }
-
     // A write across PCIe delays the next fence, or the kernel's end, by over a microsecond. So a
     // quiet plan leaves its entry in GPU memory.
-    __device__ __forceinline__ void enter(uint64_t number) const
+    __device__ __forceinline__ void enter() const
     {
+        uint64_t own = number();
         weft_entry *ring = plan.quiet ? weft_quiet_calls(&view) : view.journal->calls;
-        write_entry(&ring[number % WEFT_JOURNAL_CALLS], weft_plan_entry(&plan, number, false));
+        write_entry(&ring[own % WEFT_JOURNAL_CALLS], weft_plan_entry(&plan, own, false));
     }
 
     // Shows the monitor that the call waits. Returns whether to go on waiting.
@@ -56,13 +48,12 @@ __device__ __forceinline__ bool await_link(const Call &call, int link, Ready rea
     return true;
 }
 
-// One warp of each team sets the tallies of that team and of those that were not launched.
-__device__ __forceinline__ void advance_tallies(const weft_view &view, uint64_t tally,
-                                                uint32_t calls, uint32_t team, uint32_t teams)
+// A warp sets the tallies from `first` on that are `teams` apart: those of teams that were not
+// launched.
+__device__ __forceinline__ void set_tallies(const weft_view &view, uint64_t tally, uint32_t first,
+                                            uint32_t teams)
 {
-    uint64_t next = weft_tally_advance(tally, calls, view.packed_lanes);
-    __syncwarp();
 #pragma unroll 1
-    for (team += team_thread() % WARP * teams; team < view.tally_count; team += WARP * teams)
-        view.tallies[team] = next;
+    for (first += team_thread() % WARP * teams; first < view.tally_count; first += WARP * teams)
+        view.tallies[first] = tally;
 }

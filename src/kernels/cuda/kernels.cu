@@ -33,20 +33,25 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
 {
     __shared__ End ends[WEFT_BLOCK_TEAMS][PACKED_ENDS];
     uint32_t teams = blockDim.x / WEFT_TEAM_THREADS * gridDim.x;
-    Call call = {args.view, args.plan, team_index() * gridDim.x + blockIdx.x, 0};
-    if (call.team >= args.view.tally_count)
+    const weft_view &view = args.view;
+    uint32_t team = team_index() * gridDim.x + blockIdx.x;
+    if (team >= view.tally_count)
         return;
     await_previous_kernel();
-    // The last warp has the least to do.
-    bool counts = team_thread() >= WEFT_TEAM_THREADS - WARP;
-    uint64_t tally = counts ? call.tally() : 0;
-    for (uint32_t lane = call.team; lane < args.plan.lanes; lane += teams)
-        if (!run_packed_lane(call, lane, ends[team_index()])) {
+    uint64_t tally = view.tallies[team];
+    uint64_t next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
+    // The last warp is idle while the others stage.
+    if (team_thread() >= WEFT_TEAM_THREADS - WARP)
+        set_tallies(view, next, team + teams, teams);
+    for (uint32_t lane = team; lane < args.plan.lanes; lane += teams)
+        if (!run_packed_lane({view, args.plan, tally, 0}, lane, lane, ends[team_index()])) {
             *args.view.halted = 1;
             return;
         }
-    if (counts)
-        advance_tallies(args.view, tally, 1, call.team, teams);
+    // A team with a lane has passed a barrier since it read this. One with none needs only this
+    // thread's read.
+    if (team_thread() == WEFT_TEAM_THREADS - 1)
+        view.tallies[team] = next;
 }
 
 extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args args)

@@ -10,11 +10,11 @@
 __device__ __forceinline__ void packed_wipe_if_due(const End &slot, const weft_links &links,
                                                    int link)
 {
-    if (slot.flag % (FLAG_COUNTS / 2) >= links.depth)
+    if (~slot.flag % (FLAG_COUNTS / 2) >= links.depth)
         return;
 #pragma unroll 1
-    for (uint32_t at = 0; at < links.of[link].slot_bytes; at += 8)
-        store_relaxed(reinterpret_cast<uint64_t *>(slot.at + at), uint64_t(0));
+    for (uint32_t at = 0; at < links.of[link].slot_bytes; at += sizeof(uint4))
+        *reinterpret_cast<uint4 *>(slot.at + at) = {};
 }
 
 __device__ __forceinline__ bool packed_is_whole(const End &end, uint32_t offset)

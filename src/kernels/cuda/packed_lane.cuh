@@ -52,9 +52,10 @@ __device__ __forceinline__ bool packed_move(const Call &call, const weft_step &s
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
-// The plan's `lane` uses a lane of the channel that moves on with each call. Returns false, on the
-// whole team, after an abort.
-__device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane, End *ends)
+// The plan's `lane` uses the channel's lane that is `place` after the tally's. Returns false, on
+// the whole team, after an abort.
+__device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane, uint32_t place,
+                                                End *ends)
 {
     const weft_view &view = call.view;
     const weft_plan &plan = call.plan;
@@ -67,8 +68,8 @@ __device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane,
     uint32_t channel_lane;
 
     if (warp <= plan.step_count && link < links.count) {
-        uint64_t tally = call.tally(), number = call.number(tally);
-        channel_lane = (uint16_t(tally) + call.index + lane) % view.packed_lanes;
+        uint64_t number = call.number();
+        channel_lane = weft_tally_lane(call.tally, place, view.packed_lanes);
         if (own)
             alive = !*view.halted;
         else
@@ -79,9 +80,9 @@ __device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane,
                 plan.steps[warp], plan.steps[warp].lag, port, traffic, packed_move_of(ends, warp));
         else if (keeps_port)
             alive = await_room(call, port, link, traffic.sends);
-        else if (lane == 0)
-            call.enter(number);
     }
+    if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - WARP - 1)
+        call.enter();
     if (!team_all(alive))
         return false;
 

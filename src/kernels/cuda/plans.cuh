@@ -37,7 +37,8 @@ __device__ __forceinline__ bool run_packed_plan(Desk &desk)
 {
     for (uint32_t lane = own_lane(desk.crew, desk.index, true, 0); lane < desk.plan.lanes;
          lane = own_lane(desk.crew, desk.index, true, lane + 1))
-        if (!run_packed_lane(call_of(desk), lane, desk.ends))
+        if (!run_packed_lane(call_of(desk), lane, (desk.index + lane) % desk.crew.view.packed_lanes,
+                             desk.ends))
             return false;
     return true;
 }
@@ -82,9 +83,9 @@ __device__ __forceinline__ bool run_bulk_plan(Desk &desk)
     bool accepted = true;
     if (runs_stage(desk, WEFT_STAGE_SETTLE) && !Turns(desk).await(WEFT_TURN_DONE, accepted))
         return false;
-    if (team_thread() == 0 && team_in_crew(desk.crew) == 0 && !*desk.crew.view.halted) {
+    if (team_thread() == 0 && team_in_crew(desk.crew) == 0) {
         Call call = call_of(desk);
-        call.enter(call.number());
+        call.enter();
         if (desk.plan.direct.mode == WEFT_DIRECT_RUNS)
             store_relaxed(&call.view.journal->direct_calls, ++*weft_direct_calls(&call.view));
     }
@@ -113,6 +114,9 @@ __device__ __forceinline__ bool run_plans(const Program &program, Desk &desk)
     const weft_crew &crew = desk.crew;
     if (team_in_crew(crew) >= crew.view.tally_count)
         return true;
+    // The barriers of share_plan(), or the one below, publish it.
+    if (team_thread() == WEFT_TEAM_THREADS - 1)
+        desk.tally = crew.view.tallies[team_in_crew(crew)];
     for (uint32_t i = own_plan(program, crew, 0); i < crew.work_count;
          i = own_plan(program, crew, desk.index + 1)) {
         program.share_plan(desk, i);
@@ -122,7 +126,10 @@ __device__ __forceinline__ bool run_plans(const Program &program, Desk &desk)
     }
     team_sync();
     if (crew.end == UINT32_MAX && team_thread() < WARP)
-        advance_tallies(crew.view, crew.view.tallies[team_in_crew(crew)], crew.work_count,
-                        team_in_crew(crew), crew_teams(crew));
+        set_tallies(crew.view,
+                    weft_tally_advance(desk.tally, crew.work_count,
+                                       crew.work_count % crew.view.packed_lanes,
+                                       crew.view.packed_lanes),
+                    team_in_crew(crew), crew_teams(crew));
     return true;
 }

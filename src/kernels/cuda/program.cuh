@@ -12,6 +12,7 @@ struct Desk {
     Port ports[WEFT_MAX_LINKS];
     uchar2 traffic[WEFT_MAX_LINKS]; // this round's sends and receives
     uint64_t scalars[WEFT_MAX_LINKS];
+    uint64_t tally;
     uint32_t index; // of the plan; before that and in transfers, any word for the team to agree on
     uint32_t mark;  // of the lane that is running
 };
@@ -93,5 +94,5 @@ __device__ __forceinline__ uint32_t crew_teams(const weft_crew &crew)
 
 __device__ __forceinline__ Call call_of(const Desk &desk)
 {
-    return {desk.crew.view, desk.plan, team_in_crew(desk.crew), desk.index};
+    return {desk.crew.view, desk.plan, desk.tally, desk.index};
 }
