@@ -32,7 +32,7 @@ static void footprint(struct driver *driver)
     team_open(driver, &alone, last->index, 1);
     exercise(driver, &alone);
     rank_select(last);
-    expect_footprint("a communicator of one rank", before, 4 * MIB);
+    expect_footprint("a communicator of one rank", before, 2 * MIB);
     team_close(driver, &alone);
 }
 
@@ -155,9 +155,14 @@ static void error_strings_differ(struct driver *driver)
     }
 }
 
+static bool is_one_process(const struct world *world)
+{
+    return world->processes == 1;
+}
+
 const struct test_case setup_cases[] = {
     CASE(executor_and_transports, ALL_TOPICS, NULL),
-    CASE(footprint, FOOTPRINT, NULL),
+    CASE(footprint, FOOTPRINT, is_one_process),
     CASE(queries, BASIC, NULL),
     CASE(error_strings_differ, THOROUGH, NULL),
     {0},
