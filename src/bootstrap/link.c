@@ -45,6 +45,7 @@ static bool make_room(struct weft_link *link, size_t bytes)
 enum weft_link_progress weft_link_read(struct weft_link *link, size_t limit)
 {
     for (size_t wanted; (wanted = wanted_bytes(link)) > link->input_bytes;) {
+        errno = EPROTO;
         if (wanted > limit || !make_room(link, wanted))
             return WEFT_LINK_BROKEN;
         ssize_t received =

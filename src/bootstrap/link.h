@@ -30,6 +30,7 @@ struct weft_link {
     size_t input_capacity;
 };
 
+/* With WEFT_LINK_BROKEN, errno says why. */
 enum weft_link_progress { WEFT_LINK_PARTIAL, WEFT_LINK_WHOLE, WEFT_LINK_BROKEN };
 
 /* Takes over `fd`. NULL, with errno set, if that is -1 or memory has run out. */

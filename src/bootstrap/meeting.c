@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -146,6 +147,10 @@ void weft_meeting_hear(struct weft_meeting *meeting, struct weft_link *link)
         enum weft_link_progress progress = weft_link_read(link, WEFT_WIRE_MESSAGE_MAX);
         if (progress == WEFT_LINK_PARTIAL)
             return;
+        /* Otherwise the others would blame the rank, or if it has no number yet, wait for it. */
+        if (progress == WEFT_LINK_BROKEN && errno == ENOMEM && (link->seated || !meeting->result))
+            weft_meeting_fail(meeting, WEFT_WIRE_FAULT_PEER,
+                              "a process that ranks meet through is out of memory");
         link->finished |= progress == WEFT_LINK_BROKEN || !obey(meeting, link);
     }
     if (link->finished && link->rank != WEFT_NO_RANK && !link->left)
