@@ -1,23 +1,12 @@
-/* Starts runs side by side, each under a watching process of its own, and counts their outcomes. */
+/* Picks the settings and seeds of the runs, and counts their outcomes. */
 #include "plot.h"
+#include "pool.h"
 #include "run.h"
 
 #include <fnmatch.h>
 #include <getopt.h>
-#include <glob.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#define MAX_JOBS 64
-
-/* A watcher exits with this plus its outcome, which tells that from a sanitizer's exit. */
-#define FIRST_OUTCOME 100
-
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 
 static const char usage[] =
     "usage: chaos [OPTION]... SETTING...\n"
@@ -48,16 +37,9 @@ static const struct world settings[] = {
 };
 // clang-format on
 
-struct job {
-    pid_t pid; /* 0 if the slot is free */
-    const struct world *setting;
-    uint64_t seed;
-};
-
-static struct job jobs[MAX_JOBS];
 static const struct world *chosen[LENGTH(settings)];
 static int chosen_count, run_count = 1, job_count = 1;
-static int passed[MISHAPS], total_passed, failed, skipped;
+static int passed[MISHAPS];
 
 static _Noreturn void exit_with_usage(int status)
 {
@@ -108,83 +90,35 @@ static void parse_arguments(int argc, char **argv)
         exit_with_usage(EXIT_USAGE);
 }
 
-static void start(struct job *job, int run)
+static crew_outcome run(int number)
 {
-    *job = (struct job){0, chosen[run % chosen_count], options.seed + (uint64_t)run};
-    fflush(stdout);
-    job->pid = fork();
-    if (job->pid < 0) {
-        perror("fork");
-        exit(EXIT_FAILURE);
-    }
-    if (job->pid > 0)
-        return;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    options.seed = job->seed;
-    exit(FIRST_OUTCOME + (int)run_chaos(job->setting));
+    options.seed += (uint64_t)number;
+    return run_chaos(chosen[number % chosen_count]);
 }
 
-/* Waits for any run to end, and returns its slot. */
-static struct job *finish(void)
+static void note(int number, bool has_passed)
 {
-    struct job *job = jobs;
+    const struct world *setting = chosen[number % chosen_count];
+    uint64_t seed = options.seed + (uint64_t)number;
     struct plot plot;
-    int status = 0;
-    pid_t pid = wait(&status);
 
-    while (job < jobs + job_count - 1 && job->pid != pid)
-        job++;
-    int outcome = WIFEXITED(status) ? WEXITSTATUS(status) - FIRST_OUTCOME : CREW_FAILED;
-
-    plot_draw(&plot, job->setting, job->seed);
-    if (outcome == CREW_PASSED) {
-        passed[plot.mishap]++;
-        total_passed++;
-    } else if (outcome == CREW_UNAVAILABLE) {
-        skipped++;
-    } else {
-        printf("FAILED; to replay it: chaos --seed %llu %s\n", (unsigned long long)job->seed,
-               job->setting->name);
-        failed++;
-    }
-    return job;
-}
-
-/* Shared memory should never get a name. */
-static size_t count_named_memory(void)
-{
-    glob_t found = {0};
-
-    glob("/dev/shm/*weft*", GLOB_NOSORT, NULL, &found);
-    size_t count = found.gl_pathc;
-
-    globfree(&found);
-    return count;
+    plot_draw(&plot, setting, seed);
+    passed[plot.mishap] += has_passed;
+    if (has_passed)
+        return;
+    printf("FAILED with %d ranks in %d processes, hosts %s, victim %d%s%s\n", plot.ranks,
+           plot.world.processes, setting->network ? plot.hosts : "a", plot.victim,
+           plot.splits ? ", split" : "", plot.registers ? ", registered" : "");
+    printf("  to replay it: chaos --seed %llu %s\n", (unsigned long long)seed, setting->name);
 }
 
 int main(int argc, char **argv)
 {
-    static char output[64 * KIB];
-    size_t named_before = count_named_memory();
-    double began = seconds_now();
-
     parse_arguments(argc, argv);
-    /* Keeps each run's report in one piece. */
-    setvbuf(stdout, output, _IOFBF, sizeof output);
-    crew_save_signal_handlers();
-    for (int run = 0; run < run_count; run++)
-        start(run < job_count ? &jobs[run] : finish(), run);
-    while (total_passed + failed + skipped < run_count)
-        finish();
-    if (count_named_memory() > named_before) {
-        puts("FAILED: files were left in /dev/shm");
-        failed++;
-    }
-    printf("%d passed (", total_passed);
+    int status = pool_run(run_count, job_count, run, note);
+
     for (int kind = 0; kind < MISHAPS; kind++)
-        printf("%s%d %s", kind ? ", " : "", passed[kind], mishap_names[kind]);
-    printf("), %d failed, %d skipped, %.1f s\n", failed, skipped, seconds_now() - began);
-    if (failed)
-        return EXIT_FAILURE;
-    return total_passed ? EXIT_SUCCESS : EXIT_SKIPPED;
+        printf("%s %d %s", kind ? "," : "passed:", passed[kind], mishap_names[kind]);
+    putchar('\n');
+    return status;
 }

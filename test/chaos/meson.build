@@ -1,8 +1,30 @@
 chaos_deps = [api_deps, declare_dependency(include_directories: '../api'),
               cc.find_library('rt', required: false)]
+chaos_support = static_library('chaos_support', 'holdings.c', 'pool.c', dependencies: chaos_deps)
 
-chaos = executable('chaos', 'holdings.c', 'main.c', 'play.c', 'plot.c', 'run.c', 'script.c',
-                   link_with: [api_harness, libnccl], dependencies: chaos_deps)
-
+chaos = executable('chaos', 'main.c', 'play.c', 'plot.c', 'run.c', 'script.c',
+                   link_with: [chaos_support, api_harness, libnccl], dependencies: chaos_deps)
 test('chaos', chaos, args: ['--runs', '22', '--jobs', '11', 'host-shm', 'host-tcp'], suite: 'host',
      timeout: 300)
+
+# A guest is slow to boot, so the test of the verbs carrier shares this one.
+test('verbs_carrier_and_chaos_in_guest', rxe_vm,
+     args: ['sh', '-c', '"$0" && "$1" --seed 11 --runs 2 --jobs 2 --watchdog 240 host-rdma',
+            verbs_programs['carrier'], chaos],
+     suite: ['vm', 'guest'], timeout: 600)
+
+wraps = []
+foreach name : ['malloc', 'calloc', 'aligned_alloc', 'strdup', 'realloc', 'reallocarray', 'free',
+                'mmap64', 'munmap', 'pthread_create', 'fopen64', 'opendir', 'open64', 'stat64',
+                'fstat64', 'fcntl64', 'memfd_create', 'ftruncate64', 'fallocate64', 'madvise',
+                'getrandom', 'gethostname', 'getifaddrs', 'eventfd', 'timerfd_create',
+                'epoll_create1', 'epoll_ctl', 'poll', 'ppoll', 'socket', 'bind', 'listen', 'connect',
+                'accept4', 'getsockname', 'getpeername', 'setsockopt', 'send',
+                'sendmsg', 'recv', 'recvmsg']
+  wraps += '-Wl,--wrap=' + name
+endforeach
+fragile = shared_library('fragile', 'fragile.c', objects: libnccl.extract_all_objects(recursive: false),
+                         link_with: engine_library, link_args: wraps, dependencies: system_deps)
+hard_init = executable('hard_init', 'hard_init.c', 'hardships.c',
+                       link_with: [chaos_support, api_harness, fragile], dependencies: chaos_deps)
+test('hard_init', hard_init, args: 'host-*', depends: verbs_double, suite: 'host', timeout: 300)

@@ -2,13 +2,10 @@
 #include "run.h"
 
 #include "holdings.h"
+#include "pool.h"
 #include "script.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define REGISTERED_BYTES (48 * MIB)
@@ -181,19 +178,5 @@ crew_outcome run_chaos(const struct world *setting)
     const struct test_case job = {mishap_names[plot.mishap], take_part, 0, NULL,
                                   plot.mishap == KILLED ? SOME_ARE_KILLED : EXITS};
 
-    /* A process that a rank leaves behind becomes our child. */
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
-    crew_outcome outcome = crew_start(&plot.world);
-
-    if (outcome == CREW_PASSED)
-        outcome = crew_run(&job);
-    if (outcome == CREW_PASSED && (waitpid(-1, NULL, WNOHANG) >= 0 || errno != ECHILD)) {
-        printf("%s: a process was left behind\n", setting->name);
-        outcome = CREW_FAILED;
-    }
-    if (outcome >= CREW_FAILED)
-        printf("  %d ranks of %d processes, hosts %s, victim %d%s%s\n", plot.ranks,
-               plot.world.processes, setting->network ? plot.hosts : "a", plot.victim,
-               plot.splits ? ", split" : "", plot.registers ? ", registered" : "");
-    return outcome;
+    return pool_watch(&plot.world, &job);
 }

@@ -14,6 +14,3 @@ endforeach
 
 test('verbs_contract', net_programs['contract'], env: on_double + {'NCCL_NET': 'IB'},
      depends: verbs_double, suite: 'verbs', timeout: 120)
-
-test('verbs_carrier_in_guest', rxe_vm, args: verbs_programs['carrier'], suite: ['vm', 'guest'],
-     timeout: 600)
