@@ -6,6 +6,9 @@
  * with WEFT_ERR_REMOTE, naming the rank, if one that it needs has gone, and with WEFT_ERR_USAGE
  * soon after `*cancel` becomes non-zero. WEFT_STALL_REPORT and WEFT_TIMEOUT apply. Exchanges on
  * one topic must be made in one order by all.
+ *
+ * Ranks that have met an error will not come. So a wait also ends when the communicator fails, and
+ * the loss of a rank here fails the communicator. Neither holds for a shrink, which is the remedy.
  */
 #ifndef WEFT_CONTROL_CONTROL_H
 #define WEFT_CONTROL_CONTROL_H
@@ -36,7 +39,13 @@ weft_status weft_control_broadcast(struct weft_control *control, weft_topic topi
                                    const int *members, int count, void *record, size_t bytes,
                                    const atomic_uint *cancel);
 
-/* Never waits. Fails, naming it, once it is known that one of the next few members has gone. */
+/*
+ * For members that go on from an exchange to wait for each other elsewhere. Fails, naming it, once
+ * it is known that one of the next few has gone. Waits for no answer.
+ */
 weft_status weft_control_check(struct weft_control *control, const int *members, int count);
+
+/* The same, but gives each a moment to answer. */
+weft_status weft_control_call_roll(struct weft_control *control, const int *members, int count);
 
 #endif

@@ -8,6 +8,7 @@
 #include "control/parts.h"
 #include "weft/log.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 /* How often a wait looks at `*cancel`, and how soon it asks whether the peer is still there. */
@@ -22,14 +23,42 @@ enum { LETTER_CULPRIT = 4, LETTER_RECORDS = 8 };
 /* A check looks at this many members, those after the caller. */
 #define CHECKED_MEMBERS 8
 
-typedef enum { NONE, GONE, UNREACHABLE, STARVED, CANCELLED, DIFFERENT, LATE, FAILURES } failure;
+#define EXPLANATION_BYTES 256
+
+typedef enum {
+    NONE,
+    GONE,
+    UNREACHABLE,
+    STARVED,
+    CANCELLED,
+    DIFFERENT,
+    LATE,
+    SPOILT,
+    FAILURES
+} failure;
+
+static const struct {
+    weft_status own, others;
+    const char *text;
+} failures[] = {
+    [GONE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
+              "has gone: its process has ended, or it destroyed or aborted the communicator"},
+    [UNREACHABLE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
+                     "cannot be reached; check that host and the network"},
+    [STARVED] = {WEFT_ERR_SYSTEM, WEFT_ERR_REMOTE,
+                 "is out of memory or file descriptors; check `ulimit -n` there"},
+    [CANCELLED] = {WEFT_ERR_USAGE, WEFT_ERR_REMOTE, "aborted or revoked the communicator"},
+    [DIFFERENT] = {WEFT_ERR_USAGE, WEFT_ERR_USAGE,
+                   "is in a different call; make these calls in one order on all ranks"},
+    [LATE] = {WEFT_ERR_TIMEOUT, WEFT_ERR_TIMEOUT, "did not take part within WEFT_TIMEOUT"},
+    [SPOILT] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE, "has met an error; see its own output"},
+};
 
 static const char *const topics[] = {[WEFT_TOPIC_SPLIT] = "split",
                                      [WEFT_TOPIC_SHRINK] = "shrink",
                                      [WEFT_TOPIC_GROW] = "grow",
                                      [WEFT_TOPIC_SUSPEND] = "suspend or resume",
-                                     [WEFT_TOPIC_WINDOW] = "window registration",
-                                     [WEFT_TOPIC_COUNT] = "init"};
+                                     [WEFT_TOPIC_WINDOW] = "window registration"};
 
 struct exchange {
     struct weft_control *control;
@@ -58,6 +87,23 @@ static bool is_cancelled(struct exchange *exchange)
     if (cancelled)
         note_failure(exchange, CANCELLED, exchange->control->self.rank);
     return cancelled;
+}
+
+static weft_status communicator_failure(const struct exchange *exchange)
+{
+    const struct weft_control_user *user = &exchange->control->user;
+
+    return exchange->topic != WEFT_TOPIC_SHRINK && user->failure ? user->failure(user->context)
+                                                                 : WEFT_OK;
+}
+
+static bool is_spoilt(struct exchange *exchange)
+{
+    bool spoilt = communicator_failure(exchange) != WEFT_OK;
+
+    if (spoilt)
+        note_failure(exchange, SPOILT, exchange->control->self.rank);
+    return spoilt;
 }
 
 static bool is_lost(struct exchange *exchange, int peer)
@@ -121,7 +167,7 @@ static struct weft_letter *await_letter(struct exchange *exchange, int peer)
     int64_t waited = 0; /* counted, not timed, as this process may have been stopped */
 
     while (!(letter = find_letter(exchange, peer))) {
-        if (exchange->failure != NONE || is_cancelled(exchange) ||
+        if (exchange->failure != NONE || is_cancelled(exchange) || is_spoilt(exchange) ||
             (waited && is_lost(exchange, peer))) {
             control->contacts[peer].unwanted[exchange->topic]++;
             return NULL;
@@ -156,31 +202,41 @@ static void hear(struct exchange *exchange, int peer, void *records, size_t byte
     free(letter);
 }
 
-static weft_status explain(const struct exchange *exchange)
+/* Returns the communicator's error, if it has one or gets one over this failure. */
+static weft_status await_diagnosis(struct exchange *exchange, const char *text)
 {
-    static const struct {
-        weft_status own, others;
-        const char *text;
-    } failures[] = {
-        [GONE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
-                  "has gone: its process has ended, or it destroyed or aborted the communicator"},
-        [UNREACHABLE] = {WEFT_ERR_REMOTE, WEFT_ERR_REMOTE,
-                         "cannot be reached; check that host and the network"},
-        [STARVED] = {WEFT_ERR_SYSTEM, WEFT_ERR_REMOTE,
-                     "is out of memory or file descriptors; check `ulimit -n` there"},
-        [CANCELLED] = {WEFT_ERR_USAGE, WEFT_ERR_REMOTE, "aborted or revoked the communicator"},
-        [DIFFERENT] = {WEFT_ERR_USAGE, WEFT_ERR_USAGE,
-                       "is in a different call; make these calls in one order on all ranks"},
-        [LATE] = {WEFT_ERR_TIMEOUT, WEFT_ERR_TIMEOUT, "did not take part within WEFT_TIMEOUT"},
-    };
-    int rank = exchange->control->self.rank;
-    char name[WEFT_CONTROL_NAME_BYTES];
+    const struct weft_control_user *user = &exchange->control->user;
+    int64_t deadline = weft_now_ns() + BYSTANDER_NS;
+    bool is_loss = exchange->failure == GONE || exchange->failure == UNREACHABLE;
+    bool is_coming = exchange->failure == SPOILT;
 
-    weft_log_error(rank, "the %s cannot finish: %s %s", topics[exchange->topic],
-                   weft_control_name(exchange->control, exchange->culprit, name),
-                   failures[exchange->failure].text);
+    if (is_loss && exchange->topic != WEFT_TOPIC_SHRINK && user->lose)
+        is_coming = user->lose(user->context, text);
+    while (is_coming && !is_spoilt(exchange) && !is_cancelled(exchange) &&
+           weft_switchboard_wait(deadline))
+        continue;
+    return is_coming ? communicator_failure(exchange) : WEFT_OK;
+}
+
+static weft_status explain(struct exchange *exchange)
+{
+    int rank = exchange->control->self.rank;
+    char name[WEFT_CONTROL_NAME_BYTES], text[EXPLANATION_BYTES];
+
+    snprintf(text, sizeof text, "the %s cannot finish: %s %s", topics[exchange->topic],
+             weft_control_name(exchange->control, exchange->culprit, name),
+             failures[exchange->failure].text);
+    WEFT_TRY(await_diagnosis(exchange, text));
+    weft_log_error(rank, "%s", text);
     return exchange->culprit == rank ? failures[exchange->failure].own
                                      : failures[exchange->failure].others;
+}
+
+static void await_receipt(struct exchange *exchange, int peer, int64_t deadline)
+{
+    while (weft_control_is_behind(exchange->control, peer) && !is_cancelled(exchange) &&
+           communicator_failure(exchange) == WEFT_OK && weft_now_ns() < deadline)
+        weft_switchboard_wait(weft_now_ns() + PATIENCE_NS);
 }
 
 /*
@@ -192,11 +248,11 @@ static weft_status finish(struct exchange *exchange)
     int64_t deadline = exchange->failure == NONE ? INT64_MAX : weft_now_ns() + BYSTANDER_NS;
 
     for (int i = 0; i < exchange->told_count; i++)
-        while (weft_control_is_behind(exchange->control, exchange->told[i]) &&
-               !is_cancelled(exchange) && weft_now_ns() < deadline)
-            weft_switchboard_wait(weft_now_ns() + PATIENCE_NS);
+        await_receipt(exchange, exchange->told[i], deadline);
+    weft_status status = exchange->failure == NONE ? WEFT_OK : explain(exchange);
+    exchange->control->topic = exchange->topic;
     weft_control_unlock();
-    return exchange->failure == NONE ? WEFT_OK : explain(exchange);
+    return status;
 }
 
 /* Bruck's algorithm. `held` has our record, then those of the ranks after us, and doubles. */
@@ -263,17 +319,43 @@ weft_status weft_control_broadcast(struct weft_control *control, weft_topic topi
 }
 
 /* Together the members cover each other, and none holds more than a few connections. */
+static int list_checked(const struct weft_control *control, const int *members, int count,
+                        int checked[CHECKED_MEMBERS])
+{
+    int place = place_among(control, members, count), listed = 0;
+
+    for (int i = 1; i <= count && i <= CHECKED_MEMBERS; i++)
+        if (members[(place + i) % count] != control->self.rank)
+            checked[listed++] = members[(place + i) % count];
+    return listed;
+}
+
 weft_status weft_control_check(struct weft_control *control, const int *members, int count)
 {
-    struct exchange exchange = {.control = control, .topic = WEFT_TOPIC_COUNT};
-    int place = place_among(control, members, count);
+    int checked[CHECKED_MEMBERS];
+    int listed = list_checked(control, members, count, checked);
 
     weft_control_lock();
-    for (int i = 1; i <= count && i <= CHECKED_MEMBERS; i++) {
-        int peer = members[(place + i) % count];
-
-        if (peer != control->self.rank && weft_control_probe(control, peer) >= WEFT_FATE_GONE)
-            is_lost(&exchange, peer);
-    }
+    struct exchange exchange = {.control = control, .topic = control->topic};
+    is_spoilt(&exchange);
+    for (int i = 0; i < listed; i++)
+        if (weft_control_probe(control, checked[i]) >= WEFT_FATE_GONE)
+            is_lost(&exchange, checked[i]);
     return finish(&exchange);
+}
+
+weft_status weft_control_call_roll(struct weft_control *control, const int *members, int count)
+{
+    int64_t deadline = weft_now_ns() + BYSTANDER_NS;
+    int checked[CHECKED_MEMBERS];
+    int listed = list_checked(control, members, count, checked);
+
+    weft_control_lock();
+    struct exchange exchange = {.control = control, .topic = control->topic};
+    for (int i = 0; i < listed; i++)
+        weft_control_post(control, checked[i], "", 0);
+    for (int i = 0; i < listed; i++)
+        await_receipt(&exchange, checked[i], deadline);
+    weft_control_unlock();
+    return weft_control_check(control, members, count);
 }

@@ -82,7 +82,7 @@ static void deliver(struct weft_control *control, struct weft_letter *letter)
     uint8_t *unwanted = control->contacts[letter->from].unwanted;
 
     if (letter->topic == WEFT_TOPIC_NOTE) {
-        if (control->user.hear)
+        if (control->user.hear && letter->bytes > 0) /* an empty one only wants a receipt */
             control->user.hear(control->user.context, letter->from, letter->body, letter->bytes);
     } else if (unwanted[letter->topic] > 0) {
         unwanted[letter->topic]--;

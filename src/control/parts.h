@@ -52,6 +52,7 @@ struct weft_control {
     int timeout_s;
     uint32_t serial;
     unsigned ticks;
+    weft_topic topic; /* of the latest exchange */
     LIST_HEAD(, weft_line) lines;
     LIST_HEAD(, weft_intake) intakes;
     TAILQ_HEAD(, weft_letter) letters;

@@ -32,6 +32,12 @@ struct weft_control_user {
     void (*hear)(void *context, int peer, const unsigned char *note, size_t bytes);
     void (*tick)(void *context);
     void (*exit)(void *context); /* the process is ending: a last chance to post */
+
+    /* An exchange lacks a rank. Returns whether the communicator will shortly fail over that. */
+    bool (*lose)(void *context, const char *text);
+
+    /* The error that has failed the communicator, if any. It becomes the latest one again. */
+    weft_status (*failure)(void *context);
 };
 
 typedef enum {

@@ -220,6 +220,33 @@ static void leave_with_process(void *context)
     leave(context, WEFT_EXITED);
 }
 
+static bool lose(void *context, const char *explanation)
+{
+    struct weft_monitor *monitor = context;
+    struct weft_text text = {0};
+
+    if (monitor->paused || monitor->departure != WEFT_PRESENT)
+        return false;
+    weft_say(&text, "%s", explanation);
+    weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
+    return true;
+}
+
+static bool recall(const struct weft_monitor *monitor)
+{
+    if (monitor->verdict.pronounced)
+        weft_log_recall(monitor->rank, monitor->verdict.text.letters);
+    return monitor->verdict.pronounced;
+}
+
+/* A rank that has been revoked since may be split again. */
+static weft_status failure(void *context)
+{
+    const struct weft_monitor *monitor = context;
+
+    return !monitor->paused && recall(monitor) ? monitor->verdict.status : WEFT_OK;
+}
+
 weft_status weft_monitor_create(const struct weft_monitor_subject *subject,
                                 struct weft_control_user *user, struct weft_monitor **monitor)
 {
@@ -245,7 +272,7 @@ weft_status weft_monitor_create(const struct weft_monitor_subject *subject,
         weft_monitor_free(made);
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
     }
-    *user = (struct weft_control_user){made, hear, tick, leave_with_process};
+    *user = (struct weft_control_user){made, hear, tick, leave_with_process, lose, failure};
     *monitor = made;
     return WEFT_OK;
 }
@@ -267,9 +294,7 @@ void weft_monitor_leave(struct weft_monitor *monitor)
 bool weft_monitor_explain(const struct weft_monitor *monitor)
 {
     weft_control_lock();
-    bool known = monitor->verdict.pronounced;
-    if (known)
-        weft_log_recall(monitor->rank, monitor->verdict.text.letters);
+    bool known = recall(monitor);
     weft_control_unlock();
     return known;
 }

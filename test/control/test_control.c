@@ -47,7 +47,7 @@ static void open_member(int rank)
 
 static void meet(int rank)
 {
-    struct weft_control_user user = {&members[rank], count_note, NULL, NULL};
+    struct weft_control_user user = {.context = &members[rank], .hear = count_note};
 
     weft_control_meet(members[rank].control, memcpy(malloc(sizeof cards), cards, sizeof cards),
                       &user);
