@@ -5,7 +5,7 @@ else
                                   get_option('prefix') / weft_dir, check: true).stdout().strip()
 endif
 
-# These reach the library only through dlopen and the NCCL API: they share no code with it.
+# These reach the library only through dlopen and the NCCL API. They share just its settings code.
 tool_sources = files(
   'src/device.c',
   'src/fail.c',
@@ -27,7 +27,7 @@ tool_sources = files(
   'src/bench/survey.c',
   'src/bench/table.c',
 )
-tool_deps = [nvidia_headers, system_deps, cc.find_library('m', required: false)]
+tool_deps = [engine, cc.find_library('m', required: false)]
 tool_dep = declare_dependency(
   link_with: static_library('weft-tool', tool_sources, dependencies: tool_deps,
                             c_args: '-DWEFT_INSTALLED_LIBRARY="@0@"'.format(installed_library)),

@@ -34,6 +34,7 @@ weft_status weft_setup_near(struct weft_setup *setup)
         .device = comm->device,
         .in_gpu_memory = setup->cards.of[comm->rank].shares_gpu_memory,
         .has_bells = wiring->layout.pace == WEFT_PACE_SLICED,
+        .cancel = &comm->aborted,
     };
 
     WEFT_TRY(weft_inbox_create(&shape, &setup->instance, &own, &wiring->inbox));

@@ -11,11 +11,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define REQUEST_BYTES (WEFT_ID_BYTES + 4)
+#define CANCEL_CHECK_MS 20
 
 struct weft_handoff {
     struct weft_id id;
@@ -86,14 +87,27 @@ static weft_status dial(int line, int rank, int peer, const struct weft_handoff_
                      peer);
 }
 
+/* With no time limit: a dead peer hangs up, and a stopped one may go on. False if cancelled. */
+static bool await_answer(int line, const atomic_uint *cancel)
+{
+    while (poll(&(struct pollfd){line, POLLIN, 0}, 1, CANCEL_CHECK_MS) <= 0)
+        if (cancel && atomic_load(cancel))
+            return false;
+    return true;
+}
+
 static weft_status ask(int line, const struct weft_id *id, int rank, int peer, unsigned slot,
-                       int *fd)
+                       const atomic_uint *cancel, int *fd)
 {
     struct weft_parcel parcel = {.length = REQUEST_BYTES};
 
     memcpy(parcel.bytes, id->bytes, WEFT_ID_BYTES);
     weft_put32(parcel.bytes + WEFT_ID_BYTES, slot);
-    if (!weft_parcel_send(line, &parcel) || !weft_parcel_receive(line, &parcel))
+    bool sent = weft_parcel_send(line, &parcel);
+    if (sent && !await_answer(line, cancel))
+        return weft_fail(WEFT_ERR_USAGE, rank,
+                         "the communicator was aborted while it waited for rank %d's memory", peer);
+    if (!sent || !weft_parcel_receive(line, &parcel))
         return weft_fail(WEFT_ERR_REMOTE, rank,
                          "rank %d hung up instead of sharing its memory: it has gone or failed; "
                          "see its own output",
@@ -111,7 +125,8 @@ static weft_status ask(int line, const struct weft_id *id, int rank, int peer, u
 }
 
 weft_status weft_handoff_fetch(const struct weft_id *id, int rank, int peer,
-                               const struct weft_handoff_name *name, unsigned slot, int *fd)
+                               const struct weft_handoff_name *name, unsigned slot,
+                               const atomic_uint *cancel, int *fd)
 {
     int line = weft_desk_line();
 
@@ -120,11 +135,11 @@ weft_status weft_handoff_fetch(const struct weft_id *id, int rank, int peer,
         return weft_fail(WEFT_ERR_SYSTEM, rank,
                          "cannot open a socket to rank %d: %m; check `ulimit -n`", peer);
 
-    /* Blocking, and with no time limit: a dead peer hangs up, and a stopped one may go on. */
+    /* A dial that does not block would fail while the peer's backlog is full. */
     fcntl(line, F_SETFL, 0);
     weft_status status = dial(line, rank, peer, name);
     if (status == WEFT_OK)
-        status = ask(line, id, rank, peer, slot, fd);
+        status = ask(line, id, rank, peer, slot, cancel, fd);
     weft_descriptor_close(line);
     return status;
 }

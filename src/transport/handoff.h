@@ -4,6 +4,8 @@
 
 #include "transport/desk.h"
 
+#include <stdatomic.h>
+
 #define WEFT_HANDOFF_SLOTS 4
 
 /* Random, and safe to publish. */
@@ -23,8 +25,12 @@ void weft_handoff_offer(struct weft_handoff *handoff, unsigned slot, int fd);
 /* Accepts NULL. */
 void weft_handoff_stop(struct weft_handoff *handoff);
 
-/* Gets the descriptor that rank `peer` offers as `slot`. It is close-on-exec, and the caller's. */
+/*
+ * Gets the descriptor that rank `peer` offers as `slot`. It is close-on-exec, and the caller's.
+ * Gives up with WEFT_ERR_USAGE soon after `*cancel` becomes non-zero; that may be NULL.
+ */
 weft_status weft_handoff_fetch(const struct weft_id *id, int rank, int peer,
-                               const struct weft_handoff_name *name, unsigned slot, int *fd);
+                               const struct weft_handoff_name *name, unsigned slot,
+                               const atomic_uint *cancel, int *fd);
 
 #endif

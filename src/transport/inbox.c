@@ -96,7 +96,8 @@ static weft_status share(int rank, int peer, uint64_t serial, struct weft_region
 weft_status weft_inbox_fetch_gpu(const struct weft_inbox *inbox, int peer,
                                  const struct weft_handoff_name *name, int *fd)
 {
-    return weft_handoff_fetch(&inbox->id, inbox->shape.rank, peer, name, SLOT_GPU, fd);
+    return weft_handoff_fetch(&inbox->id, inbox->shape.rank, peer, name, SLOT_GPU,
+                              inbox->shape.cancel, fd);
 }
 
 static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_target *target)
@@ -109,7 +110,7 @@ static weft_status map_host(struct weft_inbox *inbox, const struct weft_inbox_ta
     if (target->same_process)
         return share(rank, target->rank, target->address->host_serial, region);
     WEFT_TRY(weft_handoff_fetch(&inbox->id, rank, target->rank, &target->address->handoff,
-                                SLOT_HOST, &fd));
+                                SLOT_HOST, inbox->shape.cancel, &fd));
     weft_status status = weft_shm_import(rank, fd, BOARD_BYTES + mailboxes_bytes(inbox), region);
     close(fd);
     return status;

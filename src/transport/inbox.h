@@ -34,7 +34,8 @@ struct weft_inbox_shape {
     size_t ports_bytes;         /* at the start of each */
     struct weft_device *device; /* NULL on host memory */
     bool in_gpu_memory;
-    bool has_bells; /* on a GPU: whether some rank's stream may wait for one */
+    bool has_bells;            /* on a GPU: whether some rank's stream may wait for one */
+    const atomic_uint *cancel; /* ends a wait for a peer's memory; may be NULL */
 };
 
 struct weft_inbox_peer {

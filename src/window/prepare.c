@@ -160,7 +160,7 @@ static weft_status make_ledger(struct weft_windows *windows, int *fd)
 }
 
 static weft_status map_ledger(struct weft_windows *windows, int peer,
-                              const struct ledger_address *address)
+                              const struct ledger_address *address, const atomic_uint *cancel)
 {
     const struct weft_windows_shape *shape = &windows->shape;
     int position = weft_windows_position(windows, peer), fd = -1;
@@ -178,16 +178,18 @@ static weft_status map_ledger(struct weft_windows *windows, int peer,
         return ledger->region ? reach_ledger(windows, ledger)
                               : weft_fail(WEFT_ERR_REMOTE, windows->rank, "rank %d gave up", peer);
     }
-    WEFT_TRY(weft_handoff_fetch(&shape->id, windows->rank, peer, &address->handoff, 0, &fd));
+    WEFT_TRY(
+        weft_handoff_fetch(&shape->id, windows->rank, peer, &address->handoff, 0, cancel, &fd));
     weft_status status = weft_shm_import(windows->rank, fd, ledger_bytes(windows), &ledger->region);
     close(fd);
     return status != WEFT_OK ? status : reach_ledger(windows, ledger);
 }
 
-static weft_status map_ledgers(struct weft_windows *windows, const struct ledger_address *addresses)
+static weft_status map_ledgers(struct weft_windows *windows, const struct ledger_address *addresses,
+                               const atomic_uint *cancel)
 {
     for (int peer = 0; peer < windows->nranks; peer++)
-        WEFT_TRY(map_ledger(windows, peer, &addresses[peer]));
+        WEFT_TRY(map_ledger(windows, peer, &addresses[peer], cancel));
     return WEFT_OK;
 }
 
@@ -208,8 +210,9 @@ static weft_status share_ledgers(struct weft_windows *windows, struct weft_assem
     }
     status = weft_windows_swap(windows, assembly, status, &own, sizeof own / 8, &all);
     if (status == WEFT_OK)
-        status = weft_windows_agree(windows, assembly,
-                                    map_ledgers(windows, (const struct ledger_address *)all));
+        status = weft_windows_agree(
+            windows, assembly,
+            map_ledgers(windows, (const struct ledger_address *)all, assembly.cancel));
     free(all);
     weft_handoff_stop(handoff);
     if (fd >= 0)

@@ -187,6 +187,26 @@ static void loss_by_kill_amid_calls(struct driver *driver)
     abort_unfinished(&victim, result);
 }
 
+/* Rank 2 fails before it comes to the split, and then needs those who are in it for a shrink. */
+static void loss_by_kill_ends_a_split(struct driver *driver)
+{
+    struct victim victim;
+    ncclComm_t child = NULL;
+    int dead = 0;
+
+    victim_open(driver, &victim);
+    if (victim.rank == dead)
+        raise(SIGKILL);
+    ncclResult_t result = victim.rank == 2
+                              ? ncclRecv(victim.buffer, 1, ncclInt8, dead, victim.comm, NULL)
+                              : ncclCommSplit(victim.comm, 0, 0, &child, NULL);
+    EXPECT(result == ncclRemoteError && !child);
+    expect_failure(&victim, result, ncclRemoteError, "*: rank 0 (host *) has gone*");
+    NCCL(ncclCommShrink(victim.comm, &dead, 1, &child, NULL, NCCL_SHRINK_ABORT));
+    victim.comm = child;
+    NCCL(victim_sum(&victim, 1));
+}
+
 /* Between hosts there is no connection yet, so it is the transport that meets the loss first. */
 static void loss_by_exit_before_a_send(struct driver *driver)
 {
@@ -258,6 +278,7 @@ const struct test_case loss_cases[] = {
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_kill_ends_a_split, MORE_TROUBLE, NULL, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_exit_before_a_send, MORE_TROUBLE, NULL, EXITS),
     ENDING_CASE(rank_that_is_done_may_vanish, MORE_TROUBLE, NULL, EXITS),
     ENDING_CASE(exit_on_error_ends_every_process, MORE_TROUBLE, NULL, EXITS_IN_FAILURE),

@@ -278,6 +278,19 @@ static void test_check_names_a_member_that_has_gone(void **state)
     close_all();
 }
 
+static void test_a_roll_call_needs_no_second_look(void **state)
+{
+    (void)state;
+    open_all(9);
+    assert_int_equal(weft_control_call_roll(members[6].control, chosen, COUNT(chosen)), WEFT_OK);
+    close_member(3);
+    begin_capture();
+    weft_status status = weft_control_call_roll(members[6].control, chosen, COUNT(chosen));
+    assert_contains(end_capture(), "rank 3 (host ");
+    assert_int_equal(status, WEFT_ERR_REMOTE);
+    close_all();
+}
+
 static void test_a_rank_that_never_calls_is_reported_and_timed_out(void **state)
 {
     (void)state;
@@ -401,6 +414,7 @@ int main(void)
         cmocka_unit_test(test_a_failed_exchange_leaves_ranks_in_step),
         cmocka_unit_test(test_cancelling_ends_the_wait_on_all_ranks),
         cmocka_unit_test(test_check_names_a_member_that_has_gone),
+        cmocka_unit_test(test_a_roll_call_needs_no_second_look),
         cmocka_unit_test(test_a_rank_that_never_calls_is_reported_and_timed_out),
         cmocka_unit_test(test_notes_outlive_their_sender),
         cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),

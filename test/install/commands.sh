@@ -102,6 +102,13 @@ test_gpus() {
         "PROBLEM: GPU to GPU: failed" "PROBLEM: GPU through the host: failed"
 }
 
+test_device_from_a_file() {
+    echo WEFT_DEVICE=host >host.conf
+    expect 0 env -u WEFT_DEVICE NCCL_CONF_FILE=host.conf LD_LIBRARY_PATH="$driver" \
+        "$weft" bench all_reduce -b 8 -e 8
+    said "host memory"
+}
+
 test_programs() {
     compile libnccl.so.2 'ncclAllReduce() {} ncclDevCommCreate() {} ncclFuture() {} ncclCommInitRank() {}' \
         -shared -Wl,-soname,libnccl.so.2
@@ -146,7 +153,7 @@ test_damaged_programs() {
     said "there is no absent"
 }
 
-for name in help path run machine rdma gpus programs damaged_programs; do
+for name in help path run machine rdma gpus device_from_a_file programs damaged_programs; do
     "test_$name"
     echo "$name: ok"
 done

@@ -5,11 +5,13 @@
 #include "weft/log.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define SLOT 2
@@ -53,7 +55,7 @@ static weft_status fetch(const struct weft_id *with, unsigned slot)
     char text[5] = "";
     int fd;
 
-    WEFT_TRY(weft_handoff_fetch(with, 0, 5, &name, slot, &fd));
+    WEFT_TRY(weft_handoff_fetch(with, 0, 5, &name, slot, NULL, &fd));
     bool right = pread(fd, text, 4, 0) == 4 && strcmp(text, "weft") == 0 && fd != memory &&
                  fcntl(fd, F_GETFD) == FD_CLOEXEC;
     close(fd);
@@ -178,6 +180,33 @@ static void a_peer_that_has_gone_is_named(void **state)
     assert_contains(weft_thread_error(), "cannot reach rank 5");
 }
 
+static int serve_while_stopped(void *shared_name)
+{
+    if (weft_handoff_start(&id, 5, shared_name, &handoff) != WEFT_OK)
+        return -1;
+    return raise(SIGSTOP);
+}
+
+static void a_fetch_from_a_stopped_peer_can_be_cancelled(void **state)
+{
+    struct weft_handoff_name *its =
+        mmap(NULL, sizeof *its, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    atomic_uint cancel = 1;
+    int fd = 0;
+
+    (void)state;
+    stop_early();
+    pid_t child = start_child(serve_while_stopped, its);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    weft_status status = weft_handoff_fetch(&id, 0, 5, its, SLOT, &cancel, &fd);
+    kill(child, SIGKILL);
+    assert_int_equal(finish_child(child), 128 + SIGKILL);
+    munmap(its, sizeof *its);
+    assert_int_equal(status, WEFT_ERR_USAGE);
+    assert_int_equal(fd, -1);
+    assert_contains(weft_thread_error(), "waited for rank 5");
+}
+
 /* The caller's socket takes the last descriptor. */
 static int fetch_with_none_to_spare(void *unused)
 {
@@ -230,6 +259,7 @@ int main(void)
         served_test(silent_callers_stall_neither_a_fetch_nor_the_stop),
         served_test(all_ranks_may_call_at_once),
         served_test(a_peer_that_has_gone_is_named),
+        served_test(a_fetch_from_a_stopped_peer_can_be_cancelled),
         served_test(descriptors_run_out),
         served_test(both_ends_refuse_another_user),
     };

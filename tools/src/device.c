@@ -1,5 +1,6 @@
 #include "device.h"
 
+#include "base/config.h"
 #include "fail.h"
 
 #include <dlfcn.h>
@@ -7,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which early CUDA 12 headers lack. */
@@ -72,16 +72,10 @@ static void *find(void *handle, const char *name)
     return function;
 }
 
-static bool host_is_asked_for(void)
-{
-    const char *setting = getenv("WEFT_DEVICE");
-    char word[8];
-    return setting && sscanf(setting, "%7s", word) == 1 && strcasecmp(word, "host") == 0;
-}
-
 static int count_gpus(void)
 {
-    void *handle = host_is_asked_for() ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    bool on_host = weft_config_number(WEFT_SETTING_DEVICE) == WEFT_DEVICE_HOST;
+    void *handle = on_host ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!handle)
         return 0;
     DRIVER_FUNCTIONS(RESOLVE)
