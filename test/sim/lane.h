@@ -9,7 +9,7 @@ struct sim_lane {
     struct sim_oracle *oracle;
     const struct sim_place *place;
     struct sim_party party;
-    uint32_t number; /* within the channel */
+    uint32_t number; /* within the plan or transfer */
     bool backwards;  /* whether a round runs its last step first */
 };
 

@@ -7,6 +7,7 @@
 
 #include "audit.h"
 #include "base/sizes.h"
+#include "kernels/teams.h"
 #include "lane.h"
 #include "support.h"
 
@@ -15,8 +16,9 @@
 struct worker {
     struct sim_task task;
     bool is_team;
-    size_t index, end; /* among the rank's plans or transfers */
-    uint32_t lane, first_lane, stride;
+    size_t index, end;      /* among the rank's plans or transfers */
+    uint32_t number, count; /* among the teams, or the cursors of its queue */
+    uint32_t lane;
     uint32_t turn; /* the round or chunk */
     int steps_done;
 };
@@ -26,7 +28,8 @@ struct stream {
     const struct sim_work *work;
     size_t at; /* the current launch */
     bool on_host;
-    uint32_t teams;
+    uint32_t teams, packed_lanes;
+    uint64_t tally; /* as it was when the launch began */
     struct worker *workers;
     size_t worker_count, running;
 };
@@ -51,12 +54,23 @@ static uint32_t lanes_of(const struct stream *stream, bool of_plan, size_t index
     return of_plan ? stream->work->plans[index].lanes : stream->work->transfers[index].lanes;
 }
 
-static uint32_t most_lanes(const struct stream *stream, bool of_plans, size_t first, size_t end)
+static struct weft_places places_of(const struct stream *stream, bool of_plan, size_t index)
+{
+    return weft_places_of((uint32_t)(index - launch_of(stream)->first_plan),
+                          of_plan && stream->work->plans[index].channel == WEFT_CHANNEL_PACKED,
+                          stream->packed_lanes);
+}
+
+static uint32_t places_reached(const struct stream *stream, bool of_plans, size_t first, size_t end)
 {
     uint64_t most = 0;
 
-    for (size_t index = first; index < end; index++)
-        most = weft_max(most, lanes_of(stream, of_plans, index));
+    for (size_t index = first; index < end; index++) {
+        struct weft_places places = places_of(stream, of_plans, index);
+
+        most = weft_max(most,
+                        weft_min(places.first + lanes_of(stream, of_plans, index), places.count));
+    }
     return (uint32_t)most;
 }
 
@@ -65,14 +79,16 @@ static bool seek(const struct stream *stream, struct worker *worker)
 {
     const struct sim_launch *launch = launch_of(stream);
 
-    for (; worker->index < worker->end; worker->index++, worker->lane = worker->first_lane) {
+    for (; worker->index < worker->end; worker->index++) {
+        struct weft_places places = places_of(stream, worker->is_team, worker->index);
         uint32_t turns = worker->is_team ? sim_lane_rounds(&stream->work->plans[worker->index])
                                          : stream->work->transfers[worker->index].chunks;
 
-        for (; worker->turn < weft_min(turns, launch->end);
-             worker->turn++, worker->lane = worker->first_lane)
+        for (; worker->turn < weft_min(turns, launch->end); worker->turn++, worker->lane = 0) {
+            worker->lane = weft_team_lane(worker->number, worker->count, places, worker->lane);
             if (worker->lane < lanes_of(stream, worker->is_team, worker->index))
                 return true;
+        }
         worker->turn = launch->begin;
     }
     return false;
@@ -81,21 +97,30 @@ static bool seek(const struct stream *stream, struct worker *worker)
 /* Shares the lanes of plans or transfers [first, end) among at most `most` workers. */
 static void add_workers(struct stream *stream, bool teams, size_t first, size_t end, uint32_t most)
 {
-    uint32_t count = (uint32_t)weft_min(most, most_lanes(stream, teams, first, end));
+    uint32_t count = (uint32_t)weft_min(most, places_reached(stream, teams, first, end));
 
-    for (uint32_t lane = 0; lane < count; lane++) {
+    for (uint32_t number = 0; number < count; number++) {
         struct worker worker = {.task = stream->task,
                                 .is_team = teams,
                                 .index = first,
                                 .end = end,
-                                .lane = lane,
-                                .first_lane = lane,
-                                .stride = count,
+                                .number = number,
+                                .count = count,
                                 .turn = launch_of(stream)->begin};
 
         if (seek(stream, &worker))
             SIM_APPEND(stream->workers, stream->worker_count, worker);
     }
+}
+
+static void end_launch(struct stream *stream)
+{
+    const struct sim_launch *launch = launch_of(stream);
+    uint32_t calls = launch->end == UINT32_MAX ? (uint32_t)launch->plan_count : 0;
+
+    stream->tally = weft_tally_advance(stream->tally, calls, calls % stream->packed_lanes,
+                                       stream->packed_lanes);
+    stream->at++;
 }
 
 static void start_launch(struct model *model, struct stream *stream)
@@ -141,11 +166,21 @@ static void run_stream(struct model *model, struct stream *stream)
 {
     for (; stream->at < stream->work->launch_count && await_delivery(model, stream) &&
            await_in_stream(model, stream);
-         stream->at++) {
+         end_launch(stream)) {
         start_launch(model, stream);
         if (stream->running)
             return;
     }
+}
+
+static uint32_t channel_lane(const struct stream *stream, const struct worker *worker, int channel)
+{
+    uint32_t place =
+        weft_lane_place(places_of(stream, worker->is_team, worker->index), worker->lane);
+
+    return channel == WEFT_CHANNEL_PACKED
+               ? weft_tally_lane(stream->tally, place, stream->packed_lanes)
+               : place;
 }
 
 static bool try_turn(struct model *model, const struct stream *stream, struct worker *worker)
@@ -155,7 +190,8 @@ static bool try_turn(struct model *model, const struct stream *stream, struct wo
         worker->is_team ? work->plan_operations : work->transfer_operations;
     int channel = worker->is_team ? work->plans[worker->index].channel : WEFT_CHANNEL_PAIR;
     struct sim_lane lane = {
-        .port = sim_port_open(&model->inbox, &worker->task, channel, worker->lane),
+        .port = sim_port_open(&model->inbox, &worker->task, channel,
+                              channel_lane(stream, worker, channel)),
         .oracle = model->oracle,
         .place = &model->inbox.scenario->places[worker->task.rank],
         .party = {operations[worker->index], worker->task.rank},
@@ -175,11 +211,11 @@ static void run_worker(struct model *model, struct stream *stream, struct worker
 {
     if (!try_turn(model, stream, worker))
         return;
-    worker->lane += worker->stride;
+    worker->lane++;
     if (seek(stream, worker)) {
         sim_scheduler_add(&model->scheduler, &worker->task);
     } else if (--stream->running == 0) {
-        stream->at++;
+        end_launch(stream);
         sim_scheduler_add(&model->scheduler, &stream->task);
     }
 }
@@ -219,10 +255,14 @@ struct sim_outcome sim_model_run(const struct sim_program *program, struct sim_s
     model.oracle = sim_oracle_create(scenario, &model.verdict);
     model.streams = sim_allocate(nranks, sizeof *model.streams);
     for (int rank = 0; rank < nranks; rank++) {
-        model.streams[rank] = (struct stream){.task = {rank},
-                                              .work = &program->ranks[rank],
-                                              .on_host = scenario->ranks[rank].executor == SIM_HOST,
-                                              .teams = scenario->ranks[rank].teams};
+        model.streams[rank] =
+            (struct stream){.task = {rank},
+                            .work = &program->ranks[rank],
+                            .on_host = scenario->ranks[rank].executor == SIM_HOST,
+                            .teams = scenario->ranks[rank].teams,
+                            .packed_lanes = (uint32_t)weft_max(
+                                scenario->layout.channels[WEFT_CHANNEL_PACKED].lanes, 1),
+                            .tally = program->ranks[rank].first_tally};
         sim_scheduler_add(&model.scheduler, &model.streams[rank].task);
     }
     run_tasks(&model);

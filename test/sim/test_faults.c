@@ -114,6 +114,13 @@ static void gather_without_lag(const struct subject *subject)
         step_of(subject, rank, WEFT_STEP_GATHER)->lag = 0;
 }
 
+/* Rank 1 then looks for packed slices one lane further along. */
+static void count_a_call_too_many(const struct subject *subject)
+{
+    subject->ranks[1].first_tally =
+        weft_tally_advance(0, 1, 1, subject->layout->channels[WEFT_CHANNEL_PACKED].lanes);
+}
+
 static void receive_less(const struct subject *subject)
 {
     step_of(subject, 1, WEFT_STEP_COPY)->bytes -= 4;
@@ -277,6 +284,7 @@ static struct fault_case cases[] = {
     CASE(pack, SCALAR, WEFT_ALL_REDUCE, .op = WEFT_PREMUL_SUM),
     CASE(reverse_steps, SCALAR, WEFT_ALL_REDUCE),
     CASE(gather_without_lag, DEADLOCK, WEFT_ALL_GATHER),
+    CASE(count_a_call_too_many, DEADLOCK, WEFT_ALL_GATHER, .size = PACKED),
     CASE(receive_less, LENGTH, WEFT_SCATTER),
     CASE(receive_as_empty, LENGTH, WEFT_SCATTER, .size = PACKED),
     CASE(never_receive, LEFTOVER, WEFT_SCATTER, .size = PACKED),

@@ -123,6 +123,30 @@ static void one_call_repeated(void **state)
     }
 }
 
+/* Mostly packed plans, enough to go round the channel's lanes several times in one launch. */
+static void small_calls_side_by_side(void **state)
+{
+    static const uint64_t odds[] = {1, 3, 10, 100};
+    uint64_t seed = 14;
+
+    (void)state;
+    for (int i = 0; i < 120; i += TRIAL_STRIDE) {
+        struct sim_scenario scenario = draw_job(&seed, WEFT_PACE_CONCURRENT, false);
+        uint64_t group_odds = SIM_PICK(&seed, odds);
+
+        for (int call = 0; call < 40; call++) {
+            struct sim_operation operation =
+                trial_operation(&seed, (weft_collective)sim_random(&seed, TRIAL_COLLECTIVES),
+                                scenario.shape.nranks);
+
+            operation.count += sim_random(&seed, 1 << sim_random(&seed, 15));
+            trial_add(&scenario, operation);
+            end_some_groups(&seed, &scenario, group_odds);
+        }
+        trial_each_policy(&seed, &scenario);
+    }
+}
+
 static void chain_of_three(void **state)
 {
     uint64_t seed = 5;
@@ -242,6 +266,7 @@ int main(void)
         cmocka_unit_test(random_messages),
         cmocka_unit_test(random_mixtures),
         cmocka_unit_test(one_call_repeated),
+        cmocka_unit_test(small_calls_side_by_side),
         cmocka_unit_test(chain_of_three),
         cmocka_unit_test(exchanges),
         cmocka_unit_test(exchange_with_many_hosts),
