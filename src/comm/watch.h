@@ -7,7 +7,7 @@
 /* The last stage of init. Sets comm->control, for a lone rank too, and comm->monitor. */
 weft_status weft_watch_start(struct weft_setup *setup);
 
-/* The rank has been revoked or suspended: it reports no more faults, until told that it `runs`. */
+/* The rank has been revoked or suspended: it looks for no more faults, until told that it `runs`. */
 void weft_watch_pause(struct weft_comm *comm, bool runs);
 
 /*

@@ -225,7 +225,8 @@ static bool lose(void *context, const char *explanation)
     struct weft_monitor *monitor = context;
     struct weft_text text = {0};
 
-    if (monitor->paused || monitor->departure != WEFT_PRESENT)
+    look_at_self(monitor);
+    if (monitor->departure != WEFT_PRESENT)
         return false;
     weft_say(&text, "%s", explanation);
     weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
@@ -242,9 +243,11 @@ static bool recall(const struct weft_monitor *monitor)
 /* A rank that has been revoked since may be split again. */
 static weft_status failure(void *context)
 {
-    const struct weft_monitor *monitor = context;
+    struct weft_monitor *monitor = context;
 
-    return !monitor->paused && recall(monitor) ? monitor->verdict.status : WEFT_OK;
+    look_at_self(monitor);
+    return monitor->departure == WEFT_PRESENT && recall(monitor) ? monitor->verdict.status
+                                                                 : WEFT_OK;
 }
 
 weft_status weft_monitor_create(const struct weft_monitor_subject *subject,

@@ -24,7 +24,7 @@ struct weft_monitor_subject {
 weft_status weft_monitor_create(const struct weft_monitor_subject *subject,
                                 struct weft_control_user *user, struct weft_monitor **monitor);
 
-/* While paused it only passes on what others have found. A rank that then aborts is revoked. */
+/* While paused it does not look for faults itself. A rank that then aborts is revoked. */
 void weft_monitor_pause(struct weft_monitor *monitor, bool paused);
 
 /* Leaves with peers what they may need to know. Harmless if that has been done. */

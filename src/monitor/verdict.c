@@ -57,7 +57,7 @@ void weft_verdict_tick(struct weft_monitor *monitor)
         return;
     for (int i = age < SPREAD_TICKS ? weft_monitor_listeners(monitor, listeners) : 0; i-- > 0;)
         weft_verdict_tell(monitor, listeners[i]);
-    if (!verdict->pronounced && !monitor->paused && monitor->departure == WEFT_PRESENT &&
+    if (!verdict->pronounced && monitor->departure == WEFT_PRESENT &&
         (age >= FLUSH_TICKS || weft_control_is_flushed(monitor->subject.control)))
         pronounce(monitor);
 }

@@ -207,6 +207,20 @@ static void loss_by_kill_ends_a_split(struct driver *driver)
     NCCL(victim_sum(&victim, 1));
 }
 
+static void loss_by_kill_while_suspended(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    NCCL(ncclCommSuspend(victim.comm, NCCL_SUSPEND_MEM));
+    board_meet();
+    if (victim.rank == 0)
+        raise(SIGKILL);
+    /* Rank 2 never comes, so rank 1 waits for it until the communicator fails. */
+    ncclResult_t result = victim.rank == 2 ? ncclSuccess : ncclCommResume(victim.comm);
+    expect_failure(&victim, result, ncclRemoteError, "*: rank 0 (host *) has gone*");
+}
+
 /* Between hosts there is no connection yet, so it is the transport that meets the loss first. */
 static void loss_by_exit_before_a_send(struct driver *driver)
 {
@@ -279,6 +293,7 @@ const struct test_case loss_cases[] = {
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_kill_ends_a_split, MORE_TROUBLE, NULL, SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_kill_while_suspended, MORE_TROUBLE, world_has_one_host, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_exit_before_a_send, MORE_TROUBLE, NULL, EXITS),
     ENDING_CASE(rank_that_is_done_may_vanish, MORE_TROUBLE, NULL, EXITS),
     ENDING_CASE(exit_on_error_ends_every_process, MORE_TROUBLE, NULL, EXITS_IN_FAILURE),
