@@ -143,6 +143,7 @@ void weft_comm_release(struct weft_comm *comm)
     weft_host_destroy(comm->host);
     weft_premul_free_all(comm);
     weft_retire_id(&comm->invitation);
+    weft_retire_id(&comm->failed_child);
     free(comm);
 }
 

@@ -38,6 +38,7 @@ struct weft_comm {
     _Atomic weft_status outcome;  /* of the latest work in the background */
     struct weft_comm *child;      /* whose init a task is running */
     struct weft_id invitation;    /* for a growth that has not begun */
+    struct weft_id failed_child;  /* the ID of the latest whose init failed */
     pthread_mutex_t premuls_lock;
     struct weft_premul *premuls;
 };

@@ -84,9 +84,13 @@ static weft_status make_child(struct weft_comm *parent, struct birth *birth, wef
 
     if (status == WEFT_OK)
         status = connect_child(parent, birth, &id);
-    /* Once a child has tried it, the ID stays, to tell latecomers why that failed. */
-    if (!birth->child)
+    if (!birth->child) {
         weft_bootstrap_retire_id(&id);
+    } else if (status != WEFT_OK) {
+        /* The ID stays, to tell latecomers why the child failed, but not beyond the parent. */
+        weft_bootstrap_retire_id(&parent->failed_child);
+        parent->failed_child = id;
+    }
     return status;
 }
 

@@ -44,10 +44,17 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
         const struct weft_links *links = &host->view.channels[i];
 
         for (uint32_t link = 0; link < links->count; link++) {
+            struct weft_port *port = links->of[link].in_ports;
+
             links->counts[link] = (struct weft_counts){first_epoch, first_epoch};
-            if (links->of[link].in_ports)
-                *links->of[link].in_ports = (struct weft_port){
-                    .filled = first_epoch, .freed = first_epoch, .delivered = first_epoch};
+            if (!port)
+                continue;
+            /* A link that loops back is in our state. All other mailboxes start as zeros. */
+            if (port == links->of[link].out_ports)
+                *port = (struct weft_port){0};
+            port->filled = port->freed = first_epoch;
+            /* The proxy runs already, and writes this if the peer hangs up. */
+            __atomic_store_n(&port->delivered, first_epoch, __ATOMIC_RELAXED);
         }
     }
     return WEFT_OK;
