@@ -95,7 +95,8 @@ static void *release_after_a_while(void *argument)
 {
     const struct rescue *rescue = argument;
 
-    board_join(rescue->driver->index);
+    /* A line of its own, since the driver goes on writing to its. */
+    board_join(MAX_RANKS - 1 - rescue->driver->index);
     usleep(STUCK_MICROSECONDS);
     board->signal = true;
     rescue->release(rescue->driver, rescue->team);

@@ -26,7 +26,7 @@
 
 static const struct world shm = {WORLD("host-shm")};
 static const struct world tcp = {WORLD("host-tcp"), .hosts = "aba",
-                                 .settings = {"NCCL_NET=Socket"}};
+                                 .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=3"}};
 static const struct world verbs = {WORLD("host-double"), .hosts = "aba",
                                    .settings = {"NCCL_NET=IB"}, .adapters = {"double0"}};
 static const struct world on_gpu = {WORLD("gpu-shm"), .gpu = true};

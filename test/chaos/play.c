@@ -19,7 +19,7 @@
         if (call_involves(&(script)->driver->calls[i], rank))
 
 /* A timer needs no thread, and still fires once the process has stopped. */
-static void signal_self(int signal, int microseconds)
+void signal_self(int signal, int microseconds)
 {
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal};
     struct itimerspec when = {.it_value = {microseconds / 1000000, microseconds % 1000000 * 1000L}};

@@ -3,16 +3,22 @@
 #include "reference.h"
 
 const char *const mishap_names[MISHAPS] = {
-    [SKEWED] = "skewed",     [STOPPED] = "stopped",
-    [KILLED] = "killed",     [ODD_COUNT] = "odd count",
-    [ODD_TYPE] = "odd type", [ODD_OP] = "odd op",
-    [ODD_ROOT] = "odd root", [ODD_COLLECTIVE] = "odd collective",
+    [SKEWED] = "skewed",
+    [STOPPED] = "stopped",
+    [KILLED] = "killed",
+    [KILLED_IN_SPLIT] = "killed in a split",
+    [ODD_COUNT] = "odd count",
+    [ODD_TYPE] = "odd type",
+    [ODD_OP] = "odd op",
+    [ODD_ROOT] = "odd root",
+    [ODD_COLLECTIVE] = "odd collective",
     [ODD_SEND] = "odd send",
 };
 
 /* Seeds take these in turn, so that a few runs meet most of them. The number is prime. */
-static const mishap turns[] = {KILLED, ODD_COUNT, STOPPED, ODD_SEND, KILLED, ODD_COLLECTIVE,
-                               SKEWED, ODD_TYPE,  KILLED,  ODD_ROOT, ODD_OP};
+static const mishap turns[] = {KILLED,         ODD_COUNT, STOPPED, ODD_SEND, KILLED_IN_SPLIT,
+                               ODD_COLLECTIVE, KILLED,    SKEWED,  ODD_TYPE, KILLED_IN_SPLIT,
+                               ODD_ROOT,       KILLED,    ODD_OP};
 
 static int below(uint64_t *state, int limit)
 {

@@ -10,6 +10,7 @@ typedef enum {
     SKEWED, /* nothing goes wrong, but ranks are late by seconds */
     STOPPED,
     KILLED,
+    KILLED_IN_SPLIT,
     ODD_COUNT,
     ODD_TYPE,
     ODD_OP,
@@ -38,6 +39,11 @@ void plot_draw(struct plot *plot, const struct world *setting, uint64_t seed);
 static inline bool plot_has_odd_call(const struct plot *plot)
 {
     return plot->mishap >= ODD_COUNT;
+}
+
+static inline bool plot_kills(const struct plot *plot)
+{
+    return plot->mishap == KILLED || plot->mishap == KILLED_IN_SPLIT;
 }
 
 static inline bool plot_loses_victim(const struct plot *plot)

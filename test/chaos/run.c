@@ -5,6 +5,7 @@
 #include "pool.h"
 #include "script.h"
 
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,6 +34,31 @@ static void split(struct script *script)
                            circle_comm(halves[colour]), NULL));
 }
 
+/* The survivors need not all fail in the same split. */
+static void split_until_death(struct script *script)
+{
+    struct circle *all = script->circles;
+    int delay = script_draw_scale(script, gpu.count ? 20 : 16);
+    uint64_t colours = ref_random(&script->driver->random) + (uint64_t)all->rank;
+    double earliest_death = seconds_now() + delay * 1e-6;
+    ncclResult_t result = ncclSuccess;
+
+    board_meet();
+    if (all->rank == plot.victim)
+        signal_self(SIGKILL, delay);
+    for (int splits = 1; all->rank >= 0 && result == ncclSuccess; splits++) {
+        ncclComm_t child = NULL;
+
+        report_doing("in split %d", splits);
+        result = ncclCommSplit(*circle_comm(all), (int)(ref_random(&colours) % 2), 0, &child, NULL);
+        NCCL(ncclCommDestroy(child));
+    }
+    if (all->rank >= 0 &&
+        (result != ncclRemoteError || all->rank == plot.victim || seconds_now() < earliest_death))
+        report_fatal("a split gave %d on rank %d: %s", (int)result, all->rank,
+                     ncclGetLastError(NULL));
+}
+
 static void register_arena(struct script *script)
 {
     struct arena arena = script->driver->ranks->arena;
@@ -48,9 +74,14 @@ static void register_arena(struct script *script)
 
 static void perform(struct script *script, bool fateful)
 {
-    if (plot.splits && script->circles->team.size > 1)
-        split(script);
-    register_arena(script);
+    if (fateful && plot.mishap == KILLED_IN_SPLIT) {
+        register_arena(script);
+        split_until_death(script);
+    } else {
+        if (plot.splits && script->circles->team.size > 1)
+            split(script);
+        register_arena(script);
+    }
     script_write(script, fateful);
     script_play(script);
 }
@@ -176,7 +207,7 @@ crew_outcome run_chaos(const struct world *setting)
 {
     plot_draw(&plot, setting, options.seed);
     const struct test_case job = {mishap_names[plot.mishap], take_part, 0, NULL,
-                                  plot.mishap == KILLED ? SOME_ARE_KILLED : EXITS};
+                                  plot_kills(&plot) ? SOME_ARE_KILLED : EXITS};
 
     return pool_watch(&plot.world, &job);
 }

@@ -209,9 +209,9 @@ static void add_final_step(struct script *script, struct circle *circle, bool fa
 
     step->is_final = true;
     add_call(script, step, draw_call(script, circle, ALL_REDUCE));
-    if (fateful && script->plot->mishap == KILLED && victim >= 0)
-        snprintf(circle->diagnosis, sizeof circle->diagnosis,
-                 "*rank %d (host *) has gone without a word*", victim);
+    if (fateful && plot_kills(script->plot) && victim >= 0)
+        snprintf(circle->diagnosis, sizeof circle->diagnosis, "*rank %d (host *) has gone%s*",
+                 victim, script->plot->mishap == KILLED ? " without a word" : "");
 }
 
 void script_write(struct script *script, bool fateful)

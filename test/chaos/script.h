@@ -67,6 +67,8 @@ void script_write(struct script *script, bool fateful);
 /* In play.c. It returns once this process has every error that is due. */
 void script_play(struct script *script);
 
+void signal_self(int signal, int microseconds);
+
 /* Checks the results of the finished steps. On a GPU, no stream may be held any more. */
 void script_check(struct script *script);
 
