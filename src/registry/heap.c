@@ -14,6 +14,17 @@ struct buffer {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct buffer *buffers;
 
+/* A fork cannot wait for the lock: its holder may need that of the regions, which the fork has. */
+static void unlock_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+__attribute__((constructor)) static void guard_fork(void)
+{
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
 /* As in NCCL, every GPU that can reach the buffer may. */
 static weft_status allocate_on_gpu(struct weft_block *block, size_t bytes)
 {

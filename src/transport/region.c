@@ -7,6 +7,22 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_region *regions;
 static uint64_t last_serial;
 
+static void lock_regions(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_regions(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+/* Background threads map and unmap regions at times that a program which forks cannot know. */
+__attribute__((constructor)) static void guard_fork(void)
+{
+    pthread_atfork(lock_regions, unlock_regions, unlock_regions);
+}
+
 weft_status weft_region_adopt(int rank, struct weft_region mapping, struct weft_region **region)
 {
     *region = malloc(sizeof **region);

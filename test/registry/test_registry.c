@@ -10,6 +10,7 @@
 #include "support.h"
 
 #include <string.h>
+#include <unistd.h>
 
 enum { PEER, OWNER };
 
@@ -217,6 +218,47 @@ static void only_pageable_memory_is_out_of_reach(void **state)
     }
 }
 
+struct search {
+    void *buffer;
+    atomic_bool over;
+};
+
+static void *search_until_over(void *argument)
+{
+    struct search *search = argument;
+
+    while (!search->over)
+        weft_block_release(weft_heap_find(search->buffer, 1));
+    return NULL;
+}
+
+static int allocate_on_host(void *unused)
+{
+    void *buffer = NULL;
+
+    (void)unused;
+    alarm(10);
+    return weft_heap_alloc(NULL, 1, &buffer);
+}
+
+/* The library's own threads map and unmap buffers when peers ask, so a program cannot avoid it. */
+static void child_allocates_though_forked_amid_a_search(void **state)
+{
+    struct search search = {0};
+    pthread_t thread;
+    int result = 0;
+
+    (void)state;
+    assert_int_equal(weft_heap_alloc(NULL, 1, &search.buffer), WEFT_OK);
+    assert_int_equal(pthread_create(&thread, NULL, search_until_over, &search), 0);
+    for (int i = 0; i < 30 && result == 0; i++)
+        result = finish_child(start_child(allocate_on_host, NULL));
+    search.over = true;
+    pthread_join(thread, NULL);
+    weft_block_release(weft_heap_take(search.buffer));
+    assert_int_equal(result, 0);
+}
+
 #define WITH_RANKS(test) cmocka_unit_test_setup_teardown(test, open_ranks, close_ranks)
 
 int main(void)
@@ -229,6 +271,7 @@ int main(void)
         WITH_RANKS(share_outlives_its_registration_and_its_rank),
         WITH_RANKS(peer_keeps_the_buffers_of_an_aborted_rank),
         cmocka_unit_test(only_pageable_memory_is_out_of_reach),
+        cmocka_unit_test(child_allocates_though_forked_amid_a_search),
     };
 
     clear_settings();
