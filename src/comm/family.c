@@ -158,7 +158,11 @@ static weft_status run_split(struct weft_comm *parent, struct weft_task *task)
     free(all);
     if (status != WEFT_OK || birth->colour == WEFT_NO_COLOUR)
         return status;
-    return make_child(parent, birth, WEFT_TOPIC_SPLIT);
+    status = make_child(parent, birth, WEFT_TOPIC_SPLIT);
+    /* If a member has died, ranks of other colours must hear of it, or they would wait for us. */
+    if (status == WEFT_ERR_REMOTE && birth->child)
+        weft_control_call_roll(parent->control, birth->members, birth->count);
+    return status;
 }
 
 weft_status weft_comm_split(weft_handle parent, int colour, int key,
