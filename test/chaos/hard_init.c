@@ -88,6 +88,11 @@ static ncclResult_t use(const struct driver *driver, ncclComm_t comm)
     ncclResult_t result = ncclAllReduce(rank->arena.base, rank->arena.base, 1, ncclInt32, ncclSum,
                                         comm, rank->streams[0]);
 
+    while (result == ncclSuccess && gpu.count &&
+           gpu.cuStreamQuery(rank->streams[0]) == CUDA_ERROR_NOT_READY) {
+        usleep(1000);
+        NCCL(ncclCommGetAsyncError(comm, &result));
+    }
     if (result != ncclSuccess) {
         expect_clean_error(driver, result, comm);
         return result;
@@ -166,8 +171,10 @@ static void suffer(struct driver *driver)
 {
     int hard_attempts = 0;
 
-    team_close(driver, &driver->everyone);
     arena_take(driver->ranks, sizeof(int));
+    /* The CUDA driver keeps what it takes for a first launch. */
+    EXPECT(use(driver, team_comm(&driver->everyone, driver->ranks)) == ncclSuccess);
+    team_close(driver, &driver->everyone);
     struct holdings before = holdings_at_rest();
     int allocations = fragile_holdings();
 
@@ -187,6 +194,7 @@ static void suffer(struct driver *driver)
     EXPECT(hard_attempts > 0);
     fprintf(stderr, TALLY "%d\n", hard_attempts);
     EXPECT(!gpu.count || gpu_free_bytes() + GPU_SLACK_BYTES >= gpu_bytes);
+    board_meet();
 }
 
 static void name_trial(const struct trial *named, char name[BOARD_LINE])
@@ -201,6 +209,7 @@ static crew_outcome run(int number)
     double began = seconds_now();
 
     trial = chosen[number];
+    options.watchdog_seconds = trial->world->gpu ? 40 : 240;
     name_trial(trial, name);
     crew_outcome outcome =
         pool_watch(trial->world, &(struct test_case){name, suffer, .ending = EXITS});
@@ -230,6 +239,5 @@ int main(int argc, char **argv)
               stderr);
         return EXIT_USAGE;
     }
-    options.watchdog_seconds = 240;
     return pool_run(count, count, run, NULL);
 }

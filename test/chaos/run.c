@@ -77,6 +77,9 @@ static void perform(struct script *script, bool fateful)
     if (fateful && plot.mishap == KILLED_IN_SPLIT) {
         register_arena(script);
         split_until_death(script);
+        /* Some programs shrink at once, and others first meet the error in a call. */
+        if (script_draw(script, 2))
+            return;
     } else {
         if (plot.splits && script->circles->team.size > 1)
             split(script);
