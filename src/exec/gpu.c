@@ -82,7 +82,7 @@ static bool copy_quiet_calls(void *argument)
 
 bool weft_gpu_refresh_journal(struct weft_gpu *gpu)
 {
-    if (!gpu || gpu->wiring->layout.pace != WEFT_PACE_CONCURRENT || gpu->wiring->proxy)
+    if (!gpu || gpu->wiring->layout.pace != WEFT_PACE_CONCURRENT)
         return false;
     atomic_fetch_add(&gpu->references, 1);
     weft_reaper_start(copy_quiet_calls, gpu);

@@ -46,7 +46,8 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
         for (uint32_t link = 0; link < links->count; link++) {
             struct weft_port *port = links->of[link].in_ports;
 
-            links->counts[link] = (struct weft_counts){first_epoch, first_epoch};
+            links->counts[link] =
+                (struct weft_counts){.sent = first_epoch, .received = first_epoch};
             if (!port)
                 continue;
             /* A link that loops back is in our state. All other mailboxes start as zeros. */

@@ -42,6 +42,7 @@ struct weft_port {
 /* A rank's private counts for one lane of one link. */
 struct weft_counts {
     uint32_t sent, received;
+    uint32_t settled; /* on a GPU, for a far bulk link: all is delivered, and a slot is free */
 };
 
 struct weft_link {

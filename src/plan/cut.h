@@ -30,6 +30,13 @@ static inline uint64_t weft_part_of(uint64_t bytes, int parts)
     return weft_round_up(weft_divide_up(bytes, (uint64_t)parts), WEFT_CUT_UNIT);
 }
 
+/* Whether every rank's result depends on every rank. */
+static inline bool weft_hears_from_all(weft_collective collective)
+{
+    return collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE_SCATTER ||
+           collective == WEFT_ALL_GATHER || collective == WEFT_ALL_TO_ALL;
+}
+
 /* Its part is the call's `count` elements. */
 static inline struct weft_plan weft_plan_start(const struct weft_call *call)
 {

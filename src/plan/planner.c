@@ -242,13 +242,6 @@ static int (*const planners[WEFT_COLLECTIVE_COUNT])(const struct request *) = {
     [WEFT_GATHER] = plan_gather,         [WEFT_SCATTER] = plan_scatter,
 };
 
-static bool hears_from_all(const struct weft_layout *layout, weft_collective collective)
-{
-    return layout->nranks == 1 || collective == WEFT_ALL_REDUCE ||
-           collective == WEFT_REDUCE_SCATTER || collective == WEFT_ALL_GATHER ||
-           collective == WEFT_ALL_TO_ALL;
-}
-
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call)
 {
@@ -266,7 +259,8 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     uint64_t lanes = layout->channels[plan.channel].lanes;
     struct weft_cut cut =
         weft_cut_up(plan.part_bytes, lanes, weft_chunk_bytes(layout, plan.channel) / lanes, least);
-    plan.quiet = layout->pace == WEFT_PACE_CONCURRENT && hears_from_all(layout, call->collective);
+    plan.quiet = layout->pace == WEFT_PACE_CONCURRENT &&
+                 (layout->nranks == 1 || weft_hears_from_all(call->collective));
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;
     plan.chunks = cut.chunks;

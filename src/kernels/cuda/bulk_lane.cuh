@@ -36,9 +36,10 @@ class BulkLane
             move_all(even);
             signal();
         }
+        alive = end < plan.rounds || finish();
         if (is_peer())
-            *weft_counts_of(&links, lane, link()) = port().counts;
-        return end < plan.rounds || finish();
+            port().close(links, lane, link());
+        return alive;
     }
 
   private:
@@ -125,7 +126,8 @@ class BulkLane
             even &= stage(steps[s], round, port(), traffic, move_at(desk.ends + used, steps[s]));
             used += move_ends(steps[s]);
         }
-        if (!await_link(call_of(desk), link(), [&] { return port().can_move(traffic, desk.mark); }))
+        if (!await_link(call_of(desk), link(),
+                        [&] { return port().can_move_and_settle(traffic, desk.mark); }))
             return false;
 #pragma unroll 1
         for (uint32_t i = 0; i < traffic.sends; i++)
@@ -215,7 +217,7 @@ class BulkLane
 
     __device__ bool await_delivery() const
     {
-        return await_link(call_of(desk), link(), [&] { return port().is_delivered(); });
+        return await_link(call_of(desk), link(), [&] { return port().is_delivered_and_settle(); });
     }
 
     // Later steps first: they read slices that have just arrived in L2.

@@ -6,14 +6,15 @@ static_assert(WEFT_MAX_LINKS <= WEFT_TEAM_THREADS, "a team has a thread for each
 
 constexpr int BLOCK_THREADS = WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS;
 
-// A launch may let its kernel start while the stream's previous one is ending, which hides much of
-// the launch's cost. These kernels never let the next one start early in turn: it could fill the
-// GPU while they wait for a peer that needs it.
-static __device__ void await_previous_kernel()
+// Each line of the arguments misses the constant cache when it is first read. Warps take those
+// misses side by side here, in place of one after another later.
+static __device__ void warm_up(const weft_packed_args &args)
 {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+    constexpr uint32_t LINE_WORDS = 16, WORDS = sizeof args / 4;
+    static_assert(WORDS <= TEAM_WARPS * LINE_WORDS, "a warp for each line");
+    [[maybe_unused]] __shared__ volatile uint32_t unused;
+    unused = reinterpret_cast<const uint32_t *>(
+        &args)[min(team_thread() / WARP * LINE_WORDS + LINE_WORDS - 1, WORDS - 1)];
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
@@ -22,7 +23,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     __shared__ Desk desks[WEFT_BLOCK_TEAMS];
     Desk &desk = desks[team_index()];
     Program program(args);
-    await_previous_kernel();
+    if (args.table)
+        await_previous_kernel();
     program.share_crew(desk);
     if (!(desk.crew.queue_count ? run_transfers(program, desk) : run_plans(program, desk)))
         *desk.crew.view.halted = 1;
@@ -37,6 +39,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     uint32_t team = team_index() * gridDim.x + blockIdx.x;
     if (team >= view.tally_count)
         return;
+    warm_up(args);
     await_previous_kernel();
     uint64_t tally = view.tallies[team];
     uint64_t next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
@@ -99,7 +102,7 @@ static __device__ void reset_link(const weft_links &links, int index, bool packe
     const weft_link &link = links.of[index];
     for (uint32_t lane = threadIdx.x; lane < link.lanes; lane += blockDim.x) {
         weft_port &port = link.in_ports[lane];
-        *weft_counts_of(&links, lane, index) = {epoch, epoch};
+        *weft_counts_of(&links, lane, index) = {epoch, epoch, false};
         port.filled = port.freed = port.wants_filled = port.wants_freed = port.delivered = epoch;
         port.turn = port.wants_turn = 0;
     }

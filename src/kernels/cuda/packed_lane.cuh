@@ -81,10 +81,11 @@ __device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane,
         else if (keeps_port)
             alive = await_room(call, port, link, traffic.sends);
     }
-    if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - WARP - 1)
-        call.enter();
     if (!team_all(alive))
         return false;
+    // While the first warps, which the smallest calls need, wait for the peers.
+    if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - WARP - 1)
+        call.enter();
 
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
@@ -96,7 +97,7 @@ __device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane,
     if (keeps_port) {
         port.advance(traffic);
         port.signal(view.queue, traffic, false);
-        *weft_counts_of(&links, channel_lane, link) = port.counts;
+        port.close(links, channel_lane, link);
     }
     return true;
 }

@@ -114,22 +114,20 @@ __device__ __forceinline__ bool run_plans(const Program &program, Desk &desk)
     const weft_crew &crew = desk.crew;
     if (team_in_crew(crew) >= crew.view.tally_count)
         return true;
-    // The barriers of share_plan(), or the one below, publish it.
-    if (team_thread() == WEFT_TEAM_THREADS - 1)
+    program.share_plan(desk, own_plan(program, crew, 0));
+    await_previous_kernel();
+    if (team_thread() == 0)
         desk.tally = crew.view.tallies[team_in_crew(crew)];
-    for (uint32_t i = own_plan(program, crew, 0); i < crew.work_count;
-         i = own_plan(program, crew, desk.index + 1)) {
-        program.share_plan(desk, i);
+    team_sync();
+    for (; desk.index < crew.work_count;
+         program.share_plan(desk, own_plan(program, crew, desk.index + 1)))
         if (!(desk.plan.channel == WEFT_CHANNEL_PACKED ? run_packed_plan(desk)
                                                        : run_bulk_plan(desk)))
             return false;
-    }
-    team_sync();
+    uint32_t lanes = crew.view.packed_lanes;
     if (crew.end == UINT32_MAX && team_thread() < WARP)
         set_tallies(crew.view,
-                    weft_tally_advance(desk.tally, crew.work_count,
-                                       crew.work_count % crew.view.packed_lanes,
-                                       crew.view.packed_lanes),
+                    weft_tally_advance(desk.tally, crew.work_count, crew.work_count % lanes, lanes),
                     team_in_crew(crew), crew_teams(crew));
     return true;
 }

@@ -7,12 +7,16 @@ class Port
 {
   public:
     weft_port *in, *out;
-    weft_counts counts;
+    struct {
+        uint32_t sent, received;
+    } counts;
 
     __device__ void open(const weft_links &links, uint32_t lane, int index)
     {
         const weft_link &link = links.of[index];
-        counts = *weft_counts_of(&links, lane, index);
+        weft_counts home = *weft_counts_of(&links, lane, index);
+        counts = {home.sent, home.received};
+        settled = home.settled;
         in = link.in_ports + lane;
         out = link.out_ports + lane;
         in_slots = link.in_slots + weft_slot_at(links.depth, link.slot_bytes, lane, 0);
@@ -23,6 +27,11 @@ class Port
         far = link.far;
         depth = links.depth;
         far_lane = lane % WEFT_MAX_FAR_LANES;
+    }
+
+    __device__ void close(const weft_links &links, uint32_t lane, int index) const
+    {
+        *weft_counts_of(&links, lane, index) = {counts.sent, counts.received, settled};
     }
 
     __device__ bool is_far() const
@@ -78,8 +87,29 @@ class Port
         uint32_t seen = traffic.receives
                             ? load_relaxed(&in->marks[weft_slot_index(depth, counts.received)])
                             : mark;
-        bool room = !traffic.sends || has_room(traffic.sends);
+        bool room = traffic.sends <= settled || has_room(traffic.sends);
         return (!traffic.receives || has_slices(traffic.receives)) && room && seen == mark;
+    }
+
+    // A far port is across PCIe. Looking at the rest of it while we wait for a slice anyway spares
+    // the end of this call, and the start of the next, a trip each.
+    __device__ bool can_move_and_settle(weft_traffic traffic, uint32_t mark)
+    {
+        if (!far || settled || !traffic.receives)
+            return can_move(traffic, mark);
+        uint32_t delivered = load_relaxed(&in->delivered), freed = load_relaxed(&in->freed);
+        bool ready = can_move(traffic, mark);
+        settle(delivered, freed);
+        return ready;
+    }
+
+    __device__ bool is_delivered_and_settle()
+    {
+        if (!far || settled)
+            return true;
+        uint32_t delivered = load_relaxed(&in->delivered);
+        settle(delivered, load_relaxed(&in->freed));
+        return weft_count_reached(delivered, counts.sent);
     }
 
     // Whether all that we sent has left this process, which could then exit without losing it.
@@ -90,6 +120,7 @@ class Port
 
     __device__ void advance(weft_traffic done)
     {
+        settled = settled && !done.sends;
         counts.sent += done.sends;
         counts.received += done.receives;
     }
@@ -120,7 +151,13 @@ class Port
     uint32_t *bell;
     uint32_t slot_bytes;
     uint16_t far; // narrow, so that a port for each link fits in shared memory
-    uint8_t depth, far_lane;
+    uint8_t depth, far_lane : 4, settled : 1;
+
+    __device__ void settle(uint32_t delivered, uint32_t freed)
+    {
+        settled = weft_count_reached(delivered, counts.sent) &&
+                  weft_count_reached(freed, weft_freed_for(depth, counts.sent + 1));
+    }
 
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {

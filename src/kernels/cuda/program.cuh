@@ -58,7 +58,8 @@ class Program
     {
         team_sync();
         desk.index = index;
-        copy(desk.plan, desk.crew.work_at + index * sizeof(weft_plan));
+        if (index < desk.crew.work_count)
+            copy(desk.plan, desk.crew.work_at + index * sizeof(weft_plan));
     }
 
     __device__ void share_crew(Desk &desk) const

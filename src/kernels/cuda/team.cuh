@@ -75,6 +75,16 @@ __device__ __forceinline__ void store_byte(uint8_t *at, uint32_t value)
     asm volatile("st.relaxed.sys.global.u8 [%0], %1;" ::"l"(at), "r"(value));
 }
 
+// A launch may let its kernel start while the stream's previous one is ending, which hides much of
+// the launch's cost, and whatever comes before this. These kernels never let the next one start
+// early in turn: it could fill the GPU while they wait for a peer that needs it.
+__device__ __forceinline__ void await_previous_kernel()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 // The way out of every spin. The abort word and the journal are across PCIe, so a spin turns to
 // them only now and then.
 class Patience
@@ -82,7 +92,7 @@ class Patience
   public:
     __device__ bool ran_out()
     {
-        return ++spins % 1024 == 0;
+        return __builtin_expect(++spins % 1024 == 0, false);
     }
 
   private:

@@ -146,6 +146,7 @@ __device__ __forceinline__ bool run_transfers(const Program &program, Desk &desk
 {
     const weft_view &view = desk.crew.view;
     Move move = {desk.ends, desk.ends + WEFT_MAX_LOCAL_RANKS};
+    await_previous_kernel();
     Cursor cursor(program, desk.crew);
     Patience patience;
     bool alive = !*view.halted;
