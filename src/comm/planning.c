@@ -47,7 +47,9 @@ static bool is_promising(const struct weft_comm *comm, struct weft_exposure expo
 static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *plan,
                                 struct weft_work *work)
 {
-    if (plan->direct.mode == WEFT_DIRECT_NEVER)
+    /* In an AlltoAll in place, peers would write over blocks that have yet to leave. */
+    if (plan->direct.mode == WEFT_DIRECT_NEVER ||
+        (plan->direct.to == WEFT_WHO_EACH && plan->input == plan->output))
         return;
     struct weft_exposure exposure = weft_direct_exposure(plan, comm->rank, comm->nranks);
     if (is_promising(comm, exposure) &&

@@ -228,6 +228,17 @@ static bool doze(struct cursor *cursors, size_t *count)
     return moved;
 }
 
+static weft_status give_up(const struct cursor *cursors, size_t count,
+                           const struct weft_host *stopped)
+{
+    for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
+        if (cursor->in_plans && !cursor->staging && cursor->turn > WEFT_STAGE_OFFER)
+            weft_host_withdraw(cursor->job->host);
+    WEFT_TRY(weft_wiring_fault(stopped->wiring));
+    return weft_fail(WEFT_ERR_USAGE, stopped->view.rank,
+                     "the communicator was aborted during this call");
+}
+
 static weft_status run_cursors(struct cursor *cursors, size_t count)
 {
     int64_t idle_since = 0;
@@ -235,11 +246,8 @@ static weft_status run_cursors(struct cursor *cursors, size_t count)
     while (count) {
         const struct weft_host *stopped = find_stopped(cursors, count);
 
-        if (stopped && weft_wiring_fault(stopped->wiring))
-            return weft_wiring_fault(stopped->wiring);
         if (stopped)
-            return weft_fail(WEFT_ERR_USAGE, stopped->view.rank,
-                             "the communicator was aborted during this call");
+            return give_up(cursors, count, stopped);
         if (sweep(cursors, &count)) {
             idle_since = 0;
             continue;

@@ -33,6 +33,16 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
     }
 }
 
+void weft_host_withdraw(const struct weft_host *host)
+{
+    const struct weft_links *links = links_of(host);
+
+    for (int link = 0; link < (int)links->count; link++)
+        if (link != host->view.own)
+            __atomic_store_n(&links->of[link].out_ports->turn, WEFT_TURN_WITHDRAWN,
+                             __ATOMIC_SEQ_CST);
+}
+
 bool weft_host_stage_awaits(const struct weft_host *host, uint32_t stage, int link)
 {
     return stage != WEFT_STAGE_OFFER && link != host->view.own &&
@@ -72,10 +82,13 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
     struct weft_offer offers[WEFT_MAX_LOCAL_RANKS];
     int own = host->view.own, nranks = (int)links->count;
 
-    for (int link = 0; link < nranks; link++)
-        if (link != own &&
-            !weft_turn_accepts(turn_of(host, link), plan, weft_host_call_number(host)))
-            return WEFT_HOST_FALLS_BACK;
+    for (int link = 0; link < nranks; link++) {
+        if (link == own)
+            continue;
+        uint64_t word = turn_of(host, link);
+        if (!weft_turn_accepts(word, plan, weft_host_call_number(host)))
+            return word == WEFT_TURN_WITHDRAWN ? WEFT_HOST_WAITS : WEFT_HOST_FALLS_BACK;
+    }
     /* Only now is it sure that no peer has gone on to write its next offer. */
     for (int link = 0; link < nranks; link++)
         offers[link] = link != own

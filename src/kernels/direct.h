@@ -23,6 +23,12 @@ struct weft_offer {
     uint64_t input, output, scalar;
 };
 
+/*
+ * The turn of a rank that has given a call up. Its buffers are the program's again, so a peer that
+ * comes later must not find its offer. This reaches no turn, so that peer waits.
+ */
+#define WEFT_TURN_WITHDRAWN UINT64_C(0)
+
 /* Only ever rises on a lane. */
 WEFT_INLINE uint64_t weft_turn_rank(uint64_t number, int turn)
 {

@@ -87,8 +87,9 @@ class BulkLane
         if (!is_own())
             port().open(links, lane, link());
         desk.mark = weft_mark(plan.label, number);
-
-        if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct())
+        // A halted rank's decline would pass for the end of the call that it gave up.
+        if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct() &&
+            !*view.halted)
             tell_turn(links.of[link()], plan, lane, number, WEFT_TURN_DECLINED);
         return !is_own() || !*view.halted;
     }

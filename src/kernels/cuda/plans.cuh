@@ -47,8 +47,11 @@ __device__ __forceinline__ bool run_packed_plan(Desk &desk)
 __device__ __forceinline__ bool choose_way(Desk &desk)
 {
     bool accepted = true;
-    if (!Turns(desk).await(WEFT_TURN_OFFERED, accepted))
-        return false;
+    // Twice, since an early offer may have been withdrawn by the time that the last one comes.
+#pragma unroll 1
+    for (int look = 0; look < 2; look++)
+        if (!Turns(desk).await(WEFT_TURN_OFFERED, accepted))
+            return false;
     if (team_all(accepted) && team_thread() == 0) {
         desk.plan.direct.mode = WEFT_DIRECT_RUNS;
         desk.plan.rounds = desk.plan.direct.rounds;

@@ -80,7 +80,12 @@ class Turns
             });
             accepted &= weft_turn_accepts(word, &plan, number);
         }
-        return team_all(alive);
+        alive = team_all(alive);
+#pragma unroll 1
+        for (uint32_t lane = team_in_crew(crew); is_peer() && !alive && lane < plan.lanes;
+             lane += crew_teams(crew))
+            store_relaxed(&links.of[link()].out_ports[lane].turn, WEFT_TURN_WITHDRAWN);
+        return alive;
     }
 
   private:
