@@ -115,7 +115,7 @@ class BulkLane
     __device__ __forceinline__ bool prepare(uint32_t round, bool &even) const
     {
         weft_traffic traffic = {0, 0};
-        Stage<true> stage = {plan, lane, link(), is_own(), 0};
+
         int used = 0;
 #pragma unroll 1
         for (int s = 0; s < plan.step_count; s++) {
@@ -124,7 +124,12 @@ class BulkLane
                 desk.move_at[s] = runs ? used : -1;
             if (!runs)
                 continue;
-            even &= stage(steps[s], round, port(), traffic, move_at(desk.ends + used, steps[s]));
+            Spot spot(plan, steps[s], round, lane, link(), is_own());
+            if (spot.reads)
+                spot.from = port().source(traffic.receives++, padded(spot.from.bytes));
+            if (spot.writes)
+                spot.to = port().target(traffic.sends++, padded(spot.to.bytes));
+            even &= spot.put(move_at(desk.ends + used, steps[s]));
             used += move_ends(steps[s]);
         }
         if (!await_link(call_of(desk), link(),
@@ -183,7 +188,7 @@ class BulkLane
             copy = desk.ports[signalled];
         }
         team_sync();
-        copy.signal(view.queue, {traffic.x, traffic.y}, true);
+        copy.signal(view.queue, {traffic.x, traffic.y});
     }
 
     // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.

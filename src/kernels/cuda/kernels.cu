@@ -6,17 +6,6 @@ static_assert(WEFT_MAX_LINKS <= WEFT_TEAM_THREADS, "a team has a thread for each
 
 constexpr int BLOCK_THREADS = WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS;
 
-// Each line of the arguments misses the constant cache when it is first read. Warps take those
-// misses side by side here, in place of one after another later.
-static __device__ void warm_up(const weft_packed_args &args)
-{
-    constexpr uint32_t LINE_WORDS = 16, WORDS = sizeof args / 4;
-    static_assert(WORDS <= TEAM_WARPS * LINE_WORDS, "a warp for each line");
-    [[maybe_unused]] __shared__ volatile uint32_t unused;
-    unused = reinterpret_cast<const uint32_t *>(
-        &args)[min(team_thread() / WARP * LINE_WORDS + LINE_WORDS - 1, WORDS - 1)];
-}
-
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     weft_run(const __grid_constant__ weft_run_args args)
 {
@@ -39,20 +28,30 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     uint32_t team = team_index() * gridDim.x + blockIdx.x;
     if (team >= view.tally_count)
         return;
-    warm_up(args);
-    await_previous_kernel();
-    uint64_t tally = view.tallies[team];
-    uint64_t next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
-    // The last warp is idle while the others stage.
-    if (team_thread() >= WEFT_TEAM_THREADS - WARP)
-        set_tallies(view, next, team + teams, teams);
-    for (uint32_t lane = team; lane < args.plan.lanes; lane += teams)
-        if (!run_packed_lane({view, args.plan, tally, 0}, lane, lane, ends[team_index()])) {
-            *args.view.halted = 1;
+    uint64_t tally, next;
+    Call call = {view, args.plan, tally, 0};
+    uint32_t lane = team;
+    do {
+        PackedLane packed(call, lane, ends[team_index()]);
+        // Every rank of a quiet plan has an input.
+        uint32_t offset = team_thread() * 8, at = lane * args.plan.slice_bytes + offset;
+        bool has_input =
+            args.plan.quiet && offset < args.plan.slice_bytes && at < args.plan.call_bytes;
+        await_previous_kernel();
+        tally = view.tallies[team];
+        if (has_input)
+            asm volatile("prefetch.global.L1 [%0];" ::"l"(args.plan.input + at));
+        // The last warp is idle while the others stage.
+        if (team_thread() >= WEFT_TEAM_THREADS - WARP) {
+            next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
+            set_tallies(view, next, team + teams, teams);
+        }
+        if (lane < args.plan.lanes && !packed.run(lane)) {
+            *view.halted = 1;
             return;
         }
-    // A team with a lane has passed a barrier since it read this. One with none needs only this
-    // thread's read.
+    } while ((lane += teams) < args.plan.lanes);
+    // A team with a lane has passed a barrier since it read this. One with none does not use it.
     if (team_thread() == WEFT_TEAM_THREADS - 1)
         view.tallies[team] = next;
 }

@@ -44,13 +44,19 @@ struct Senders {
     const Call &call;
     const weft_set &set;
 
-    // `late` has a bit for each member from `first` on. Returns whether to go on waiting.
-    __device__ __forceinline__ bool complain(int first, uint32_t late) const
+    // Looks again at `count` members from `first` on, so that the poll need not note which are
+    // late. Returns whether to go on waiting.
+    __device__ __forceinline__ bool complain(const End *from, int first, int count,
+                                             uint32_t offset) const
     {
 #pragma unroll 1
-        for (; late; late &= late - 1)
-            note_wait(call.view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + __ffs(late) - 1),
-                      WEFT_AWAITS_COLLECTIVE);
+        for (int s = 0; s < count; s++) {
+            const uint32_t *line = reinterpret_cast<const uint32_t *>(from[s].at + 2 * offset);
+            uint32_t flag = from[s].flag;
+            if (flag && (load_relaxed(line + 1) != flag || load_relaxed(line + 3) != flag))
+                note_wait(call.view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + s),
+                          WEFT_AWAITS_COLLECTIVE);
+        }
         return call.complain();
     }
 };
@@ -69,17 +75,16 @@ __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_
                 asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
                              : "=l"(low[s]), "=l"(high[s])
                              : "l"(from[s].at + 2 * offset));
-        uint32_t late = 0;
+        bool arrived = true;
 #pragma unroll
         for (int s = 0; s < BATCH; s++) {
             uint32_t flag = s < count ? from[s].flag : 0;
-            late |= uint32_t(uint32_t(low[s] >> 32) != flag || uint32_t(high[s] >> 32) != flag)
-                    << s;
+            arrived &= uint32_t(low[s] >> 32) == flag && uint32_t(high[s] >> 32) == flag;
             bits[s] = flag ? uint32_t(low[s]) | high[s] << 32 : input;
         }
-        if (!late)
+        if (arrived)
             return true;
-        if (patience.ran_out() && !senders.complain(first, late))
+        if (patience.ran_out() && !senders.complain(from, first, BATCH > 1 ? count : 1, offset))
             return false;
     }
 }

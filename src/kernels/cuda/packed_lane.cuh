@@ -52,52 +52,105 @@ __device__ __forceinline__ bool packed_move(const Call &call, const weft_step &s
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
-// The plan's `lane` uses the channel's lane that is `place` after the tally's. Returns false, on
-// the whole team, after an abort.
-__device__ __forceinline__ bool run_packed_lane(const Call &call, uint32_t lane, uint32_t place,
-                                                End *ends)
+// A call of a few bytes runs on a single warp, so its time is the number of instructions after the
+// previous kernel has ended. All that needs none of that kernel's results is done first.
+class PackedLane
 {
-    const weft_view &view = call.view;
-    const weft_plan &plan = call.plan;
-    const weft_links &links = view.channels[WEFT_CHANNEL_PACKED];
-    int warp = team_thread() / WARP, link = team_thread() % WARP;
-    bool own = link == view.own, alive = true;
-    bool keeps_port = warp == plan.step_count && link < links.count && !own;
-    weft_traffic traffic;
-    Port port;
-    uint32_t channel_lane;
-
-    if (warp <= plan.step_count && link < links.count) {
-        uint64_t number = call.number();
-        channel_lane = weft_tally_lane(call.tally, place, view.packed_lanes);
-        if (own)
-            alive = !*view.halted;
-        else
-            port.open(links, channel_lane, link);
-        traffic = traffic_before(plan, warp, link);
-        if (warp < plan.step_count)
-            Stage<false>{plan, lane, link, own, weft_mark(plan.label, number)}(
-                plan.steps[warp], plan.steps[warp].lag, port, traffic, packed_move_of(ends, warp));
-        else if (keeps_port)
-            alive = await_room(call, port, link, traffic.sends);
+  public:
+    __device__ __forceinline__ PackedLane(const Call &call, uint32_t lane, End *ends)
+        : call(call), plan(call.plan), links(call.view.channels[WEFT_CHANNEL_PACKED]), ends(ends),
+          lane(lane)
+    {
+        if (!has_link())
+            return;
+        peer = links.of[link()];
+        traffic = traffic_before(plan, warp(), link());
+        asm volatile("" : "+r"(traffic.sends), "+r"(traffic.receives)); // not sunk to its use
+        if (warp() == plan.step_count)
+            return;
+        const weft_step &step = plan.steps[warp()];
+        Move move = packed_move_of(ends, warp());
+        Spot spot(plan, step, step.lag, lane, link(), is_own());
+        spot.put(move);
+        from = spot.reads ? &move.from[spot.source] : nullptr;
+        to = spot.writes ? &move.to[spot.target] : nullptr;
     }
-    if (!team_all(alive))
-        return false;
-    // While the first warps, which the smallest calls need, wait for the peers.
-    if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - WARP - 1)
-        call.enter();
 
+    // Uses the channel's lane that is `place` after the tally's. Returns false, on the whole team,
+    // after an abort.
+    __device__ __forceinline__ bool run(uint32_t place)
+    {
+        bool keeps_port = has_link() && warp() == plan.step_count && !is_own();
+        uint32_t channel_lane = weft_tally_lane(call.tally, place, call.view.packed_lanes);
+        if (!team_all(!has_link() || open(channel_lane)))
+            return false;
+        // These fall to warps that the smallest calls do not need.
+        if (keeps_port) {
+            port.advance(traffic);
+            port.close(links, channel_lane, link());
+        }
+        if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - 1)
+            call.enter();
+        bool alive = true;
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
 #pragma unroll 1
-    for (int s = 0; s < plan.step_count && alive; s++)
-        alive = packed_move(call, plan.steps[s], packed_move_of(ends, s));
-    if (!team_all(alive))
-        return false;
-    if (keeps_port) {
-        port.advance(traffic);
-        port.signal(view.queue, traffic, false);
-        port.close(links, channel_lane, link);
+        for (int s = 0; s < plan.step_count && alive; s++)
+            alive = packed_move(call, plan.steps[s], packed_move_of(ends, s));
+        if (!team_all(alive))
+            return false;
+        if (keeps_port && traffic.receives)
+            port.free_slots();
+        return true;
     }
-    return true;
-}
+
+  private:
+    const Call &call;
+    const weft_plan &plan;
+    const weft_links &links;
+    End *ends, *from = nullptr, *to = nullptr;
+    uint32_t lane;
+    weft_link peer;
+    weft_traffic traffic;
+    Port port;
+
+    static __device__ int warp()
+    {
+        return team_thread() / WARP;
+    }
+
+    static __device__ int link()
+    {
+        return team_thread() % WARP;
+    }
+
+    __device__ bool has_link() const
+    {
+        return warp() <= plan.step_count && link() < links.count;
+    }
+
+    __device__ bool is_own() const
+    {
+        return link() == call.view.own;
+    }
+
+    __device__ __forceinline__ bool open(uint32_t channel_lane)
+    {
+        if (is_own())
+            return !*call.view.halted;
+        port.open(links, channel_lane, link(), peer);
+        if (warp() == plan.step_count)
+            return await_room(call, port, link(), traffic.sends);
+        if (from)
+            aim(*from, port.source(traffic.receives, 0));
+        if (to)
+            aim(*to, port.target(traffic.sends, 0));
+        return true;
+    }
+
+    __device__ __forceinline__ void aim(End &end, End slot) const
+    {
+        end.at = slot.at;
+        end.flag = slot.flag | weft_mark(plan.label, call.number()) * FLAG_COUNTS;
+    }
+};

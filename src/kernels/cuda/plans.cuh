@@ -37,8 +37,8 @@ __device__ __forceinline__ bool run_packed_plan(Desk &desk)
 {
     for (uint32_t lane = own_lane(desk.crew, desk.index, true, 0); lane < desk.plan.lanes;
          lane = own_lane(desk.crew, desk.index, true, lane + 1))
-        if (!run_packed_lane(call_of(desk), lane, (desk.index + lane) % desk.crew.view.packed_lanes,
-                             desk.ends))
+        if (!PackedLane(call_of(desk), lane, desk.ends)
+                 .run((desk.index + lane) % desk.crew.view.packed_lanes))
             return false;
     return true;
 }

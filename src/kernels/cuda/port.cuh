@@ -13,7 +13,11 @@ class Port
 
     __device__ void open(const weft_links &links, uint32_t lane, int index)
     {
-        const weft_link &link = links.of[index];
+        open(links, lane, index, links.of[index]);
+    }
+
+    __device__ void open(const weft_links &links, uint32_t lane, int index, const weft_link &link)
+    {
         weft_counts home = *weft_counts_of(&links, lane, index);
         counts = {home.sent, home.received};
         settled = home.settled;
@@ -125,22 +129,27 @@ class Port
         counts.received += done.receives;
     }
 
-    // Call after advance(), the moves and a team barrier. Packed slices carry their own flags, so
-    // they need no `announce`.
-    __device__ void signal(const weft_queue &queue, weft_traffic done, bool announce) const
+    // No fence: every load from the slots fed a store before the team's barrier, so it has
+    // finished.
+    __device__ void free_slots() const
+    {
+        store_relaxed(&out->freed, counts.received);
+    }
+
+    // Call after advance(), the moves and a team barrier.
+    __device__ void signal(const weft_queue &queue, weft_traffic done) const
     {
         if (!done.sends && !done.receives)
             return;
         if (far)
             return request(queue, done);
-        // No fence: every load from the slots fed a store before the barrier, so it has finished.
         if (done.receives)
-            store_relaxed(&out->freed, counts.received);
+            free_slots();
         // Through the barrier, the release covers the whole team's stores. It pairs with
         // has_slices(). On a link that loops back, the barrier is enough.
         if (done.sends && in == out)
             store_relaxed(&out->filled, counts.sent);
-        else if (done.sends && announce)
+        else if (done.sends)
             store_release(&out->filled, counts.sent);
         if (bell)
             ring(done);

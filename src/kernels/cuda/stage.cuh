@@ -3,39 +3,34 @@
 
 #include "port.cuh"
 
-template <bool PADS>
-struct Stage {
-    const weft_plan &plan;
-    uint32_t lane;
-    int link; // the one that this thread looks after
-    bool own;
-    uint32_t mark; // for packed flags
+// The ends as they would be in the caller's memory. A peer's are then replaced by its slots.
+struct Spot {
+    End from, to;
+    int source = -1, target = -1;       // their places in the move, if they have any
+    bool reads = false, writes = false; // a peer's slot
 
-    // `traffic` counts the slices that come before this step's, and is advanced past them.
-    // Returns whether the ends are even.
-    __device__ __forceinline__ bool operator()(const weft_step &step, uint32_t round,
-                                               const Port &port, weft_traffic &traffic,
-                                               Move move) const
+    __device__ __forceinline__ Spot(const weft_plan &plan, const weft_step &step, uint32_t round,
+                                    uint32_t lane, int link, bool own)
     {
-        int source = weft_set_find(step.from, link), target = weft_set_find(step.to, link);
+        source = weft_set_find(step.from, link);
+        target = weft_set_find(step.to, link);
+        reads = source >= 0 && !own;
+        writes = target >= 0 && !own;
         bool keeps = step.kind == WEFT_STEP_KEEP;
         int position = keeps && link < step.parts ? link : max(source, target);
         if (position < 0)
-            return true;
+            return;
         weft_slice slice = weft_step_slice(&plan, &step, round, lane, position);
         uint32_t bytes = step.parts && !keeps && own ? 0 : slice.bytes;
-        End from = user_end(plan.input + step.input_at + slice.at, bytes);
-        End to = user_end(plan.output + step.output_at + slice.at, bytes);
-        if (source >= 0 && !own)
-            from = port.source(traffic.receives++, PADS ? padded(bytes) : bytes);
-        if (target >= 0 && !own)
-            to = port.target(traffic.sends++, PADS ? padded(bytes) : bytes);
-        if (!PADS && !own) {
-            from.flag |= source >= 0 ? mark * FLAG_COUNTS : 0;
-            to.flag |= target >= 0 ? mark * FLAG_COUNTS : 0;
-        }
+        from = user_end(plan.input + step.input_at + slice.at, bytes);
+        to = user_end(plan.output + step.output_at + slice.at, bytes);
         if (step.parts)
             source = target = position;
+    }
+
+    // Returns whether the ends are even.
+    __device__ __forceinline__ bool put(Move move) const
+    {
         if (source >= 0)
             move.from[source] = from;
         if (target >= 0)
