@@ -227,7 +227,10 @@ weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
     return status;
 }
 
-/* Sets `*waiting` if some posted work has not been launched, and still can be. */
+/*
+ * Sets `*waiting` if some posted work has not been launched. A sibling that has left is for the
+ * monitor to report, so that every rank hears of it, or of the fault that made it leave.
+ */
 static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting)
 {
     const struct weft_clique *clique = meeting->clique;
@@ -251,10 +254,6 @@ static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting
             if (clique->left[seat_of(post->job.gpu)])
                 return weft_fail(WEFT_ERR_USAGE, rank,
                                  "the communicator was aborted during this call");
-            if (clique->left[member])
-                return weft_fail(WEFT_ERR_REMOTE, rank,
-                                 "rank %d was destroyed or aborted before it made this call",
-                                 sibling);
             *waiting = true;
         }
     }

@@ -13,23 +13,23 @@ struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
 
     switch (fabric) {
     case WEFT_FABRIC_HOST:
-        return (struct weft_costs){200, 500 + 200 * peers, 0, 0, 0, 25000, 25000};
+        return (struct weft_costs){200, 0, 500 + 200 * peers, 0, 0, 0, 25000, 25000};
     case WEFT_FABRIC_SHARED_GPU:
-        return (struct weft_costs){3500,   900 + 200 * peers, 2800 + 200 * peers, 0, 10000, gpu_mbs,
-                                   gpu_mbs};
+        return (struct weft_costs){3500, 2500,  900 + 200 * peers, 800 + 200 * peers,
+                                   0,    10000, gpu_mbs,           gpu_mbs};
     case WEFT_FABRIC_SLICED_GPU:
         gpu_mbs /= weft_max((peers + 1) / (uint64_t)sharers, 1);
-        return (struct weft_costs){3500, switches_ns, 0, switches_ns, 0, gpu_mbs, gpu_mbs};
+        return (struct weft_costs){3500, 2500, switches_ns, 0, switches_ns, 0, gpu_mbs, gpu_mbs};
     case WEFT_FABRIC_NVLINK:
-        return (struct weft_costs){3500, 1500 + 100 * peers, 2500, 0, 5000, 1500000, 360000};
+        return (struct weft_costs){3500, 2500, 1500 + 100 * peers, 1500, 0, 5000, 1500000, 360000};
     case WEFT_FABRIC_PCIE:
-        return (struct weft_costs){3500, 2500 + 200 * peers, 3500, 0, 5000, 700000, 20000};
+        return (struct weft_costs){3500, 2500, 2500 + 200 * peers, 2500, 0, 5000, 700000, 20000};
     case WEFT_FABRIC_VERBS:
-        return (struct weft_costs){3500, 5000, 0, 0, 0, 700000, 24000};
+        return (struct weft_costs){3500, 2500, 5000, 0, 0, 0, 700000, 24000};
     case WEFT_FABRIC_TCP:
         break;
     }
-    return (struct weft_costs){3500, 16000, 0, 0, 0, 700000, 2048};
+    return (struct weft_costs){3500, 2500, 16000, 0, 0, 0, 700000, 2048};
 }
 
 /* Where every rank has or gets the whole message. */
@@ -83,6 +83,6 @@ uint64_t weft_cost_ns(const struct weft_costs *costs, const struct weft_load *lo
     /* Half of what is packed is flags, and over half of what is touched is packed. */
     uint64_t moving = weft_max(load->touched * (load->packed ? 1700 : 1000) / costs->memory_mbs,
                                load->sent * (load->packed ? 2000 : 1000) / costs->link_mbs);
-    return costs->launch_ns + load->hops * hop + (load->chunks - 1) * costs->chunk_ns +
-           (load->direct ? costs->direct_ns : 0) + moving;
+    return costs->launch_ns + (load->packed ? 0 : costs->bulk_ns) + load->hops * hop +
+           (load->chunks - 1) * costs->chunk_ns + (load->direct ? costs->direct_ns : 0) + moving;
 }

@@ -20,7 +20,7 @@ typedef enum {
 } weft_fabric;
 
 struct weft_costs {
-    uint64_t launch_ns;
+    uint64_t launch_ns, bulk_ns;   /* the second is more, for the kernel of all but packed plans */
     uint64_t latency_ns;           /* for a word to reach every peer */
     uint64_t fence_ns;             /* more, when it is a flag that must follow the data */
     uint64_t chunk_ns;             /* for each chunk after the first, where they do not overlap */

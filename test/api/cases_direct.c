@@ -1,6 +1,6 @@
 /* Collectives on registered buffers. */
-#include "cases.h"
 #include "registered.h"
+#include "trouble.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -142,10 +142,75 @@ static void direct_among_random_calls(struct driver *driver)
     registered_close(driver, &scene, -1);
 }
 
+/* As floats, any sum of these has another top byte. */
+#define GUARD 0xa5
+
+static void *revoke_soon(void *comm)
+{
+    usleep(100000);
+    NCCL(ncclCommRevoke(comm, 0));
+    return NULL;
+}
+
+static void give_up_a_sum(const struct victim *victim, size_t bytes)
+{
+    pthread_t revoker;
+
+    if (pthread_create(&revoker, NULL, revoke_soon, victim->comm) != 0)
+        report_fatal("cannot start a thread");
+    victim_sum(victim, bytes / sizeof(float));
+    pthread_join(revoker, NULL);
+}
+
+static void fill_with_guards(const struct victim *victim, size_t bytes)
+{
+    if (gpu.count)
+        CU(cuMemsetD8Async((CUdeviceptr)victim->buffer, GUARD, bytes, victim->stream));
+    else
+        memset(victim->buffer, GUARD, bytes);
+    rank_wait(victim->driver->ranks, victim->stream);
+}
+
+static char last_byte(const struct victim *victim, size_t bytes)
+{
+    const struct rank *rank = victim->driver->ranks;
+
+    if (!gpu.count)
+        return victim->buffer[bytes - 1];
+    CU(cuMemcpyDtoHAsync(rank->mirror, (CUdeviceptr)victim->buffer + bytes - 1, 1, victim->stream));
+    rank_wait(rank, victim->stream);
+    return rank->mirror[0];
+}
+
+/* The last rank comes to the call once the others have revoked. Its share is the last part. */
+static void direct_call_given_up_leaves_the_buffer_alone(struct driver *driver)
+{
+    size_t bytes = direct_size() / (4 * KIB) * (4 * KIB);
+    struct victim victim;
+    void *handle = NULL;
+
+    victim_open(driver, &victim);
+    NCCL(ncclMemAlloc((void **)&victim.buffer, bytes));
+    NCCL(ncclCommRegister(victim.comm, victim.buffer, bytes, &handle));
+    board_meet();
+    if (victim.rank != victim.last)
+        give_up_a_sum(&victim, bytes);
+    fill_with_guards(&victim, bytes);
+    board_meet();
+    if (victim.rank == victim.last)
+        abort_unfinished(&victim, victim_sum(&victim, bytes / sizeof(float)));
+    board_meet();
+    EXPECT(last_byte(&victim, bytes) == (char)GUARD);
+    if (victim.rank != victim.last)
+        NCCL(ncclCommDestroy(victim.comm));
+    NCCL(ncclMemFree(victim.buffer));
+}
+
 const struct test_case direct_cases[] = {
     CASE(direct_every_collective, BASIC, world_goes_direct),
     CASE(direct_every_op, ARITHMETIC, world_goes_direct),
     CASE(direct_until_one_rank_deregisters, THOROUGH, world_goes_direct),
     CASE(direct_among_random_calls, THOROUGH, NULL),
+    CASE(direct_call_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
     {0},
 };

@@ -2,21 +2,14 @@
 #pragma once
 
 #include "bulk_lane.cuh"
+#include "kernels/teams.h"
 #include "packed_lane.cuh"
 
-// Our team's first lane of a plan from `lane` on, or one beyond the plan's. Each packed plan starts
-// a place further along than the one before, so a group's small calls run side by side, while each
-// of the channel's lanes stays with one team.
 __device__ __forceinline__ uint32_t own_lane(const weft_crew &crew, uint32_t index, bool packed,
                                              uint32_t lane)
 {
-    uint32_t team = team_in_crew(crew), teams = crew_teams(crew);
-    uint32_t places = packed ? crew.view.packed_lanes : UINT16_MAX;
-    uint32_t place = packed ? (index + lane) % places : lane;
-    uint32_t ahead = (team + teams - place % teams) % teams;
-    if (team >= places)
-        return UINT16_MAX;
-    return lane + (place + ahead < places ? ahead : places - place + team);
+    return weft_team_lane(team_in_crew(crew), crew_teams(crew),
+                          weft_places_of(index, packed, crew.view.packed_lanes), lane);
 }
 
 // Every rank takes plans, then rounds, then lanes, in rising order. So the earliest unfinished
@@ -38,7 +31,7 @@ __device__ __forceinline__ bool run_packed_plan(Desk &desk)
     for (uint32_t lane = own_lane(desk.crew, desk.index, true, 0); lane < desk.plan.lanes;
          lane = own_lane(desk.crew, desk.index, true, lane + 1))
         if (!PackedLane(call_of(desk), lane, desk.ends)
-                 .run((desk.index + lane) % desk.crew.view.packed_lanes))
+                 .run(weft_lane_place({desk.index, desk.crew.view.packed_lanes}, lane)))
             return false;
     return true;
 }
