@@ -11,12 +11,13 @@ void weft_excerpt_take(const struct weft_wiring *wiring, int peer, weft_departur
                        struct weft_excerpt *excerpt)
 {
     excerpt->departure = departure;
+    /* Before the calls, so that a send comes with the collective that it is part of. */
+    excerpt->send_count = weft_journal_sends(wiring, peer, excerpt->sends);
     excerpt->latest = weft_journal_latest(wiring);
     excerpt->known = 0;
     for (size_t i = 0; i < weft_min(WEFT_EXCERPT_CALLS, excerpt->latest); i++)
         if (weft_journal_call(wiring, excerpt->latest - i, &excerpt->calls[i]))
             excerpt->known |= UINT64_C(1) << i;
-    excerpt->send_count = weft_journal_sends(wiring, peer, excerpt->sends);
 }
 
 void weft_excerpt_write(const struct weft_excerpt *excerpt, struct weft_note *note)

@@ -65,15 +65,17 @@ void weft_monitor_compare(struct weft_monitor *monitor, int peer,
                           const struct weft_excerpt *excerpt)
 {
     const struct weft_wiring *wiring = monitor->subject.wiring;
-    uint64_t number = weft_excerpt_odd_call(excerpt, wiring);
     struct weft_journal_transfer receive;
+    /* Read first: if it is part of a collective that has just begun, we then see that too. */
+    bool has_received = weft_journal_latest_transfer(wiring, peer, true, &receive);
+    uint64_t number = weft_excerpt_odd_call(excerpt, wiring);
     const struct weft_signature *send = NULL;
 
     if (!weft_monitor_is_alert(monitor))
         return;
     if (number)
         weft_inquiry_into_mismatch(monitor, number, peer, excerpt);
-    else if (weft_journal_latest_transfer(wiring, peer, true, &receive))
+    else if (has_received)
         send = weft_excerpt_odd_send(excerpt, &receive);
     if (send) {
         struct weft_text text = {0};
