@@ -39,17 +39,33 @@ __device__ __forceinline__ Move packed_move_of(End *ends, int step)
     return {from, from + WEFT_MAX_PACKED_RANKS};
 }
 
-__device__ __forceinline__ bool packed_move(const Call &call, const weft_step &step, Move move)
+__device__ __forceinline__ bool packed_move(const Call &call, const weft_step &step, Move move,
+                                            uint32_t &line)
 {
     const weft_plan &plan = call.plan;
     if (step.parts)
-        return packed_copy_pairs(move, step.parts, plan.slice_bytes, {call, step.from});
-    PackedFan fan = {move,
-                     step.from.count,
-                     weft_set_find(step.from, call.view.own),
-                     step.to.count,
-                     {call, step.from}};
+        return packed_copy_pairs(move, step.parts, plan.slice_bytes, line);
+    PackedFan fan = {move, step.from.count, weft_set_find(step.from, call.view.own), step.to.count,
+                     line};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
+}
+
+// Notes whose `line` has not come. Returns whether to go on waiting.
+__device__ __forceinline__ bool packed_complain(const Call &call, const weft_step &step, Move move,
+                                                uint32_t line)
+{
+    uint32_t lines = (call.plan.slice_bytes + 7) / 8;
+    int first = step.parts ? line / lines : 0, end = step.parts ? first + 1 : step.from.count;
+#pragma unroll 1
+    for (int s = first; s < end; s++) {
+        End from = move.from[s];
+        const uint32_t *words = reinterpret_cast<const uint32_t *>(from.at) + line % lines * 4;
+        if (from.flag &&
+            (load_relaxed(words + 1) != from.flag || load_relaxed(words + 3) != from.flag))
+            note_wait(call.view, WEFT_CHANNEL_PACKED, weft_set_member(step.from, s),
+                      WEFT_AWAITS_COLLECTIVE);
+    }
+    return call.complain();
 }
 
 // A call of a few bytes runs on a single warp, so its time is the number of instructions after the
@@ -95,8 +111,15 @@ class PackedLane
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
 #pragma unroll 1
-        for (int s = 0; s < plan.step_count && alive; s++)
-            alive = packed_move(call, plan.steps[s], packed_move_of(ends, s));
+        for (uint32_t s = 0, line = team_thread(); s < plan.step_count && alive;) {
+            if (__builtin_expect(packed_move(call, plan.steps[s], packed_move_of(ends, s), line),
+                                 true)) {
+                s++;
+                line = team_thread();
+            } else {
+                alive = packed_complain(call, plan.steps[s], packed_move_of(ends, s), line);
+            }
+        }
         if (!team_all(alive))
             return false;
         if (keeps_port && traffic.receives)
