@@ -14,3 +14,5 @@ subdir('chaos')
 subdir('clients')
 subdir('install')
 subdir('aarch64')
+
+test('includes', find_program('includes.sh'), args: meson.project_source_root(), suite: 'unit')
