@@ -96,7 +96,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
                            : (struct weft_offer){(uintptr_t)plan->input, (uintptr_t)plan->output,
                                                  weft_host_scalar(plan)};
     for (uint32_t round = 0; round < plan->direct.rounds; round++) {
-        struct weft_step step = weft_direct_step(plan, own, nranks, round, 0);
+        struct weft_step step = weft_direct_step(plan, own, (int)host->view.route.nranks, round, 0);
 
         if (step.bytes)
             move_slice(host, plan, offers, &step);
