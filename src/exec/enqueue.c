@@ -11,7 +11,8 @@
  */
 #define MOST_TURNS_BEFORE_OTHERS 128
 
-/* Requests that go out together are a party: they share a clique, and a capture or the lack of one.
+/*
+ * Requests that go out together are a party: they share a clique, and a capture or the lack of one.
  */
 struct entry {
     const struct weft_request *request;
@@ -133,7 +134,8 @@ static struct entry *find_leader(struct entry *first, struct entry *entry)
     return first;
 }
 
-/* Every party is submitted before any is waited for, since siblings may list them in another order.
+/*
+ * Every party is submitted before any is waited for, since siblings may list them in another order.
  */
 static weft_status enqueue_entries(struct entry *entries, struct entry *end)
 {

@@ -4,8 +4,10 @@
 
 #include "exec/gpu.h"
 
-/* One rank's part of a group. Its work starts after, and ends before, all of its streams' other
- * work. */
+/*
+ * One rank's part of a group. Its work starts after, and ends before, all of its streams' other
+ * work.
+ */
 struct weft_request {
     struct weft_gpu_job job;
     void *const *streams;
@@ -13,7 +15,8 @@ struct weft_request {
     bool *touched; /* set once the rank's flags may have moved, so that a failure spoils it */
 };
 
-/* Each rank at most once. Returns without waiting for the GPU, though perhaps for sibling threads.
+/*
+ * Each rank at most once. Returns without waiting for the GPU, though perhaps for sibling threads.
  */
 weft_status weft_enqueue(const struct weft_request *requests, size_t count);
 

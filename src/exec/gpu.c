@@ -111,7 +111,8 @@ void weft_gpu_abort(struct weft_gpu *gpu)
     struct weft_board *board = gpu->wiring->inbox->board;
 
     __atomic_store_n(&board->aborted, 1, __ATOMIC_RELAXED);
-    /* Pairs with the fence in weft_arm: it clears a bell before we ring it, or it sees the abort.
+    /*
+     * Pairs with the fence in weft_arm: it clears a bell before we ring it, or it sees the abort.
      */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint32_t bell = 0; bell < WEFT_MAX_LINKS + gpu->wiring->route.nranks; bell++)

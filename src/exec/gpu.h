@@ -27,7 +27,8 @@ struct weft_gpu {
     struct weft_wiring *wiring;
     struct weft_region *state; /* what `view` and the tables point into */
     struct weft_view view;
-    /* For programs too large for a kernel's arguments: one table for each stream that may launch.
+    /*
+     * For programs too large for a kernel's arguments: one table for each stream that may launch.
      */
     uint32_t *table, *side_table;
     CUstream side; /* for init, and for transfers that must not wait for a meeting */

@@ -79,7 +79,7 @@ static void move_slice(const struct weft_host *host, const struct weft_plan *pla
 static enum weft_host_outcome move_share(const struct weft_host *host, const struct weft_plan *plan)
 {
     const struct weft_links *links = links_of(host);
-    struct weft_offer offers[WEFT_MAX_LOCAL_RANKS];
+    struct weft_offer offers[WEFT_MAX_LOCAL_RANKS] = {0};
     int own = host->view.own, nranks = (int)links->count;
 
     for (int link = 0; link < nranks; link++) {

@@ -38,7 +38,8 @@ struct weft_journal_transfer {
 bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bool receiving,
                                   struct weft_journal_transfer *transfer);
 
-/* Lists the last few sends to a peer, among them all that it has yet to receive. Returns the count.
+/*
+ * Lists the last few sends to a peer, among them all that it has yet to receive. Returns the count.
  */
 size_t weft_journal_sends(const struct weft_wiring *wiring, int peer,
                           struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS]);

@@ -7,7 +7,8 @@
 #include "transport/inbox.h"
 #include "transport/proxy.h"
 
-/* Something of a higher layer that the rank's work uses, and that must last as long as its links.
+/*
+ * Something of a higher layer that the rank's work uses, and that must last as long as its links.
  */
 struct weft_lodger {
     struct weft_lodger *next;
@@ -24,8 +25,8 @@ struct weft_wiring {
     struct weft_proxy *proxy; /* NULL on one host */
     struct weft_lodger *lodgers;
     struct weft_region *journal_region;
-    struct weft_journal *journal,
-        *gpu_journal;      /* the same memory, for the CPU and for the executor */
+    struct weft_journal *journal;
+    struct weft_journal *gpu_journal; /* the same memory, as the executor sees it */
     uint64_t waiting_call; /* the earliest that a kernel was last seen waiting in, or 0 */
     /* The start of the executor's private state, as weft_wiring_view() last wrote it. */
     char *tables;

@@ -161,8 +161,10 @@ WEFT_INLINE uint32_t weft_freed_for(uint32_t depth, uint32_t sent)
     return sent - depth;
 }
 
-/* What a stream waits for on lane 0 of a link: that many slices if positive, free slots if
- * negative. */
+/*
+ * What a stream waits for on lane 0 of a link: that many slices if positive, free slots if
+ * negative.
+ */
 struct weft_wait {
     uint16_t link;
     int16_t slices;

@@ -1,4 +1,5 @@
-/* How a communicator divides its inbox. Every rank works out the same layout from the same facts.
+/*
+ * How a communicator divides its inbox. Every rank works out the same layout from the same facts.
  */
 #ifndef WEFT_PLAN_LAYOUT_H
 #define WEFT_PLAN_LAYOUT_H

@@ -3,7 +3,6 @@
  *
  * Kernels check the flags themselves, so these waits only spare them from spinning. A wait may ask
  * for less than its leg needs. It must never ask for something that could depend on the leg itself.
-
  */
 #ifndef WEFT_PLAN_LEGS_H
 #define WEFT_PLAN_LEGS_H

@@ -54,7 +54,8 @@ static void add_gather(const struct request *request, struct weft_set from, uint
                                     .lag = lag});
 }
 
-/* Copies `count` elements of our input to `to`, leaving out our output if they are there already.
+/*
+ * Copies `count` elements of our input to `to`, leaving out our output if they are there already.
  */
 static void add_copy(const struct request *request, uint64_t input_at, struct weft_set to,
                      uint64_t output_at)

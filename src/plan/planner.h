@@ -12,7 +12,8 @@
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call);
 
-/* Whether the collective has a plan on several hosts. The others become sends and receives there.
+/*
+ * Whether the collective has a plan on several hosts. The others become sends and receives there.
  */
 bool weft_plan_can_flow(weft_collective collective);
 
@@ -23,8 +24,10 @@ struct weft_plan weft_plan_flow(const struct weft_layout *layout, const struct w
 /* For a collective that becomes sends and receives: it moves nothing, but numbers the call. */
 struct weft_plan weft_plan_empty(const struct weft_call *call);
 
-/* A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. It has no label
- * yet. */
+/*
+ * A send, a receive, or (when `peer` is the rank itself) a copy. `bytes` may be 0. It has no label
+ * yet.
+ */
 struct weft_transfer weft_plan_transfer(const struct weft_layout *layout,
                                         const struct weft_route *route, int peer, bool receiving,
                                         const void *input, void *output, size_t bytes);

@@ -9,7 +9,8 @@
 #include "kernels/host/vector.h"
 #include "weft/types.h"
 
-/* Each instruction set defines these three: float16 is the one format that some convert natively.
+/*
+ * Each instruction set defines these three: float16 is the one format that some convert natively.
  */
 INLINE void widen_float16(vec elements, vec planes[2]);
 INLINE vec narrow_float16(const vec planes[2]);
