@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by tools/quickstart and tools/check: installs what is missing, and builds.
+# Sourced by the scripts that build: installs what is missing, and runs Meson.
 # It moves to the top of the repository.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
