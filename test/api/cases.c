@@ -1,5 +1,7 @@
 #include "cases.h"
 
+#include <dirent.h>
+
 struct call varied(struct driver *driver, const struct team *team, call_kind kind, size_t bytes)
 {
     size_t size = (size_t)(team ? team->size : driver->world_size);
@@ -22,4 +24,30 @@ void exercise(struct driver *driver, const struct team *team)
     batch_add_ring(driver, varied(driver, team, TRANSFER, SMALL), 1);
     batch_add(driver, varied(driver, team, ALL_REDUCE, LARGE));
     batch_run(driver);
+}
+
+ncclResult_t state_of(ncclComm_t comm)
+{
+    ncclResult_t state = ncclInternalError;
+
+    nccl_check(ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
+    return state;
+}
+
+void raise_flag(void *flag)
+{
+    atomic_store((atomic_bool *)flag, true);
+}
+
+size_t count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    size_t count = 0;
+
+    if (!folder)
+        report_fatal("cannot list %s: %m", path);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
 }

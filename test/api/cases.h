@@ -1,4 +1,4 @@
-/* Each list ends with a case that has no name. */
+/* The lists of cases, each ending with one that has no name, and what their files share. */
 #ifndef TEST_CASES_H
 #define TEST_CASES_H
 
@@ -42,5 +42,13 @@ struct call varied(struct driver *driver, const struct team *team, call_kind kin
 
 /* A short checked exchange, to show that a communicator works. NULL: that of all ranks. */
 void exercise(struct driver *driver, const struct team *team);
+
+ncclResult_t state_of(ncclComm_t comm);
+
+/* For cuLaunchHostFunc(), with an atomic_bool. */
+void raise_flag(void *flag);
+
+/* In a folder, with "." and "..". */
+size_t count_entries(const char *path);
 
 #endif

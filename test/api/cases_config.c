@@ -74,11 +74,6 @@ static const void *with_event(const struct call *call, const struct rank *rank)
     return config;
 }
 
-static void raise_flag(void *flag)
-{
-    atomic_store((atomic_bool *)flag, true);
-}
-
 /* The call waits behind a delay. An event that it did not record would not hold stream 1 back. */
 static void launch_after_delay(struct driver *driver, size_t bytes)
 {

@@ -17,14 +17,6 @@ struct graphs {
     CUgraphExec executables[MAX_RANKS];
 };
 
-static void stream_follows(const struct rank *later, const struct rank *earlier)
-{
-    rank_select(earlier);
-    CU(cuEventRecord(earlier->event, earlier->streams[0]));
-    rank_select(later);
-    CU(cuStreamWaitEvent(later->streams[0], earlier->event, 0));
-}
-
 /*
  * Captures the batch's first `calls`. The meetings keep this test's other threads away from CUDA
  * during a global capture, and keep a graph from running while a sibling still prepares its own.
@@ -41,10 +33,10 @@ static void capture(struct driver *driver, struct graphs *graphs, int calls, gra
         CU(cuStreamBeginCapture(ranks[i].streams[0], mode));
     }
     for (int i = graphs->count; shape == FORKED_STREAMS && i < driver->rank_count; i++)
-        stream_follows(&ranks[i], &ranks[0]);
+        rank_follow(&ranks[i], &ranks[0]);
     batch_issue_range(driver, 0, calls);
     for (int i = graphs->count; shape == FORKED_STREAMS && i < driver->rank_count; i++)
-        stream_follows(&ranks[0], &ranks[i]);
+        rank_follow(&ranks[0], &ranks[i]);
     for (int i = 0; i < graphs->count; i++) {
         rank_select(&ranks[i]);
         CU(cuStreamEndCapture(ranks[i].streams[0], &graphs->graphs[i]));
@@ -70,7 +62,7 @@ static void launch(struct driver *driver, const struct graphs *graphs)
     }
     /* What comes next on the other ranks' streams must follow a graph that holds their calls. */
     for (int i = graphs->count; i < driver->rank_count; i++)
-        stream_follows(&driver->ranks[i], &driver->ranks[0]);
+        rank_follow(&driver->ranks[i], &driver->ranks[0]);
 }
 
 static void destroy_graphs(struct driver *driver, const struct graphs *graphs)

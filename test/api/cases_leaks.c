@@ -1,7 +1,6 @@
 /* Long use must not add up to anything. */
 #include "cases.h"
 
-#include <dirent.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -11,19 +10,6 @@
 struct holdings {
     size_t descriptors, threads, mappings, heap_bytes;
 };
-
-static size_t count_entries(const char *path)
-{
-    DIR *folder = opendir(path);
-    size_t count = 0;
-
-    if (!folder)
-        report_fatal("cannot list %s: %m", path);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
 
 static struct holdings measure(void)
 {

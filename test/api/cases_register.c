@@ -1,7 +1,6 @@
 /* Registering buffers, and the checks on memory. What calls do with them is in cases_direct.c. */
 #include "cases.h"
 
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -187,32 +186,19 @@ static void register_refuses_bad_arguments(struct driver *driver)
     EXPECT(ncclCommDeregister(comm, handle) == ncclInvalidArgument);
 }
 
-static int count_descriptors(void)
-{
-    DIR *folder = opendir("/proc/self/fd");
-    int count = 0;
-
-    if (!folder)
-        report_fatal("cannot read /proc/self/fd");
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 static void register_many_small_buffers(struct driver *driver)
 {
     enum { COUNT = 500, LINES_IN_PASSING = 16 };
     ncclComm_t comm = team_comm(&driver->everyone, driver->ranks);
     void *buffers[COUNT], *handles[COUNT];
-    int descriptors = count_descriptors();
+    size_t descriptors = count_entries("/proc/self/fd");
 
     for (int i = 0; i < COUNT; i++) {
         NCCL(ncclMemAlloc(&buffers[i], 8));
         NCCL(ncclCommRegister(comm, buffers[i], 8, &handles[i]));
     }
     board_meet();
-    EXPECT(count_descriptors() < descriptors + LINES_IN_PASSING);
+    EXPECT(count_entries("/proc/self/fd") < descriptors + LINES_IN_PASSING);
     board_meet();
     for (int i = 0; i < COUNT; i++) {
         NCCL(ncclCommDeregister(comm, handles[i]));

@@ -303,18 +303,14 @@ static CUgraphExec capture(struct driver *driver, const struct window *window, b
 
     rank_select(first);
     CU(cuStreamBeginCapture(first->streams[0], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
-    CU(cuEventRecord(first->event, first->streams[0]));
     for (int i = 1; i < driver->rank_count; i++)
-        CU(cuStreamWaitEvent(first[i].streams[0], first->event, 0));
+        rank_follow(&first[i], first);
     if (race)
         issue_relay_race(driver, window);
     else
         issue_all_to_all(driver, window, MEDIUM);
-    for (int i = 1; i < driver->rank_count; i++) {
-        rank_select(&first[i]);
-        CU(cuEventRecord(first[i].event, first[i].streams[0]));
-        CU(cuStreamWaitEvent(first->streams[0], first[i].event, 0));
-    }
+    for (int i = 1; i < driver->rank_count; i++)
+        rank_follow(first, &first[i]);
     rank_select(first);
     CU(cuStreamEndCapture(first->streams[0], &graph));
     CU(cuGraphInstantiateWithFlags(&executable, graph, 0));

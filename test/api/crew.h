@@ -7,6 +7,9 @@
 
 #include "world.h"
 
+/* For the programs that run crews. */
+enum { EXIT_USAGE = 2, EXIT_KILLED = 3, EXIT_SKIPPED = 77 };
+
 typedef enum {
     CREW_PASSED,
     CREW_SKIPPED,

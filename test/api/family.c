@@ -17,14 +17,6 @@ ncclResult_t end_with(const struct driver *driver, ncclResult_t result)
     return driver->rank_count > 1 ? ncclGroupEnd() : result;
 }
 
-ncclResult_t state_of(ncclComm_t comm)
-{
-    ncclResult_t state = ncclInternalError;
-
-    nccl_check(ncclCommGetAsyncError(comm, &state), "ncclCommGetAsyncError");
-    return state;
-}
-
 static int place_among(const int *members, int count, const struct rank *rank)
 {
     while (count-- > 0 && members[count] != rank->index)

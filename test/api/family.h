@@ -14,8 +14,6 @@ void expect_result(ncclResult_t result, ncclResult_t wanted, const char *words, 
 /* Ends the driver's group, if it needs one, and gives the result of that or else `result`. */
 ncclResult_t end_with(const struct driver *driver, ncclResult_t result);
 
-ncclResult_t state_of(ncclComm_t comm);
-
 /*
  * The communicators must be exactly those ranks of the world, in that order, and must work. Only
  * drivers that have a member need call it.

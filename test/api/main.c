@@ -14,8 +14,6 @@
 #define MAX_CASES 256
 #define MAX_PATTERNS 32
 
-enum { EXIT_USAGE = 2, EXIT_KILLED = 3, EXIT_SKIPPED = 77 };
-
 static const char usage[] =
     "usage: api [OPTION]... [WORLD]...\n"
     "Runs the suite in the given worlds, or in all. WORLD and CASE may hold shell wildcards.\n"

@@ -53,6 +53,14 @@ static void sleep_in_stream(void *unused)
     usleep(DELAY_MICROSECONDS);
 }
 
+void rank_follow(const struct rank *later, const struct rank *earlier)
+{
+    rank_select(earlier);
+    CU(cuEventRecord(earlier->event, earlier->streams[0]));
+    rank_select(later);
+    CU(cuStreamWaitEvent(later->streams[0], earlier->event, 0));
+}
+
 void rank_delay(const struct rank *rank, CUstream stream)
 {
     rank_select(rank);

@@ -43,6 +43,9 @@ void rank_select(const struct rank *rank);
 void rank_add_streams(struct rank *rank, int count);
 void rank_wait(const struct rank *rank, CUstream stream);
 
+/* Makes the stream 0 of `later` wait for what that of `earlier` holds by now. */
+void rank_follow(const struct rank *later, const struct rank *earlier);
+
 /* Holds the stream for long enough that work which ought to wait for it, and does not, shows. */
 void rank_delay(const struct rank *rank, CUstream stream);
 

@@ -79,14 +79,6 @@ void await_lines(const struct victim *victim, int count, const char *pattern)
         usleep(POLL_MICROSECONDS);
 }
 
-static ncclResult_t state_of(const struct victim *victim)
-{
-    ncclResult_t state = ncclSuccess;
-
-    nccl_check(ncclCommGetAsyncError(victim->comm, &state), "ncclCommGetAsyncError");
-    return state;
-}
-
 static void expect_message(const struct victim *victim, const char *pattern)
 {
     const char *message = ncclGetLastError(victim->comm);
@@ -100,11 +92,11 @@ void expect_failure(const struct victim *victim, ncclResult_t result, ncclResult
 {
     FORMAT(message, pattern);
     report_doing("waiting for an error like \"%s\"", message);
-    while (state_of(victim) == ncclSuccess)
+    while (state_of(victim->comm) == ncclSuccess)
         usleep(POLL_MICROSECONDS);
-    if (state_of(victim) != wanted || (result != ncclSuccess && result != wanted))
+    if (state_of(victim->comm) != wanted || (result != ncclSuccess && result != wanted))
         report_wrong("rank %d got %d, and has the state %d, not %d", victim->rank, (int)result,
-                     (int)state_of(victim), (int)wanted);
+                     (int)state_of(victim->comm), (int)wanted);
     expect_message(victim, message);
     /* Another error comes between, unless it could be taken for that of a sibling. */
     if (world_has_process_per_rank(victim->driver->world))
@@ -112,11 +104,6 @@ void expect_failure(const struct victim *victim, ncclResult_t result, ncclResult
     EXPECT(victim_sum(victim, 1) == wanted);
     expect_message(victim, message);
     EXPECT(count_lines(victim, "weft: rank %d: *", victim->rank) == 1);
-}
-
-static void raise_flag(void *flag)
-{
-    *(atomic_bool *)flag = true;
 }
 
 void abort_unfinished(const struct victim *victim, ncclResult_t result)
@@ -136,7 +123,7 @@ void abort_unfinished(const struct victim *victim, ncclResult_t result)
 
 void expect_health(const struct victim *victim)
 {
-    EXPECT(state_of(victim) == ncclSuccess);
+    EXPECT(state_of(victim->comm) == ncclSuccess);
     EXPECT(count_lines(victim, "weft: rank %d: *", victim->rank) ==
            count_lines(victim, "weft: rank %d: stalled: *", victim->rank));
 }

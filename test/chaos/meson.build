@@ -11,7 +11,7 @@ test('chaos', chaos, args: ['--runs', '26', '--jobs', '13', 'host-shm', 'host-tc
 test('verbs_carrier_and_chaos_in_guest', rxe_vm,
      args: ['sh', '-c', '"$0" && "$1" --seed 13 --runs 2 --jobs 2 --watchdog 240 host-rdma',
             verbs_programs['carrier'], chaos],
-     suite: ['vm', 'guest'], timeout: 600)
+     suite: 'guest', timeout: 600)
 
 wraps = []
 foreach name : ['malloc', 'calloc', 'aligned_alloc', 'strdup', 'realloc', 'reallocarray', 'free',

@@ -6,8 +6,6 @@
 
 #define MAX_JOBS 64
 
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
-
 /*
  * Calls `run` in a new process with each number below `runs`, and then `note`, if there is one, in
  * this process. Prints the totals, and returns an exit status.

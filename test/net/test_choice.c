@@ -4,7 +4,6 @@
 #include "transport/net/choice.h"
 #include "transport/net/fast_fabric.h"
 
-#include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -165,14 +164,6 @@ static void a_full_card_shortens_the_reason(void **state)
     assert_false(weft_net_card_read(&cards[0], &facts));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status;
-    (void)kind;
-    (void)place;
-    return remove(path);
-}
-
 /* What is found on a machine that has this one file. */
 static const char *find_with(const char *file, const char *content)
 {
@@ -190,7 +181,7 @@ static const char *find_with(const char *file, const char *content)
     fwrite(content, 1, strlen(content) + 1, made);
     fclose(made);
     const char *found = weft_fast_fabric_find(root);
-    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    remove_tree(root);
     return found ? found : "nothing";
 }
 

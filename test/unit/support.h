@@ -22,6 +22,8 @@ void clear_settings(void);
 /* The text lasts until the next call of read_file() or end_capture(). */
 const char *read_file(const char *path);
 
+void remove_tree(const char *root);
+
 /* Collects what is written to stderr between the two. */
 void begin_capture(void);
 const char *end_capture(void);

@@ -5,7 +5,6 @@
 #include "transport/verbs/pci.h"
 
 #include <arpa/inet.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -137,12 +136,6 @@ static const char *plug_in(const char *folder, int node)
     return folder;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
-
 static void distance_follows_the_pci_tree(void **state)
 {
     static const struct {
@@ -167,7 +160,7 @@ static void distance_follows_the_pci_tree(void **state)
         assert_int_equal(weft_pci_distance("gpu", plug_in(adapters[i].folder, adapters[i].node)),
                          adapters[i].distance);
     assert_int_equal(weft_pci_distance("gpu", "missing"), WEFT_PCI_ANYWHERE);
-    assert_int_equal(nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS), 0);
+    remove_tree(root);
 }
 
 int main(void)
