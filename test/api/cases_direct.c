@@ -2,72 +2,8 @@
 #include "registered.h"
 #include "trouble.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-void registered_open(struct driver *driver, struct registered *scene)
-{
-    team_open(driver, &scene->team, 0, driver->world_size);
-    FOR_EACH_RANK (rank, driver) {
-        scene->usual[rank->index] = rank->arena;
-        rank_select(rank);
-        NCCL(ncclMemAlloc((void **)&rank->arena.base, rank->arena.bytes));
-        NCCL(ncclCommRegister(team_comm(&scene->team, rank), rank->arena.base, rank->arena.bytes,
-                              &scene->handles[rank->index]));
-    }
-    board_meet();
-}
-
-void registered_drop(struct driver *driver, struct registered *scene, int index)
-{
-    if (!driver_has(driver, index))
-        return;
-    NCCL(ncclCommDeregister(scene->team.comms[index], scene->handles[index]));
-    scene->handles[index] = NULL;
-}
-
-/* A rank on a GPU logs this in the background. The watchdog ends a wait for the wrong number. */
-static void await_report(size_t log_start, int index, int direct)
-{
-    char line[64];
-    bool found = false;
-
-    snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
-    report_doing("waiting for the log to say \"%s\"", line);
-    while (!found) {
-        char *log = read_whole_file(STDERR_FILENO);
-
-        found = strstr(log + log_start, line);
-        free(log);
-        usleep(found ? 0 : 1000);
-    }
-}
-
-void registered_close(struct driver *driver, struct registered *scene, int direct)
-{
-    char *log = read_whole_file(STDERR_FILENO);
-    size_t log_start = strlen(log);
-
-    free(log);
-
-    for (int index = 0; index < driver->world_size; index++)
-        registered_drop(driver, scene, index);
-    team_close(driver, &scene->team);
-    FOR_EACH_RANK (rank, driver) {
-        if (direct >= 0)
-            await_report(log_start, rank->index, direct);
-        rank_select(rank);
-        NCCL(ncclMemFree(rank->arena.base));
-        rank->arena = scene->usual[rank->index];
-    }
-}
-
-bool world_goes_direct(const struct world *world)
-{
-    return !world->hosts && !(world->settings[0] && strstr(world->settings[0], "P2P_DISABLE"));
-}
 
 /* Enough to go direct at any pace. */
 static size_t direct_size(void)

@@ -10,11 +10,12 @@ static_library('dropin', 'dropin.c', dependencies: nvidia_headers)
 
 api = executable(
   'api',
-  'main.c', 'cases.c', 'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c',
-  'cases_faults.c', 'cases_graphs.c', 'cases_groups.c', 'cases_hosts.c', 'cases_lifetime.c',
-  'cases_leaks.c', 'cases_stall.c', 'trouble.c', 'cases_scale.c', 'cases_setup.c', 'cases_streams.c',
-  'family.c', 'cases_family.c', 'cases_nonblocking.c', 'cases_register.c', 'cases_window.c',
-  'cases_mismatch.c', 'cases_loss.c', 'cases_config.c', 'cases_direct.c',
+  'main.c', 'cases.c', 'family.c', 'registered.c', 'trouble.c', 'windows.c',
+  'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c', 'cases_config.c',
+  'cases_direct.c', 'cases_family.c', 'cases_faults.c', 'cases_graphs.c', 'cases_groups.c',
+  'cases_hosts.c', 'cases_leaks.c', 'cases_lifetime.c', 'cases_loss.c', 'cases_mismatch.c',
+  'cases_nonblocking.c', 'cases_register.c', 'cases_scale.c', 'cases_setup.c', 'cases_stall.c',
+  'cases_streams.c', 'cases_window.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
 api_logging = executable('logging', 'logging.c',
                          link_with: [api_harness, libnccl], dependencies: api_deps)

@@ -15,8 +15,7 @@ void registered_open(struct driver *driver, struct registered *scene);
 /* Every driver calls it. Does nothing for a rank that is already deregistered. */
 void registered_drop(struct driver *driver, struct registered *scene, int index);
 
-/* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any number.
- */
+/* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any. */
 void registered_close(struct driver *driver, struct registered *scene, int direct);
 
 /* Whether large calls on such a communicator can be direct. */
