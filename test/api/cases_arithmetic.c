@@ -205,18 +205,13 @@ static void floating_point_mode_is_ignored(struct driver *driver)
     batch_finish(driver);
 }
 
-static bool has_one_host(const struct world *world)
-{
-    return !world->hosts;
-}
-
 const struct test_case arithmetic_cases[] = {
     CASE(every_type_and_op, ARITHMETIC, NULL),
     CASE(every_type_and_op_on_one_rank, ARITHMETIC, NULL),
     CASE(every_8_and_16_bit_value, ARITHMETIC, NULL),
     CASE(floating_point_mode_is_ignored, ARITHMETIC, NULL),
     CASE(copies_keep_every_bit, THOROUGH, NULL),
-    CASE(bfloat16_sum_rounds_once, RANK_COUNTS, has_one_host),
+    CASE(bfloat16_sum_rounds_once, RANK_COUNTS, world_has_one_host),
     CASE(average_neither_overflows_nor_underflows, BASIC, NULL),
     CASE(unsigned_min, BASIC, NULL),
     CASE(same_bits_at_any_size, BASIC, NULL),

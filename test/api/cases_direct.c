@@ -92,8 +92,7 @@ static void give_up_a_sum(const struct victim *victim, size_t bytes)
 {
     pthread_t revoker;
 
-    if (pthread_create(&revoker, NULL, revoke_soon, victim->comm) != 0)
-        report_fatal("cannot start a thread");
+    start_thread(&revoker, revoke_soon, victim->comm);
     victim_sum(victim, bytes / sizeof(float));
     pthread_join(revoker, NULL);
 }

@@ -45,8 +45,7 @@ static void killed_during_init(struct driver *driver)
     pthread_t killer;
 
     board_meet();
-    if (pthread_create(&killer, NULL, kill_own_process, (void *)microseconds) != 0)
-        report_fatal("cannot start a thread");
+    start_thread(&killer, kill_own_process, (void *)microseconds);
     for (;;) {
         struct team team;
         ncclComm_t comm = NULL;

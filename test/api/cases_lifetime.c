@@ -140,11 +140,8 @@ static void finalize_then_destroy(struct driver *driver)
     FOR_EACH_RANK (rank, driver)
         NCCL(ncclCommFinalize(team_comm(&team, rank)));
     driver_group_end(driver);
-    FOR_EACH_RANK (rank, driver) {
-        ncclResult_t state = ncclInternalError;
-        NCCL(ncclCommGetAsyncError(team_comm(&team, rank), &state));
-        EXPECT(state == ncclSuccess);
-    }
+    FOR_EACH_RANK (rank, driver)
+        EXPECT(state_of(team_comm(&team, rank)) == ncclSuccess);
     batch_finish(driver);
     team_close(driver, &team);
 }
@@ -342,14 +339,9 @@ static void forked_child_harms_nothing(struct driver *driver)
     EXPECT(state_of(team_comm(&driver->everyone, driver->ranks)) == ncclSuccess);
 }
 
-static bool has_process_per_rank(const struct world *world)
-{
-    return world_ranks(world) == world->processes;
-}
-
 static bool has_process_per_gpu_rank(const struct world *world)
 {
-    return world->gpu && has_process_per_rank(world);
+    return world->gpu && world_has_process_per_rank(world);
 }
 
 static bool has_one_thread(const struct world *world)
@@ -378,8 +370,8 @@ const struct test_case lifetime_cases[] = {
     CASE(abort_in_a_group_releases_a_receive, BASIC, world_shares_board),
     CASE(suspend_gives_memory_back, MANY_COMMS | FOOTPRINT, has_its_memory_to_itself),
     CASE(destroy_while_suspended, MANY_COMMS, NULL),
-    CASE(suspend_refuses_to_lose_a_send, THOROUGH, has_process_per_rank),
+    CASE(suspend_refuses_to_lose_a_send, THOROUGH, world_has_process_per_rank),
     CASE(graph_replays_after_resume, BASIC, has_process_per_gpu_rank),
-    CASE(forked_child_harms_nothing, MANY_COMMS, has_process_per_rank),
+    CASE(forked_child_harms_nothing, MANY_COMMS, world_has_process_per_rank),
     {0},
 };

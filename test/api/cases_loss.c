@@ -79,8 +79,7 @@ static void two_stuck_communicators_are_aborted(struct driver *driver)
         victims[i].stream = driver->ranks->streams[i];
     }
     for (int i = 0; i < 2; i++)
-        if (pthread_create(&threads[i], NULL, receive_for_ever, &victims[i]) != 0)
-            report_fatal("cannot start a thread");
+        start_thread(&threads[i], receive_for_ever, &victims[i]);
     usleep(300000);
     board_meet();
     for (int i = 0; i < 2; i++)
@@ -172,8 +171,8 @@ static void loss_by_kill_amid_calls(struct driver *driver)
 
     victim_open(driver, &victim);
     pid_t killed = pid_of(&victim, victim.last);
-    if (victim.rank == victim.last && pthread_create(&killer, NULL, kill_soon, NULL) != 0)
-        report_fatal("cannot start a thread");
+    if (victim.rank == victim.last)
+        start_thread(&killer, kill_soon, NULL);
     /* On a GPU calls return at once, so there the others make one more than the victim. */
     for (int made = 0; result == ncclSuccess && (!gpu.count || made < 2); made++) {
         if (gpu.count && made == 1 && victim.rank == victim.last)

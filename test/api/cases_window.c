@@ -205,8 +205,7 @@ static void window_signals_are_counted_apart(struct driver *driver)
         ncclWaitSignalDesc_t never = {1, behind(driver, driver->ranks), 1, 1};
         pthread_t aborter;
 
-        if (pthread_create(&aborter, NULL, abort_soon, team.comms[0]) != 0)
-            report_fatal("cannot start a thread");
+        start_thread(&aborter, abort_soon, team.comms[0]);
         ncclResult_t result = ncclWaitSignal(1, &never, team.comms[0], driver->ranks->streams[0]);
         rank_wait(driver->ranks, driver->ranks->streams[0]);
         EXPECT(atomic_load(&board->signal) && (gpu.count || result != ncclSuccess));
@@ -378,11 +377,6 @@ static bool is_sampled(const struct world *world)
     return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0];
 }
 
-static bool is_on_one_host(const struct world *world)
-{
-    return !world->hosts;
-}
-
 const struct test_case window_cases[] = {
     CASE(window_puts_of_many_sizes, BASIC, is_sampled),
     CASE(window_puts_need_no_call_by_the_target, BASIC, is_sampled),
@@ -393,7 +387,7 @@ const struct test_case window_cases[] = {
     CASE(window_put_after_the_target_has_freed_it, THOROUGH, is_sampled),
     CASE(window_refuses_bad_arguments, THOROUGH, is_sampled),
     CASE(window_wait_names_a_peer_that_has_left, TROUBLE, NULL),
-    CASE(window_steady_signals_are_no_stall, MORE_TROUBLE, is_on_one_host),
+    CASE(window_steady_signals_are_no_stall, MORE_TROUBLE, world_has_one_host),
     ENDING_CASE(window_sender_exits_at_once, MORE_TROUBLE, NULL, EXITS),
     {0},
 };

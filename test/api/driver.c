@@ -9,6 +9,12 @@
 
 static struct driver drivers[MAX_RANKS];
 
+void start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    if (pthread_create(thread, NULL, run, argument) != 0)
+        report_fatal("cannot start a thread");
+}
+
 void *allocate_zeroed(size_t count, size_t size)
 {
     void *memory = calloc(count ? count : 1, size);
@@ -238,8 +244,7 @@ void drivers_run(const struct world *world, int process)
                                      .world_size = world_ranks(world),
                                      .rank_count = world->ranks_per_thread,
                                      .leader = &drivers[0]};
-        if (pthread_create(&threads[i], NULL, drive, &drivers[i]) != 0)
-            report_fatal("cannot start a thread");
+        start_thread(&threads[i], drive, &drivers[i]);
     }
     for (int i = 0; i < count; i++)
         pthread_join(threads[i], NULL);

@@ -71,6 +71,8 @@ ncclComm_t team_comm(const struct team *team, const struct rank *rank);
 /* The file's contents as a string to free. */
 char *read_whole_file(int fd);
 
+/* These stop the world if they fail. */
+void start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 void *allocate_zeroed(size_t count, size_t size);
 
 #endif

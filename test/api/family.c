@@ -125,8 +125,7 @@ void release_stuck_call(struct driver *driver, const struct team *team, bool rec
     board->signal = false;
     board_meet();
     report_doing("in a call that cannot finish, waiting to be released");
-    if (pthread_create(&thread, NULL, release_after_a_while, &rescue) != 0)
-        report_fatal("cannot start a thread");
+    start_thread(&thread, release_after_a_while, &rescue);
     ncclResult_t result = call_without_last_rank(driver, team, receive);
     FOR_EACH_RANK (rank, driver)
         rank_wait(rank, rank->streams[0]);

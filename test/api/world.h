@@ -26,7 +26,7 @@ enum topic {
     FOOTPRINT = 1 << 7,
     BRIEF = 1 << 8,
     NO_ADAPTER = 1 << 9,
-    FAULTS = 1 << 10,
+    FAULTS = 1 << 10,  /* those that need network namespaces */
     TROUBLE = 1 << 11, /* the kinds of failure that differ between executors and transports */
     MORE_TROUBLE = 1 << 12,
     CROWD = 1 << 13,
@@ -56,9 +56,8 @@ struct world {
 
     const char *hosts; /* a letter for each process; NULL: one host */
     enum place place;
-    const char
-        *adapters[2];    /* of the libibverbs double: for host a, and for others if they differ */
-    const char *network; /* how the name of the transport between hosts must start */
+    const char *adapters[2]; /* of the verbs double: for host a, and for others if they differ */
+    const char *network;     /* how the name of the transport between hosts must start */
 };
 
 struct driver;
