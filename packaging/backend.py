@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import mesonpy  # type: ignore[import-untyped]
+import mesonpy
 from mesonpy import build_sdist, get_requires_for_build_sdist
 
 __all__ = [
