@@ -2,8 +2,7 @@ exports = meson.current_source_dir() / 'exports.map'
 
 # nodelete: the library's threads may outlive a dlclose().
 libnccl = shared_library('nccl', 'calls.c', 'coll_config.c', 'comm.c', 'convert.c', 'device.c',
-                         'encryption.c', 'library.c', 'param.c',
-                         'family.c', 'window.c',
+                         'encryption.c', 'family.c', 'library.c', 'param.c', 'window.c',
                          soversion: '2',
                          include_directories: include_directories('../include'),
                          link_with: engine_library,
