@@ -2,11 +2,10 @@
 
 #include "base/sizes.h"
 #include "exec/journal.h"
-#include "transport/shm.h"
+#include "transport/staging.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Where each part of the private state starts. The tables come first. */
 struct places {
@@ -65,19 +64,13 @@ static struct places place_state(const struct weft_wiring *wiring)
 
 weft_status weft_wiring_add_journal(struct weft_wiring *wiring)
 {
-    size_t bytes = weft_round_up(sizeof(struct weft_journal) +
-                                     wiring->route.nranks * sizeof(struct weft_journal_peer),
-                                 WEFT_PAGE_BYTES);
-    int fd = -1;
-    weft_status status = weft_shm_create(wiring->rank, bytes, &wiring->journal_region, &fd);
+    size_t bytes =
+        sizeof(struct weft_journal) + wiring->route.nranks * sizeof(struct weft_journal_peer);
+    char *address = NULL;
 
-    if (fd >= 0)
-        close(fd);
-    WEFT_TRY(status);
-    char *address = wiring->journal_region->base;
-    wiring->journal = (struct weft_journal *)address;
-    if (wiring->inbox->shape.device)
-        WEFT_TRY(weft_shm_pin(wiring->rank, wiring->journal_region, 0, bytes, &address));
+    WEFT_TRY(weft_staging_create(wiring->rank, wiring->inbox->shape.device, bytes,
+                                 &wiring->journal_region, &address));
+    wiring->journal = (struct weft_journal *)wiring->journal_region->base;
     wiring->gpu_journal = (struct weft_journal *)address;
     return WEFT_OK;
 }
