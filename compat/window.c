@@ -127,8 +127,6 @@ ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclCo
                             cudaStream_t stream)
 {
     weft_group_start();
-    weft_status status = weft_group_note(submit_waits(nDesc, signalDescs, comm, stream));
-    weft_status ended = weft_group_end();
-    return weft_nccl_result(status != WEFT_OK ? status : ended);
+    return weft_nccl_result(weft_group_end_call(submit_waits(nDesc, signalDescs, comm, stream)));
 }
 WEFT_PROFILING_ALIAS(ncclWaitSignal);

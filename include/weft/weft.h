@@ -61,6 +61,9 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call);
 void weft_group_start(void);
 weft_status weft_group_end(void);
 
+/* Ends the group that a call opened around itself. The call's own error, if any, comes first. */
+weft_status weft_group_end_call(weft_status status);
+
 /* Ends a group, but only estimates its communication calls. An inner group sets nothing. */
 weft_status weft_group_simulate(float *microseconds);
 

@@ -100,8 +100,7 @@ weft_status weft_group_simulate(float *microseconds)
     return end_group(microseconds);
 }
 
-/* Ends the group that a call opened around itself. */
-static weft_status end_call(weft_status status)
+weft_status weft_group_end_call(weft_status status)
 {
     weft_group_note(status);
     weft_status ended = weft_group_end();
@@ -124,7 +123,7 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call)
 
     weft_group_start();
     weft_status status = weft_group_batch(handle, &batch);
-    return end_call(status != WEFT_OK ? status : weft_batch_add(batch, call));
+    return weft_group_end_call(status != WEFT_OK ? status : weft_batch_add(batch, call));
 }
 
 static weft_status add_finalize(weft_handle handle)
@@ -142,7 +141,7 @@ static weft_status add_finalize(weft_handle handle)
 weft_status weft_comm_finalize(weft_handle handle)
 {
     weft_group_start();
-    return end_call(add_finalize(handle));
+    return weft_group_end_call(add_finalize(handle));
 }
 
 weft_status weft_comm_destroy(weft_handle handle)
@@ -155,7 +154,7 @@ weft_status weft_comm_destroy(weft_handle handle)
     weft_status status = agenda_for(handle, &agenda);
     if (status == WEFT_OK)
         agenda->batch.destroy = agenda->waits = true;
-    return end_call(status);
+    return weft_group_end_call(status);
 }
 
 weft_status weft_group_init(weft_handle handle)
@@ -168,7 +167,7 @@ weft_status weft_group_init(weft_handle handle)
         agenda->batch.init = true;
         agenda->waits |= agenda->batch.comm->options.init_waits;
     }
-    return end_call(status);
+    return weft_group_end_call(status);
 }
 
 weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
@@ -179,7 +178,7 @@ weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
     weft_status status = idle_agenda_for(handle, &agenda);
     if (status != WEFT_OK) {
         weft_task_free(NULL, task, status);
-        return end_call(status);
+        return weft_group_end_call(status);
     }
     struct weft_task **link = &agenda->tasks;
     while (*link)
@@ -187,7 +186,7 @@ weft_status weft_group_defer(weft_handle handle, struct weft_task *task)
     task->next = NULL;
     *link = task;
     agenda->waits |= task->waits;
-    return end_call(WEFT_OK);
+    return weft_group_end_call(WEFT_OK);
 }
 
 weft_status weft_group_run(weft_handle handle,

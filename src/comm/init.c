@@ -64,14 +64,13 @@ weft_status weft_comm_init_all(int nranks, const int *devices, weft_handle *hand
     if (nranks > 1)
         WEFT_TRY(weft_bootstrap_make_id(&id, true));
     weft_group_start();
-    weft_status status = weft_group_note(init_each(&id, nranks, devices, handles));
-    weft_status ended = weft_group_end();
-    if (status == WEFT_OK && ended == WEFT_OK)
+    weft_status status = weft_group_end_call(init_each(&id, nranks, devices, handles));
+    if (status == WEFT_OK)
         return WEFT_OK;
     weft_bootstrap_retire_id(&id);
     for (int rank = 0; rank < nranks && handles[rank]; rank++) {
         weft_comm_abort(handles[rank]);
         handles[rank] = 0;
     }
-    return status != WEFT_OK ? status : ended;
+    return status;
 }

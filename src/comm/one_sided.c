@@ -135,7 +135,5 @@ static weft_status add_call(weft_handle handle, const struct weft_one_sided *cal
 weft_status weft_one_sided_submit(weft_handle handle, const struct weft_one_sided *call)
 {
     weft_group_start();
-    weft_status status = weft_group_note(add_call(handle, call));
-    weft_status ended = weft_group_end();
-    return status != WEFT_OK ? status : ended;
+    return weft_group_end_call(add_call(handle, call));
 }
