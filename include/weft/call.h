@@ -36,5 +36,9 @@ struct weft_call {
 };
 
 const char *weft_collective_name(weft_collective collective);
+bool weft_collective_reduces(weft_collective collective);
+
+/* What a call's `peer` means: "root", "peer", or NULL for nothing. */
+const char *weft_collective_peer_is(weft_collective collective);
 
 #endif

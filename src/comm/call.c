@@ -11,24 +11,35 @@ struct collective {
     const char *peer_is; /* what the call's `peer` means, if anything */
     enum who reads, writes;
     bool per_rank; /* a buffer holds `count` elements for each rank */
+    bool reduces;
 };
 
 static const struct collective collectives[WEFT_COLLECTIVE_COUNT] = {
-    [WEFT_ALL_REDUCE] = {"AllReduce", NULL, EVERYONE, EVERYONE, false},
-    [WEFT_REDUCE_SCATTER] = {"ReduceScatter", NULL, EVERYONE, EVERYONE, true},
-    [WEFT_ALL_GATHER] = {"AllGather", NULL, EVERYONE, EVERYONE, true},
-    [WEFT_REDUCE] = {"Reduce", "root", EVERYONE, ROOT, false},
-    [WEFT_BROADCAST] = {"Broadcast", "root", ROOT, EVERYONE, false},
-    [WEFT_ALL_TO_ALL] = {"AlltoAll", NULL, EVERYONE, EVERYONE, true},
-    [WEFT_GATHER] = {"Gather", "root", EVERYONE, ROOT, true},
-    [WEFT_SCATTER] = {"Scatter", "root", ROOT, EVERYONE, true},
-    [WEFT_SEND] = {"Send", "peer", EVERYONE, NOBODY, false},
-    [WEFT_RECV] = {"Recv", "peer", NOBODY, EVERYONE, false},
+    [WEFT_ALL_REDUCE] = {"AllReduce", NULL, EVERYONE, EVERYONE, false, true},
+    [WEFT_REDUCE_SCATTER] = {"ReduceScatter", NULL, EVERYONE, EVERYONE, true, true},
+    [WEFT_ALL_GATHER] = {"AllGather", NULL, EVERYONE, EVERYONE, true, false},
+    [WEFT_REDUCE] = {"Reduce", "root", EVERYONE, ROOT, false, true},
+    [WEFT_BROADCAST] = {"Broadcast", "root", ROOT, EVERYONE, false, false},
+    [WEFT_ALL_TO_ALL] = {"AlltoAll", NULL, EVERYONE, EVERYONE, true, false},
+    [WEFT_GATHER] = {"Gather", "root", EVERYONE, ROOT, true, false},
+    [WEFT_SCATTER] = {"Scatter", "root", ROOT, EVERYONE, true, false},
+    [WEFT_SEND] = {"Send", "peer", EVERYONE, NOBODY, false, false},
+    [WEFT_RECV] = {"Recv", "peer", NOBODY, EVERYONE, false, false},
 };
 
 const char *weft_collective_name(weft_collective collective)
 {
     return collectives[collective].name;
+}
+
+const char *weft_collective_peer_is(weft_collective collective)
+{
+    return collectives[collective].peer_is;
+}
+
+bool weft_collective_reduces(weft_collective collective)
+{
+    return collectives[collective].reduces;
 }
 
 static bool includes(enum who who, const struct weft_call *call, int rank)

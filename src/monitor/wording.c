@@ -30,22 +30,14 @@ void weft_say_call(struct weft_text *text, const struct weft_signature *call)
     static const char *const ops[WEFT_OP_COUNT] = {
         [WEFT_SUM] = "sum", [WEFT_PROD] = "prod", [WEFT_MAX] = "max",
         [WEFT_MIN] = "min", [WEFT_AVG] = "avg",   [WEFT_PREMUL_SUM] = "premulsum"};
-    static const struct {
-        bool reduces;
-        const char *peer;
-    } shapes[WEFT_COLLECTIVE_COUNT] = {
-        [WEFT_ALL_REDUCE] = {true, NULL}, [WEFT_REDUCE_SCATTER] = {true, NULL},
-        [WEFT_REDUCE] = {true, "root"},   [WEFT_BROADCAST] = {false, "root"},
-        [WEFT_GATHER] = {false, "root"},  [WEFT_SCATTER] = {false, "root"},
-        [WEFT_SEND] = {false, "peer"},    [WEFT_RECV] = {false, "peer"},
-    };
+    const char *peer_is = weft_collective_peer_is(call->collective);
 
     weft_say(text, "%s(%" PRIu64 " x %s", weft_collective_name(call->collective), call->count,
              weft_datatypes[call->datatype].name);
-    if (shapes[call->collective].reduces)
+    if (weft_collective_reduces(call->collective))
         weft_say(text, ", %s", ops[call->op]);
-    if (shapes[call->collective].peer)
-        weft_say(text, ", %s %d", shapes[call->collective].peer, call->peer);
+    if (peer_is)
+        weft_say(text, ", %s %d", peer_is, call->peer);
     weft_say(text, ")");
 }
 
