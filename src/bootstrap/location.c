@@ -69,11 +69,7 @@ weft_status weft_location_spell(const char *text, char spelling[WEFT_LOCATION_TE
 
 static void add_address(struct weft_endpoint *endpoint, const struct weft_address *address)
 {
-    for (unsigned i = 0; i < endpoint->count; i++) {
-        if (memcmp(&endpoint->addresses[i], address, sizeof *address) == 0)
-            return;
-    }
-    if (endpoint->count < WEFT_ADDRESSES_MAX)
+    if (!weft_endpoint_has(endpoint, address) && endpoint->count < WEFT_ADDRESSES_MAX)
         endpoint->addresses[endpoint->count++] = *address;
 }
 

@@ -74,14 +74,19 @@ static struct weft_address find_loopback(const struct ifaddrs *interfaces, int f
     return best.length ? best : (struct weft_address){WEFT_IPV4_BYTES, {127, 0, 0, 1}};
 }
 
-static void add_if_it_fits(struct weft_endpoint *endpoint, const struct weft_address *address,
-                           size_t *room)
+bool weft_endpoint_has(const struct weft_endpoint *endpoint, const struct weft_address *address)
 {
     for (unsigned i = 0; i < endpoint->count; i++) {
         if (memcmp(&endpoint->addresses[i], address, sizeof *address) == 0)
-            return;
+            return true;
     }
-    if (*room > address->length) {
+    return false;
+}
+
+static void add_if_it_fits(struct weft_endpoint *endpoint, const struct weft_address *address,
+                           size_t *room)
+{
+    if (!weft_endpoint_has(endpoint, address) && *room > address->length) {
         *room -= 1 + address->length;
         endpoint->addresses[endpoint->count++] = *address;
     }

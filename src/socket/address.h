@@ -26,6 +26,8 @@ struct weft_endpoint {
     struct weft_address addresses[WEFT_ADDRESSES_MAX];
 };
 
+bool weft_endpoint_has(const struct weft_endpoint *endpoint, const struct weft_address *address);
+
 #define WEFT_ADDRESS_TEXT_MAX 56
 
 /* "10.0.0.1:80" or "[fd00::1]:80". Returns `text`. */
