@@ -107,6 +107,11 @@ bool weft_id_is_public(const struct weft_id *id)
     return id->bytes[BODY_AT] == PADDING;
 }
 
+bool weft_id_is_blank(const struct weft_id *id)
+{
+    return memcmp(id, &(struct weft_id){0}, sizeof *id) == 0;
+}
+
 static weft_status resolve_public(const struct weft_id *id, int rank, struct weft_endpoint *root)
 {
     char text[TEXT_ROOM + 1] = "";

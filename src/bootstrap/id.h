@@ -11,6 +11,9 @@ weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, str
 weft_status weft_id_make_public(const char *text, struct weft_id *id);
 bool weft_id_is_public(const struct weft_id *id);
 
+/* Whether it is all zeros, which stands for no ID. */
+bool weft_id_is_blank(const struct weft_id *id);
+
 /* WEFT_ERR_ARGUMENT unless `id` is intact, and of this protocol version. May look up a name. */
 weft_status weft_id_parse(const struct weft_id *id, int rank, struct weft_endpoint *root);
 
