@@ -5,6 +5,7 @@
  */
 #include "convert.h"
 #include "refused.h"
+#include "weft/family.h"
 
 static ncclResult_t refuse(const char *function, const char *feature)
 {
@@ -26,6 +27,39 @@ static ncclResult_t refuse(const char *function, const char *feature)
 
 WEFT_NCCL_REFUSED(REFUSED)
 
+/* With no device API, no kernel of the program can reach a peer: each rank is a team of its own. */
+static weft_status read_properties(const char *function, ncclComm_t comm,
+                                   struct weft_nccl_properties *props)
+{
+    struct weft_nccl_properties known = WEFT_NCCL_PROPERTIES_INITIALIZER;
+    struct weft_comm_facts facts;
+
+    WEFT_TRY(weft_nccl_need(function, "props", props));
+    WEFT_TRY(weft_comm_describe(weft_nccl_handle(comm), &facts));
+    if (!weft_nccl_take(&known, props))
+        return weft_fail(WEFT_ERR_USAGE, facts.info.rank,
+                         "ncclCommProperties_t is not initialised: start from "
+                         "NCCL_COMM_PROPERTIES_INITIALIZER");
+    struct weft_nccl_properties answer = {
+        .rank = facts.info.rank,
+        .nRanks = facts.info.nranks,
+        .cudaDev = facts.info.device,
+        .nvmlDev = facts.nvml_index,
+        .nLsaTeams = facts.info.nranks,
+        .hostRmaSupport = true,
+        .commHash = facts.fingerprint,
+    };
+    size_t start = offsetof(struct weft_nccl_properties, rank);
+    memcpy((char *)props + start, (char *)&answer + start, known.size - start);
+    return WEFT_OK;
+}
+
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, struct weft_nccl_properties *props)
+{
+    return weft_nccl_result(read_properties(__func__, comm, props));
+}
+WEFT_PROFILING_ALIAS(ncclCommQueryProperties);
+
 /* A slot holds 8 bytes. */
 int ncclLLA2ACalcSlots(int maxElts, int maxEltSize)
 {
@@ -44,7 +78,7 @@ struct weft_nccl_team ncclTeamWorld(ncclComm_t comm)
 }
 WEFT_PROFILING_ALIAS(ncclTeamWorld);
 
-/* A program's kernels can reach no other rank's memory, so each rank is a team of its own. */
+/* The team that `nLsaTeams` counts. */
 static struct weft_nccl_team alone(ncclComm_t comm)
 {
     int exists = ncclTeamWorld(comm).nRanks > 0;

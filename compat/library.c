@@ -83,6 +83,24 @@ ncclResult_t ncclGroupEnd(void)
 }
 WEFT_PROFILING_ALIAS(ncclGroupEnd);
 
+/* The group ends whatever is wrong with `simInfo`, which may be NULL. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *simInfo)
+{
+    struct weft_nccl_sim_info info = WEFT_NCCL_SIM_INFO_INITIALIZER;
+    weft_status status = WEFT_OK;
+
+    if (simInfo && (!weft_nccl_take(&info, simInfo) ||
+                    info.size < offsetof(struct weft_nccl_sim_info, estimatedTime) + sizeof(float)))
+        status = weft_group_note(
+            weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
+                      "ncclSimInfo_t is not initialised: start from NCCL_SIM_INFO_INITIALIZER"));
+    weft_status ended = weft_group_simulate(&info.estimatedTime);
+    if (simInfo && status == WEFT_OK && ended == WEFT_OK)
+        simInfo->estimatedTime = info.estimatedTime;
+    return weft_nccl_result(status != WEFT_OK ? status : ended);
+}
+WEFT_PROFILING_ALIAS(ncclGroupSimulateEnd);
+
 ncclResult_t ncclMemAlloc(void **ptr, size_t size)
 {
     weft_status status = weft_nccl_need(__func__, "ptr", ptr);
