@@ -75,7 +75,7 @@ static inline int weft_windows_position(const struct weft_windows *windows, int 
 }
 
 /*
- * prepare.c. Sets `*all` to every rank's words, for the caller to free. Fails on every rank if
+ * assembly.c. Sets `*all` to every rank's words, for the caller to free. Fails on every rank if
  * `status` is an error on any.
  */
 weft_status weft_windows_swap(const struct weft_windows *windows, struct weft_assembly assembly,
@@ -83,7 +83,7 @@ weft_status weft_windows_swap(const struct weft_windows *windows, struct weft_as
 weft_status weft_windows_agree(const struct weft_windows *windows, struct weft_assembly assembly,
                                weft_status status);
 
-/* Collective, and inside the device if there is one. Does nothing the second time. */
+/* prepare.c. Collective, and inside the device if there is one. Does nothing the second time. */
 weft_status weft_windows_hire_agent(struct weft_windows *windows, struct weft_assembly assembly);
 
 /* window.c. Turns a call into an access. For a put, `*held` is then a reference to its window. */

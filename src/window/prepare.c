@@ -1,12 +1,10 @@
 /* What the ranks make together before their first signal, and the end of it. */
-#include "base/bytes.h"
 #include "base/sizes.h"
 #include "transport/shm.h"
 #include "transport/staging.h"
 #include "window/parts.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 /* An agent keeps a few pieces' room for each rank, so pieces shrink as ranks grow. */
@@ -15,62 +13,11 @@
 #define LARGEST_PIECE (256 * WEFT_KIB)
 
 #define MOST_SIGNALS 65536
-#define MOST_WORDS (WEFT_NET_CARD_BYTES / 8)
 
 struct ledger_address {
     struct weft_handoff_name handoff;
     uint64_t serial, contexts, signals;
 };
-
-static weft_status unpack(const struct weft_windows *windows, unsigned char *records, size_t count)
-{
-    uint64_t *words = (uint64_t *)records;
-
-    for (int rank = 0; rank < windows->nranks; rank++) {
-        const unsigned char *record = records + 8 * (count + 1) * (size_t)rank;
-
-        if (weft_get64(record) != 0)
-            return weft_fail(WEFT_ERR_REMOTE, windows->rank,
-                             "rank %d could not set up its part of a window; see its own output",
-                             rank);
-        for (size_t i = 1; i <= count; i++)
-            *words++ = weft_get64(record + 8 * i);
-    }
-    return WEFT_OK;
-}
-
-weft_status weft_windows_swap(const struct weft_windows *windows, struct weft_assembly assembly,
-                              weft_status status, const void *words, size_t count, uint64_t **all)
-{
-    unsigned char record[8 * (1 + MOST_WORDS)];
-    size_t bytes = 8 * (1 + count);
-
-    *all = malloc(bytes * (size_t)windows->nranks);
-    if (!*all)
-        return weft_fail(WEFT_ERR_SYSTEM, windows->rank, "out of memory");
-    weft_put64(record, status != WEFT_OK);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t word = 0;
-
-        memcpy(&word, (const char *)words + 8 * i, 8);
-        weft_put64(record + 8 * (1 + i), word);
-    }
-    weft_status swapped = weft_control_allgather(assembly.control, WEFT_TOPIC_WINDOW, record, *all,
-                                                 bytes, assembly.cancel);
-    WEFT_TRY(status);
-    WEFT_TRY(swapped);
-    return unpack(windows, (unsigned char *)*all, count);
-}
-
-weft_status weft_windows_agree(const struct weft_windows *windows, struct weft_assembly assembly,
-                               weft_status status)
-{
-    uint64_t *nothing = NULL;
-
-    status = weft_windows_swap(windows, assembly, status, NULL, 0, &nothing);
-    free(nothing);
-    return status;
-}
 
 static const struct weft_device *device_of(const struct weft_windows *windows)
 {
@@ -115,7 +62,7 @@ weft_status weft_windows_hire_agent(struct weft_windows *windows, struct weft_as
     weft_status status = make_rings(windows);
     if (status == WEFT_OK)
         status = weft_agent_open(windows, &card, &windows->agent);
-    status = weft_windows_swap(windows, assembly, status, &card, MOST_WORDS, &cards);
+    status = weft_windows_swap(windows, assembly, status, &card, sizeof card / 8, &cards);
     if (status == WEFT_OK)
         status = weft_windows_agree(
             windows, assembly, weft_agent_start(windows->agent, (struct weft_net_card *)cards));
