@@ -89,22 +89,23 @@ static weft_status rouse(void)
 
 /* Takes over `meeting`, which may be NULL, gives it a new ID, and puts it first among the unused.
  */
-static weft_status add_entry(struct weft_listener *listener, struct weft_meeting *meeting)
+static weft_status add_booking(struct weft_listener *listener, struct weft_meeting *meeting)
 {
-    struct weft_entry *entry = malloc(sizeof *entry);
-    weft_status status = entry && meeting
+    struct weft_booking *booking = malloc(sizeof *booking);
+    weft_status status = booking && meeting
                              ? weft_id_make(WEFT_PROTOCOL_VERSION, &listener->bound, &meeting->id)
                              : fail_for_memory();
 
     if (status != WEFT_OK) {
-        free(entry);
+        free(booking);
         if (meeting)
             weft_meeting_destroy(meeting);
         return status;
     }
-    *entry = (struct weft_entry){.next = running->unused, .listener = listener, .meeting = meeting};
+    *booking =
+        (struct weft_booking){.next = running->unused, .listener = listener, .meeting = meeting};
     listener->users++;
-    running->unused = entry;
+    running->unused = booking;
     return WEFT_OK;
 }
 
@@ -117,7 +118,7 @@ static weft_status add_private(const struct weft_endpoint *wanted, int rank, int
     WEFT_TRY(rouse());
     WEFT_TRY(weft_listener_get(is_root ? &running->root_listeners : &running->relay_listeners,
                                wanted, &listener));
-    return add_entry(listener, is_root ? weft_chair_make() : weft_relay_make(rank, nranks));
+    return add_booking(listener, is_root ? weft_chair_make() : weft_relay_make(rank, nranks));
 }
 
 static weft_status open_private(int rank, int nranks, bool local_only, struct weft_id *id)
@@ -183,12 +184,12 @@ static struct weft_listener *listen_on_port(const struct weft_endpoint *wanted)
 /* The meeting of an earlier communicator may still hold the port. It gives up the ID. */
 static struct weft_listener *inherit_listener(const struct weft_id *id)
 {
-    for (struct weft_entry *entry = running->active; entry; entry = entry->next) {
-        if (entry->has_alias && weft_id_matches(&entry->alias, id->bytes) &&
-            entry->listener->bound.count > 0) {
-            entry->has_alias = false;
-            entry->meeting->retired |= !entry->meeting->result;
-            return entry->listener;
+    for (struct weft_booking *booking = running->active; booking; booking = booking->next) {
+        if (booking->has_alias && weft_id_matches(&booking->alias, id->bytes) &&
+            booking->listener->bound.count > 0) {
+            booking->has_alias = false;
+            booking->meeting->retired |= !booking->meeting->result;
+            return booking->listener;
         }
     }
     return NULL;
@@ -199,7 +200,7 @@ static weft_status add_public(const struct weft_id *id, const struct weft_endpoi
 {
     WEFT_TRY(rouse());
     /* A second rank 0 goes to the meeting of the first, which then tells all ranks. */
-    struct weft_entry *open = weft_server_find(running, id->bytes);
+    struct weft_booking *open = weft_server_find(running, id->bytes);
     if (open && !open->meeting->failed_at)
         return WEFT_OK;
 
@@ -210,7 +211,7 @@ static weft_status add_public(const struct weft_id *id, const struct weft_endpoi
         *error = errno;
         return WEFT_OK;
     }
-    WEFT_TRY(add_entry(listener, weft_chair_make()));
+    WEFT_TRY(add_booking(listener, weft_chair_make()));
     running->unused->has_alias = true;
     running->unused->alias = *id;
     return WEFT_OK;
@@ -232,8 +233,8 @@ weft_status weft_root_open_public(const struct weft_id *id, const struct weft_en
 static struct weft_meeting *begin_visit(const struct weft_id *id)
 {
     lock_root();
-    struct weft_entry *entry = running ? weft_server_find(running, id->bytes) : NULL;
-    return entry ? entry->meeting : NULL;
+    struct weft_booking *booking = running ? weft_server_find(running, id->bytes) : NULL;
+    return booking ? booking->meeting : NULL;
 }
 
 static void end_visit(struct weft_meeting *changed)

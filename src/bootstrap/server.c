@@ -26,14 +26,14 @@
 /* How often the thread wakes while some time limit is running. */
 #define TICK_MS 20
 
-static void remove_entry(struct weft_entry **place)
+static void remove_booking(struct weft_booking **place)
 {
-    struct weft_entry *entry = *place;
+    struct weft_booking *booking = *place;
 
-    *place = entry->next;
-    entry->listener->users--;
-    weft_meeting_destroy(entry->meeting);
-    free(entry);
+    *place = booking->next;
+    booking->listener->users--;
+    weft_meeting_destroy(booking->meeting);
+    free(booking);
 }
 
 static void sweep_listeners(struct weft_server *server)
@@ -45,9 +45,9 @@ static void sweep_listeners(struct weft_server *server)
 void weft_server_destroy(struct weft_server *server)
 {
     while (server->unused)
-        remove_entry(&server->unused);
+        remove_booking(&server->unused);
     while (server->active)
-        remove_entry(&server->active);
+        remove_booking(&server->active);
     weft_link_sweep(&server->strangers, true);
     sweep_listeners(server);
     weft_descriptor_close(server->wakeup);
@@ -56,39 +56,39 @@ void weft_server_destroy(struct weft_server *server)
     free(server);
 }
 
-static bool answers_to(const struct weft_entry *entry, const unsigned char *id)
+static bool answers_to(const struct weft_booking *booking, const unsigned char *id)
 {
-    const struct weft_meeting *meeting = entry->meeting;
+    const struct weft_meeting *meeting = booking->meeting;
 
-    if (entry->has_alias && weft_id_matches(&entry->alias, id))
+    if (booking->has_alias && weft_id_matches(&booking->alias, id))
         return meeting->role->expects_ranks(meeting);
     return weft_id_matches(&meeting->id, id) && !meeting->retired;
 }
 
-/* The pointer to the entry, or to the list's end. */
-static struct weft_entry **find_entry(struct weft_entry **list, const unsigned char *id)
+/* The pointer to the booking, or to the list's end. */
+static struct weft_booking **find_booking(struct weft_booking **list, const unsigned char *id)
 {
     while (*list && !answers_to(*list, id))
         list = &(*list)->next;
     return list;
 }
 
-static void activate(struct weft_server *server, struct weft_entry **unused)
+static void activate(struct weft_server *server, struct weft_booking **unused)
 {
-    struct weft_entry *entry = *unused;
+    struct weft_booking *booking = *unused;
 
-    *unused = entry->next;
-    entry->next = server->active;
-    server->active = entry;
+    *unused = booking->next;
+    booking->next = server->active;
+    server->active = booking;
 }
 
-struct weft_entry *weft_server_find(struct weft_server *server, const unsigned char *id)
+struct weft_booking *weft_server_find(struct weft_server *server, const unsigned char *id)
 {
-    struct weft_entry *entry = *find_entry(&server->active, id);
-    if (entry)
-        return entry;
+    struct weft_booking *booking = *find_booking(&server->active, id);
+    if (booking)
+        return booking;
 
-    struct weft_entry **unused = find_entry(&server->unused, id);
+    struct weft_booking **unused = find_booking(&server->unused, id);
     if (!*unused)
         return NULL;
     activate(server, unused);
@@ -101,9 +101,9 @@ static void hear_stranger(struct weft_server *server, struct weft_link *link)
     if (progress == WEFT_LINK_PARTIAL)
         return;
 
-    struct weft_entry *entry =
+    struct weft_booking *booking =
         progress == WEFT_LINK_WHOLE ? weft_server_find(server, link->input) : NULL;
-    if (!entry) {
+    if (!booking) {
         link->finished = true;
         return;
     }
@@ -111,7 +111,7 @@ static void hear_stranger(struct weft_server *server, struct weft_link *link)
     while (*place != link)
         place = &(*place)->next;
     *place = link->next;
-    weft_meeting_welcome(entry->meeting, link);
+    weft_meeting_welcome(booking->meeting, link);
 }
 
 /* One at a time: accepting fails for lack of a descriptor even when nobody is waiting. */
@@ -145,10 +145,10 @@ static void give_up(struct weft_server *server)
 
     while (server->unused)
         activate(server, &server->unused);
-    for (struct weft_entry *entry = server->active; entry; entry = entry->next) {
-        if (!entry->meeting->result) {
-            weft_meeting_fail(entry->meeting, WEFT_WIRE_FAULT_PEER, "%s", reason);
-            entry->meeting->retired = true;
+    for (struct weft_booking *booking = server->active; booking; booking = booking->next) {
+        if (!booking->meeting->result) {
+            weft_meeting_fail(booking->meeting, WEFT_WIRE_FAULT_PEER, "%s", reason);
+            booking->meeting->retired = true;
         }
     }
     shut_listeners(server->root_listeners);
@@ -180,12 +180,12 @@ static bool tend_meetings(struct weft_server *server)
 {
     bool timed = false;
 
-    for (struct weft_entry **place = &server->active; *place;) {
+    for (struct weft_booking **place = &server->active; *place;) {
         struct weft_meeting *meeting = (*place)->meeting;
         weft_meeting_deliver(meeting);
         weft_link_sweep(&meeting->links, false);
         if (weft_meeting_is_over(meeting)) {
-            remove_entry(place);
+            remove_booking(place);
         } else {
             timed |= meeting->failed_at || meeting->roll_call_at;
             place = &(*place)->next;
@@ -227,9 +227,9 @@ static bool is_thronged(const struct weft_server *server, const struct weft_list
 {
     size_t passers = 0;
 
-    for (const struct weft_entry *entry = server->active; entry; entry = entry->next) {
-        if (entry->listener == listener)
-            passers += weft_meeting_count_passers(entry->meeting);
+    for (const struct weft_booking *booking = server->active; booking; booking = booking->next) {
+        if (booking->listener == listener)
+            passers += weft_meeting_count_passers(booking->meeting);
     }
     return passers >= PASSERS_MAX;
 }
@@ -248,9 +248,9 @@ bool weft_server_prepare(struct weft_server *server)
     server->timeout_ms = accepting && !timed ? -1 : TICK_MS;
     server->poll_count = 0;
     watch(server, server->wakeup, NULL);
-    for (struct weft_entry *entry = server->active; entry; entry = entry->next) {
-        watch_links(server, entry->meeting->links);
-        watch_links(server, entry->meeting->uplink);
+    for (struct weft_booking *booking = server->active; booking; booking = booking->next) {
+        watch_links(server, booking->meeting->links);
+        watch_links(server, booking->meeting->uplink);
     }
     watch_links(server, server->strangers);
     for (struct weft_listener *at = server->relay_listeners; at && accepting; at = at->next)

@@ -7,8 +7,9 @@
 
 #include <poll.h>
 
-struct weft_entry {
-    struct weft_entry *next;
+/* A meeting, and how callers find it. */
+struct weft_booking {
+    struct weft_booking *next;
     struct weft_listener *listener;
     struct weft_meeting *meeting;
     bool has_alias;
@@ -20,8 +21,8 @@ struct weft_server {
     int wakeup;
     struct weft_listener *root_listeners;
     struct weft_listener *relay_listeners;
-    struct weft_entry *unused; /* IDs that nobody has shown, which the loop never visits */
-    struct weft_entry *active;
+    struct weft_booking *unused; /* IDs that nobody has shown, which the loop never visits */
+    struct weft_booking *active;
     struct weft_link *strangers;
     bool starved;       /* accepting has just failed for lack of descriptors */
     int64_t starved_at; /* since when it has kept failing, or 0 */
@@ -36,8 +37,8 @@ struct weft_server {
 /* Closes and frees all that it holds, and itself. */
 void weft_server_destroy(struct weft_server *server);
 
-/* The entry that these WEFT_ID_BYTES bytes lead to, or NULL. It becomes active. */
-struct weft_entry *weft_server_find(struct weft_server *server, const unsigned char *id);
+/* The booking that these WEFT_ID_BYTES bytes lead to, or NULL. It becomes active. */
+struct weft_booking *weft_server_find(struct weft_server *server, const unsigned char *id);
 
 /* Does what is due, and fills `polls` and `timeout_ms`. False once there is nothing to serve. */
 bool weft_server_prepare(struct weft_server *server);

@@ -40,8 +40,8 @@ weft_status weft_batch_add(struct weft_batch *batch, const struct weft_call *cal
     if (!batch->init)
         WEFT_TRY(weft_comm_check_usable(comm));
 
-    if (batch->call_count == batch->capacity)
-        WEFT_TRY(grow(comm->rank, &batch->calls, &batch->capacity, sizeof *call));
+    if (batch->call_count == batch->call_capacity)
+        WEFT_TRY(grow(comm->rank, &batch->calls, &batch->call_capacity, sizeof *call));
     batch->calls[batch->call_count] = *call;
     if (call->op == WEFT_PREMUL_SUM)
         WEFT_TRY(weft_premul_resolve(comm, &batch->calls[batch->call_count]));

@@ -9,7 +9,7 @@ struct weft_batch {
     struct weft_batch *next;
     struct weft_comm *comm; /* the batch holds a reference */
     struct weft_call *calls;
-    size_t call_count, capacity;
+    size_t call_count, call_capacity;
     struct weft_one_sided *one_sided;
     size_t one_sided_count, one_sided_capacity;
     /* What else the group does to this rank. */

@@ -9,7 +9,7 @@ void weft_revoke_calls(struct weft_comm *comm)
     if (!atomic_load(&comm->ready) || atomic_exchange(&comm->stopped, true))
         return;
     atomic_store(&comm->outcome, WEFT_OK);
-    weft_watch_pause(comm, false);
+    weft_watch_pause(comm, true);
     weft_comm_stop_executor(comm);
 }
 

@@ -118,7 +118,7 @@ static weft_status suspend(struct passage *passage)
     WEFT_TRY(check_inboxes_empty(passage));
     WEFT_TRY(agree(passage, weft_dormant_save(passage->inbox, passage->stream)));
     atomic_store(&comm->suspended, true);
-    weft_watch_pause(comm, false);
+    weft_watch_pause(comm, true);
     weft_dormant_release(passage->inbox);
     /* Our memory is free only once our peers have let go of it too. */
     return agree(passage, WEFT_OK);
@@ -154,7 +154,7 @@ static weft_status resume(struct passage *passage)
         return status;
     }
     atomic_store(&comm->suspended, false);
-    weft_watch_pause(comm, true);
+    weft_watch_pause(comm, false);
     return WEFT_OK;
 }
 

@@ -31,10 +31,10 @@ weft_status weft_watch_start(struct weft_setup *setup)
     return WEFT_OK;
 }
 
-void weft_watch_pause(struct weft_comm *comm, bool runs)
+void weft_watch_pause(struct weft_comm *comm, bool paused)
 {
     if (comm->monitor)
-        weft_monitor_pause(comm->monitor, !runs);
+        weft_monitor_pause(comm->monitor, paused);
 }
 
 void weft_watch_stop(struct weft_comm *comm)

@@ -7,8 +7,8 @@
 /* The last stage of init. Sets comm->control, for a lone rank too, and comm->monitor. */
 weft_status weft_watch_start(struct weft_setup *setup);
 
-/* The rank has been revoked or suspended: it looks for no more faults, until told that it `runs`. */
-void weft_watch_pause(struct weft_comm *comm, bool runs);
+/* A rank that is revoked or suspended is `paused`: it looks for no faults. */
+void weft_watch_pause(struct weft_comm *comm, bool paused);
 
 /*
  * Tells peers that the rank has gone, and ends its control waits. Waits for no peer. Accepts a

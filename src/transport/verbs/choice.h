@@ -7,7 +7,7 @@
 
 #include <infiniband/verbs.h>
 
-enum weft_fabric { WEFT_FABRIC_INFINIBAND = 1, WEFT_FABRIC_ROCE };
+enum weft_verbs_fabric { WEFT_FABRIC_INFINIBAND = 1, WEFT_FABRIC_ROCE };
 
 /* What a peer needs to know of a port. */
 struct weft_verbs_route {
