@@ -14,7 +14,7 @@ weft_status weft_far_create(struct weft_far *far, int rank, int nranks, struct w
     return far->peers && far->links ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
 }
 
-uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link)
+void weft_far_add(struct weft_far *far, struct weft_far_link link)
 {
     struct weft_far_peer *peer = &far->peers[link.peer];
     size_t bytes = (size_t)link.lanes * WEFT_MAX_DEPTH * link.slot_bytes;
@@ -27,7 +27,7 @@ uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link)
     far->box_bytes += bytes;
     far->port_count += link.lanes;
     far->links[++far->link_count] = link;
-    return peer->links[link.channel] = far->link_count;
+    peer->links[link.channel] = far->link_count;
 }
 
 static weft_status allocate_on_host(const struct weft_far *far, size_t bytes,

@@ -47,8 +47,8 @@ struct weft_far {
 /* Destroy it even if this fails. */
 weft_status weft_far_create(struct weft_far *far, int rank, int nranks, struct weft_device *device);
 
-/* Adds the next link, and returns its number. Add a peer's links together, as the peer does. */
-uint32_t weft_far_add(struct weft_far *far, struct weft_far_link link);
+/* Adds the next link. Add a peer's links together, as the peer does. */
+void weft_far_add(struct weft_far *far, struct weft_far_link link);
 
 /* Once all links are added: makes the memory, and starts the network on it. */
 weft_status weft_far_allocate(struct weft_far *far, struct weft_net *net,
