@@ -95,7 +95,9 @@ static const struct setting settings[WEFT_SETTING_COUNT] = {
     [WEFT_SETTING_HOST_SIMD] = {"WEFT_HOST_SIMD", CHOICE, WEFT_SIMD_AUTO, .choices = simd_kinds},
     /* The first value of flags and counters, so that tests can cross their wrap. */
     [WEFT_SETTING_FIRST_EPOCH] = {"WEFT_FIRST_EPOCH", NUMBER, 0, .min = 0, .max = UINT32_MAX},
+    /* Overrides whether the program's communicators block. */
     [WEFT_SETTING_COMM_BLOCKING] = {"NCCL_COMM_BLOCKING", CHOICE, -1, .choices = booleans},
+    /* Whether peers map registered buffers. */
     [WEFT_SETTING_ZERO_COPY] = {"WEFT_ZERO_COPY", CHOICE, 1, .choices = booleans},
     /* What happens when a rank waits for long, or fails. */
     [WEFT_SETTING_STALL_REPORT] = {"WEFT_STALL_REPORT", NUMBER, 60, .min = 0, .max = INT32_MAX},

@@ -38,7 +38,7 @@ struct weft_bootstrap {
 };
 
 /*
- * Up to report(), a failure elsewhere is not logged. It is WEFT_ERR_REMOTE, and `heard` tells the
+ * Only report() logs a failure elsewhere. Until then it is WEFT_ERR_REMOTE, and `heard` tells the
  * rest.
  */
 static weft_status note_loss(struct weft_bootstrap *bootstrap, const struct line *line)

@@ -24,8 +24,7 @@ weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id
                       const struct weft_endpoint *to, int64_t deadline,
                       struct weft_dial_outcome *outcome);
 
-/* Polls `fd` once, or only pauses if it is -1. Fails if the caller is cancelled, or its check
- * fails. */
+/* Polls `fd` once, or only pauses if it is -1. Fails if the caller's `cancel` or `check` says. */
 weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short events,
                            int milliseconds);
 

@@ -23,8 +23,7 @@ static weft_status back_off(const struct weft_caller *caller, int64_t since)
     return WEFT_OK;
 }
 
-/* If another rank 0 has the port, this one connects to it, so that all ranks learn of the mistake.
- */
+/* If another rank 0 has the port, this one joins it, so that all ranks learn of the mistake. */
 static weft_status become_root(const struct weft_caller *caller, struct weft_id *id,
                                const struct weft_endpoint *root, struct weft_dial_outcome *outcome)
 {

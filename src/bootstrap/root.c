@@ -87,8 +87,7 @@ static weft_status rouse(void)
     return status;
 }
 
-/* Takes over `meeting`, which may be NULL, gives it a new ID, and puts it first among the unused.
- */
+/* Takes over `meeting`, which may be NULL. It gets a new ID, and goes first among the unused. */
 static weft_status add_booking(struct weft_listener *listener, struct weft_meeting *meeting)
 {
     struct weft_booking *booking = malloc(sizeof *booking);

@@ -136,8 +136,7 @@ static void shut_listeners(struct weft_listener *list)
         weft_listener_shut(listener);
 }
 
-/* Ranks that cannot be accepted would wait for ever, so every meeting that still needs some fails.
- */
+/* Ranks that cannot be accepted would wait for ever, so every meeting that lacks some fails. */
 static void give_up(struct weft_server *server)
 {
     static const char reason[] =

@@ -18,8 +18,7 @@ struct weft_batch {
     struct weft_work work;
     void **streams;
     size_t stream_count;
-
-    bool touched;
+    bool touched; /* some of it has begun to run, so an error spoils the rank */
 };
 
 /* Checks the call, and keeps a copy. */

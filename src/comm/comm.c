@@ -13,7 +13,7 @@
 #define PLACE_BITS 16
 #define MAX_COMMS ((size_t)1 << PLACE_BITS)
 
-/* In `aborted`: the one stays, and the other is added for as long as an interruption lasts. */
+/* In `aborted`: ABORTED stays, and INTERRUPTED is added for as long as an interruption lasts. */
 #define ABORTED 1U
 #define INTERRUPTED 2U
 

@@ -21,7 +21,7 @@ struct weft_comm {
     struct weft_id id;
     struct weft_comm_options options;
     struct weft_device *device; /* NULL on host memory */
-    /* Init sets one of these, and then `ready`. */
+    /* Init sets either `gpu` or `host`, then the other parts, and then `ready`. */
     struct weft_gpu *gpu;
     struct weft_host *host;
     struct weft_control *control;

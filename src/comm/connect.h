@@ -1,3 +1,4 @@
+/* One rank's init, stage by stage. */
 #ifndef WEFT_COMM_CONNECT_H
 #define WEFT_COMM_CONNECT_H
 

@@ -1,3 +1,4 @@
+/* How the rest of this folder adds work to a thread's group. */
 #ifndef WEFT_COMM_GROUP_H
 #define WEFT_COMM_GROUP_H
 
@@ -11,8 +12,7 @@ struct weft_task {
     struct weft_task *next;
     /* On any thread, with no CUDA context current. Not called if the group has already failed. */
     weft_status (*run)(struct weft_comm *comm, struct weft_task *task);
-    /* May be NULL. Always called last, with the group's result. `comm` is NULL if it was refused.
-     */
+    /* May be NULL. Always called last, with the group's result; if refused, with no `comm`. */
     void (*finish)(struct weft_comm *comm, struct weft_task *task, weft_status status);
     bool waits; /* it never goes to the background */
 };

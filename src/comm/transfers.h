@@ -5,12 +5,13 @@
 #include "exec/wiring.h"
 #include "weft/call.h"
 
-/* How many sends and receives the call is. On several hosts, so are collectives that have no flow.
- */
+/* How many sends and receives the call takes. Across hosts, a collective with no flow has some. */
 size_t weft_transfers_in(const struct weft_wiring *wiring, const struct weft_call *call);
 
-/* `*count` comes in as the sum of weft_transfers_in(). A send to self and its receive become one
- * copy. */
+/*
+ * `*count` comes in as the sum of weft_transfers_in(). A send to self and its receive become one
+ * copy.
+ */
 weft_status weft_transfers_plan(const struct weft_wiring *wiring, const struct weft_call *calls,
                                 size_t call_count, struct weft_transfer *transfers, size_t *count);
 

@@ -26,8 +26,8 @@ struct weft_device {
 };
 
 /*
- * The GPU `ordinal`, or WEFT_CURRENT_DEVICE. NULL means host
- * memory, chosen by WEFT_DEVICE or because there is no GPU.
+ * Opens the GPU `ordinal`, which may be WEFT_CURRENT_DEVICE. Gives NULL for host memory, chosen by
+ * WEFT_DEVICE or because there is no GPU.
  */
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
 

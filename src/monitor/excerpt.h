@@ -23,8 +23,8 @@ typedef enum {
 struct weft_excerpt {
     weft_departure departure;
     uint64_t latest;
-    uint64_t
-        known; /* a bit for each of `calls`: a journal may lack some that all ranks agreed on */
+    /* A bit for each of `calls`: a journal may lack some that all ranks agreed on. */
+    uint64_t known;
     struct weft_signature calls[WEFT_EXCERPT_CALLS]; /* from the latest back */
     size_t send_count;
     struct weft_journal_transfer sends[WEFT_JOURNAL_SENDS];

@@ -45,8 +45,10 @@ struct weft_registry_shape {
     void (*background)(bool (*chore)(void *), void *argument);
 };
 
-/* Call both inside the device, if there is one. Close it, even if opening fails, once the
- * rank's work has ended. */
+/*
+ * Call both inside the device, if there is one. Close it, even if opening fails, once the rank's
+ * work has ended.
+ */
 weft_status weft_registry_open(const struct weft_registry_shape *shape,
                                struct weft_registry **registry);
 void weft_registry_close(struct weft_registry *registry);

@@ -263,8 +263,7 @@ void weft_registry_forget(const void *at, size_t bytes)
     pthread_mutex_unlock(&lock);
 }
 
-/* A child that has yet to exec may hold the name of our last desk. Peers then stage their buffers.
- */
+/* A child that has yet to exec may hold the name of our last desk. Peers then stage buffers. */
 static weft_status use_desk(struct weft_registry *registry)
 {
     const struct weft_registry_shape *shape = &registry->shape;

@@ -52,8 +52,10 @@ struct weft_inbox_target {
     bool same_process;
 };
 
-/* With a device, call every function inside it. Mailboxes, bells and `gpu_board` are then for
- * kernels. */
+/*
+ * With a device, call every function inside it. Mailboxes, bells and `gpu_board` are then at the
+ * addresses that kernels use.
+ */
 struct weft_inbox {
     struct weft_inbox_shape shape;
     struct weft_board *board, *gpu_board;

@@ -17,8 +17,7 @@
 
 #define TAG_MARK_AT 12
 
-/* A put carries one slice and its mark, or no bytes and a count of slots that its sender has freed.
- */
+/* A put carries one slice and its mark, or no bytes and a count of slots that were freed. */
 static uint32_t make_tag(enum weft_channel_kind channel, uint32_t lane, uint32_t freed)
 {
     return (uint32_t)channel << 8 | lane << 4 | freed;

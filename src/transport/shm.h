@@ -9,8 +9,7 @@ weft_status weft_shm_create(int rank, size_t bytes, struct weft_region **region,
 
 weft_status weft_shm_import(int rank, int fd, size_t bytes, struct weft_region **region);
 
-/* Makes whole pages reachable from the current GPU, at `*address`. Ranges may repeat, not overlap.
- */
+/* Lets the current GPU reach whole pages, at `*address`. Ranges may repeat, but not overlap. */
 weft_status weft_shm_pin(int rank, struct weft_region *region, size_t at, size_t bytes,
                          char **address);
 

@@ -28,7 +28,7 @@ static weft_status check_running(const struct weft_windows *windows)
     return WEFT_OK;
 }
 
-/* Only the first cursor that can be made to move is, since that may free the others. */
+/* It insists only until some cursor has moved, since that may free the others. */
 static weft_status sweep(struct weft_cursor *cursors, size_t count, bool insists, bool *moved)
 {
     for (struct weft_cursor *cursor = cursors; cursor < cursors + count; cursor++) {

@@ -16,8 +16,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-/* Looking for new connections takes system calls, which a busy loop should not pay in every poll.
- */
+/* Looking for new connections takes system calls, too many for every poll of a busy loop. */
 #define LOOK_NS (WEFT_NS_PER_MS / 5)
 
 struct weft_net {

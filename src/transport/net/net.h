@@ -67,8 +67,7 @@ struct weft_net;
 weft_status weft_net_open(const struct weft_net_self *self, struct weft_net_card *card,
                           struct weft_net **net);
 
-/* Picks one transport from every rank's card; all ranks pick the same. Keeps a copy of the cards.
- */
+/* Picks one transport from every rank's card; all ranks pick the same. Copies the cards. */
 weft_status weft_net_choose(struct weft_net *net, const struct weft_net_card *cards);
 
 /* After the choice: such as "verbs (mlx5_0:1)" or "tcp (eth0)". */

@@ -13,8 +13,7 @@ struct weft_pump;
 /* One side connection, and the puts that wait for it. It lasts as long as the pump. */
 struct weft_feed;
 
-/* Starts the pump if `*pump` is NULL. Takes over the socket, and returns NULL if it cannot serve.
- */
+/* Starts the pump if `*pump` is NULL. Takes over the socket, and gives NULL on failure. */
 struct weft_feed *weft_pump_add(struct weft_pump **pump, int socket, char *window);
 
 /* False if there is no memory. */

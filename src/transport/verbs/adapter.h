@@ -28,8 +28,7 @@ weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter,
                                     struct weft_carrier_offer *offer);
 void weft_verbs_adapter_close(struct weft_verbs_adapter *adapter);
 
-/* An inbox or outbox. Gives NULL with no error if it is GPU memory that the adapter cannot reach.
- */
+/* An inbox or outbox. Gives NULL with no error for GPU memory that the adapter cannot reach. */
 weft_status weft_verbs_register(const struct weft_verbs_adapter *adapter,
                                 const struct weft_net_memory *memory, unsigned access,
                                 struct ibv_mr **region);

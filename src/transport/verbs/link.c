@@ -12,8 +12,7 @@
 /* A process that exits loses its queue pairs and its sockets in no set order. */
 #define GRACE_NS WEFT_NS_PER_S
 
-/* RoCE looks up the peer's Ethernet address on the way to RTR, which can time out in a large job.
- */
+/* RoCE looks up the peer's Ethernet address on the way to RTR, and that can time out. */
 #define ROUTING_TRIES 20
 #define ROUTING_PAUSE_NS (100 * WEFT_NS_PER_MS)
 

@@ -33,8 +33,8 @@ struct weft_verbs_link {
         WEFT_LINK_CONNECTED,
         WEFT_LINK_ENDED,
     } stage;
-    unsigned char
-        heard[WEFT_VERBS_HELLO_BYTES + 1]; /* on the socket: a hello, and a byte when ready */
+    /* On the socket: a hello, and a byte when ready. */
+    unsigned char heard[WEFT_VERBS_HELLO_BYTES + 1];
     size_t heard_bytes;
     struct weft_verbs_hello hello; /* the peer's */
     int routing_tries;
