@@ -46,7 +46,7 @@ const struct world worlds[] = {
     HOST("tcp-threads",     HOSTS("aab", 2, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-grouped",     HOSTS("ab", 1, 2),   TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-eleven",      HOSTS("abcdefghijkbj", 1, 1), TCP, .max_bytes = 256 * KIB,
-         .topics = USUAL | ARITHMETIC | RANK_COUNTS)
+         .topics = BASIC | ARITHMETIC | RANK_COUNTS)
     HOST("tcp-32x8",        HOSTS("abcdefghijklmnopqrstuvwxyzABCDEF", 8, 1), TCP, .topics = BRIEF)
 
     HOST("double-2x2",      HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL)
