@@ -317,15 +317,8 @@ static weft_status report(const struct weft_bootstrap *bootstrap, weft_status st
                      "see its own output");
 }
 
-weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
-                                const atomic_uint *cancel, struct weft_bootstrap **bootstrap)
-{
-    return weft_bootstrap_join_as(id, &(struct weft_caller){.rank = rank, .cancel = cancel}, nranks,
-                                  bootstrap);
-}
-
-weft_status weft_bootstrap_join_as(const struct weft_id *id, const struct weft_caller *caller,
-                                   int nranks, struct weft_bootstrap **bootstrap)
+weft_status weft_bootstrap_join(const struct weft_id *id, const struct weft_caller *caller,
+                                int nranks, struct weft_bootstrap **bootstrap)
 {
     int rank = caller->rank;
 

@@ -38,15 +38,12 @@ void weft_bootstrap_retire_id(const struct weft_id *id);
 
 /*
  * Returns once all ranks have joined. This and every later wait give up with WEFT_ERR_USAGE soon
- * after `*cancel` becomes non-zero. They report the ranks that are missing after WEFT_STALL_REPORT
- * seconds, and give up after WEFT_TIMEOUT.
+ * after the caller's `*cancel` becomes non-zero. They report the ranks that are missing after
+ * WEFT_STALL_REPORT seconds, and give up after WEFT_TIMEOUT. The caller's check is made only until
+ * all have joined.
  */
-weft_status weft_bootstrap_join(const struct weft_id *id, int rank, int nranks,
-                                const atomic_uint *cancel, struct weft_bootstrap **bootstrap);
-
-/* The same for a caller with a check, which is made only until all ranks have joined. */
-weft_status weft_bootstrap_join_as(const struct weft_id *id, const struct weft_caller *caller,
-                                   int nranks, struct weft_bootstrap **bootstrap);
+weft_status weft_bootstrap_join(const struct weft_id *id, const struct weft_caller *caller,
+                                int nranks, struct weft_bootstrap **bootstrap);
 
 /* Whether the ranks met on loopback. */
 bool weft_bootstrap_is_local(const struct weft_bootstrap *bootstrap);

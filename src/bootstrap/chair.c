@@ -89,7 +89,7 @@ static void take_place(struct chair *chair, int rank, const struct weft_id *rela
     }
 }
 
-static void seat_rank(struct weft_meeting *meeting, struct weft_link *link,
+static void seat_rank(struct weft_meeting *meeting, struct weft_root_link *link,
                       const struct weft_wire_join *join)
 {
     struct chair *chair = (struct chair *)meeting;

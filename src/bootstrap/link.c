@@ -7,22 +7,22 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct weft_link *weft_link_make(int fd)
+struct weft_root_link *weft_link_make(int fd)
 {
     if (fd < 0)
         return NULL;
 
-    struct weft_link *link = malloc(sizeof *link);
+    struct weft_root_link *link = malloc(sizeof *link);
     if (!link) {
         weft_tcp_reset(fd);
         errno = ENOMEM;
         return NULL;
     }
-    *link = (struct weft_link){.fd = fd, .made_at = weft_now_ns(), .rank = WEFT_NO_RANK};
+    *link = (struct weft_root_link){.fd = fd, .made_at = weft_now_ns(), .rank = WEFT_NO_RANK};
     return link;
 }
 
-static size_t wanted_bytes(const struct weft_link *link)
+static size_t wanted_bytes(const struct weft_root_link *link)
 {
     if (!link->meeting)
         return WEFT_ID_BYTES;
@@ -30,7 +30,7 @@ static size_t wanted_bytes(const struct weft_link *link)
                                                       : weft_wire_size(link->input);
 }
 
-static bool make_room(struct weft_link *link, size_t bytes)
+static bool make_room(struct weft_root_link *link, size_t bytes)
 {
     if (bytes <= link->input_capacity)
         return true;
@@ -42,7 +42,7 @@ static bool make_room(struct weft_link *link, size_t bytes)
     return true;
 }
 
-enum weft_link_progress weft_link_read(struct weft_link *link, size_t limit)
+enum weft_link_progress weft_link_read(struct weft_root_link *link, size_t limit)
 {
     for (size_t wanted; (wanted = wanted_bytes(link)) > link->input_bytes;) {
         errno = EPROTO;
@@ -58,7 +58,7 @@ enum weft_link_progress weft_link_read(struct weft_link *link, size_t limit)
     return WEFT_LINK_WHOLE;
 }
 
-unsigned char *weft_link_take_input(struct weft_link *link)
+unsigned char *weft_link_take_input(struct weft_root_link *link)
 {
     unsigned char *input = link->input;
 
@@ -67,7 +67,7 @@ unsigned char *weft_link_take_input(struct weft_link *link)
     return input;
 }
 
-void weft_link_answer(struct weft_link *link, const unsigned char *message)
+void weft_link_answer(struct weft_root_link *link, const unsigned char *message)
 {
     size_t bytes = weft_wire_size(message);
 
@@ -75,7 +75,7 @@ void weft_link_answer(struct weft_link *link, const unsigned char *message)
         link->finished = true;
 }
 
-void weft_link_mention(struct weft_link *link, const unsigned char *message)
+void weft_link_mention(struct weft_root_link *link, const unsigned char *message)
 {
     if (link->aside_left > 0 || link->output_left > 0)
         return;
@@ -85,14 +85,14 @@ void weft_link_mention(struct weft_link *link, const unsigned char *message)
 }
 
 /* A broken link is left for the next read to find: its last words come first. */
-static size_t send_some(const struct weft_link *link, const unsigned char *bytes, size_t count)
+static size_t send_some(const struct weft_root_link *link, const unsigned char *bytes, size_t count)
 {
     ssize_t sent = weft_tcp_send(link->fd, bytes, count);
 
     return sent < 0 ? count : (size_t)sent;
 }
 
-bool weft_link_flush(struct weft_link *link)
+bool weft_link_flush(struct weft_root_link *link)
 {
     if (link->aside_left > 0)
         link->aside_left -=
@@ -107,10 +107,10 @@ bool weft_link_flush(struct weft_link *link)
     return !link->blocked;
 }
 
-void weft_link_sweep(struct weft_link **list, bool all)
+void weft_link_sweep(struct weft_root_link **list, bool all)
 {
     while (*list) {
-        struct weft_link *link = *list;
+        struct weft_root_link *link = *list;
         if (all || link->finished) {
             *list = link->next;
             weft_tcp_reset(link->fd);

@@ -6,8 +6,8 @@
 
 struct weft_meeting;
 
-struct weft_link {
-    struct weft_link *next;
+struct weft_root_link {
+    struct weft_root_link *next;
     int fd;
     int64_t made_at;
     struct weft_meeting *meeting; /* NULL until it has shown an ID */
@@ -34,27 +34,27 @@ struct weft_link {
 enum weft_link_progress { WEFT_LINK_PARTIAL, WEFT_LINK_WHOLE, WEFT_LINK_BROKEN };
 
 /* Takes over `fd`. NULL, with errno set, if that is -1 or memory has run out. */
-struct weft_link *weft_link_make(int fd);
+struct weft_root_link *weft_link_make(int fd);
 
 /*
  * Reads towards an ID, or once it has a meeting, a message of at most `limit` bytes. A whole one
  * lies in `input`.
  */
-enum weft_link_progress weft_link_read(struct weft_link *link, size_t limit);
+enum weft_link_progress weft_link_read(struct weft_root_link *link, size_t limit);
 
 /* Gives `input` away, to be freed. */
-unsigned char *weft_link_take_input(struct weft_link *link);
+unsigned char *weft_link_take_input(struct weft_root_link *link);
 
 /* For a short message to a link that has been sent next to nothing, so that it fits at once. */
-void weft_link_answer(struct weft_link *link, const unsigned char *message);
+void weft_link_answer(struct weft_root_link *link, const unsigned char *message);
 
 /* For a MISSING, which a link that has yet to take its earlier output goes without. */
-void weft_link_mention(struct weft_link *link, const unsigned char *message);
+void weft_link_mention(struct weft_root_link *link, const unsigned char *message);
 
 /* Sends what it can of `output`. True once nothing is left. */
-bool weft_link_flush(struct weft_link *link);
+bool weft_link_flush(struct weft_root_link *link);
 
 /* Closes the finished links of a list, or with `all`, every one. */
-void weft_link_sweep(struct weft_link **list, bool all);
+void weft_link_sweep(struct weft_root_link **list, bool all);
 
 #endif

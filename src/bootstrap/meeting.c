@@ -52,7 +52,7 @@ void weft_meeting_blame(struct weft_meeting *meeting, int rank, const char *reas
     weft_meeting_fail(meeting, WEFT_WIRE_FAULT_PEER, WEFT_WIRE_BLAME, rank, reason);
 }
 
-void weft_meeting_welcome(struct weft_meeting *meeting, struct weft_link *link)
+void weft_meeting_welcome(struct weft_meeting *meeting, struct weft_root_link *link)
 {
     unsigned char message[WEFT_WIRE_HEADER_BYTES];
 
@@ -63,7 +63,7 @@ void weft_meeting_welcome(struct weft_meeting *meeting, struct weft_link *link)
     weft_link_answer(link, message);
 }
 
-void weft_meeting_seat(struct weft_link *link, const struct weft_wire_seat *seat)
+void weft_meeting_seat(struct weft_root_link *link, const struct weft_wire_seat *seat)
 {
     unsigned char message[WEFT_WIRE_MESSAGE_MAX];
 
@@ -76,7 +76,7 @@ void weft_meeting_publish(struct weft_meeting *meeting, unsigned char *result)
 {
     free(meeting->result);
     meeting->result = result;
-    for (struct weft_link *link = meeting->links; link; link = link->next) {
+    for (struct weft_root_link *link = meeting->links; link; link = link->next) {
         if (link->seated) {
             link->output = result;
             link->output_left = weft_wire_size(result);
@@ -86,13 +86,14 @@ void weft_meeting_publish(struct weft_meeting *meeting, unsigned char *result)
 
 void weft_meeting_mention(struct weft_meeting *meeting, const unsigned char *message)
 {
-    for (struct weft_link *link = meeting->links; link && !meeting->failed_at; link = link->next)
+    for (struct weft_root_link *link = meeting->links; link && !meeting->failed_at;
+         link = link->next)
         if (link->seated && !link->finished)
             weft_link_mention(link, message);
 }
 
 /* The ranks that did complete the meeting are left in peace. */
-static void turn_away(struct weft_link *link)
+static void turn_away(struct weft_root_link *link)
 {
     static const struct weft_wire_failure used = {
         WEFT_WIRE_FAULT_USAGE, "the unique ID was already used: all its ranks have joined; give "
@@ -102,7 +103,7 @@ static void turn_away(struct weft_link *link)
     weft_link_answer(link, weft_wire_put_failure(message, &used));
 }
 
-static bool admit(struct weft_meeting *meeting, struct weft_link *link)
+static bool admit(struct weft_meeting *meeting, struct weft_root_link *link)
 {
     struct weft_wire_join join;
 
@@ -124,7 +125,7 @@ static bool admit(struct weft_meeting *meeting, struct weft_link *link)
 }
 
 /* False if the message is out of place. */
-static bool obey(struct weft_meeting *meeting, struct weft_link *link)
+static bool obey(struct weft_meeting *meeting, struct weft_root_link *link)
 {
     uint32_t kind = weft_wire_kind(link->input);
 
@@ -141,7 +142,7 @@ static bool obey(struct weft_meeting *meeting, struct weft_link *link)
     return meeting->failed_at || meeting->role->take(meeting, link->input);
 }
 
-void weft_meeting_hear(struct weft_meeting *meeting, struct weft_link *link)
+void weft_meeting_hear(struct weft_meeting *meeting, struct weft_root_link *link)
 {
     for (int i = 0; i < MESSAGES_PER_TURN && !link->finished; i++) {
         enum weft_link_progress progress = weft_link_read(link, WEFT_WIRE_MESSAGE_MAX);
@@ -158,7 +159,7 @@ void weft_meeting_hear(struct weft_meeting *meeting, struct weft_link *link)
 }
 
 /* True once the link is owed nothing. */
-static bool deliver_to(const struct weft_meeting *meeting, struct weft_link *link)
+static bool deliver_to(const struct weft_meeting *meeting, struct weft_root_link *link)
 {
     if (!weft_link_flush(link))
         return false;
@@ -175,7 +176,7 @@ static bool deliver_to_side(const struct weft_meeting *meeting, bool beside)
 {
     bool done = true;
 
-    for (struct weft_link *link = meeting->links; link; link = link->next) {
+    for (struct weft_root_link *link = meeting->links; link; link = link->next) {
         if (!link->finished && link->rank != WEFT_NO_RANK && link->beside == beside)
             done &= deliver_to(meeting, link);
     }
@@ -192,7 +193,7 @@ void weft_meeting_deliver(struct weft_meeting *meeting)
         return;
     }
     /* A held link must not wake the thread by being writable. */
-    for (struct weft_link *link = meeting->links; link; link = link->next)
+    for (struct weft_root_link *link = meeting->links; link; link = link->next)
         link->blocked &= !link->beside;
 }
 
@@ -200,7 +201,7 @@ size_t weft_meeting_count_passers(const struct weft_meeting *meeting)
 {
     size_t count = 0;
 
-    for (const struct weft_link *link = meeting->links; link; link = link->next)
+    for (const struct weft_root_link *link = meeting->links; link; link = link->next)
         count += !link->seated && !link->beside;
     return count;
 }

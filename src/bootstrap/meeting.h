@@ -11,7 +11,7 @@
 
 struct weft_role {
     /* Gives `link` its seat, unless the meeting has failed. */
-    void (*join)(struct weft_meeting *meeting, struct weft_link *link,
+    void (*join)(struct weft_meeting *meeting, struct weft_root_link *link,
                  const struct weft_wire_join *join);
     /* Takes a RECORD or LEAVE from below. False if it is out of place. */
     bool (*take)(struct weft_meeting *meeting, const unsigned char *message);
@@ -27,8 +27,8 @@ struct weft_role {
 struct weft_meeting {
     const struct weft_role *role;
     struct weft_id id;
-    struct weft_link *links;
-    struct weft_link *uplink; /* a relay's, once it is in the tree */
+    struct weft_root_link *links;
+    struct weft_root_link *uplink; /* a relay's, once it is in the tree */
 
     unsigned char *result; /* the latest, which links may still be sending; NULL until all joined */
     unsigned char *failure; /* the FAILURE message; NULL if there was no memory for it */
@@ -40,13 +40,13 @@ struct weft_meeting {
 void weft_meeting_destroy(struct weft_meeting *meeting);
 
 /* Takes over a link that has shown the ID. */
-void weft_meeting_welcome(struct weft_meeting *meeting, struct weft_link *link);
+void weft_meeting_welcome(struct weft_meeting *meeting, struct weft_root_link *link);
 
 /* Answers a link's JOIN. */
-void weft_meeting_seat(struct weft_link *link, const struct weft_wire_seat *seat);
+void weft_meeting_seat(struct weft_root_link *link, const struct weft_wire_seat *seat);
 
 /* Acts on what one of its links has to read. */
-void weft_meeting_hear(struct weft_meeting *meeting, struct weft_link *link);
+void weft_meeting_hear(struct weft_meeting *meeting, struct weft_root_link *link);
 
 /* Takes over a RESULT, which all seated links are then owed. */
 void weft_meeting_publish(struct weft_meeting *meeting, unsigned char *result);

@@ -44,7 +44,7 @@ static bool enqueue(struct relay *relay, const unsigned char *message)
     return true;
 }
 
-static void seat_rank(struct weft_meeting *meeting, struct weft_link *link,
+static void seat_rank(struct weft_meeting *meeting, struct weft_root_link *link,
                       const struct weft_wire_join *join)
 {
     (void)join;
@@ -71,7 +71,7 @@ static bool expects_ranks(const struct weft_meeting *meeting)
 static bool settle(struct weft_meeting *meeting)
 {
     struct relay *relay = (struct relay *)meeting;
-    struct weft_link *uplink = meeting->uplink;
+    struct weft_root_link *uplink = meeting->uplink;
 
     if (!uplink || uplink->finished)
         return true;
@@ -121,7 +121,7 @@ void weft_relay_attach(struct weft_meeting *meeting, int fd, int parent)
     meeting->uplink->rank = parent;
 }
 
-static bool pass_down(struct weft_meeting *meeting, struct weft_link *uplink)
+static bool pass_down(struct weft_meeting *meeting, struct weft_root_link *uplink)
 {
     if (weft_wire_is_missing(uplink->input)) {
         weft_meeting_mention(meeting, uplink->input);
@@ -136,7 +136,7 @@ static bool pass_down(struct weft_meeting *meeting, struct weft_link *uplink)
 
 void weft_relay_hear(struct weft_meeting *meeting)
 {
-    struct weft_link *uplink = meeting->uplink;
+    struct weft_root_link *uplink = meeting->uplink;
     enum weft_link_progress progress = weft_link_read(uplink, round_limit((struct relay *)meeting));
 
     if (progress == WEFT_LINK_PARTIAL ||

@@ -95,7 +95,7 @@ struct weft_booking *weft_server_find(struct weft_server *server, const unsigned
     return server->active;
 }
 
-static void hear_stranger(struct weft_server *server, struct weft_link *link)
+static void hear_stranger(struct weft_server *server, struct weft_root_link *link)
 {
     enum weft_link_progress progress = weft_link_read(link, WEFT_ID_BYTES);
     if (progress == WEFT_LINK_PARTIAL)
@@ -107,7 +107,7 @@ static void hear_stranger(struct weft_server *server, struct weft_link *link)
         link->finished = true;
         return;
     }
-    struct weft_link **place = &server->strangers;
+    struct weft_root_link **place = &server->strangers;
     while (*place != link)
         place = &(*place)->next;
     *place = link->next;
@@ -117,7 +117,7 @@ static void hear_stranger(struct weft_server *server, struct weft_link *link)
 /* One at a time: accepting fails for lack of a descriptor even when nobody is waiting. */
 static void accept_stranger(struct weft_server *server, int listener)
 {
-    struct weft_link *link = weft_link_make(weft_tcp_accept(listener));
+    struct weft_root_link *link = weft_link_make(weft_tcp_accept(listener));
 
     if (link) {
         link->next = server->strangers;
@@ -161,10 +161,10 @@ static bool thin_strangers(struct weft_server *server)
 {
     size_t count = 0;
 
-    for (struct weft_link *link = server->strangers; link; link = link->next)
+    for (struct weft_root_link *link = server->strangers; link; link = link->next)
         count++;
     bool crowded = server->starved || count >= STRANGERS_MAX;
-    for (struct weft_link *link = server->strangers; link && crowded; link = link->next)
+    for (struct weft_root_link *link = server->strangers; link && crowded; link = link->next)
         link->finished |= weft_now_ns() - link->made_at > GRACE_NS;
     weft_link_sweep(&server->strangers, false);
 
@@ -195,13 +195,13 @@ static bool tend_meetings(struct weft_server *server)
 }
 
 /* Without the memory, the descriptor sits this round out. */
-static void watch(struct weft_server *server, int fd, struct weft_link *link)
+static void watch(struct weft_server *server, int fd, struct weft_root_link *link)
 {
     if (server->poll_count == server->poll_capacity) {
         size_t larger = 2 * server->poll_capacity + 64;
         struct pollfd *polls = realloc(server->polls, larger * sizeof *polls);
         server->polls = polls ? polls : server->polls;
-        struct weft_link **links = realloc(server->polled_links, larger * sizeof(void *));
+        struct weft_root_link **links = realloc(server->polled_links, larger * sizeof(void *));
         server->polled_links = links ? links : server->polled_links;
         if (!polls || !links) {
             server->timeout_ms = TICK_MS;
@@ -214,9 +214,9 @@ static void watch(struct weft_server *server, int fd, struct weft_link *link)
     server->polled_links[server->poll_count++] = link;
 }
 
-static void watch_links(struct weft_server *server, struct weft_link *list)
+static void watch_links(struct weft_server *server, struct weft_root_link *list)
 {
-    for (struct weft_link *link = list; link; link = link->next) {
+    for (struct weft_root_link *link = list; link; link = link->next) {
         if (!link->finished)
             watch(server, link->fd, link);
     }
@@ -264,7 +264,7 @@ bool weft_server_prepare(struct weft_server *server)
 void weft_server_handle(struct weft_server *server)
 {
     for (size_t i = 0; i < server->poll_count; i++) {
-        struct weft_link *link = server->polled_links[i];
+        struct weft_root_link *link = server->polled_links[i];
         eventfd_t wakeups;
 
         if (!(server->polls[i].revents & ~POLLOUT))

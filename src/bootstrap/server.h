@@ -23,12 +23,13 @@ struct weft_server {
     struct weft_listener *relay_listeners;
     struct weft_booking *unused; /* IDs that nobody has shown, which the loop never visits */
     struct weft_booking *active;
-    struct weft_link *strangers;
+    struct weft_root_link *strangers;
     bool starved;       /* accepting has just failed for lack of descriptors */
     int64_t starved_at; /* since when it has kept failing, or 0 */
 
     struct pollfd *polls;
-    struct weft_link **polled_links; /* for each poll; NULL for the wakeup and for a listener */
+    struct weft_root_link *
+        *polled_links; /* for each poll; NULL for the wakeup and for a listener */
     size_t poll_count;
     size_t poll_capacity;
     int timeout_ms;

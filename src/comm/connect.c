@@ -226,7 +226,7 @@ weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_kin *kin
     if (comm->nranks == 1)
         weft_bootstrap_retire_id(&comm->id);
     else
-        WEFT_TRY(weft_bootstrap_join_as(&comm->id, &caller, comm->nranks, &setup.bootstrap));
+        WEFT_TRY(weft_bootstrap_join(&comm->id, &caller, comm->nranks, &setup.bootstrap));
     weft_status status = connect_ranks(&setup);
     if (status == WEFT_OK)
         status = weft_watch_start(&setup);

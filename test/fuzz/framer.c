@@ -43,6 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     weft_put_queue_clear(&framer.unsent);
     weft_put_queue_clear(&framer.unconfirmed);
+    weft_put_queue_clear(&framer.untold.puts);
     weft_descriptor_close(framer.fd);
     close(peer);
     return 0;

@@ -12,7 +12,7 @@
 /* One turn of the server's loop. */
 static void serve(struct weft_meeting *meeting)
 {
-    for (struct weft_link *link = meeting->links; link; link = link->next)
+    for (struct weft_root_link *link = meeting->links; link; link = link->next)
         weft_meeting_hear(meeting, link);
     if (meeting->uplink && !meeting->uplink->finished)
         weft_relay_hear(meeting);

@@ -45,8 +45,9 @@ int run_rank(void *argument)
     struct rank *rank = argument;
     struct weft_bootstrap *bootstrap;
 
-    rank->status =
-        weft_bootstrap_join(&rank->id, rank->number, rank->size, &rank->cancel, &bootstrap);
+    rank->status = weft_bootstrap_join(
+        &rank->id, &(struct weft_caller){.rank = rank->number, .cancel = &rank->cancel}, rank->size,
+        &bootstrap);
     if (rank->status == WEFT_OK) {
         weft_bootstrap_instance(bootstrap, &rank->instance);
         rank->status = (rank->body ? rank->body : exchange_records)(rank, bootstrap);

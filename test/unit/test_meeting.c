@@ -10,7 +10,7 @@
 #define RESULT_BYTES (WEFT_WIRE_HEADER_BYTES + RANKS * WEFT_BOOTSTRAP_RECORD_MAX)
 
 static struct weft_meeting *meeting;
-static struct weft_link *links[RANKS];
+static struct weft_root_link *links[RANKS];
 static int ends[RANKS][2];
 
 static void tell(int rank, const unsigned char *message)
