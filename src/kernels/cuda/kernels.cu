@@ -45,6 +45,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         if (team_thread() >= WEFT_TEAM_THREADS - WARP) {
             next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
             set_tallies(view, next, team + teams, teams);
+            if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - 1)
+                call.enter();
         }
         if (lane < args.plan.lanes && !packed.run(lane)) {
             *view.halted = 1;

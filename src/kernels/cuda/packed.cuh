@@ -1,20 +1,19 @@
 // Moves small slices with the flag in the data, which saves a fence and a trip to the peer.
 // A thread handles 8 bytes. In a mailbox they become a line of two 8-byte words, each with a flag
-// of its own, since no wider store is sure to arrive whole.
-//
-// A mover starts at this thread's `line`. It returns false when its patience runs out, and can go
-// on from there. Dealing with that inside each poll would make the smallest calls 5% slower.
+// of its own, since no wider store is sure to arrive whole. Movers return false after an abort.
 #pragma once
 
 #include "move.cuh"
 #include "reduce.cuh"
 
 // A stale flag could match again once its count wraps, so each slot is wiped twice as often.
-__device__ __forceinline__ void packed_wipe_if_due(const End &slot, const weft_links &links,
-                                                   int link)
+__device__ __forceinline__ bool packed_wipe_is_due(const End &slot, const weft_links &links)
 {
-    if (~slot.flag % (FLAG_COUNTS / 2) >= links.depth)
-        return;
+    return ~slot.flag % (FLAG_COUNTS / 2) < links.depth;
+}
+
+__device__ __forceinline__ void packed_wipe(const End &slot, const weft_links &links, int link)
+{
 #pragma unroll 1
     for (uint32_t at = 0; at < links.of[link].slot_bytes; at += sizeof(uint4))
         *reinterpret_cast<uint4 *>(slot.at + at) = {};
@@ -42,12 +41,36 @@ __device__ __forceinline__ void packed_store(const End &to, uint32_t offset, uin
         store_bytes(to.at + offset, bits, min(8u, to.bytes - offset));
 }
 
+// Whose slices a step reads.
+struct Senders {
+    const Call &call;
+    const weft_set &set;
+};
+
+// Looks again at `count` members from `first` on, so that the poll need not note which are late.
+// Out of line, to keep the poll short. Returns whether to go on waiting.
+static __device__ __noinline__ bool packed_complain(const weft_view &view, const weft_plan &plan,
+                                                    uint64_t tally, uint32_t index,
+                                                    const weft_set &set, const End *from, int first,
+                                                    int count, uint32_t offset)
+{
+    for (int s = 0; s < count; s++) {
+        const uint32_t *line = reinterpret_cast<const uint32_t *>(from[s].at + 2 * offset);
+        uint32_t flag = from[s].flag;
+        if (flag && (load_relaxed(line + 1) != flag || load_relaxed(line + 3) != flag))
+            note_wait(view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + s),
+                      WEFT_AWAITS_COLLECTIVE);
+    }
+    return Call{view, plan, tally, index}.complain();
+}
+
 // Polls up to BATCH sources at once, until all have arrived. The caller's input gives `input`.
 template <int BATCH>
 __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_t offset,
-                                             uint64_t input, uint64_t (&bits)[BATCH])
+                                             uint64_t input, Senders senders, int first,
+                                             uint64_t (&bits)[BATCH])
 {
-    for (Patience patience; !patience.ran_out();) {
+    for (Patience patience;;) {
         uint64_t low[BATCH] = {}, high[BATCH] = {};
 #pragma unroll
         for (int s = 0; s < BATCH; s++)
@@ -64,24 +87,27 @@ __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_
         }
         if (arrived)
             return true;
+        if (patience.ran_out() &&
+            !packed_complain(senders.call.view, senders.call.plan, senders.call.tally,
+                             senders.call.index, senders.set, from, first, count, offset))
+            return false;
     }
-    return false;
 }
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uint32_t most,
-                                                  uint32_t &line)
+                                                  Senders senders)
 {
     uint32_t lines = (most + 7) / 8;
-    for (; line < count * lines; line += WEFT_TEAM_THREADS) {
-        uint32_t i = line / lines, offset = line % lines * 8;
+    for (uint32_t n = team_thread(); n < count * lines; n += WEFT_TEAM_THREADS) {
+        uint32_t i = n / lines, offset = n % lines * 8;
         End from = move.from[i];
         uint64_t bits[1];
         if (offset >= from.bytes)
             continue;
         if (!from.flag)
             bits[0] = packed_load_input(from, offset);
-        else if (!packed_await(&from, 1, offset, 0, bits))
+        else if (!packed_await(&move.from[i], 1, offset, 0, senders, i, bits))
             return false;
         packed_store(End(move.to[i]), offset, bits[0]);
     }
@@ -92,20 +118,20 @@ __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uin
 struct PackedFan {
     Move move;
     int sources, own, targets;
-    uint32_t &line;
+    Senders senders;
 
     template <int BATCH, typename R>
     __device__ __forceinline__ bool run(R reducer) const
     {
         uint32_t bytes = move.from[0].bytes;
-        for (; line * 8 < bytes; line += WEFT_TEAM_THREADS) {
-            uint32_t offset = line * 8;
+        for (uint32_t offset = team_thread() * 8; offset < bytes; offset += WEFT_TEAM_THREADS * 8) {
             uint64_t input = own < 0 ? 0 : packed_load_input(End(move.from[own]), offset);
             typename R::Total total = {};
 #pragma unroll 1
             for (int base = 0; base < sources; base += BATCH) {
                 uint64_t bits[BATCH];
-                if (!packed_await(&move.from[base], sources - base, offset, input, bits))
+                if (!packed_await(&move.from[base], sources - base, offset, input, senders, base,
+                                  bits))
                     return false;
 #pragma unroll
                 for (int s = 0; s < BATCH; s++)
@@ -143,6 +169,6 @@ struct PackedFan {
             WEFT_DATATYPES(CASE)
 #undef CASE
         }
-        __builtin_unreachable();
+        return false;
     }
 };

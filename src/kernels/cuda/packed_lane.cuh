@@ -20,13 +20,19 @@ __device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, in
     return traffic;
 }
 
-__device__ __forceinline__ bool await_room(const Call &call, const Port &port, int link,
-                                           uint32_t sends)
+// Seldom needed, and out of line, since a jump over it would miss the instruction cache.
+static __device__ __noinline__ bool await_room(const weft_view &view, const weft_plan &plan,
+                                               uint64_t tally, uint32_t index,
+                                               uint32_t channel_lane, int link, uint32_t sends)
 {
-    if (sends && !await_link(call, link, [&] { return port.has_room(sends); }))
+    const weft_links &links = view.channels[WEFT_CHANNEL_PACKED];
+    Port port;
+    port.open(links, channel_lane, link);
+    if (!await_link({view, plan, tally, index}, link, [&] { return port.has_room(sends); }))
         return false;
     for (uint32_t i = 0; i < sends; i++)
-        packed_wipe_if_due(port.target(i, 0), call.view.channels[WEFT_CHANNEL_PACKED], link);
+        if (packed_wipe_is_due(port.target(i, 0), links))
+            packed_wipe(port.target(i, 0), links, link);
     return true;
 }
 
@@ -39,33 +45,17 @@ __device__ __forceinline__ Move packed_move_of(End *ends, int step)
     return {from, from + WEFT_MAX_PACKED_RANKS};
 }
 
-__device__ __forceinline__ bool packed_move(const Call &call, const weft_step &step, Move move,
-                                            uint32_t &line)
+__device__ __forceinline__ bool packed_move(const Call &call, const weft_step &step, Move move)
 {
     const weft_plan &plan = call.plan;
     if (step.parts)
-        return packed_copy_pairs(move, step.parts, plan.slice_bytes, line);
-    PackedFan fan = {move, step.from.count, weft_set_find(step.from, call.view.own), step.to.count,
-                     line};
+        return packed_copy_pairs(move, step.parts, plan.slice_bytes, {call, step.from});
+    PackedFan fan = {move,
+                     step.from.count,
+                     weft_set_find(step.from, call.view.own),
+                     step.to.count,
+                     {call, step.from}};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
-}
-
-// Notes whose `line` has not come. Returns whether to go on waiting.
-__device__ __forceinline__ bool packed_complain(const Call &call, const weft_step &step, Move move,
-                                                uint32_t line)
-{
-    uint32_t lines = (call.plan.slice_bytes + 7) / 8;
-    int first = step.parts ? line / lines : 0, end = step.parts ? first + 1 : step.from.count;
-#pragma unroll 1
-    for (int s = first; s < end; s++) {
-        End from = move.from[s];
-        const uint32_t *words = reinterpret_cast<const uint32_t *>(from.at) + line % lines * 4;
-        if (from.flag &&
-            (load_relaxed(words + 1) != from.flag || load_relaxed(words + 3) != from.flag))
-            note_wait(call.view, WEFT_CHANNEL_PACKED, weft_set_member(step.from, s),
-                      WEFT_AWAITS_COLLECTIVE);
-    }
-    return call.complain();
 }
 
 // A call of a few bytes runs on a single warp, so its time is the number of instructions after the
@@ -100,26 +90,18 @@ class PackedLane
         uint32_t channel_lane = weft_tally_lane(call.tally, place, call.view.packed_lanes);
         if (!team_all(!has_link() || open(channel_lane)))
             return false;
-        // These fall to warps that the smallest calls do not need.
+        // This falls to a warp that the smallest calls do not need.
         if (keeps_port) {
             port.advance(traffic);
             port.close(links, channel_lane, link());
         }
-        if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - 1)
-            call.enter();
+
         bool alive = true;
         // No barrier between steps. In place, a byte is overwritten only by the thread that sent
         // it, or with data that a peer made from it.
 #pragma unroll 1
-        for (uint32_t s = 0, line = team_thread(); s < plan.step_count && alive;) {
-            if (__builtin_expect(packed_move(call, plan.steps[s], packed_move_of(ends, s), line),
-                                 true)) {
-                s++;
-                line = team_thread();
-            } else {
-                alive = packed_complain(call, plan.steps[s], packed_move_of(ends, s), line);
-            }
-        }
+        for (int s = 0; s < plan.step_count && alive; s++)
+            alive = packed_move(call, plan.steps[s], packed_move_of(ends, s));
         if (!team_all(alive))
             return false;
         if (keeps_port && traffic.receives)
@@ -163,12 +145,21 @@ class PackedLane
             return !*call.view.halted;
         port.open(links, channel_lane, link(), peer);
         if (warp() == plan.step_count)
-            return await_room(call, port, link(), traffic.sends);
+            return !traffic.sends || has_room() ||
+                   await_room(call.view, plan, call.tally, call.index, channel_lane, link(),
+                              traffic.sends);
         if (from)
             aim(*from, port.source(traffic.receives, 0));
         if (to)
             aim(*to, port.target(traffic.sends, 0));
         return true;
+    }
+
+    // A plan sends a peer at most two slices.
+    __device__ __forceinline__ bool has_room() const
+    {
+        return port.has_room(traffic.sends) & !packed_wipe_is_due(port.target(0, 0), links) &
+               !packed_wipe_is_due(port.target(1, 0), links);
     }
 
     __device__ __forceinline__ void aim(End &end, End slot) const

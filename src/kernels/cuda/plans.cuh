@@ -28,6 +28,8 @@ __device__ __forceinline__ bool run_rounds(Desk &desk, uint32_t begin, uint32_t 
 
 __device__ __forceinline__ bool run_packed_plan(Desk &desk)
 {
+    if (team_thread() == WEFT_TEAM_THREADS - 1 && own_lane(desk.crew, desk.index, true, 0) == 0)
+        call_of(desk).enter();
     for (uint32_t lane = own_lane(desk.crew, desk.index, true, 0); lane < desk.plan.lanes;
          lane = own_lane(desk.crew, desk.index, true, lane + 1))
         if (!PackedLane(call_of(desk), lane, desk.ends)
