@@ -4,6 +4,7 @@
 #include "comm/planning.h"
 #include "comm/premul.h"
 #include "exec/enqueue.h"
+#include "exec/lull.h"
 #include "window/windows.h"
 
 #include <stdlib.h>
@@ -130,6 +131,7 @@ static weft_status run_one_sided(struct weft_batch *batches, size_t count)
 weft_status weft_batches_run(struct weft_batch *batches)
 {
     size_t planned = 0, one_sided = 0;
+    bool on_gpu = false;
 
     for (struct weft_batch *batch = batches; batch; batch = batch->next) {
         if (batch->call_count)
@@ -138,10 +140,15 @@ weft_status weft_batches_run(struct weft_batch *batches)
             WEFT_TRY(weft_comm_check_usable(batch->comm));
         planned += batch->call_count > 0;
         one_sided += batch->one_sided_count > 0;
+        on_gpu |= batch->comm->device && (batch->call_count || batch->one_sided_count);
     }
+    if (on_gpu)
+        weft_lull_prevent();
     weft_status status = one_sided ? run_one_sided(batches, one_sided) : WEFT_OK;
     if (status == WEFT_OK && planned)
         status = run_planned(batches, planned);
+    if (on_gpu)
+        weft_lull_allow();
     for (struct weft_batch *batch = batches; batch && status != WEFT_OK; batch = batch->next)
         if (batch->touched)
             weft_comm_spoil(batch->comm, status);

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "exec/clique.h"
 
+#include "exec/lull.h"
 #include "exec/reaper.h"
 #include "transport/ipc.h"
 
@@ -26,7 +27,9 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     gpu->side_table = (uint32_t *)(gpu->state->base + state_bytes + WEFT_TABLE_BYTES);
     WEFT_TRY(WEFT_CUDA(rank, StreamCreate, &gpu->side, CU_STREAM_NON_BLOCKING));
     WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->joint, CU_EVENT_DISABLE_TIMING));
-    return WEFT_CUDA(rank, EventCreate, &gpu->order.done, CU_EVENT_DISABLE_TIMING);
+    WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->order.done, CU_EVENT_DISABLE_TIMING));
+    weft_lull_list(gpu);
+    return WEFT_OK;
 }
 
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
@@ -119,13 +122,14 @@ void weft_gpu_abort(struct weft_gpu *gpu)
         __atomic_store_n(&board->bells[bell], 1, __ATOMIC_RELAXED);
 }
 
-/* Returns false while launched work may still touch the memory. */
+/* Returns false until a lull, when no launched work can touch the memory either. */
 static bool try_free(void *argument)
 {
     struct weft_gpu *gpu = argument;
     CUstreamCaptureMode saved;
-    if (weft_gpu_is_busy(gpu))
+    if (!weft_lull_begin())
         return false;
+    weft_lull_unlist(gpu);
     weft_holds_release(&gpu->holds);
     bool entered = weft_device_enter_quietly(gpu->device, &saved);
     if (entered && gpu->order.done)
@@ -138,6 +142,7 @@ static bool try_free(void *argument)
     weft_wiring_destroy(gpu->wiring);
     if (entered)
         weft_device_leave(saved);
+    weft_lull_end();
     weft_order_forget_graphs(&gpu->order);
     weft_clique_release(gpu->clique);
     free(gpu);

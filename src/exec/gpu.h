@@ -37,6 +37,7 @@ struct weft_gpu {
     struct weft_clique *clique;
     pthread_mutex_t holds_lock;
     struct weft_holds holds;
+    struct weft_gpu *next_listed; /* see exec/lull.h */
 };
 
 struct weft_gpu_job {
@@ -66,7 +67,7 @@ weft_status weft_gpu_drain(struct weft_gpu *gpu);
 /* Ends every wait of this rank, now and later. Makes no CUDA call. */
 void weft_gpu_abort(struct weft_gpu *gpu);
 
-/* Makes no CUDA call: after the last reference, a thread waits for the work and frees the rest. */
+/* Makes no CUDA call: after the last reference, a thread waits for a lull and frees the rest. */
 void weft_gpu_release(struct weft_gpu *gpu);
 
 #endif

@@ -179,6 +179,37 @@ static void abort_releases_a_collective(struct driver *driver)
     exercise(driver, NULL);
 }
 
+/*
+ * The aborted communicator's last call ends, so that it could be freed, while the even ranks wait
+ * for sends that the odd ranks have yet to launch.
+ */
+static void freeing_holds_up_no_launch(struct driver *driver)
+{
+    struct rank *rank = driver->ranks;
+    char *unused = rank->arena.base + rank->arena.bytes - KIB;
+    struct team team;
+
+    driver_add_streams(driver, 2);
+    team_open(driver, &team, 0, driver->world_size);
+    batch_add_ring(driver, varied(driver, NULL, TRANSFER, SMALL), 1);
+    batch_start(driver);
+    rank_delay(rank, rank->streams[1]);
+    NCCL(ncclAllReduce(unused, unused, 1, ncclInt8, ncclSum, team_comm(&team, rank),
+                       rank->streams[1]));
+    board_meet();
+    NCCL(ncclCommAbort(team_comm(&team, rank)));
+    if (rank->index % 2)
+        usleep(200000);
+    batch_issue(driver);
+    batch_finish(driver);
+    rank_wait(rank, rank->streams[1]);
+}
+
+static bool has_gpu_threads_in_processes(const struct world *world)
+{
+    return world->gpu && world->processes > 1 && world->threads > 1;
+}
+
 static void abort_in_a_group_releases_a_receive(struct driver *driver)
 {
     struct team team;
@@ -243,6 +274,10 @@ static void suspend_gives_memory_back(struct driver *driver)
         NCCL(suspend_all(driver, false));
         /* On the host only the pages that were touched count. */
         uint64_t least = gpu.count ? releasable : smaller(releasable, 256 * KIB);
+        /* The driver may take a moment to count memory as free. */
+        for (int ms = 0;
+             gpu.count && ms < 2000 && before + (int64_t)gpu_free_bytes() < (int64_t)least; ms++)
+            usleep(1000);
         EXPECT(before - bytes_in_use(driver) >= (int64_t)least || least == 0);
         EXPECT(statistic(driver, WEFT_NCCL_STAT_SUSPENDED) == 1);
         GIVES(
@@ -367,6 +402,7 @@ const struct test_case lifetime_cases[] = {
     CASE(destroy_lets_calls_finish, BASIC, NULL),
     CASE(destroy_waits_for_no_peer, THOROUGH, NULL),
     CASE(abort_releases_a_collective, BASIC, world_shares_board),
+    CASE(freeing_holds_up_no_launch, BASIC, has_gpu_threads_in_processes),
     CASE(abort_in_a_group_releases_a_receive, BASIC, world_shares_board),
     CASE(suspend_gives_memory_back, MANY_COMMS | FOOTPRINT, has_its_memory_to_itself),
     CASE(destroy_while_suspended, MANY_COMMS, NULL),
