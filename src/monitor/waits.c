@@ -164,15 +164,24 @@ static void look_for_losses(struct weft_monitor *monitor)
     weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
 }
 
+/* A peer that leaves hangs up too, so this counts only if we need one that is still there. */
+static bool is_hung_up(const struct weft_monitor *monitor, const struct weft_proxy *proxy, int rank)
+{
+    return monitor->peers[rank].waited >= MOURNING_TICKS * WEFT_CONTROL_TICK_NS &&
+           is_held_up(&monitor->peers[rank]) && atomic_load(&proxy->far.peers[rank].closed);
+}
+
 /* A link also fails when its rank has gone, which harms only those that wait for it. */
-static void look_at_links(struct weft_monitor *monitor, const struct weft_net *net)
+static void look_at_links(struct weft_monitor *monitor, const struct weft_proxy *proxy)
 {
     struct weft_control *control = monitor->subject.control;
 
     for (int rank = 0; rank < monitor->nranks; rank++) {
-        const char *failure = weft_net_failure(net, rank);
+        const char *failure = weft_net_failure(proxy->net, rank);
         char own[WEFT_CONTROL_NAME_BYTES], other[WEFT_CONTROL_NAME_BYTES];
 
+        if (!failure && is_hung_up(monitor, proxy, rank))
+            failure = "the connection was reset; check the network, and any firewall on it";
         if (!failure || weft_monitor_departure(monitor, rank) != WEFT_PRESENT)
             continue;
         weft_control_probe(control, rank);
@@ -196,7 +205,7 @@ void weft_waits_tick(struct weft_monitor *monitor, int64_t elapsed)
         ask_around(monitor);
         look_for_losses(monitor);
     }
-    if (wiring->proxy && weft_net_has_failures(wiring->proxy->net) &&
+    if (wiring->proxy && (monitor->longest >= 0 || weft_net_has_failures(wiring->proxy->net)) &&
         weft_monitor_is_alert(monitor))
-        look_at_links(monitor, wiring->proxy->net);
+        look_at_links(monitor, wiring->proxy);
 }

@@ -23,7 +23,7 @@ struct weft_far_link {
 struct weft_far_peer {
     struct weft_net_window window;
     uint32_t links[WEFT_CHANNEL_COUNT]; /* their numbers, or 0 */
-    bool closed;
+    atomic_bool closed;                 /* the monitor reads it too */
 };
 
 /* `base` is for the proxy, and `address` for the executor. */

@@ -84,7 +84,7 @@ static void direct_among_random_calls(struct driver *driver)
 static void *revoke_soon(void *comm)
 {
     usleep(100000);
-    NCCL(ncclCommRevoke(comm, 0));
+    EXPECT(ncclCommRevoke(comm, 0) == ncclSuccess);
     return NULL;
 }
 

@@ -1,8 +1,10 @@
 /* Ranks that leave, whether or not others still need them. */
 #include "trouble.h"
 
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -52,6 +54,37 @@ static void loss_by_destroy(struct driver *driver)
 static void loss_by_revoke(struct driver *driver)
 {
     leave_while_needed(driver, revoke_only, "revoked");
+}
+
+static bool is_tcp_connection(int fd)
+{
+    struct sockaddr_storage peer = {0};
+    socklen_t bytes = sizeof peer;
+
+    return getpeername(fd, (struct sockaddr *)&peer, &bytes) == 0 &&
+           (peer.ss_family == AF_INET || peer.ss_family == AF_INET6);
+}
+
+/* Both ends see a hang-up, as if the other had exited, but both are alive. */
+static void reset_connection_fails_the_link(struct driver *driver)
+{
+    bool older[1024];
+    struct victim victim;
+
+    for (int fd = 0; fd < (int)LENGTH(older); fd++)
+        older[fd] = is_tcp_connection(fd);
+    victim_open(driver, &victim);
+    NCCL(victim_sum(&victim, 1));
+    board_meet();
+    for (int fd = 0; victim.rank == victim.last && fd < (int)LENGTH(older); fd++)
+        if (!older[fd] && is_tcp_connection(fd))
+            shutdown(fd, SHUT_RDWR);
+    board_meet();
+    ncclResult_t result = victim_sum(&victim, 7);
+    expect_failure(&victim, result, ncclRemoteError,
+                   "*: the link from rank * has failed: the connection was reset*");
+    board_meet();
+    abort_unfinished(&victim, result);
 }
 
 static void *receive_for_ever(void *argument)
@@ -288,6 +321,7 @@ const struct test_case loss_cases[] = {
     CASE(loss_by_abort, TROUBLE, NULL),
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
     CASE(loss_by_revoke, MORE_TROUBLE, world_has_hosts),
+    CASE(reset_connection_fails_the_link, MORE_TROUBLE, world_has_hosts),
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
