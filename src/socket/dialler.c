@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
+#include "socket/proven.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -15,22 +15,6 @@
 /* A listener that is crowded by strangers hangs up on whoever is slow to greet it. */
 #define TRIES 4
 #define RETRY_NS (20 * WEFT_NS_PER_MS)
-
-/*
- * Hashes of the addresses at which other hosts have answered. Our own are left out, as every host
- * may have the same.
- */
-#define PROVEN_PLACES 1021
-static _Atomic uint64_t proven[PROVEN_PLACES];
-
-static uint64_t hash_of(const struct weft_address *address)
-{
-    uint64_t hash = address->length;
-
-    for (size_t i = 0; i < address->length; i++)
-        hash = hash * 257 + address->bytes[i];
-    return hash;
-}
 
 /* Closing alone would leave it in the set while a child that is about to exec shares it. */
 static int take_socket(struct weft_dialler *dialler, struct weft_dialler_attempt *attempt)
@@ -109,10 +93,10 @@ static bool advance_attempt(struct weft_dialler *dialler, unsigned i, int64_t no
 
 static int take_winner(struct weft_dialler *dialler, unsigned i)
 {
-    uint64_t hash = hash_of(&dialler->endpoint.addresses[i]);
+    struct weft_address far;
 
-    if (dialler->endpoint.count > 1 && !weft_tcp_is_local(dialler->attempts[i].fd))
-        atomic_store(&proven[hash % PROVEN_PLACES], hash);
+    if (weft_tcp_is_far(dialler->attempts[i].fd, &far))
+        weft_proven_add(&far);
     return take_socket(dialler, &dialler->attempts[i]);
 }
 
@@ -172,11 +156,11 @@ bool weft_dialler_is_refused(const struct weft_dialler *dialler, int64_t now)
 
     for (unsigned i = 0; i < dialler->started; i++) {
         const struct weft_dialler_attempt *attempt = &dialler->attempts[i];
-        uint64_t hash = hash_of(&dialler->endpoint.addresses[i]);
 
         if (attempt->fd >= 0 && attempt->sent > 0)
             return false;
-        refused |= attempt->error == ECONNREFUSED && proven[hash % PROVEN_PLACES] == hash;
+        refused |=
+            attempt->error == ECONNREFUSED && weft_proven_has(&dialler->endpoint.addresses[i]);
     }
     return refused && dialler->started == dialler->endpoint.count && now >= dialler->next_start;
 }

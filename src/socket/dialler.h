@@ -51,8 +51,8 @@ void weft_dialler_check(struct weft_dialler *dialler);
 bool weft_dialler_has_greeted(const struct weft_dialler *dialler);
 
 /*
- * Whether an address that has answered this process before now refuses, while no other has
- * connected in its head start. The others could then swallow packets until the timeout.
+ * Whether a proven address now refuses, while no other has connected in its head start. The others
+ * could then swallow packets until the timeout.
  */
 bool weft_dialler_is_refused(const struct weft_dialler *dialler, int64_t now);
 

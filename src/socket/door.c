@@ -1,6 +1,7 @@
 #include "socket/door.h"
 
 #include "base/descriptor.h"
+#include "socket/proven.h"
 #include "socket/tcp.h"
 #include "weft/log.h"
 
@@ -87,8 +88,13 @@ static void hear(struct weft_door *door, struct weft_door_caller *caller, weft_d
     }
     struct weft_door_caller heard = *caller;
     int fd = remove_caller(door, caller);
+    struct weft_address address;
+    bool is_far = weft_tcp_is_far(fd, &address);
+
     if (received < 0 || !admit(context, heard.greeting, fd))
         weft_tcp_reset(fd);
+    else if (is_far)
+        weft_proven_add(&address);
 }
 
 static void add_caller(struct weft_door *door, int fd)

@@ -1,1 +1,1 @@
-engine_sources += files('address.c', 'dialler.c', 'door.c', 'listener.c', 'tcp.c')
+engine_sources += files('address.c', 'dialler.c', 'door.c', 'listener.c', 'proven.c', 'tcp.c')

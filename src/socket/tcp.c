@@ -90,13 +90,13 @@ char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX])
     return weft_address_text(&address, port, text);
 }
 
-bool weft_tcp_is_local(int fd)
+bool weft_tcp_is_far(int fd, struct weft_address *theirs)
 {
-    struct weft_address ours, theirs;
+    struct weft_address ours;
 
     read_end(fd, false, &ours);
-    read_end(fd, true, &theirs);
-    return memcmp(&ours, &theirs, sizeof ours) == 0;
+    read_end(fd, true, theirs);
+    return memcmp(&ours, theirs, sizeof ours) != 0;
 }
 
 static void tune(int fd)

@@ -44,8 +44,8 @@ bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch);
 /* The other end's address and port, which are zeros once it has reset. Returns `text`. */
 char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX]);
 
-/* Whether the other end has our own address, and so is on this host. */
-bool weft_tcp_is_local(int fd);
+/* Gives the other end's address. False if that is our own, which every host may have. */
+bool weft_tcp_is_far(int fd, struct weft_address *theirs);
 
 /* Closes with a reset: unsent data is lost, and neither end keeps a port in TIME_WAIT. */
 void weft_tcp_reset(int fd);

@@ -1,10 +1,14 @@
 /* Listening and dialling: strangers, crossed calls, and addresses that lead nowhere. */
 #include "mock.h"
 
+#include "base/clock.h"
 #include "base/descriptor.h"
+#include "socket/dialler.h"
 #include "socket/greeting.h"
 #include "socket/tcp.h"
 
+#include <netinet/in.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -253,6 +257,66 @@ static void a_failed_dial_lists_the_addresses(void **state)
     weft_descriptor_close(decoy);
 }
 
+/* Whether a dial gives up on a host whose first address swallows packets, once `second` refuses. */
+static bool is_refused_at(const struct weft_address *second)
+{
+    struct weft_dialler dialler = {.endpoint = {0, 2, {{WEFT_IPV4_BYTES, {127, 0, 0, 2}}, *second}},
+                                   .greeting = (const unsigned char *)"?",
+                                   .answer = (const unsigned char *)"!",
+                                   .greeting_bytes = 1,
+                                   .answer_bytes = 1,
+                                   .timeout_s = 30,
+                                   .epoll = weft_descriptor_epoll()};
+    int decoy = weft_tcp_listen(&dialler.endpoint.addresses[0], &dialler.endpoint.port);
+
+    listen(decoy, 0);
+    int waiting = weft_tcp_connect(&dialler.endpoint.addresses[0], dialler.endpoint.port);
+    assert_int_equal(poll(&(struct pollfd){decoy, POLLIN, 0}, 1, -1), 1);
+    while (dialler.attempts[1].error == 0) {
+        assert_int_equal(weft_dialler_advance(&dialler, weft_now_ns()), WEFT_DIALLER_WAITING);
+        pause_ms(1);
+    }
+    bool refused = weft_dialler_is_refused(&dialler, weft_now_ns());
+    weft_dialler_stop(&dialler);
+    weft_descriptor_close(dialler.epoll);
+    weft_tcp_reset(waiting);
+    weft_descriptor_close(decoy);
+    return refused;
+}
+
+static int call_from(const struct weft_address *address, int rank)
+{
+    struct sockaddr_in from = {.sin_family = AF_INET}, to = from;
+    struct weft_endpoint endpoint = facts_of(rank).endpoint;
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    memcpy(&from.sin_addr, address->bytes, WEFT_IPV4_BYTES);
+    memcpy(&to.sin_addr, endpoint.addresses[0].bytes, WEFT_IPV4_BYTES);
+    to.sin_port = htons(endpoint.port);
+    assert_int_equal(bind(fd, (struct sockaddr *)&from, sizeof from), 0);
+    assert_int_equal(connect(fd, (struct sockaddr *)&to, sizeof to), 0);
+    return fd;
+}
+
+/* A rank may never have dialled a peer, if that always called first. */
+static void a_refusal_counts_where_a_rank_has_called_from(void **state)
+{
+    const struct weft_address far = {WEFT_IPV4_BYTES, {127, 0, 0, 3}};
+
+    (void)state;
+    start_job(2);
+    int stranger = call_from(&far, 1);
+    greet(stranger, 1, 1);
+    expect_silent_hang_up(stranger);
+    assert_false(is_refused_at(&far));
+
+    int rank = call_from(&far, 1);
+    greet(rank, 0, 1);
+    await(1, WEFT_NET_CONNECTED, 0, 1);
+    assert_true(is_refused_at(&far));
+    weft_tcp_reset(rank);
+}
+
 static void the_family_can_be_ipv6(void **state)
 {
     const struct weft_address loopback = {WEFT_IPV6_BYTES, {[15] = 1}};
@@ -287,6 +351,7 @@ int main(void)
         TCP_TEST(a_dial_that_was_evicted_tries_again),
         TCP_TEST(an_address_that_swallows_packets_is_passed),
         TCP_TEST(a_failed_dial_lists_the_addresses),
+        TCP_TEST(a_refusal_counts_where_a_rank_has_called_from),
         TCP_TEST(the_family_can_be_ipv6),
     };
 
