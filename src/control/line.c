@@ -96,12 +96,15 @@ static bool write_out(struct weft_line *line)
     return true;
 }
 
+/* A firewall may reset an idle line. Nothing is lost then, and the next dial shows who has gone. */
 static void serve(struct weft_plug *plug)
 {
     struct weft_line *line = (struct weft_line *)plug;
 
-    if (!count_receipts(line) || !write_out(line))
-        hang_up(line, fate_for(errno));
+    if (count_receipts(line) && write_out(line))
+        return;
+    weft_fate fate = fate_for(errno);
+    hang_up(line, fate == WEFT_FATE_GONE && line->unconfirmed == 0 ? WEFT_FATE_UNKNOWN : fate);
 }
 
 /* May free the line. Returns when it is next due. */

@@ -313,6 +313,40 @@ static void await_notes(const struct member *member, int count)
     assert_int_equal(member->notes, count);
 }
 
+static bool is_behind(int peer)
+{
+    weft_control_lock();
+    bool behind = weft_control_is_behind(members[0].control, peer);
+    weft_control_unlock();
+    return behind;
+}
+
+static void post_to(int peer, unsigned char note)
+{
+    weft_control_lock();
+    weft_control_post(members[0].control, peer, &note, 1);
+    weft_control_unlock();
+}
+
+static void test_a_reset_of_an_idle_line_is_no_loss(void **state)
+{
+    (void)state;
+    open_all(2);
+    struct weft_control *control = members[0].control;
+
+    post_to(1, 0);
+    for (int waited = 0; is_behind(1) && waited < 10000; waited++)
+        pause_ms(1);
+    weft_control_lock();
+    weft_intakes_close(members[1].control);
+    while (control->contacts[1].line)
+        weft_switchboard_wait(weft_now_ns() + WEFT_CONTROL_TICK_NS);
+    weft_control_unlock();
+    post_to(1, 1);
+    await_notes(&members[1], 2);
+    close_all();
+}
+
 static int post_and_die(void *argument)
 {
     (void)argument;
@@ -416,6 +450,7 @@ int main(void)
         cmocka_unit_test(test_check_names_a_member_that_has_gone),
         cmocka_unit_test(test_a_roll_call_needs_no_second_look),
         cmocka_unit_test(test_a_rank_that_never_calls_is_reported_and_timed_out),
+        cmocka_unit_test(test_a_reset_of_an_idle_line_is_no_loss),
         cmocka_unit_test(test_notes_outlive_their_sender),
         cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),
         cmocka_unit_test(test_strangers_neither_stall_nor_learn),
