@@ -15,6 +15,9 @@
 #define MOURNING_TICKS 5
 #define MOURNING_ABORT_TICKS 10
 
+/* The first excerpt after a hang-up may be older than it. The next waits for our receipt. */
+#define SIGNS_OF_LIFE 2
+
 static uint32_t progress_with(const struct weft_monitor_subject *subject, int peer, uint64_t latest)
 {
     struct weft_journal_transfer transfer;
@@ -164,23 +167,32 @@ static void look_for_losses(struct weft_monitor *monitor)
     weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
 }
 
-/* A peer that leaves hangs up too, so this counts only if we need one that is still there. */
-static bool is_hung_up(const struct weft_monitor *monitor, const struct weft_proxy *proxy, int rank)
+void weft_waits_hear_from(struct weft_monitor *monitor, int peer)
 {
-    return monitor->peers[rank].waited >= MOURNING_TICKS * WEFT_CONTROL_TICK_NS &&
-           is_held_up(&monitor->peers[rank]) && atomic_load(&proxy->far.peers[rank].closed);
+    const struct weft_proxy *proxy = monitor->subject.wiring->proxy;
+    uint8_t *outlived = &monitor->peers[peer].outlived;
+
+    if (proxy && atomic_load(&proxy->far.peers[peer].closed) && *outlived < SIGNS_OF_LIFE)
+        ++*outlived;
+}
+
+/* A peer that leaves hangs up too, so this counts only if we need one that is still there. */
+static bool is_hung_up(const struct weft_acquaintance *peer)
+{
+    return peer->outlived == SIGNS_OF_LIFE && is_held_up(peer) &&
+           peer->waited >= MOURNING_TICKS * WEFT_CONTROL_TICK_NS;
 }
 
 /* A link also fails when its rank has gone, which harms only those that wait for it. */
-static void look_at_links(struct weft_monitor *monitor, const struct weft_proxy *proxy)
+static void look_at_links(struct weft_monitor *monitor, const struct weft_net *net)
 {
     struct weft_control *control = monitor->subject.control;
 
     for (int rank = 0; rank < monitor->nranks; rank++) {
-        const char *failure = weft_net_failure(proxy->net, rank);
+        const char *failure = weft_net_failure(net, rank);
         char own[WEFT_CONTROL_NAME_BYTES], other[WEFT_CONTROL_NAME_BYTES];
 
-        if (!failure && is_hung_up(monitor, proxy, rank))
+        if (!failure && is_hung_up(&monitor->peers[rank]))
             failure = "the connection was reset; check the network, and any firewall on it";
         if (!failure || weft_monitor_departure(monitor, rank) != WEFT_PRESENT)
             continue;
@@ -207,5 +219,5 @@ void weft_waits_tick(struct weft_monitor *monitor, int64_t elapsed)
     }
     if (wiring->proxy && (monitor->longest >= 0 || weft_net_has_failures(wiring->proxy->net)) &&
         weft_monitor_is_alert(monitor))
-        look_at_links(monitor, wiring->proxy);
+        look_at_links(monitor, wiring->proxy->net);
 }

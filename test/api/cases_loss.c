@@ -65,26 +65,49 @@ static bool is_tcp_connection(int fd)
            (peer.ss_family == AF_INET || peer.ss_family == AF_INET6);
 }
 
-/* Both ends see a hang-up, as if the other had exited, but both are alive. */
-static void reset_connection_fails_the_link(struct driver *driver)
+/* After one call, the last rank hangs up on all, as it would if it exited. */
+static void open_and_reset(struct driver *driver, struct victim *victim)
 {
     bool older[1024];
-    struct victim victim;
 
     for (int fd = 0; fd < (int)LENGTH(older); fd++)
         older[fd] = is_tcp_connection(fd);
-    victim_open(driver, &victim);
-    NCCL(victim_sum(&victim, 1));
+    victim_open(driver, victim);
+    NCCL(victim_sum(victim, 1));
     board_meet();
-    for (int fd = 0; victim.rank == victim.last && fd < (int)LENGTH(older); fd++)
+    for (int fd = 0; victim->rank == victim->last && fd < (int)LENGTH(older); fd++)
         if (!older[fd] && is_tcp_connection(fd))
             shutdown(fd, SHUT_RDWR);
     board_meet();
+}
+
+static void reset_connection_fails_the_link(struct driver *driver)
+{
+    struct victim victim;
+
+    open_and_reset(driver, &victim);
     ncclResult_t result = victim_sum(&victim, 7);
     expect_failure(&victim, result, ncclRemoteError,
                    "*: the link from rank * has failed: the connection was reset*");
     board_meet();
     abort_unfinished(&victim, result);
+}
+
+/* A process that is slow to die may hang up long before it stops listening. */
+static void loss_by_kill_long_after_the_hang_up(struct driver *driver)
+{
+    struct victim victim;
+    pid_t self = getpid();
+
+    open_and_reset(driver, &victim);
+    if (victim.rank == victim.last && fork() == 0) {
+        usleep(LINGER_MICROSECONDS);
+        _exit(kill(self, SIGKILL));
+    }
+    if (victim.rank == victim.last)
+        raise(SIGSTOP);
+    ncclResult_t result = victim_sum(&victim, 7);
+    expect_failure(&victim, result, ncclRemoteError, "*: rank %d (host *) has gone*", victim.last);
 }
 
 static void *receive_for_ever(void *argument)
@@ -325,6 +348,8 @@ const struct test_case loss_cases[] = {
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_kill_long_after_the_hang_up, MORE_TROUBLE, world_has_hosts,
+                SOME_ARE_KILLED),
     ENDING_CASE(loss_by_kill_ends_a_split, MORE_TROUBLE, NULL, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_kill_while_suspended, MORE_TROUBLE, world_has_one_host, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_exit_before_a_send, MORE_TROUBLE, NULL, EXITS),
