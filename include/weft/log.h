@@ -16,8 +16,11 @@ void weft_log_error(int rank, const char *format, ...) WEFT_PRINTF(2);
 /* Logs an error where it starts, and has `status` as its value. Callers only pass that on. */
 #define weft_fail(status, rank, ...) (weft_log_error(rank, __VA_ARGS__), (status))
 
-/* Makes an error that has been printed the latest again. */
+/* Makes an error that has been printed the latest again, for a call that is about to return it. */
 void weft_log_recall(int rank, const char *text);
+
+/* An error found in the background. It does not replace a recalled one that has yet to be read. */
+void weft_log_diagnosis(int rank, const char *text);
 
 /* While set, this thread's errors go to weft_thread_error() alone, for it to pass on. */
 void weft_log_withhold(bool withheld);

@@ -23,6 +23,7 @@ struct line {
 
 static pthread_mutex_t latest_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct line process_latest;
+static bool latest_is_awaited; /* it was recalled, and has not been read since */
 static _Thread_local struct line thread_latest;
 static _Thread_local bool thread_withholds;
 
@@ -154,13 +155,18 @@ static bool enabled(enum weft_debug_level level)
     return chosen >= level;
 }
 
-static void keep(const struct line *line)
+enum occasion { ERROR, RECALL, DIAGNOSIS };
+
+static void keep(const struct line *line, enum occasion occasion)
 {
     thread_latest = *line;
     if (thread_withholds)
         return;
     lock_latest();
-    process_latest = *line;
+    if (occasion != DIAGNOSIS || !latest_is_awaited) {
+        process_latest = *line;
+        latest_is_awaited = occasion == RECALL;
+    }
     unlock_latest();
 }
 
@@ -172,16 +178,30 @@ void weft_log_error(int rank, const char *format, ...)
     va_start(arguments, format);
     print(&line, thread_withholds ? WITHHELD : URGENT, rank, format, arguments);
     va_end(arguments);
-    keep(&line);
+    keep(&line, ERROR);
+}
+
+static void write_text(struct line *line, int rank, const char *text)
+{
+    write_prefix(line, rank);
+    snprintf(line->text + line->prefix, LINE_BYTES - 1 - line->prefix, "%s", text);
 }
 
 void weft_log_recall(int rank, const char *text)
 {
     struct line line;
 
-    write_prefix(&line, rank);
-    snprintf(line.text + line.prefix, LINE_BYTES - 1 - line.prefix, "%s", text);
-    keep(&line);
+    write_text(&line, rank, text);
+    keep(&line, RECALL);
+}
+
+void weft_log_diagnosis(int rank, const char *text)
+{
+    struct line line;
+
+    write_text(&line, rank, text);
+    keep(&line, DIAGNOSIS);
+    emit(line.text, true);
 }
 
 void weft_log_withhold(bool withheld)
@@ -228,6 +248,7 @@ const char *weft_last_error(void)
 
     lock_latest();
     copy = process_latest;
+    latest_is_awaited = false;
     unlock_latest();
     return copy.text;
 }

@@ -41,7 +41,7 @@ static void pronounce(struct weft_monitor *monitor)
 
     monitor->verdict.pronounced = true;
     if (weft_wiring_fault(wiring) == WEFT_OK)
-        weft_log_error(monitor->rank, "%s", monitor->verdict.text.letters);
+        weft_log_diagnosis(monitor->rank, monitor->verdict.text.letters);
     if (monitor->exits_on_error)
         end_process(monitor->rank);
     weft_journal_fail(wiring, monitor->verdict.status);

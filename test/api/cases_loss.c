@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -54,6 +55,33 @@ static void loss_by_destroy(struct driver *driver)
 static void loss_by_revoke(struct driver *driver)
 {
     leave_while_needed(driver, revoke_only, "revoked");
+}
+
+/* Rank 0 hears of the second loss between its failed call and its question about that. */
+static void last_error_outlasts_another_diagnosis(struct driver *driver)
+{
+    struct victim victims[2];
+    ncclResult_t result = ncclSuccess;
+
+    for (int i = 0; i < 2; i++)
+        victim_open(driver, &victims[i]);
+    if (victims->rank == victims->last) {
+        NCCL(ncclCommDestroy(victims[0].comm));
+        NCCL(ncclCommDestroy(victims[1].comm));
+    } else {
+        result = victim_sum(&victims[0], 5);
+        EXPECT(result == ncclRemoteError);
+    }
+    board_meet();
+    if (victims->rank == 1)
+        EXPECT(victim_sum(&victims[1], 7) == ncclRemoteError);
+    if (victims->rank == 0) {
+        await_lines(victims, 1, "weft: rank 0: *AllReduce(7 x*");
+        EXPECT(strstr(ncclGetLastError(victims[0].comm), "AllReduce(5 x"));
+    }
+    board_meet();
+    for (int i = 0; i < 2 && result != ncclSuccess; i++)
+        NCCL(ncclCommAbort(victims[i].comm));
 }
 
 static bool is_tcp_connection(int fd)
@@ -344,6 +372,7 @@ const struct test_case loss_cases[] = {
     CASE(loss_by_abort, TROUBLE, NULL),
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
     CASE(loss_by_revoke, MORE_TROUBLE, world_has_hosts),
+    CASE(last_error_outlasts_another_diagnosis, MORE_TROUBLE, world_has_one_host),
     CASE(reset_connection_fails_the_link, MORE_TROUBLE, world_has_hosts),
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
