@@ -5,6 +5,7 @@
 #include "comm/group.h"
 
 #include "comm/agenda.h"
+#include "comm/lone.h"
 #include "comm/planning.h"
 
 #include <stdlib.h>
@@ -29,12 +30,11 @@ weft_status weft_group_note(weft_status status)
     return status;
 }
 
-static weft_status agenda_for(weft_handle handle, struct weft_agenda **agenda)
+/* Takes over the caller's reference. */
+static weft_status agenda_of(struct weft_comm *comm, struct weft_agenda **agenda)
 {
     struct weft_batch **link = &open_group.batches;
-    struct weft_comm *comm = NULL;
 
-    WEFT_TRY(weft_comm_find(handle, &comm));
     while (*link && (*link)->comm != comm)
         link = &(*link)->next;
     *agenda = *link ? (struct weft_agenda *)*link : malloc(sizeof **agenda);
@@ -46,6 +46,14 @@ static weft_status agenda_for(weft_handle handle, struct weft_agenda **agenda)
     int rank = comm->rank;
     weft_comm_release(comm);
     return *agenda ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
+}
+
+static weft_status agenda_for(weft_handle handle, struct weft_agenda **agenda)
+{
+    struct weft_comm *comm = NULL;
+
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    return agenda_of(comm, agenda);
 }
 
 static weft_status idle_agenda_for(weft_handle handle, struct weft_agenda **agenda)
@@ -107,22 +115,39 @@ weft_status weft_group_end_call(weft_status status)
     return status != WEFT_OK ? status : ended;
 }
 
-weft_status weft_group_batch(weft_handle handle, struct weft_batch **batch)
+static weft_status batch_of(struct weft_comm *comm, struct weft_batch **batch)
 {
     struct weft_agenda *agenda = NULL;
 
-    WEFT_TRY(idle_agenda_for(handle, &agenda));
+    WEFT_TRY(agenda_of(comm, &agenda));
+    WEFT_TRY(weft_comm_check_idle(agenda->batch.comm));
     agenda->waits = true;
     *batch = &agenda->batch;
     return WEFT_OK;
 }
 
+weft_status weft_group_batch(weft_handle handle, struct weft_batch **batch)
+{
+    struct weft_comm *comm = NULL;
+
+    WEFT_TRY(weft_comm_find(handle, &comm));
+    return batch_of(comm, batch);
+}
+
 weft_status weft_submit(weft_handle handle, const struct weft_call *call)
 {
+    struct weft_comm *comm = NULL;
     struct weft_batch *batch = NULL;
+    weft_status status = weft_comm_find(handle, &comm);
 
+    if (status == WEFT_OK && open_group.depth == 0 && weft_lone_suits(comm, call)) {
+        status = weft_lone_run(comm, call);
+        weft_comm_release(comm);
+        return status;
+    }
     weft_group_start();
-    weft_status status = weft_group_batch(handle, &batch);
+    if (status == WEFT_OK)
+        status = batch_of(comm, &batch);
     return weft_group_end_call(status != WEFT_OK ? status : weft_batch_add(batch, call));
 }
 

@@ -4,6 +4,7 @@
 #include "base/futex.h"
 #include "exec/host_direct.h"
 #include "exec/host_lane.h"
+#include "exec/host_packed.h"
 #include "exec/journal.h"
 #include "plan/legs.h"
 
@@ -12,6 +13,7 @@
 
 /* About what a sleep and a wake cost, a few times over. */
 #define SPIN_NS 50000
+#define QUICK_POLLS 256
 
 /* A futex watches one board, so with several the others are looked at this often. */
 #define NAP_NS 200000
@@ -24,7 +26,7 @@ struct cursor {
     const struct weft_host_job *job;
     bool in_plans;
     size_t index, end;
-    uint32_t turn; /* the round, stage or chunk */
+    uint32_t turn; /* the round, stage, packed step or chunk */
     bool staging;  /* the plan's ordinary rounds have begun */
 };
 
@@ -40,6 +42,8 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
     memcpy(host->state, wiring->tables, wiring->table_bytes);
     *host->view.queue.tail = 0;
     *host->view.tallies = 0;
+    for (int link = 0; link < WEFT_MAX_PACKED_RANKS; link++)
+        host->credits[link] = (struct weft_host_credits){first_epoch, first_epoch};
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         const struct weft_links *links = &host->view.channels[i];
 
@@ -100,6 +104,16 @@ static bool advance(struct cursor *cursor, uint32_t turns)
     return true;
 }
 
+static bool try_packed(struct cursor *cursor, const struct weft_plan *plan)
+{
+    uint32_t next = weft_host_try_packed(cursor->job->host, plan, cursor->turn);
+
+    if (next == cursor->turn && next < plan->step_count)
+        return false;
+    cursor->turn = next - 1;
+    return advance(cursor, plan->step_count);
+}
+
 static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
 {
     const struct weft_host *host = cursor->job->host;
@@ -117,6 +131,8 @@ static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
         if (plan->direct.mode != WEFT_DIRECT_NEVER)
             weft_host_tell_turn(host, plan, WEFT_TURN_DECLINED);
     }
+    if (plan->channel == WEFT_CHANNEL_PACKED)
+        return try_packed(cursor, plan);
     return weft_host_try_round(host, plan, cursor->turn) && advance(cursor, plan->rounds);
 }
 
@@ -181,13 +197,16 @@ static const struct weft_host *find_stopped(const struct cursor *cursors, size_t
 
 static bool plan_awaits(const struct cursor *cursor, int link)
 {
-    const struct weft_host *host = cursor->job->host;
+    struct weft_host *host = cursor->job->host;
 
     if (cursor->index == cursor->end)
         return !weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link);
-    return cursor->staging
-               ? weft_host_awaits(host, &cursor->job->work.plans[cursor->index], cursor->turn, link)
-               : weft_host_stage_awaits(host, cursor->turn, link);
+    if (!cursor->staging)
+        return weft_host_stage_awaits(host, cursor->turn, link);
+    const struct weft_plan *plan = &cursor->job->work.plans[cursor->index];
+    return plan->channel == WEFT_CHANNEL_PACKED
+               ? weft_host_packed_awaits(host, plan, cursor->turn, link)
+               : weft_host_awaits(host, plan, cursor->turn, link);
 }
 
 static void note_waits(const struct cursor *cursor)
@@ -259,6 +278,24 @@ static weft_status run_cursors(struct cursor *cursors, size_t count)
             idle_since = 0;
     }
     return WEFT_OK;
+}
+
+weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *plan)
+{
+    uint32_t step = 0;
+    bool packed = plan->channel == WEFT_CHANNEL_PACKED;
+
+    /* Most end within these polls, which are far quicker than sweeps. */
+    if (packed) {
+        weft_host_enter_plan(host, plan);
+        for (int polls = host->spins ? QUICK_POLLS : 1; polls > 0; polls--)
+            if ((step = weft_host_try_packed(host, plan, step)) == plan->step_count)
+                return WEFT_OK;
+    }
+    struct weft_host_job job = {host, {.plans = plan, .plan_count = 1}};
+    struct cursor cursor = {&job, .in_plans = true, .end = 1, .turn = step, .staging = packed};
+
+    return run_cursors(&cursor, 1);
 }
 
 weft_status weft_host_run(const struct weft_host_job *jobs, size_t count)

@@ -5,6 +5,13 @@
 #include "exec/wiring.h"
 #include "exec/work.h"
 #include "kernels/host/fold.h"
+#include "plan/memo.h"
+
+/* Of a packed link: how many of our slices we know to be read, and of the peer's we have said so.
+ */
+struct weft_host_credits {
+    uint32_t freed, told;
+};
 
 struct weft_host {
     struct weft_wiring *wiring;
@@ -12,6 +19,8 @@ struct weft_host {
     char *state;
     weft_isa isa;
     bool spins; /* before it sleeps: only if every rank can have a core */
+    struct weft_host_credits credits[WEFT_MAX_PACKED_RANKS];
+    struct weft_memo memo;
 };
 
 struct weft_host_job {
@@ -35,6 +44,9 @@ weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch);
 
 /* Runs all jobs side by side until they are finished, or one's rank is aborted or cut off. */
 weft_status weft_host_run(const struct weft_host_job *jobs, size_t count);
+
+/* The same for one plan, with no allocation. */
+weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *plan);
 
 void weft_host_abort(struct weft_host *host);
 

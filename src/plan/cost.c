@@ -13,7 +13,8 @@ struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
 
     switch (fabric) {
     case WEFT_FABRIC_HOST:
-        return (struct weft_costs){200, 0, 500 + 200 * peers, 0, 0, 0, 25000, 25000};
+        return (struct weft_costs){200,   0,    100 + 100 * peers, 400 + 100 * peers, 0, 0,
+                                   25000, 25000};
     case WEFT_FABRIC_SHARED_GPU:
         return (struct weft_costs){3500, 2500,  900 + 200 * peers, 800 + 200 * peers,
                                    0,    10000, gpu_mbs,           gpu_mbs};

@@ -29,6 +29,9 @@ static void allow_host(struct allowance allowances[WEFT_CHANNEL_COUNT], uint64_t
     struct allowance each = {WEFT_INBOX_BYTES / 3, slot, slot, 1, WEFT_MAX_DEPTH, false};
 
     allowances[WEFT_CHANNEL_BULK] = allowances[WEFT_CHANNEL_PAIR] = each;
+    each.least_slot = each.most_slot = PACKED_SLOT_BYTES;
+    if (peers < WEFT_MAX_PACKED_RANKS)
+        allowances[WEFT_CHANNEL_PACKED] = each;
 }
 
 static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace pace,

@@ -137,10 +137,53 @@ static void ranks_run_ahead(struct driver *driver)
     }
 }
 
+/* On host memory the plan of a small call is kept, and must not serve one that differs a little. */
+static void repeated_small_calls_that_differ_in_one_thing(struct driver *driver)
+{
+    for (int i = 0; i < 8 * COLLECTIVE_KINDS; i++) {
+        struct call call = {.kind = (call_kind)(i % COLLECTIVE_KINDS), .type = REF_INT32};
+
+        call.count = 1 + draw(driver, 100);
+        for (int change = 0; change < 8; change++) {
+            call.in_place ^= change % 4 == 1 && call.kind != ALL_TO_ALL;
+            call.root = (call.root + (change == 2)) % driver->world_size;
+            call.type = change < 3 ? REF_INT32 : REF_FLOAT32;
+            call.op = change < 4 ? REF_SUM : REF_MAX;
+            call.count += change == 6;
+            batch_queue(driver, call);
+        }
+    }
+    batch_run(driver);
+}
+
+/* Credits travel with the answers, so each stretch without one must fall back on the port. */
+static void small_calls_in_one_way_bursts(struct driver *driver)
+{
+    for (int burst = 0; burst < 300; burst++) {
+        struct call call = varied(driver, NULL, (call_kind)draw(driver, COLLECTIVE_KINDS), 64);
+
+        for (size_t left = 1 + draw(driver, 9); left > 0; left--)
+            batch_queue(driver, call);
+    }
+    batch_run(driver);
+}
+
+static bool is_on_one_host_memory(const struct world *world)
+{
+    return !world->gpu && world_has_one_host(world);
+}
+
 const struct test_case collective_cases[] = {
-    CASE(every_call, BASIC, NULL),         CASE(many_chunks, BASIC, NULL),
-    CASE(zero_counts, BASIC, NULL),        CASE(bfloat16_off_by_one_element, BASIC, NULL),
-    CASE(small_counts, THOROUGH, NULL),    CASE(counts_around_powers_of_two, THOROUGH, NULL),
-    CASE(any_alignment, THOROUGH, NULL),   CASE(every_root, THOROUGH, NULL),
-    CASE(ranks_run_ahead, THOROUGH, NULL), {0},
+    CASE(every_call, BASIC, NULL),
+    CASE(many_chunks, BASIC, NULL),
+    CASE(zero_counts, BASIC, NULL),
+    CASE(bfloat16_off_by_one_element, BASIC, NULL),
+    CASE(small_counts, THOROUGH, NULL),
+    CASE(counts_around_powers_of_two, THOROUGH, NULL),
+    CASE(any_alignment, THOROUGH, NULL),
+    CASE(every_root, THOROUGH, NULL),
+    CASE(ranks_run_ahead, THOROUGH, NULL),
+    CASE(repeated_small_calls_that_differ_in_one_thing, THOROUGH, is_on_one_host_memory),
+    CASE(small_calls_in_one_way_bursts, THOROUGH, is_on_one_host_memory),
+    {0},
 };

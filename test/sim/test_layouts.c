@@ -53,10 +53,12 @@ static const char *broken_limit(const struct weft_layout *layout)
             return "a channel that every pace needs has no lanes";
         if (layout->pace == WEFT_PACE_HOST && channel->lanes > 1)
             return "the host runs only one lane";
+        if (layout->pace == WEFT_PACE_HOST && channel->lanes && channel->depth != WEFT_MAX_DEPTH)
+            return "the host's packed credits count on full depth";
     }
-    /* Packed slices raise no counter, and counters are all that a stream or the host waits for. */
-    if (layout->pace != WEFT_PACE_CONCURRENT && layout->channels[WEFT_CHANNEL_PACKED].lanes)
-        return "only spinning kernels can use the packed channel";
+    /* Packed slices raise no counter, and counters are all that a stream waits for. */
+    if (layout->pace == WEFT_PACE_SLICED && layout->channels[WEFT_CHANNEL_PACKED].lanes)
+        return "a stream cannot use the packed channel";
     if (layout->nranks > WEFT_MAX_PACKED_RANKS && layout->channels[WEFT_CHANNEL_PACKED].lanes)
         return "a warp cannot stage a packed step for so many ranks";
     if (layout->mailbox_bytes % (64 * WEFT_KIB))

@@ -1,0 +1,24 @@
+#include "comm/lone.h"
+
+#include "comm/call.h"
+#include "plan/memo.h"
+
+bool weft_lone_suits(const struct weft_comm *comm, const struct weft_call *call)
+{
+    return atomic_load(&comm->ready) && comm->host && !weft_call_is_transfer(call) &&
+           call->op != WEFT_PREMUL_SUM && call->count > 0 &&
+           weft_call_bytes(call) <=
+               weft_chunk_bytes(&comm->host->wiring->layout, WEFT_CHANNEL_PACKED);
+}
+
+weft_status weft_lone_run(struct weft_comm *comm, const struct weft_call *call)
+{
+    struct weft_host *host = comm->host;
+
+    WEFT_TRY(weft_comm_check_idle(comm));
+    WEFT_TRY(weft_call_check(call, comm->rank, comm->nranks, NULL));
+    WEFT_TRY(weft_comm_check_usable(comm));
+    weft_status status = weft_host_run_plan(
+        host, weft_memo_plan(&host->memo, &host->wiring->layout, comm->rank, call));
+    return status == WEFT_OK ? WEFT_OK : weft_comm_spoil(comm, status);
+}
