@@ -35,6 +35,17 @@ struct weft_call {
     void *launched;             /* a CUDA event to record as the call starts, or NULL */
 };
 
+static inline bool weft_call_is_transfer(const struct weft_call *call)
+{
+    return call->collective == WEFT_SEND || call->collective == WEFT_RECV;
+}
+
+/* Of its `count` elements. */
+static inline size_t weft_call_bytes(const struct weft_call *call)
+{
+    return call->count * weft_datatypes[call->datatype].bytes;
+}
+
 const char *weft_collective_name(weft_collective collective);
 bool weft_collective_reduces(weft_collective collective);
 

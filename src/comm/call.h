@@ -14,14 +14,4 @@ weft_status weft_call_check(const struct weft_call *call, int rank, int nranks,
 weft_status weft_call_check_buffer(const char *function, const char *role, const void *buffer,
                                    int rank, const struct weft_device *device);
 
-static inline bool weft_call_is_transfer(const struct weft_call *call)
-{
-    return call->collective == WEFT_SEND || call->collective == WEFT_RECV;
-}
-
-static inline size_t weft_call_bytes(const struct weft_call *call)
-{
-    return call->count * weft_datatypes[call->datatype].bytes;
-}
-
 #endif

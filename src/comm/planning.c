@@ -1,7 +1,6 @@
 #include "comm/planning.h"
 
 #include "base/sizes.h"
-#include "comm/call.h"
 #include "comm/transfers.h"
 #include "plan/choice.h"
 #include "plan/direct.h"

@@ -1,6 +1,5 @@
 #include "comm/transfers.h"
 
-#include "comm/call.h"
 #include "plan/label.h"
 #include "plan/legs.h"
 #include "plan/planner.h"

@@ -24,7 +24,7 @@ struct weft_clique {
     struct weft_roster roster;
 };
 
-struct weft_meeting {
+struct weft_clique_meeting {
     struct weft_clique *clique;
     struct weft_gpu *first; /* whose side stream it uses */
     struct weft_stream stream;
@@ -111,7 +111,7 @@ void weft_clique_release(struct weft_clique *clique)
     pthread_mutex_unlock(&cliques_lock);
 }
 
-static weft_status order_all(struct weft_meeting *meeting, const struct weft_stream *stream)
+static weft_status order_all(struct weft_clique_meeting *meeting, const struct weft_stream *stream)
 {
     for (size_t i = 0; i < meeting->count; i++)
         WEFT_TRY(weft_order_before(meeting->posts[i].job.gpu, stream));
@@ -121,7 +121,7 @@ static weft_status order_all(struct weft_meeting *meeting, const struct weft_str
 }
 
 /* Transfers with ranks outside the clique need no sibling, so they start at once, on the side. */
-static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
+static weft_status launch_outside(struct weft_clique_meeting *meeting, bool may_wait)
 {
     struct weft_gpu *gpu = meeting->first;
     struct weft_match match;
@@ -144,7 +144,7 @@ static weft_status launch_outside(struct weft_meeting *meeting, bool may_wait)
     return status;
 }
 
-static weft_status launch_matched(struct weft_meeting *meeting, bool may_wait)
+static weft_status launch_matched(struct weft_clique_meeting *meeting, bool may_wait)
 {
     struct weft_clique *clique = meeting->clique;
     struct weft_match match;
@@ -161,7 +161,7 @@ static weft_status launch_matched(struct weft_meeting *meeting, bool may_wait)
 }
 
 /* Once each rank's `done` event is on our stream, any thread's launch can follow from it. */
-static weft_status post(struct weft_meeting *meeting, bool may_wait)
+static weft_status post(struct weft_clique_meeting *meeting, bool may_wait)
 {
     for (size_t i = 0; i < meeting->count; i++) {
         const struct weft_gpu *gpu = meeting->posts[i].job.gpu;
@@ -179,13 +179,15 @@ static weft_status post(struct weft_meeting *meeting, bool may_wait)
 
 static weft_status meet(const struct weft_gpu_job *jobs, size_t count,
                         const struct weft_stream *stream, bool may_wait,
-                        struct weft_meeting **started)
+                        struct weft_clique_meeting **started)
 {
-    struct weft_meeting *meeting = malloc(sizeof *meeting + count * sizeof(struct weft_post));
+    struct weft_clique_meeting *meeting =
+        malloc(sizeof *meeting + count * sizeof(struct weft_post));
 
     if (!meeting)
         return weft_fail(WEFT_ERR_SYSTEM, jobs[0].gpu->view.rank, "out of memory");
-    *meeting = (struct weft_meeting){jobs[0].gpu->clique, jobs[0].gpu, *stream, false, count};
+    *meeting =
+        (struct weft_clique_meeting){jobs[0].gpu->clique, jobs[0].gpu, *stream, false, count};
     for (size_t i = 0; i < count; i++)
         weft_post_init(&meeting->posts[i], &meeting->clique->roster, &jobs[i]);
     *started = meeting;
@@ -211,7 +213,7 @@ static weft_status outwait_replays(const struct weft_gpu_job *jobs, size_t count
 
 weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
                                const struct weft_stream *stream, bool may_wait,
-                               struct weft_meeting **meeting)
+                               struct weft_clique_meeting **meeting)
 {
     struct weft_clique *clique = jobs[0].gpu->clique;
 
@@ -231,7 +233,7 @@ weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
  * Sets `*waiting` if some posted work has not been launched. A sibling that has left is for the
  * monitor to report, so that every rank hears of it, or of the fault that made it leave.
  */
-static weft_status check_posts(const struct weft_meeting *meeting, bool *waiting)
+static weft_status check_posts(const struct weft_clique_meeting *meeting, bool *waiting)
 {
     const struct weft_clique *clique = meeting->clique;
 
@@ -268,7 +270,7 @@ static void wait_for_change(struct weft_clique *clique)
     pthread_cond_clockwait(&clique->changed, &clique->lock, CLOCK_MONOTONIC, &deadline);
 }
 
-static weft_status rejoin(struct weft_meeting *meeting)
+static weft_status rejoin(struct weft_clique_meeting *meeting)
 {
     struct weft_gpu *gpu = meeting->first;
 
@@ -279,7 +281,7 @@ static weft_status rejoin(struct weft_meeting *meeting)
     return order_all(meeting, &meeting->stream);
 }
 
-weft_status weft_clique_finish(struct weft_meeting *meeting)
+weft_status weft_clique_finish(struct weft_clique_meeting *meeting)
 {
     struct weft_clique *clique = meeting->clique;
     weft_status status = WEFT_OK;

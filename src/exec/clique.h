@@ -9,7 +9,7 @@
 
 #include "exec/gpu.h"
 
-struct weft_meeting;
+struct weft_clique_meeting;
 
 /* Sets gpu->clique. `siblings` lists the clique's ranks in order, ours among them. */
 weft_status weft_clique_join(struct weft_gpu *gpu, const struct weft_id *id, const int *siblings,
@@ -28,7 +28,7 @@ void weft_clique_release(struct weft_clique *clique);
  */
 weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
                                const struct weft_stream *stream, bool may_wait,
-                               struct weft_meeting **meeting);
-weft_status weft_clique_finish(struct weft_meeting *meeting);
+                               struct weft_clique_meeting **meeting);
+weft_status weft_clique_finish(struct weft_clique_meeting *meeting);
 
 #endif

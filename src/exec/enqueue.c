@@ -16,9 +16,9 @@
  */
 struct entry {
     const struct weft_request *request;
-    struct weft_stream stream;    /* the request's first */
-    struct entry *leader;         /* the party's first entry, on whose stream it launches */
-    struct weft_meeting *meeting; /* the leader's */
+    struct weft_stream stream;           /* the request's first */
+    struct entry *leader;                /* the party's first entry, on whose stream it launches */
+    struct weft_clique_meeting *meeting; /* the leader's */
     bool submitted;
 };
 

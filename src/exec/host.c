@@ -26,8 +26,8 @@ struct cursor {
     const struct weft_host_job *job;
     bool in_plans;
     size_t index, end;
-    uint32_t turn; /* the round, stage, packed step or chunk */
-    bool staging;  /* the plan's ordinary rounds have begun */
+    uint32_t at;    /* the round, stage, packed step or chunk */
+    bool in_rounds; /* the plan's ordinary rounds have begun */
 };
 
 weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch)
@@ -94,11 +94,11 @@ static size_t add_cursors(const struct weft_host_job *job, struct cursor *cursor
     return count;
 }
 
-static bool advance(struct cursor *cursor, uint32_t turns)
+static bool advance(struct cursor *cursor, uint32_t end)
 {
-    if (++cursor->turn == turns) {
-        cursor->turn = 0;
-        cursor->staging = false;
+    if (++cursor->at == end) {
+        cursor->at = 0;
+        cursor->in_rounds = false;
         cursor->index++;
     }
     return true;
@@ -106,11 +106,11 @@ static bool advance(struct cursor *cursor, uint32_t turns)
 
 static bool try_packed(struct cursor *cursor, const struct weft_plan *plan)
 {
-    uint32_t next = weft_host_try_packed(cursor->job->host, plan, cursor->turn);
+    uint32_t next = weft_host_try_packed(cursor->job->host, plan, cursor->at);
 
-    if (next == cursor->turn && next < plan->step_count)
+    if (next == cursor->at && next < plan->step_count)
         return false;
-    cursor->turn = next - 1;
+    cursor->at = next - 1;
     return advance(cursor, plan->step_count);
 }
 
@@ -118,32 +118,32 @@ static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
 {
     const struct weft_host *host = cursor->job->host;
 
-    if (!cursor->staging && plan->direct.mode == WEFT_DIRECT_OFFERS) {
-        enum weft_host_outcome outcome = weft_host_try_stage(host, plan, cursor->turn);
+    if (!cursor->in_rounds && plan->direct.mode == WEFT_DIRECT_OFFERS) {
+        enum weft_host_outcome outcome = weft_host_try_stage(host, plan, cursor->at);
 
         if (outcome != WEFT_HOST_FALLS_BACK)
             return outcome == WEFT_HOST_RAN && advance(cursor, WEFT_STAGE_COUNT);
     }
-    if (!cursor->staging) {
-        cursor->staging = true;
-        cursor->turn = 0;
+    if (!cursor->in_rounds) {
+        cursor->in_rounds = true;
+        cursor->at = 0;
         weft_host_enter_plan(host, plan);
         if (plan->direct.mode != WEFT_DIRECT_NEVER)
             weft_host_tell_turn(host, plan, WEFT_TURN_DECLINED);
     }
     if (plan->channel == WEFT_CHANNEL_PACKED)
         return try_packed(cursor, plan);
-    return weft_host_try_round(host, plan, cursor->turn) && advance(cursor, plan->rounds);
+    return weft_host_try_round(host, plan, cursor->at) && advance(cursor, plan->rounds);
 }
 
-static bool try_turn(struct cursor *cursor)
+static bool try_next(struct cursor *cursor)
 {
     const struct weft_host_job *job = cursor->job;
 
     if (cursor->in_plans)
         return try_plan(cursor, &job->work.plans[cursor->index]);
     const struct weft_transfer *transfer = &job->work.transfers[cursor->index];
-    return weft_host_try_chunk(job->host, transfer, cursor->turn) &&
+    return weft_host_try_chunk(job->host, transfer, cursor->at) &&
            advance(cursor, transfer->chunks);
 }
 
@@ -162,14 +162,14 @@ static bool is_delivered(const struct cursor *cursor)
     return true;
 }
 
-/* Gives each cursor one turn, and drops those that have finished. Returns whether any moved. */
+/* Gives each cursor one try, and drops those that have finished. Returns whether any moved. */
 static bool sweep(struct cursor *cursors, size_t *count)
 {
     bool moved = false;
 
     for (size_t i = 0; i < *count;) {
         if (cursors[i].index < cursors[i].end)
-            moved |= try_turn(&cursors[i]);
+            moved |= try_next(&cursors[i]);
         if (cursors[i].index < cursors[i].end || !is_delivered(&cursors[i])) {
             i++;
             continue;
@@ -201,12 +201,12 @@ static bool plan_awaits(const struct cursor *cursor, int link)
 
     if (cursor->index == cursor->end)
         return !weft_host_is_delivered(host, WEFT_CHANNEL_BULK, link);
-    if (!cursor->staging)
-        return weft_host_stage_awaits(host, cursor->turn, link);
+    if (!cursor->in_rounds)
+        return weft_host_stage_awaits(host, cursor->at, link);
     const struct weft_plan *plan = &cursor->job->work.plans[cursor->index];
     return plan->channel == WEFT_CHANNEL_PACKED
-               ? weft_host_packed_awaits(host, plan, cursor->turn, link)
-               : weft_host_awaits(host, plan, cursor->turn, link);
+               ? weft_host_packed_awaits(host, plan, cursor->at, link)
+               : weft_host_awaits(host, plan, cursor->at, link);
 }
 
 static void note_waits(const struct cursor *cursor)
@@ -251,7 +251,7 @@ static weft_status give_up(const struct cursor *cursors, size_t count,
                            const struct weft_host *stopped)
 {
     for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
-        if (cursor->in_plans && !cursor->staging && cursor->turn > WEFT_STAGE_OFFER)
+        if (cursor->in_plans && !cursor->in_rounds && cursor->at > WEFT_STAGE_OFFER)
             weft_host_withdraw(cursor->job->host);
     WEFT_TRY(weft_wiring_fault(stopped->wiring));
     return weft_fail(WEFT_ERR_USAGE, stopped->view.rank,
@@ -293,7 +293,7 @@ weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *p
                 return WEFT_OK;
     }
     struct weft_host_job job = {host, {.plans = plan, .plan_count = 1}};
-    struct cursor cursor = {&job, .in_plans = true, .end = 1, .turn = step, .staging = packed};
+    struct cursor cursor = {&job, .in_plans = true, .end = 1, .at = step, .in_rounds = packed};
 
     return run_cursors(&cursor, 1);
 }

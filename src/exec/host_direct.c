@@ -27,12 +27,14 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
             continue;
         if (turn == WEFT_TURN_OFFERED)
             link->out_ports->offer = weft_offer_make(plan, index, weft_host_scalar(plan));
+        /* Covers our offer, or our moves. Pairs with turn_of(). */
         __atomic_store_n(&link->out_ports->turn,
                          weft_turn_make(plan, weft_host_call_number(host), turn), __ATOMIC_RELEASE);
         weft_futex_wake(link->bell);
     }
 }
 
+/* The stores pair with turn_of(), and are seen before the program can reuse its buffers. */
 void weft_host_withdraw(const struct weft_host *host)
 {
     const struct weft_links *links = links_of(host);
@@ -47,7 +49,7 @@ bool weft_host_stage_awaits(const struct weft_host *host, uint32_t stage, int li
 {
     return stage != WEFT_STAGE_OFFER && link != host->view.own &&
            !weft_turn_reached(turn_of(host, link), weft_host_call_number(host),
-                              stage == WEFT_STAGE_MOVE ? WEFT_TURN_OFFERED : WEFT_TURN_DONE);
+                              weft_stage_awaited_turn(stage));
 }
 
 static void move_slice(const struct weft_host *host, const struct weft_plan *plan,
@@ -96,7 +98,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
                            : (struct weft_offer){(uintptr_t)plan->input, (uintptr_t)plan->output,
                                                  weft_host_scalar(plan)};
     for (uint32_t round = 0; round < plan->direct.rounds; round++) {
-        struct weft_step step = weft_direct_step(plan, own, (int)host->view.route.nranks, round, 0);
+        struct weft_step step = weft_direct_step(plan, own, nranks, round, 0);
 
         if (step.bytes)
             move_slice(host, plan, offers, &step);

@@ -89,6 +89,7 @@ static void publish(const struct lane *lane, int index, struct weft_traffic traf
         weft_proxy_wake(lane->host->wiring->proxy);
         return;
     }
+    /* These pair with the acquires in the peer's can_move(). */
     if (traffic.sends)
         __atomic_store_n(&link->out_ports->filled, lane->counts[index].sent, __ATOMIC_RELEASE);
     if (traffic.receives)

@@ -79,8 +79,7 @@ static bool read_transfer(const struct weft_wiring *wiring, const struct weft_en
 
     if (!read_entry(home, &entry))
         return false;
-    *transfer = (struct weft_journal_transfer){signature_of(entry, peer), (uint32_t)entry.when,
-                                               (uint32_t)(entry.when >> 32)};
+    *transfer = (struct weft_journal_transfer){signature_of(entry, peer), (uint32_t)entry.when};
     weft_collective collective = transfer->signature.collective;
     if (collective == WEFT_ALL_TO_ALL)
         transfer->signature.peer = 0;
@@ -177,6 +176,7 @@ bool weft_journal_fail(struct weft_wiring *wiring, weft_status status)
 {
     struct weft_board *board = wiring->inbox->board;
     uint32_t none = WEFT_OK;
+    /* This only picks the first fault. The wake's fence pairs with the one in doze(). */
     bool first = __atomic_compare_exchange_n(&board->fault, &none, status, false, __ATOMIC_SEQ_CST,
                                              __ATOMIC_SEQ_CST);
 

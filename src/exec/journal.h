@@ -31,10 +31,12 @@ void weft_journal_log_direct(const struct weft_wiring *wiring);
 struct weft_journal_transfer {
     struct weft_signature signature;
     uint32_t place; /* in the pair's FIFO: a send and the receive that it meets have the same */
-    uint32_t after; /* the low bits of the number of collectives that had finished by then */
 };
 
-/* The latest that began with this peer, in one direction. False if there is none. */
+/*
+ * The latest known with this peer, in one direction: a GPU enters a receive only once it has
+ * waited. False if there is none.
+ */
 bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bool receiving,
                                   struct weft_journal_transfer *transfer);
 

@@ -3,8 +3,6 @@
 #include "base/sizes.h"
 #include "plan/legs.h"
 
-#include <string.h>
-
 /* One launch, unless there are more plans than a program holds. */
 static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 {

@@ -71,6 +71,7 @@ static void CUDA_CB graph_gone(void *argument)
     struct weft_gpu *gpu = graph->gpu;
 
     weft_holds_release(&graph->holds);
+    /* Pairs with the load in weft_order_forget_graphs(), which may then free it. */
     atomic_store(&graph->gone, true);
     weft_gpu_release(gpu);
 }

@@ -17,7 +17,10 @@ struct weft_launch {
     bool waits; /* in the stream, so its kernels seldom spin */
 };
 
-/* Runs rounds [begin, end) of each plan, and those chunks of each transfer. */
+/*
+ * Runs rounds [begin, end) of each plan (stages, if it offers), and those chunks of each transfer.
+ * A plan's last launch must end at UINT32_MAX, which is what counts the call.
+ */
 weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end);
 
 #endif

@@ -11,12 +11,14 @@
 #define SETTLE_NS (500 * WEFT_NS_PER_MS)
 
 struct chore {
-    bool (*try_free)(void *);
+    bool (*attempt)(void *);
     void *argument;
 };
 
 static pthread_once_t hooked = PTHREAD_ONCE_INIT;
-static atomic_int freeing; /* threads that are starting, or inside try_free */
+/* This rises before `exiting` is read, and stop_at_exit() does the reverse, so one sees the other.
+ */
+static atomic_int working; /* threads that are starting, or inside an attempt */
 static atomic_bool exiting;
 
 static void pause_for(long nanoseconds)
@@ -28,7 +30,7 @@ void weft_reaper_settle(void)
 {
     int64_t deadline = weft_now_ns() + SETTLE_NS;
 
-    while (atomic_load(&freeing) > 0 && weft_now_ns() < deadline)
+    while (atomic_load(&working) > 0 && weft_now_ns() < deadline)
         pause_for(POLL_NS);
 }
 
@@ -41,7 +43,7 @@ static void stop_at_exit(void)
 
 static void forget_threads(void)
 {
-    atomic_store(&freeing, 0);
+    atomic_store(&working, 0);
 }
 
 static void hook(void)
@@ -55,27 +57,27 @@ static void *reap(void *argument)
     struct chore chore = *(struct chore *)argument;
 
     free(argument);
-    while (!atomic_load(&exiting) && !chore.try_free(chore.argument)) {
-        atomic_fetch_sub(&freeing, 1);
+    while (!atomic_load(&exiting) && !chore.attempt(chore.argument)) {
+        atomic_fetch_sub(&working, 1);
         pause_for(RETRY_NS);
-        atomic_fetch_add(&freeing, 1);
+        atomic_fetch_add(&working, 1);
     }
-    atomic_fetch_sub(&freeing, 1);
+    atomic_fetch_sub(&working, 1);
     return NULL;
 }
 
 /* With no memory or thread to be had, leaking is all that is safe. */
-void weft_reaper_start(bool (*try_free)(void *), void *argument)
+void weft_reaper_start(bool (*attempt)(void *), void *argument)
 {
     struct chore *chore = malloc(sizeof *chore);
 
     if (!chore)
         return;
-    *chore = (struct chore){try_free, argument};
+    *chore = (struct chore){attempt, argument};
     pthread_once(&hooked, hook);
-    atomic_fetch_add(&freeing, 1);
+    atomic_fetch_add(&working, 1);
     if (weft_thread_start(NULL, "weft-reaper", reap, chore) != WEFT_OK) {
-        atomic_fetch_sub(&freeing, 1);
+        atomic_fetch_sub(&working, 1);
         free(chore);
     }
 }

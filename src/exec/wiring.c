@@ -49,7 +49,9 @@ static struct places place_state(const struct weft_wiring *wiring)
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         places.links[i] = take(&places.end, link_count(wiring, i) * sizeof(struct weft_link));
     places.addresses = take(&places.end, wiring->route.nranks * sizeof(uint64_t));
+    /* The view's `halted`, its queue's tail, and weft_direct_calls(). */
     places.words = take(&places.end, 3 * sizeof(uint32_t));
+    /* weft_quiet_calls(), which must end where the tallies start. */
     take(&places.end, WEFT_JOURNAL_CALLS * sizeof(struct weft_entry));
     places.tallies = take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(uint64_t));
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
@@ -110,7 +112,7 @@ void weft_wiring_add_far_links(struct weft_wiring *wiring)
 {
     const struct weft_neighbours *neighbours = &wiring->neighbours;
 
-    if (strncmp(weft_net_describe(wiring->proxy->net), "verbs", strlen("verbs")) == 0)
+    if (weft_net_uses_verbs(wiring->proxy->net))
         wiring->layout.far = weft_costs_of(WEFT_FABRIC_VERBS, wiring->topology.nranks, 1);
     for (int peer = 0; peer < wiring->topology.nranks; peer++) {
         if (is_near(wiring, peer))

@@ -6,7 +6,7 @@
 #include "registry/registry.h"
 
 struct weft_work {
-    const struct weft_plan *plans; /* run in order */
+    const struct weft_plan *plans; /* numbered in order; on a GPU they may overlap */
     size_t plan_count;
     const struct weft_transfer *transfers; /* sorted by weft_queue_key() */
     size_t transfer_count;

@@ -18,6 +18,12 @@ enum weft_direct_stage { WEFT_STAGE_OFFER, WEFT_STAGE_MOVE, WEFT_STAGE_SETTLE, W
 /* A rank that has declined is also done with its peers' buffers. */
 enum weft_turn { WEFT_TURN_OFFERED = 1, WEFT_TURN_DONE, WEFT_TURN_DECLINED };
 
+/* The turn that all peers must reach before a stage after the first can run. */
+WEFT_INLINE enum weft_turn weft_stage_awaited_turn(uint32_t stage)
+{
+    return stage == WEFT_STAGE_MOVE ? WEFT_TURN_OFFERED : WEFT_TURN_DONE;
+}
+
 /* What a rank that offers tells each peer. The addresses are that peer's own. */
 struct weft_offer {
     uint64_t input, output, scalar;

@@ -129,6 +129,7 @@ WEFT_INLINE struct weft_entry *weft_transfer_home(struct weft_journal *journal,
     return transfer->receiving ? &peer->receive : &peer->sends[place % WEFT_JOURNAL_SENDS];
 }
 
+/* Reasons 1, 2, 4 and 8 have places 0 to 3. */
 WEFT_INLINE uint8_t *weft_watch_seen(struct weft_journal *journal, int bell, int reason)
 {
     return &journal->watches[bell].seen[reason / 2 - reason / 8];

@@ -2,8 +2,8 @@
  * The arguments of the CUDA kernels.
  *
  * weft_run takes a program: crews, then their work. A crew is a range of blocks that runs one
- * rank's plans in order, or its transfers side by side. Each block holds one or more teams of
- * threads, and a team runs one lane at a time.
+ * rank's plans, in order on each lane, or its transfers side by side. Each block holds one or more
+ * teams of threads, and a team runs one lane at a time.
  */
 #ifndef WEFT_KERNELS_LAUNCH_H
 #define WEFT_KERNELS_LAUNCH_H
@@ -20,7 +20,7 @@ struct weft_crew {
     uint16_t first_block, blocks;
     uint16_t queue_count; /* 0 for plans */
     uint16_t lanes;       /* the most that any of its work has */
-    uint32_t begin, end;  /* which rounds of each plan, or chunks of each transfer, to run */
+    uint32_t begin, end;  /* as in weft_program_launch() */
     uint32_t work_at, work_count;
     uint32_t queues_at; /* where each queue starts among the transfers, then their count */
 };

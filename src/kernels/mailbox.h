@@ -13,11 +13,11 @@
 
 #define WEFT_MAX_DEPTH 4
 
-/* Larger communicators, and those on several hosts, have no packed channel. */
+/* Larger communicators have no packed channel. Nor have those on several hosts, or in streams. */
 #define WEFT_MAX_PACKED_RANKS 32
 
 enum weft_channel_kind {
-    WEFT_CHANNEL_PACKED, /* small collectives: every 8-byte word is 4 of data and a flag */
+    WEFT_CHANNEL_PACKED, /* small collectives: the flags travel with the data */
     WEFT_CHANNEL_BULK,   /* other collectives */
     WEFT_CHANNEL_PAIR,   /* sends and receives, which need not keep order with collectives */
     WEFT_CHANNEL_COUNT

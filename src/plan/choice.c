@@ -12,7 +12,7 @@ static bool can_split(const struct weft_layout *layout, weft_collective collecti
 static void consider(const struct weft_layout *layout, const struct weft_call *call, bool whole,
                      struct weft_choice *best)
 {
-    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
+    uint64_t bytes = weft_call_bytes(call);
     uint64_t part =
         whole ? bytes : weft_part_of(bytes, layout->nranks - (call->collective == WEFT_BROADCAST));
     struct weft_load load = weft_load_of(call->collective, whole ? WEFT_WAY_WHOLE : WEFT_WAY_PARTS,
@@ -34,7 +34,7 @@ static void consider(const struct weft_layout *layout, const struct weft_call *c
 
 struct weft_choice weft_choose(const struct weft_layout *layout, const struct weft_call *call)
 {
-    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
+    uint64_t bytes = weft_call_bytes(call);
     struct weft_choice best = {.ns = UINT64_MAX};
 
     if (layout->nranks == 1) {
@@ -56,13 +56,12 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
 uint64_t weft_estimate_ns(const struct weft_layout *layout, const struct weft_route *route,
                           const struct weft_call *call)
 {
-    bool is_transfer = call->collective == WEFT_SEND || call->collective == WEFT_RECV;
+    bool is_transfer = weft_call_is_transfer(call);
 
     if (route->levels == 1 && !is_transfer)
         return weft_choose(layout, call).ns;
     struct weft_load load =
-        weft_load_of(call->collective, WEFT_WAY_PARTS,
-                     call->count * weft_datatypes[call->datatype].bytes, route->nranks);
+        weft_load_of(call->collective, WEFT_WAY_PARTS, weft_call_bytes(call), route->nranks);
     bool near = is_transfer && weft_same_group(route->address, route->addresses[call->peer], 0);
 
     /* Up the tree of hosts and down again. A host's ranks share what crosses the network. */

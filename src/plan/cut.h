@@ -40,7 +40,7 @@ static inline bool weft_hears_from_all(weft_collective collective)
 /* Its part is the call's `count` elements. */
 static inline struct weft_plan weft_plan_start(const struct weft_call *call)
 {
-    uint64_t bytes = call->count * weft_datatypes[call->datatype].bytes;
+    uint64_t bytes = weft_call_bytes(call);
 
     return (struct weft_plan){
         .input = call->input,

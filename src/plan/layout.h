@@ -48,7 +48,7 @@ static inline size_t weft_channel_bytes(const struct weft_channel *channel)
     return (size_t)channel->lanes * channel->depth * channel->slot_bytes;
 }
 
-/* What one chunk of a channel holds. Half of a packed slot is flags. */
+/* What one chunk of a channel holds. A packed slot keeps half of its room for flags. */
 static inline uint64_t weft_chunk_bytes(const struct weft_layout *layout, int kind)
 {
     const struct weft_channel *channel = &layout->channels[kind];

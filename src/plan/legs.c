@@ -41,7 +41,7 @@ void weft_legs_round_waits(const struct weft_route *route, const struct weft_pla
 
 void weft_legs_stage_waits(const struct weft_route *route, uint32_t stage, struct weft_waits *waits)
 {
-    waits->turn = stage == WEFT_STAGE_MOVE ? WEFT_TURN_OFFERED : WEFT_TURN_DONE;
+    waits->turn = weft_stage_awaited_turn(stage);
     waits->count = 0;
     for (int link = 0; stage != WEFT_STAGE_OFFER && link < route->level[0].members; link++)
         add_wait(waits, link, link != weft_position(route->address, 0));

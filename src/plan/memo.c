@@ -5,7 +5,7 @@
 /* Where the output lies from the input, with one value for all that are too far apart to meet. */
 static uint64_t overlap_of(const struct weft_call *call, int nranks)
 {
-    uint64_t reach = call->count * weft_datatypes[call->datatype].bytes * (uint64_t)nranks;
+    uint64_t reach = weft_call_bytes(call) * (uint64_t)nranks;
     uint64_t place = (uintptr_t)call->output - (uintptr_t)call->input + reach;
 
     return place < 2 * reach ? place : 0;

@@ -194,8 +194,8 @@ static void test_stall_report(void **state)
 
 static void test_damaged_excerpts_are_refused(void **state)
 {
-    struct weft_excerpt excerpt = {WEFT_EXITED,        7, 5, {sum_of(2), {0}, sum_of(1)}, 1,
-                                   {{sum_of(3), 9, 0}}};
+    struct weft_excerpt excerpt = {WEFT_EXITED,     7, 5, {sum_of(2), {0}, sum_of(1)}, 1,
+                                   {{sum_of(3), 9}}};
     struct weft_excerpt read;
     /* The departure, and the first call's kind, type and op. */
     static const size_t bounded[] = {1, 18, 19, 20};

@@ -53,7 +53,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
             return;
         }
     } while ((lane += teams) < args.plan.lanes);
-    // A team with a lane has passed a barrier since it read this. One with none does not use it.
+    // A team with a lane has passed a barrier since it read this. In one with none only the last
+    // warp uses it, and has read it together.
     if (team_thread() == WEFT_TEAM_THREADS - 1)
         view.tallies[team] = next;
 }

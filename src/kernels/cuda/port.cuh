@@ -174,7 +174,7 @@ class Port
                 bytes};
     }
 
-    // The release pairs with the proxy's acquire. A credit alone needs none, as in signal().
+    // The release pairs with the proxy's acquire. A credit alone needs none, as in free_slots().
     __device__ void request(const weft_queue &queue, weft_traffic done) const
     {
         uint32_t *place = &queue.requests[atomicAdd(queue.tail, 1) & queue.mask];

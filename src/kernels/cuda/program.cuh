@@ -6,7 +6,7 @@
 struct Desk {
     weft_crew crew;
     weft_plan plan;
-    weft_step steps[WEFT_MAX_FLOW_STEPS]; // this round's, if the plan flows
+    weft_step steps[WEFT_MAX_FLOW_STEPS]; // this round's, if the plan flows or runs direct
     End ends[ROUND_ENDS];
     int16_t move_at[WEFT_MAX_FLOW_STEPS]; // each step's place among them, or -1 if it does not run
     Port ports[WEFT_MAX_LINKS];

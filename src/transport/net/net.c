@@ -121,6 +121,11 @@ const char *weft_net_describe(const struct weft_net *net)
     return net->description;
 }
 
+bool weft_net_uses_verbs(const struct weft_net *net)
+{
+    return net->peers.ops == &weft_carrier_verbs;
+}
+
 bool weft_net_reaches_gpu(const struct weft_net *net)
 {
     return net->offer.reaches_gpu;

@@ -72,6 +72,7 @@ weft_status weft_net_choose(struct weft_net *net, const struct weft_net_card *ca
 
 /* After the choice: such as "verbs (mlx5_0:1)" or "tcp (eth0)". */
 const char *weft_net_describe(const struct weft_net *net);
+bool weft_net_uses_verbs(const struct weft_net *net);
 
 /* After the choice: whether to try GPU memory in weft_net_start(). */
 bool weft_net_reaches_gpu(const struct weft_net *net);
