@@ -20,9 +20,15 @@ static unsigned char pattern(int rank, int round, size_t index)
 
 void settle(struct driver *driver)
 {
+    char token = 0;
+
     FOR_EACH_RANK (rank, driver)
         rank_wait(rank, rank->streams[0]);
     board_meet();
+    /* Each guest has a board of its own, and a put does not wait for its target to be ready. */
+    if (!world_shares_board(driver->world))
+        NCCL(ncclAllReduce(&token, &token, 1, ncclInt8, ncclSum,
+                           team_comm(&driver->everyone, driver->ranks), NULL));
 }
 
 char *source_of(const struct rank *rank)
