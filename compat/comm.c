@@ -99,8 +99,10 @@ static weft_status query(const char *function, ncclComm_t comm, const void *answ
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
     struct weft_comm_info info;
-    weft_status status = query(__func__, comm, asyncError, &info);
+    weft_status status = weft_nccl_need(__func__, "the pointer for the answer", asyncError);
 
+    if (status == WEFT_OK)
+        status = weft_comm_poll(weft_nccl_handle(comm), &info);
     if (status == WEFT_OK)
         *asyncError = weft_nccl_result(info.error);
     return weft_nccl_result(status);

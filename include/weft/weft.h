@@ -41,6 +41,10 @@ weft_status weft_comm_init_all(int nranks, const int *devices, weft_handle *hand
 
 weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info);
 
+/* The same for a caller that passes `info->error` on: a diagnosis becomes the latest error again.
+ */
+weft_status weft_comm_poll(weft_handle handle, struct weft_comm_info *info);
+
 /* Waits for the calls made so far to finish, and refuses later ones. */
 weft_status weft_comm_finalize(weft_handle handle);
 weft_status weft_comm_destroy(weft_handle handle);

@@ -242,13 +242,18 @@ weft_status weft_comm_abort(weft_handle handle)
     return WEFT_OK;
 }
 
+void weft_comm_recall(const struct weft_comm *comm, weft_status status)
+{
+    if (status != WEFT_OK && atomic_load(&comm->ready) &&
+        status == weft_wiring_fault(weft_comm_wiring(comm)))
+        weft_watch_explain(comm);
+}
+
 weft_status weft_comm_spoil(struct weft_comm *comm, weft_status status)
 {
     weft_status none = WEFT_OK;
 
-    if (status != WEFT_OK && atomic_load(&comm->ready) &&
-        status == weft_wiring_fault(weft_comm_wiring(comm)))
-        weft_watch_explain(comm);
+    weft_comm_recall(comm, status);
     atomic_compare_exchange_strong(&comm->error, &none, status);
     return status;
 }

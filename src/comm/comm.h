@@ -64,10 +64,10 @@ void weft_comm_close(struct weft_comm *comm);
 /* Marks the end of a successful init. */
 void weft_comm_set_ready(struct weft_comm *comm);
 
-/*
- * Keeps `status`, if it is the first error, for all later calls. If it is the monitor's, recalls
- * the diagnosis. Returns it.
- */
+/* If `status` is the monitor's verdict, makes its diagnosis the latest error again. */
+void weft_comm_recall(const struct weft_comm *comm, weft_status status);
+
+/* Recalls `status`, and keeps it for all later calls if it is the first error. Returns it. */
 weft_status weft_comm_spoil(struct weft_comm *comm, weft_status status);
 
 /* The first error, even if the rank has been stopped since. */

@@ -20,14 +20,26 @@ static struct weft_comm_info info_of(const struct weft_comm *comm)
                                    comm->device ? comm->device->ordinal : -1, state_of(comm)};
 }
 
-weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
+static weft_status query(weft_handle handle, struct weft_comm_info *info, bool explains)
 {
     struct weft_comm *comm = NULL;
 
     WEFT_TRY(weft_comm_find(handle, &comm));
     *info = info_of(comm);
+    if (explains)
+        weft_comm_recall(comm, info->error);
     weft_comm_release(comm);
     return WEFT_OK;
+}
+
+weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
+{
+    return query(handle, info, false);
+}
+
+weft_status weft_comm_poll(weft_handle handle, struct weft_comm_info *info)
+{
+    return query(handle, info, true);
 }
 
 /* NVML counts GPUs in bus order, those that CUDA_VISIBLE_DEVICES hides among them. */

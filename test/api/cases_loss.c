@@ -78,6 +78,9 @@ static void last_error_outlasts_another_diagnosis(struct driver *driver)
     if (victims->rank == 0) {
         await_lines(victims, 1, "weft: rank 0: *AllReduce(7 x*");
         EXPECT(strstr(ncclGetLastError(victims[0].comm), "AllReduce(5 x"));
+        while (state_of(victims[1].comm) == ncclSuccess)
+            usleep(1000);
+        EXPECT(strstr(ncclGetLastError(victims[1].comm), "AllReduce(7 x"));
     }
     board_meet();
     for (int i = 0; i < 2 && result != ncclSuccess; i++)
