@@ -116,7 +116,7 @@ static bool try_packed(struct cursor *cursor, const struct weft_plan *plan)
 
 static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
 {
-    const struct weft_host *host = cursor->job->host;
+    struct weft_host *host = cursor->job->host;
 
     if (!cursor->in_rounds && plan->direct.mode == WEFT_DIRECT_OFFERS) {
         enum weft_host_outcome outcome = weft_host_try_stage(host, plan, cursor->at);

@@ -29,7 +29,8 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
             link->out_ports->offer = weft_offer_make(plan, index, weft_host_scalar(plan));
         /* Covers our offer, or our moves. Pairs with turn_of(). */
         __atomic_store_n(&link->out_ports->turn,
-                         weft_turn_make(plan, weft_host_call_number(host), turn), __ATOMIC_RELEASE);
+                         weft_turn_make(plan, weft_host_call_number(host), turn) ^ host->history,
+                         __ATOMIC_RELEASE);
         weft_futex_wake(link->bell);
     }
 }
@@ -88,7 +89,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
         if (link == own)
             continue;
         uint64_t word = turn_of(host, link);
-        if (!weft_turn_accepts(word, plan, weft_host_call_number(host)))
+        if (!weft_turn_accepts(word ^ host->history, plan, weft_host_call_number(host)))
             return word == WEFT_TURN_WITHDRAWN ? WEFT_HOST_WAITS : WEFT_HOST_FALLS_BACK;
     }
     /* Only now is it sure that no peer has gone on to write its next offer. */
@@ -98,7 +99,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
                            : (struct weft_offer){(uintptr_t)plan->input, (uintptr_t)plan->output,
                                                  weft_host_scalar(plan)};
     for (uint32_t round = 0; round < plan->direct.rounds; round++) {
-        struct weft_step step = weft_direct_step(plan, own, nranks, round, 0);
+        struct weft_step step = weft_direct_step(plan, own, (int)host->view.route.nranks, round, 0);
 
         if (step.bytes)
             move_slice(host, plan, offers, &step);
@@ -108,8 +109,8 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
     return WEFT_HOST_RAN;
 }
 
-enum weft_host_outcome weft_host_try_stage(const struct weft_host *host,
-                                           const struct weft_plan *plan, uint32_t stage)
+enum weft_host_outcome weft_host_try_stage(struct weft_host *host, const struct weft_plan *plan,
+                                           uint32_t stage)
 {
     for (int link = 0; link < (int)links_of(host)->count; link++)
         if (weft_host_stage_awaits(host, stage, link))
@@ -117,7 +118,7 @@ enum weft_host_outcome weft_host_try_stage(const struct weft_host *host,
     if (stage == WEFT_STAGE_MOVE)
         return move_share(host, plan);
     if (stage == WEFT_STAGE_SETTLE) {
-        weft_host_finish_call(host);
+        weft_host_finish_call(host, plan);
     } else {
         weft_host_enter_plan(host, plan);
         weft_host_tell_turn(host, plan, WEFT_TURN_OFFERED);

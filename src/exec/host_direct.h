@@ -13,8 +13,8 @@ bool weft_host_stage_awaits(const struct weft_host *host, uint32_t stage, int li
 enum weft_host_outcome { WEFT_HOST_WAITS, WEFT_HOST_RAN, WEFT_HOST_FALLS_BACK };
 
 /* Runs a stage of a plan that offers, if it can. */
-enum weft_host_outcome weft_host_try_stage(const struct weft_host *host,
-                                           const struct weft_plan *plan, uint32_t stage);
+enum weft_host_outcome weft_host_try_stage(struct weft_host *host, const struct weft_plan *plan,
+                                           uint32_t stage);
 
 /* Takes back the offer of a call that is given up. */
 void weft_host_withdraw(const struct weft_host *host);

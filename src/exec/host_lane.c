@@ -200,7 +200,7 @@ uint64_t weft_host_scalar(const struct weft_plan *plan)
 
 static struct lane lane_of_plan(const struct weft_host *host, const struct weft_plan *plan)
 {
-    return lane_of(host, plan->channel, weft_mark(plan->label, weft_host_call_number(host)));
+    return lane_of(host, plan->channel, weft_host_mark(host, plan));
 }
 
 bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan, uint32_t round,
@@ -213,7 +213,7 @@ bool weft_host_awaits(const struct weft_host *host, const struct weft_plan *plan
     return link != lane.own && !can_move(&lane, link, weft_plan_traffic(plan, steps, round, link));
 }
 
-bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *plan, uint32_t round)
+bool weft_host_try_round(struct weft_host *host, const struct weft_plan *plan, uint32_t round)
 {
     struct lane lane = lane_of_plan(host, plan);
     struct weft_step room[WEFT_MAX_FLOW_STEPS];
@@ -237,7 +237,7 @@ bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *p
     for (int link = 0; link < link_count; link++)
         publish(&lane, link, traffic[link]);
     if (round + 1 == plan->rounds)
-        weft_host_finish_call(host);
+        weft_host_finish_call(host, plan);
     return true;
 }
 

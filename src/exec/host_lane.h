@@ -4,8 +4,7 @@
 
 #include "exec/host.h"
 
-bool weft_host_try_round(const struct weft_host *host, const struct weft_plan *plan,
-                         uint32_t round);
+bool weft_host_try_round(struct weft_host *host, const struct weft_plan *plan, uint32_t round);
 
 bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfer *transfer,
                          uint32_t chunk);

@@ -30,7 +30,7 @@ _Static_assert(WEFT_MAX_PACKED_RANKS <= 32, "a bit of `news` for each link");
 static struct exchange exchange_for(struct weft_host *host, const struct weft_plan *plan)
 {
     const struct weft_links *links = &host->view.channels[WEFT_CHANNEL_PACKED];
-    uint32_t mark = weft_mark(plan->label, weft_host_call_number(host));
+    uint32_t mark = weft_host_mark(host, plan);
 
     return (struct exchange){host, links->of, links->counts, host->view.own, mark, 0};
 }
@@ -113,6 +113,7 @@ static void move_parts(const struct exchange *exchange, const struct weft_plan *
 
         if (slice.bytes == 0 || (step->kind != WEFT_STEP_KEEP && link == exchange->own))
             continue;
+        /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): there is a member for each part */
         memmove(step->kind == WEFT_STEP_SCATTER ? targets[part]
                                                 : plan->output + step->output_at + slice.at,
                 step->kind == WEFT_STEP_GATHER ? sources[part]
@@ -158,7 +159,7 @@ static bool try_step(struct exchange *exchange, const struct weft_plan *plan,
         move_parts(exchange, plan, step, sources, targets);
     else if (step->kind == WEFT_STEP_FOLD)
         fold(exchange, plan, step, sources, targets);
-    else
+    else if (from.count == 1)
         for (int i = 0; i < to.count; i++)
             memmove(targets[i], sources[0], step->bytes);
     for (int i = 0, link; i < from.count; i++)
@@ -180,7 +181,7 @@ uint32_t weft_host_try_packed(struct weft_host *host, const struct weft_plan *pl
     for (uint32_t news = exchange.news; news; news &= news - 1)
         weft_futex_wake(exchange.links[__builtin_ctz(news)].bell);
     if (step == plan->step_count)
-        weft_host_finish_call(host);
+        weft_host_finish_call(host, plan);
     return step;
 }
 

@@ -167,6 +167,19 @@ static void mismatch_of_a_root_that_has_left(struct driver *driver)
     two_roots(driver, true);
 }
 
+/* The slices that the two roots leave unread are not in the way of a large call. */
+static void mismatch_of_two_roots_stops_the_next_call(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    ncclResult_t result = make(&victim, victim.rank == ODD_RANK ? &from_1 : &from_0);
+    if (result == ncclSuccess)
+        result = victim_sum(&victim, MEDIUM);
+    expect_mismatch(&victim, result, 1, from_1.text, from_0.text);
+    abort_unfinished(&victim, result);
+}
+
 static void mismatch_in_a_replay(struct driver *driver)
 {
     struct victim victim;
@@ -287,6 +300,7 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_in_all_to_all, MORE_TROUBLE, NULL),
     CASE(mismatch_within_a_group, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_two_roots, MORE_TROUBLE, NULL),
+    CASE(mismatch_of_two_roots_stops_the_next_call, MORE_TROUBLE, world_has_one_host),
     CASE(mismatch_of_a_root_that_has_left, MORE_TROUBLE, world_has_one_host),
     CASE(mismatch_in_a_replay, TROUBLE, world_on_gpu),
     CASE(mismatch_of_a_short_receive, TROUBLE, NULL),
