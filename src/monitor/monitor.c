@@ -96,8 +96,6 @@ static void hear_excerpt(struct weft_monitor *monitor, int rank, struct weft_rea
         return;
     if (excerpt.departure != WEFT_PRESENT)
         peer->departure = (uint8_t)excerpt.departure;
-    else
-        weft_waits_hear_from(monitor, rank);
     if (!peer->excerpt &&
         (excerpt.departure != WEFT_PRESENT || rank == rank_after(monitor, monitor->nranks - 1)))
         peer->excerpt = malloc(sizeof excerpt);

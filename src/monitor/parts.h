@@ -27,7 +27,8 @@ struct weft_acquaintance {
     uint8_t misses;               /* ticks since it was last seen */
     uint8_t departure;
     uint8_t mourned, cut_off; /* ticks of waiting since its departure, and since our link failed */
-    uint8_t outlived;         /* excerpts that it has sent, still present, since our link hung up */
+    uint8_t unanswered;       /* ticks of waiting since it hung up on our link */
+    bool has_outlived_link;
     bool knows_verdict;
 };
 
@@ -90,7 +91,6 @@ static inline bool weft_monitor_is_alert(const struct weft_monitor *monitor)
 
 /* waits.c */
 void weft_waits_tick(struct weft_monitor *monitor, int64_t elapsed);
-void weft_waits_hear_from(struct weft_monitor *monitor, int peer);
 struct weft_hold_up weft_waits_describe(const struct weft_monitor *monitor, int peer);
 
 static inline int64_t weft_waits_longest(const struct weft_monitor *monitor)

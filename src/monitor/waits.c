@@ -15,8 +15,8 @@
 #define MOURNING_TICKS 5
 #define MOURNING_ABORT_TICKS 10
 
-/* The first excerpt after a hang-up may be older than it. The next waits for our receipt. */
-#define SIGNS_OF_LIFE 2
+/* For a peer that has hung up to show that it lives. With the mourning, still within 2 s. */
+#define ANSWER_TICKS 10
 
 static uint32_t progress_with(const struct weft_monitor_subject *subject, int peer, uint64_t latest)
 {
@@ -167,19 +167,34 @@ static void look_for_losses(struct weft_monitor *monitor)
     weft_verdict_reach(monitor, WEFT_ERR_REMOTE, &text);
 }
 
-void weft_waits_hear_from(struct weft_monitor *monitor, int peer)
+/*
+ * A process that dies hangs up, and may be slow to stop listening, or take its address with it. So
+ * a peer that hangs up has gone, unless it confirms a note sent since.
+ */
+static void look_at_hang_ups(struct weft_monitor *monitor, const struct weft_far *far)
 {
-    const struct weft_proxy *proxy = monitor->subject.wiring->proxy;
-    uint8_t *outlived = &monitor->peers[peer].outlived;
+    struct weft_control *control = monitor->subject.control;
 
-    if (proxy && atomic_load(&proxy->far.peers[peer].closed) && *outlived < SIGNS_OF_LIFE)
-        ++*outlived;
+    for (int rank = 0; rank < monitor->nranks; rank++) {
+        struct weft_acquaintance *peer = &monitor->peers[rank];
+
+        if (!is_held_up(peer) || !atomic_load(&far->peers[rank].closed) ||
+            peer->has_outlived_link || weft_monitor_departure(monitor, rank) != WEFT_PRESENT)
+            continue;
+        if (peer->unanswered++ == 0)
+            weft_control_post(control, rank, "", 0);
+        else if (!weft_control_is_behind(control, rank) &&
+                 weft_control_fate(control, rank) == WEFT_FATE_UNKNOWN)
+            peer->has_outlived_link = true;
+        else if (peer->unanswered > ANSWER_TICKS)
+            peer->departure = WEFT_VANISHED;
+    }
 }
 
 /* A peer that leaves hangs up too, so this counts only if we need one that is still there. */
 static bool is_hung_up(const struct weft_acquaintance *peer)
 {
-    return peer->outlived == SIGNS_OF_LIFE && is_held_up(peer) &&
+    return peer->has_outlived_link && is_held_up(peer) &&
            peer->waited >= MOURNING_TICKS * WEFT_CONTROL_TICK_NS;
 }
 
@@ -214,6 +229,8 @@ void weft_waits_tick(struct weft_monitor *monitor, int64_t elapsed)
 
     if (weft_journal_take_waits(wiring, monitor->reasons) || monitor->longest >= 0) {
         follow_all(monitor, elapsed);
+        if (wiring->proxy)
+            look_at_hang_ups(monitor, &wiring->proxy->far);
         ask_around(monitor);
         look_for_losses(monitor);
     }

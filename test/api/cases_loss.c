@@ -125,20 +125,18 @@ static void reset_connection_fails_the_link(struct driver *driver)
 }
 
 /* A process that is slow to die may hang up long before it stops listening. */
-static void loss_by_kill_long_after_the_hang_up(struct driver *driver)
+static void loss_by_hang_up_and_silence(struct driver *driver)
 {
     struct victim victim;
-    pid_t self = getpid();
 
     open_and_reset(driver, &victim);
-    if (victim.rank == victim.last && fork() == 0) {
-        usleep(LINGER_MICROSECONDS);
-        _exit(kill(self, SIGKILL));
-    }
+    pid_t silent = pid_of(&victim, victim.last);
     if (victim.rank == victim.last)
         raise(SIGSTOP);
     ncclResult_t result = victim_sum(&victim, 7);
     expect_failure(&victim, result, ncclRemoteError, "*: rank %d (host *) has gone*", victim.last);
+    if (victim.rank == 0)
+        kill(silent, SIGKILL);
 }
 
 static void *receive_for_ever(void *argument)
@@ -380,8 +378,7 @@ const struct test_case loss_cases[] = {
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),
-    ENDING_CASE(loss_by_kill_long_after_the_hang_up, MORE_TROUBLE, world_has_hosts,
-                SOME_ARE_KILLED),
+    ENDING_CASE(loss_by_hang_up_and_silence, MORE_TROUBLE, world_has_hosts, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_kill_ends_a_split, MORE_TROUBLE, NULL, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_kill_while_suspended, MORE_TROUBLE, world_has_one_host, SOME_ARE_KILLED),
     ENDING_CASE(loss_by_exit_before_a_send, MORE_TROUBLE, NULL, EXITS),
