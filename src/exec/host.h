@@ -21,12 +21,6 @@ struct weft_host {
     bool spins; /* before it sleeps: only if every rank can have a core */
     struct weft_host_credits credits[WEFT_MAX_PACKED_RANKS];
     struct weft_memo memo;
-    /*
-     * A hash of the finished collectives, which goes into every mark. Two ranks that each broadcast
-     * as root both finish. This stops their next call, on any channel, while the monitor can see
-     * why.
-     */
-    uint32_t history;
 };
 
 struct weft_host_job {
@@ -37,18 +31,18 @@ struct weft_host_job {
 /* The number of the collective that is running, or comes next. */
 static inline uint64_t weft_host_call_number(const struct weft_host *host)
 {
-    return weft_tally_calls(*host->view.tallies) + 1;
+    return host->view.tallies->calls + 1;
 }
 
 static inline uint32_t weft_host_mark(const struct weft_host *host, const struct weft_plan *plan)
 {
-    return weft_mark(plan->label, weft_host_call_number(host)) ^ host->history;
+    return weft_plan_mark(plan, *host->view.tallies, 0);
 }
 
 static inline void weft_host_finish_call(struct weft_host *host, const struct weft_plan *plan)
 {
-    host->history = (3 * host->history + plan->label) & WEFT_MARK_MASK;
-    *host->view.tallies = weft_tally_advance(*host->view.tallies, 1, 0, 1);
+    host->view.tallies->calls++;
+    host->view.tallies->history += weft_history_of(plan);
 }
 
 /* Call once the wiring is complete, and put a barrier of all ranks after it. */

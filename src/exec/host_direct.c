@@ -28,9 +28,10 @@ void weft_host_tell_turn(const struct weft_host *host, const struct weft_plan *p
         if (turn == WEFT_TURN_OFFERED)
             link->out_ports->offer = weft_offer_make(plan, index, weft_host_scalar(plan));
         /* Covers our offer, or our moves. Pairs with turn_of(). */
-        __atomic_store_n(&link->out_ports->turn,
-                         weft_turn_make(plan, weft_host_call_number(host), turn) ^ host->history,
-                         __ATOMIC_RELEASE);
+        __atomic_store_n(
+            &link->out_ports->turn,
+            weft_turn_make(weft_host_mark(host, plan), weft_host_call_number(host), turn),
+            __ATOMIC_RELEASE);
         weft_futex_wake(link->bell);
     }
 }
@@ -89,7 +90,7 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
         if (link == own)
             continue;
         uint64_t word = turn_of(host, link);
-        if (!weft_turn_accepts(word ^ host->history, plan, weft_host_call_number(host)))
+        if (!weft_turn_accepts(word, weft_host_mark(host, plan), weft_host_call_number(host)))
             return word == WEFT_TURN_WITHDRAWN ? WEFT_HOST_WAITS : WEFT_HOST_FALLS_BACK;
     }
     /* Only now is it sure that no peer has gone on to write its next offer. */

@@ -253,7 +253,7 @@ bool weft_host_try_chunk(const struct weft_host *host, const struct weft_transfe
 
     if (chunk == 0 && peer != lane.own)
         enter(weft_transfer_home(host->view.journal, transfer, place),
-              weft_transfer_entry(transfer, place, weft_host_call_number(host) - 1));
+              weft_transfer_entry(transfer, place));
     if (!can_move(&lane, peer, traffic))
         return false;
     copy(traffic.sends ? take_slot(&lane, peer, slice.bytes, NULL)

@@ -74,9 +74,15 @@ static void add_plans(struct program *program, const struct weft_gpu_job *job, u
     const struct weft_work *work = &job->work;
     struct weft_crew crew = {.view = job->gpu->view, .work_count = (uint32_t)work->plan_count};
 
-    crew.work_at = append(program, work->plans, work->plan_count * sizeof *work->plans);
-    for (size_t i = 0; i < work->plan_count; i++)
-        crew.lanes = (uint16_t)weft_max(crew.lanes, places_reached(&crew.view, &work->plans[i], i));
+    crew.work_at = (uint32_t)program->size;
+    for (size_t i = 0; i < work->plan_count; i++) {
+        struct weft_plan plan = work->plans[i];
+
+        plan.history = crew.history;
+        append(program, &plan, sizeof plan);
+        crew.history += weft_history_of(&plan);
+        crew.lanes = (uint16_t)weft_max(crew.lanes, places_reached(&crew.view, &plan, i));
+    }
     add_crew(program, &crew, crew.lanes, budget);
 }
 

@@ -53,7 +53,8 @@ static struct places place_state(const struct weft_wiring *wiring)
     places.words = take(&places.end, 3 * sizeof(uint32_t));
     /* weft_quiet_calls(), which must end where the tallies start. */
     take(&places.end, WEFT_JOURNAL_CALLS * sizeof(struct weft_entry));
-    places.tallies = take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(uint64_t));
+    places.tallies =
+        take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(struct weft_tally));
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)
         places.counts[i] =
             take(&places.end, link_count(wiring, i) * wiring->layout.channels[i].lanes *
@@ -191,7 +192,7 @@ weft_status weft_wiring_view(struct weft_wiring *wiring, char *state, struct wef
     *view = (struct weft_view){
         .board = wiring->inbox->gpu_board,
         .journal = wiring->gpu_journal,
-        .tallies = (uint64_t *)(state + places.tallies),
+        .tallies = (struct weft_tally *)(state + places.tallies),
         .tally_count = weft_layout_plan_lanes(&wiring->layout),
         .packed_lanes = (uint16_t)weft_max(wiring->layout.channels[WEFT_CHANNEL_PACKED].lanes, 1),
         .halted = (uint32_t *)(state + places.words),

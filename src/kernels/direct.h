@@ -41,9 +41,9 @@ WEFT_INLINE uint64_t weft_turn_rank(uint64_t number, int turn)
     return number << 2 | (uint64_t)turn;
 }
 
-WEFT_INLINE uint64_t weft_turn_make(const struct weft_plan *plan, uint64_t number, int turn)
+WEFT_INLINE uint64_t weft_turn_make(uint32_t mark, uint64_t number, int turn)
 {
-    return weft_turn_rank(number, turn) << WEFT_MARK_BITS | weft_mark(plan->label, number);
+    return weft_turn_rank(number, turn) << WEFT_MARK_BITS | mark;
 }
 
 WEFT_INLINE bool weft_turn_reached(uint64_t word, uint64_t number, int turn)
@@ -52,10 +52,10 @@ WEFT_INLINE bool weft_turn_reached(uint64_t word, uint64_t number, int turn)
 }
 
 /* A peer that has gone on to a later call never had all the offers, for it would wait for us. */
-WEFT_INLINE bool weft_turn_accepts(uint64_t word, const struct weft_plan *plan, uint64_t number)
+WEFT_INLINE bool weft_turn_accepts(uint64_t word, uint32_t mark, uint64_t number)
 {
-    return word == weft_turn_make(plan, number, WEFT_TURN_OFFERED) ||
-           word == weft_turn_make(plan, number, WEFT_TURN_DONE);
+    return word == weft_turn_make(mark, number, WEFT_TURN_OFFERED) ||
+           word == weft_turn_make(mark, number, WEFT_TURN_DONE);
 }
 
 WEFT_INLINE struct weft_offer weft_offer_make(const struct weft_plan *plan, int link,

@@ -4,6 +4,9 @@
  * The planner gives each plan and transfer a label: a hash of the call, and what kind it is. Each
  * slice travels with a mark, which is that hash plus the call's number, or in a transfer plus the
  * slice's own. A receiver takes in no slice whose mark differs from what it would send itself.
+ *
+ * A collective's mark also covers the history of those before it. Two ranks that each broadcast as
+ * root both finish, and this stops their next call while the monitor can still see why.
  */
 #ifndef WEFT_KERNELS_JOURNAL_H
 #define WEFT_KERNELS_JOURNAL_H
@@ -37,7 +40,7 @@ struct weft_watch {
 /*
  * `what` has the call's bytes, the kind from its label, and a seal. `when` has a serial number and,
  * above it, a collective's root and whether it is waiting. A transfer's serial number is its
- * place in the FIFO, below the low bits of the number of collectives that had finished.
+ * place in the FIFO.
  */
 struct __attribute__((aligned(16))) weft_entry {
     uint64_t what, when;
@@ -60,31 +63,45 @@ struct weft_journal {
     struct weft_watch watches[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
 };
 
-/*
- * A tally holds the number of collectives finished, above the lane of the packed channel at which
- * the next one would start.
- */
-WEFT_INLINE uint64_t weft_tally_calls(uint64_t tally)
+/* What a rank knows of the collectives that it has finished. */
+struct __attribute__((aligned(16))) weft_tally {
+    uint64_t calls;
+    uint32_t history;
+    uint32_t lane; /* of the packed channel, at which the next call would start */
+};
+
+/* What a call adds to the history. It is not linear, so two differences hardly ever cancel. */
+WEFT_INLINE uint32_t weft_history_of(const struct weft_plan *plan)
 {
-    return tally >> 16;
+    uint32_t hash = plan->label & WEFT_MARK_MASK;
+    return (hash ^ hash >> 9) * 0x9e3779b1;
 }
 
-WEFT_INLINE uint32_t weft_tally_lane(uint64_t tally, uint32_t place, uint32_t packed_lanes)
+WEFT_INLINE uint32_t weft_tally_lane(struct weft_tally tally, uint32_t place, uint32_t packed_lanes)
 {
-    uint32_t lane = (uint16_t)tally + place;
+    uint32_t lane = tally.lane + place;
     return lane < packed_lanes ? lane : lane - packed_lanes;
 }
 
-/* `places` is `calls` modulo the lanes. */
-WEFT_INLINE uint64_t weft_tally_advance(uint64_t tally, uint32_t calls, uint32_t places,
-                                        uint32_t packed_lanes)
+/* `done.lane` is its calls modulo the lanes. */
+WEFT_INLINE struct weft_tally weft_tally_add(struct weft_tally tally, struct weft_tally done,
+                                             uint32_t packed_lanes)
 {
-    return (weft_tally_calls(tally) + calls) << 16 | weft_tally_lane(tally, places, packed_lanes);
+    struct weft_tally sum = {tally.calls + done.calls, tally.history + done.history,
+                             weft_tally_lane(tally, done.lane, packed_lanes)};
+    return sum;
 }
 
 WEFT_INLINE uint32_t weft_mark(uint32_t label, uint64_t number)
 {
     return (label + (uint32_t)number) & WEFT_MARK_MASK;
+}
+
+/* Of the plan that comes `index` after the calls in the tally. */
+WEFT_INLINE uint32_t weft_plan_mark(const struct weft_plan *plan, struct weft_tally tally,
+                                    uint32_t index)
+{
+    return weft_mark(plan->label + plan->history + tally.history, tally.calls + index + 1);
 }
 
 /* The two words arrive separately. This ties them together, and is never 0. */
@@ -110,9 +127,9 @@ WEFT_INLINE struct weft_entry weft_plan_entry(const struct weft_plan *plan, uint
 }
 
 WEFT_INLINE struct weft_entry weft_transfer_entry(const struct weft_transfer *transfer,
-                                                  uint32_t place, uint64_t calls)
+                                                  uint32_t place)
 {
-    return weft_entry_make(transfer->bytes, transfer->label, place | calls << 32);
+    return weft_entry_make(transfer->bytes, transfer->label, place);
 }
 
 WEFT_INLINE struct weft_journal_peer *weft_journal_peer(struct weft_journal *journal, int peer)

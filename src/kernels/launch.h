@@ -23,6 +23,7 @@ struct weft_crew {
     uint32_t begin, end;  /* as in weft_program_launch() */
     uint32_t work_at, work_count;
     uint32_t queues_at; /* where each queue starts among the transfers, then their count */
+    uint32_t history;   /* of all its plans */
 };
 
 /*

@@ -91,8 +91,8 @@ struct weft_view {
     struct weft_links channels[WEFT_CHANNEL_COUNT];
     struct weft_board *board;
     struct weft_journal *journal;
-    uint64_t *tallies; /* one for each team, all alike between launches */
-    uint32_t *halted;  /* set by the first kernel that gives up; later ones do nothing */
+    struct weft_tally *tallies; /* one for each team, all alike between launches */
+    uint32_t *halted;           /* set by the first kernel that gives up; later ones do nothing */
     uint16_t rank;
     uint16_t own;                       /* our link in the channels for collectives */
     uint16_t tally_count, packed_lanes; /* at least 1 */

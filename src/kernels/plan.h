@@ -88,6 +88,7 @@ struct weft_plan {
     uint8_t channel, datatype, op, step_count;
     bool flows;
     bool quiet; /* it cannot finish unless all ranks made the same call, so no monitor needs it */
+    uint32_t history; /* of the plans before it in its launch */
     union {
         struct weft_step steps[WEFT_MAX_STEPS];
         struct weft_flow flow;

@@ -300,7 +300,7 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_in_all_to_all, MORE_TROUBLE, NULL),
     CASE(mismatch_within_a_group, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_two_roots, MORE_TROUBLE, NULL),
-    CASE(mismatch_of_two_roots_stops_the_next_call, MORE_TROUBLE, world_has_one_host),
+    CASE(mismatch_of_two_roots_stops_the_next_call, TROUBLE, world_has_one_host),
     CASE(mismatch_of_a_root_that_has_left, MORE_TROUBLE, world_has_one_host),
     CASE(mismatch_in_a_replay, TROUBLE, world_on_gpu),
     CASE(mismatch_of_a_short_receive, TROUBLE, NULL),

@@ -29,7 +29,7 @@ struct stream {
     size_t at; /* the current launch */
     bool on_host;
     uint32_t teams, packed_lanes;
-    uint64_t tally; /* as it was when the launch began */
+    struct weft_tally tally; /* as it was when the launch began */
     struct worker *workers;
     size_t worker_count, running;
 };
@@ -118,8 +118,9 @@ static void end_launch(struct stream *stream)
     const struct sim_launch *launch = launch_of(stream);
     uint32_t calls = launch->end == UINT32_MAX ? (uint32_t)launch->plan_count : 0;
 
-    stream->tally = weft_tally_advance(stream->tally, calls, calls % stream->packed_lanes,
-                                       stream->packed_lanes);
+    stream->tally =
+        weft_tally_add(stream->tally, (struct weft_tally){calls, 0, calls % stream->packed_lanes},
+                       stream->packed_lanes);
     stream->at++;
 }
 
@@ -262,7 +263,7 @@ struct sim_outcome sim_model_run(const struct sim_program *program, struct sim_s
                             .teams = scenario->ranks[rank].teams,
                             .packed_lanes = (uint32_t)weft_max(
                                 scenario->layout.channels[WEFT_CHANNEL_PACKED].lanes, 1),
-                            .tally = program->ranks[rank].first_tally};
+                            .tally.lane = program->ranks[rank].first_packed_lane};
         sim_scheduler_add(&model.scheduler, &model.streams[rank].task);
     }
     run_tasks(&model);

@@ -26,7 +26,7 @@ struct sim_work {
     struct sim_launch *launches;
     struct weft_wait *waits;
     size_t launch_count, wait_count;
-    uint64_t first_tally;
+    uint32_t first_packed_lane;
 };
 
 struct sim_program {

@@ -117,8 +117,7 @@ static void gather_without_lag(const struct subject *subject)
 /* Rank 1 then looks for packed slices one lane further along. */
 static void count_a_call_too_many(const struct subject *subject)
 {
-    subject->ranks[1].first_tally =
-        weft_tally_advance(0, 1, 1, subject->layout->channels[WEFT_CHANNEL_PACKED].lanes);
+    subject->ranks[1].first_packed_lane = 1;
 }
 
 static void receive_less(const struct subject *subject)

@@ -83,21 +83,20 @@ class BulkLane
     // Every link's thread writes the same mark, so that it can read it with no barrier.
     __device__ __forceinline__ bool open(uint32_t round) const
     {
-        uint64_t number = call_of(desk).number();
         if (!is_own())
             port().open(links, lane, link());
-        desk.mark = weft_mark(plan.label, number);
+        desk.mark = call_of(desk).mark();
         // A halted rank's decline would pass for the end of the call that it gave up.
         if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct() &&
             !*view.halted)
-            tell_turn(links.of[link()], plan, lane, number, WEFT_TURN_DECLINED);
+            tell_turn(links.of[link()], call_of(desk), lane, WEFT_TURN_DECLINED);
         return !is_own() || !*view.halted;
     }
 
     __device__ __forceinline__ bool finish() const
     {
         if (is_direct() && is_peer())
-            tell_turn(links.of[link()], plan, lane, call_of(desk).number(), WEFT_TURN_DONE);
+            tell_turn(links.of[link()], call_of(desk), lane, WEFT_TURN_DONE);
         return !plan.flows || team_all(!is_peer() || await_delivery());
     }
 

@@ -8,12 +8,17 @@
 struct Call {
     const weft_view &view;
     const weft_plan &plan;
-    const uint64_t &tally; // as it was when the launch began
+    const weft_tally &tally; // as it was when the launch began
     uint32_t index;
 
     __device__ __forceinline__ uint64_t number() const
     {
-        return weft_tally_calls(tally) + index + 1;
+        return tally.calls + index + 1;
+    }
+
+    __device__ __forceinline__ uint32_t mark() const
+    {
+        return weft_plan_mark(&plan, tally, index);
     }
 
     // A write across PCIe delays the next fence, or the kernel's end, by over a microsecond. So a
@@ -50,7 +55,7 @@ __device__ __forceinline__ bool await_link(const Call &call, int link, Ready rea
 
 // A warp sets the tallies from `first` on that are `teams` apart: those of teams that were not
 // launched.
-__device__ __forceinline__ void set_tallies(const weft_view &view, uint64_t tally, uint32_t first,
+__device__ __forceinline__ void set_tallies(const weft_view &view, weft_tally tally, uint32_t first,
                                             uint32_t teams)
 {
 #pragma unroll 1

@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
     uint32_t team = team_index() * gridDim.x + blockIdx.x;
     if (team >= view.tally_count)
         return;
-    uint64_t tally, next;
+    weft_tally tally, next;
     Call call = {view, args.plan, tally, 0};
     uint32_t lane = team;
     do {
@@ -43,7 +43,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
             asm volatile("prefetch.global.L1 [%0];" ::"l"(args.plan.input + at));
         // The last warp is idle while the others stage.
         if (team_thread() >= WEFT_TEAM_THREADS - WARP) {
-            next = weft_tally_advance(tally, 1, view.packed_lanes > 1, view.packed_lanes);
+            next = weft_tally_add(tally, {1, weft_history_of(&args.plan), view.packed_lanes > 1},
+                                  view.packed_lanes);
             set_tallies(view, next, team + teams, teams);
             if (lane == 0 && team_thread() == WEFT_TEAM_THREADS - 1)
                 call.enter();
@@ -54,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         }
     } while ((lane += teams) < args.plan.lanes);
     // A team with a lane has passed a barrier since it read this. In one with none only the last
-    // warp uses it, and has read it together.
+    // warp uses it.
+    __syncwarp();
     if (team_thread() == WEFT_TEAM_THREADS - 1)
         view.tallies[team] = next;
 }
@@ -79,7 +81,7 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     store_byte(&args.view.journal->watches[own_bell].armed,
                args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
                                                  : WEFT_AWAITS_COLLECTIVE);
-    uint64_t number = weft_tally_calls(args.view.tallies[0]) + 1;
+    uint64_t number = args.view.tallies->calls + 1;
     if (args.waits.turn)
         store_relaxed(&port.out->wants_turn, uint32_t(weft_turn_rank(number, args.waits.turn)));
     else if (wait.slices > 0)
@@ -117,7 +119,7 @@ static __device__ void reset_tallies(const weft_view &view)
 {
     *view.halted = *view.queue.tail = *weft_direct_calls(&view) = 0;
     for (uint32_t i = threadIdx.x; i < view.tally_count; i += blockDim.x)
-        view.tallies[i] = 0;
+        view.tallies[i] = {};
     for (uint32_t i = threadIdx.x; i < WEFT_JOURNAL_CALLS; i += blockDim.x)
         weft_quiet_calls(&view)[i] = {};
 }

@@ -50,9 +50,9 @@ struct Senders {
 // Looks again at `count` members from `first` on, so that the poll need not note which are late.
 // Out of line, to keep the poll short. Returns whether to go on waiting.
 static __device__ __noinline__ bool packed_complain(const weft_view &view, const weft_plan &plan,
-                                                    uint64_t tally, uint32_t index,
-                                                    const weft_set &set, const End *from, int first,
-                                                    int count, uint32_t offset)
+                                                    uint64_t number, const weft_set &set,
+                                                    const End *from, int first, int count,
+                                                    uint32_t offset)
 {
     for (int s = 0; s < count; s++) {
         const uint32_t *line = reinterpret_cast<const uint32_t *>(from[s].at + 2 * offset);
@@ -61,7 +61,7 @@ static __device__ __noinline__ bool packed_complain(const weft_view &view, const
             note_wait(view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + s),
                       WEFT_AWAITS_COLLECTIVE);
     }
-    return Call{view, plan, tally, index}.complain();
+    return Call{view, plan, {number - 1}, 0}.complain();
 }
 
 // Polls up to BATCH sources at once, until all have arrived. The caller's input gives `input`.
@@ -88,8 +88,8 @@ __device__ __forceinline__ bool packed_await(const End *from, int count, uint32_
         if (arrived)
             return true;
         if (patience.ran_out() &&
-            !packed_complain(senders.call.view, senders.call.plan, senders.call.tally,
-                             senders.call.index, senders.set, from, first, count, offset))
+            !packed_complain(senders.call.view, senders.call.plan, senders.call.number(),
+                             senders.set, from, first, count, offset))
             return false;
     }
 }

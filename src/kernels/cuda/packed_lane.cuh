@@ -22,13 +22,13 @@ __device__ __forceinline__ weft_traffic traffic_before(const weft_plan &plan, in
 
 // Seldom needed, and out of line, since a jump over it would miss the instruction cache.
 static __device__ __noinline__ bool await_room(const weft_view &view, const weft_plan &plan,
-                                               uint64_t tally, uint32_t index,
-                                               uint32_t channel_lane, int link, uint32_t sends)
+                                               uint64_t number, uint32_t channel_lane, int link,
+                                               uint32_t sends)
 {
     const weft_links &links = view.channels[WEFT_CHANNEL_PACKED];
     Port port;
     port.open(links, channel_lane, link);
-    if (!await_link({view, plan, tally, index}, link, [&] { return port.has_room(sends); }))
+    if (!await_link({view, plan, {number - 1}, 0}, link, [&] { return port.has_room(sends); }))
         return false;
     for (uint32_t i = 0; i < sends; i++)
         if (packed_wipe_is_due(port.target(i, 0), links))
@@ -146,8 +146,7 @@ class PackedLane
         port.open(links, channel_lane, link(), peer);
         if (warp() == plan.step_count)
             return !traffic.sends || has_room() ||
-                   await_room(call.view, plan, call.tally, call.index, channel_lane, link(),
-                              traffic.sends);
+                   await_room(call.view, plan, call.number(), channel_lane, link(), traffic.sends);
         if (from)
             aim(*from, port.source(traffic.receives, 0));
         if (to)
@@ -165,6 +164,6 @@ class PackedLane
     __device__ __forceinline__ void aim(End &end, End slot) const
     {
         end.at = slot.at;
-        end.flag = slot.flag | weft_mark(plan.label, call.number()) * FLAG_COUNTS;
+        end.flag = slot.flag | call.mark() * FLAG_COUNTS;
     }
 };

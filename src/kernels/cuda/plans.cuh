@@ -125,7 +125,8 @@ __device__ __forceinline__ bool run_plans(const Program &program, Desk &desk)
     uint32_t lanes = crew.view.packed_lanes;
     if (crew.end == UINT32_MAX && team_thread() < WARP)
         set_tallies(crew.view,
-                    weft_tally_advance(desk.tally, crew.work_count, crew.work_count % lanes, lanes),
+                    weft_tally_add(desk.tally,
+                                   {crew.work_count, crew.history, crew.work_count % lanes}, lanes),
                     team_in_crew(crew), crew_teams(crew));
     return true;
 }

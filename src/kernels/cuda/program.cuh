@@ -12,7 +12,7 @@ struct Desk {
     Port ports[WEFT_MAX_LINKS];
     uchar2 traffic[WEFT_MAX_LINKS]; // this round's sends and receives
     uint64_t scalars[WEFT_MAX_LINKS];
-    uint64_t tally;
+    weft_tally tally;
     uint32_t index; // of the plan; before that and in transfers, any word for the team to agree on
     uint32_t mark;  // of the lane that is running
 };

@@ -121,8 +121,7 @@ class Cursor
         weft_transfer transfer = current();
         place -= chunk;
         write_entry(weft_transfer_home(crew.view.journal, &transfer, place),
-                    weft_transfer_entry(&transfer, place,
-                                        weft_tally_calls(load_relaxed(crew.view.tallies))));
+                    weft_transfer_entry(&transfer, place));
     }
 
     // Goes on to the first transfer that uses this lane.

@@ -16,12 +16,13 @@ __device__ __forceinline__ uint64_t own_scalar(const weft_plan &plan)
 
 // Only a decline needs no release: the others cover our offer, or what the team has read and
 // written before its barrier. They pair with read_turn().
-__device__ __forceinline__ void tell_turn(const weft_link &link, const weft_plan &plan,
-                                          uint32_t lane, uint64_t number, int turn)
+__device__ __forceinline__ void tell_turn(const weft_link &link, const Call &call, uint32_t lane,
+                                          int turn)
 {
+    uint64_t number = call.number();
     if (turn != WEFT_TURN_DECLINED)
         asm volatile("fence.acq_rel.sys;" ::: "memory");
-    store_relaxed(&link.out_ports[lane].turn, weft_turn_make(&plan, number, turn));
+    store_relaxed(&link.out_ports[lane].turn, weft_turn_make(call.mark(), number, turn));
     if (lane > 0 || !link.bell)
         return;
     // Pairs with the fence in weft_arm: we see the peer's wish, or it sees our turn.
@@ -62,7 +63,7 @@ class Turns
             store_relaxed(&offer->input, own.input);
             store_relaxed(&offer->output, own.output);
             store_relaxed(&offer->scalar, own.scalar);
-            tell_turn(links.of[link()], plan, lane, call.number(), WEFT_TURN_OFFERED);
+            tell_turn(links.of[link()], call, lane, WEFT_TURN_OFFERED);
         }
     }
 
@@ -78,7 +79,7 @@ class Turns
             alive = await_link(call, link(), [&] {
                 return weft_turn_reached(word = read_turn(links.of[link()], lane), number, turn);
             });
-            accepted &= weft_turn_accepts(word, &plan, number);
+            accepted &= weft_turn_accepts(word, call.mark(), number);
         }
         alive = team_all(alive);
 #pragma unroll 1
