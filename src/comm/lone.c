@@ -7,8 +7,7 @@ bool weft_lone_suits(const struct weft_comm *comm, const struct weft_call *call)
 {
     return atomic_load(&comm->ready) && comm->host && !weft_call_is_transfer(call) &&
            call->op != WEFT_PREMUL_SUM && call->count > 0 &&
-           weft_call_bytes(call) <=
-               weft_chunk_bytes(&comm->host->wiring->layout, WEFT_CHANNEL_PACKED);
+           weft_call_bytes(call) <= weft_layout_packed_bytes(&comm->host->wiring->layout);
 }
 
 weft_status weft_lone_run(struct weft_comm *comm, const struct weft_call *call)

@@ -3,6 +3,9 @@
  * writes and only the rank reads, and the one the other way. For each lane a mailbox has a port,
  * and a FIFO of `depth` slots. Counters count slices, and wrap.
  *
+ * Four slots let a plan send two slices a round. One that sends only one may make them wide: such a
+ * slice also takes the slot of the slice two after it, which lies next to its own.
+ *
  * A peer on another host is far. Both mailboxes of its link are then our own, and the proxy thread
  * carries slices and counts between them and the peer's when a request asks it to.
  */
@@ -42,7 +45,8 @@ struct weft_port {
 /* A rank's private counts for one lane of one link. */
 struct weft_counts {
     uint32_t sent, received;
-    uint32_t settled; /* on a GPU, for a far bulk link: all is delivered, and a slot is free */
+    uint16_t settled;   /* on a GPU, for a far bulk link: all is delivered, and a slot is free */
+    uint16_t were_wide; /* a bit for each of the last two slices sent, the latest lowest */
 };
 
 struct weft_link {
@@ -141,7 +145,14 @@ WEFT_INLINE uint32_t weft_slot_index(uint32_t depth, uint32_t count)
 /* Where, among a mailbox's slots, the slice goes that follows `count` earlier ones. */
 WEFT_INLINE size_t weft_slot_at(uint32_t depth, uint32_t slot_bytes, uint32_t lane, uint32_t count)
 {
-    return (size_t)(lane * depth + weft_slot_index(depth, count)) * slot_bytes;
+    uint32_t index = weft_slot_index(depth, count);
+    return (size_t)(lane * depth + index % 2 * (depth / 2) + index / 2) * slot_bytes;
+}
+
+/* The count that a slice is placed by. */
+WEFT_INLINE uint32_t weft_slot_count(uint32_t count, bool wide)
+{
+    return wide ? count % 2 : count;
 }
 
 WEFT_INLINE bool weft_count_reached(uint32_t count, uint32_t goal)
@@ -161,6 +172,20 @@ WEFT_INLINE uint32_t weft_freed_for(uint32_t depth, uint32_t sent)
     return sent - depth;
 }
 
+/* The same for sending `slices` more, where they or the two before may be wide. */
+WEFT_INLINE uint32_t weft_freed_for_wide(uint32_t depth, uint32_t sent, uint32_t were_wide,
+                                         uint32_t slices, bool wide)
+{
+    if (wide || (slices > 1 && were_wide & 1))
+        return weft_freed_for(2, sent + slices);
+    return were_wide & 2 ? weft_freed_for(2, sent + 1) : weft_freed_for(depth, sent + slices);
+}
+
+WEFT_INLINE uint32_t weft_were_wide(uint32_t were_wide, uint32_t slices, bool wide)
+{
+    return slices ? (were_wide << slices | wide) & 3 : were_wide;
+}
+
 /*
  * What a stream waits for on lane 0 of a link: that many slices if positive, free slots if
  * negative.
@@ -174,6 +199,7 @@ struct weft_waits {
     uint32_t count;
     struct weft_wait of[WEFT_MAX_LINKS];
     uint32_t turn; /* if not 0, the weft_turn that the links must reach, in place of slices */
+    bool wide;     /* the slices that the slots are for */
 };
 
 #endif

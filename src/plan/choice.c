@@ -9,26 +9,45 @@ static bool can_split(const struct weft_layout *layout, weft_collective collecti
            (layout->nranks > 2 && (collective == WEFT_REDUCE || collective == WEFT_BROADCAST));
 }
 
+/* Slices are as large as the slots allow, so that there are few rounds, unless the cache is not. */
+static uint64_t most_bulk_slice(const struct weft_layout *layout, weft_collective collective,
+                                bool whole, uint64_t part)
+{
+    const struct weft_channel *channel = &layout->channels[WEFT_CHANNEL_BULK];
+    uint64_t wide = 2 * (uint64_t)channel->slot_bytes;
+    /* A link carries parts and results together, unless a single chunk holds the call. */
+    uint64_t per_link = collective == WEFT_ALL_REDUCE && !whole ? 2 : 1;
+    bool widens =
+        layout->pace != WEFT_PACE_HOST && (per_link == 1 || part <= channel->lanes * wide);
+    uint64_t senders = whole && !weft_hears_from_all(collective) ? 1 : (uint64_t)layout->sharers;
+
+    return weft_min(
+        widens ? wide : channel->slot_bytes,
+        weft_layout_cached_slice(layout, senders * ((uint64_t)layout->nranks - 1) * per_link));
+}
+
 static void consider(const struct weft_layout *layout, const struct weft_call *call, bool whole,
                      struct weft_choice *best)
 {
     uint64_t bytes = weft_call_bytes(call);
     uint64_t part =
-        whole ? bytes : weft_part_of(bytes, layout->nranks - (call->collective == WEFT_BROADCAST));
+        whole ? bytes : weft_part_of(bytes, layout->nranks - (call->collective != WEFT_ALL_REDUCE));
     struct weft_load load = weft_load_of(call->collective, whole ? WEFT_WAY_WHOLE : WEFT_WAY_PARTS,
                                          bytes, (uint64_t)layout->nranks);
     /* A packed plan has one chunk, since two slots cannot hold a pipeline, and has no scalars. */
-    bool can_pack =
-        call->op != WEFT_PREMUL_SUM && part <= weft_chunk_bytes(layout, WEFT_CHANNEL_PACKED);
+    bool can_pack = call->op != WEFT_PREMUL_SUM && part <= weft_layout_packed_bytes(layout);
 
     for (int packed = 0; packed <= can_pack; packed++) {
+        uint64_t slice = packed ? weft_layout_packed_slice(layout)
+                                : most_bulk_slice(layout, call->collective, whole, part);
+
         load.packed = packed;
         load.chunks =
-            packed ? 1 : weft_divide_up(part, weft_chunk_bytes(layout, WEFT_CHANNEL_BULK));
+            packed ? 1 : weft_divide_up(part, layout->channels[WEFT_CHANNEL_BULK].lanes * slice);
         uint64_t ns = weft_cost_ns(&layout->near, &load);
 
         if (ns < best->ns)
-            *best = (struct weft_choice){whole, packed, false, ns};
+            *best = (struct weft_choice){whole, packed, false, ns, (uint32_t)slice};
     }
 }
 
@@ -40,7 +59,10 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
     if (layout->nranks == 1) {
         struct weft_load copy = {.chunks = 1, .touched = 2 * bytes};
 
-        return (struct weft_choice){.whole = true, .ns = weft_cost_ns(&layout->near, &copy)};
+        return (struct weft_choice){.whole = true,
+                                    .ns = weft_cost_ns(&layout->near, &copy),
+                                    .most_slice_bytes =
+                                        layout->channels[WEFT_CHANNEL_BULK].slot_bytes};
     }
     consider(layout, call, true, &best);
     if (can_split(layout, call->collective))

@@ -8,6 +8,7 @@ struct weft_choice {
     bool whole, packed;
     bool direct; /* would be quicker still, if the buffers are registered */
     uint64_t ns;
+    uint32_t most_slice_bytes;
 };
 
 /* The same on every rank. */

@@ -9,28 +9,31 @@
 struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
 {
     uint64_t peers = weft_max((uint64_t)ranks, 2) - 1, gpu_mbs = 3300000 / (uint64_t)sharers;
-    uint64_t switches_ns = 150000 * peers;
+    uint64_t switches_ns = 150000 * peers, root_mbs = gpu_mbs * 8 / 5;
 
     switch (fabric) {
     case WEFT_FABRIC_HOST:
-        return (struct weft_costs){200,   0,    100 + 100 * peers, 400 + 100 * peers, 0, 0,
+        return (struct weft_costs){200,   0,    100 + 100 * peers, 400 + 100 * peers, 0, 0, 25000,
                                    25000, 25000};
     case WEFT_FABRIC_SHARED_GPU:
-        return (struct weft_costs){3500, 2500,  900 + 200 * peers, 800 + 200 * peers,
-                                   0,    10000, gpu_mbs,           gpu_mbs};
+        return (struct weft_costs){3500,  2500,    900 + 200 * peers, 800 + 200 * peers, 0,
+                                   10000, gpu_mbs, root_mbs,          root_mbs};
     case WEFT_FABRIC_SLICED_GPU:
         gpu_mbs /= weft_max((peers + 1) / (uint64_t)sharers, 1);
-        return (struct weft_costs){3500, 2500, switches_ns, 0, switches_ns, 0, gpu_mbs, gpu_mbs};
+        return (struct weft_costs){3500, 2500,    switches_ns, 0,      switches_ns,
+                                   0,    gpu_mbs, gpu_mbs,     gpu_mbs};
     case WEFT_FABRIC_NVLINK:
-        return (struct weft_costs){3500, 2500, 1500 + 100 * peers, 1500, 0, 5000, 1500000, 360000};
+        return (struct weft_costs){3500,   2500,   1500 + 100 * peers, 1500, 0, 5000, 1500000,
+                                   360000, 1500000};
     case WEFT_FABRIC_PCIE:
-        return (struct weft_costs){3500, 2500, 2500 + 200 * peers, 2500, 0, 5000, 700000, 20000};
+        return (struct weft_costs){3500,  2500,  2500 + 200 * peers, 2500, 0, 5000, 700000,
+                                   20000, 700000};
     case WEFT_FABRIC_VERBS:
-        return (struct weft_costs){3500, 2500, 5000, 0, 0, 0, 700000, 24000};
+        return (struct weft_costs){3500, 2500, 5000, 0, 0, 0, 700000, 24000, 700000};
     case WEFT_FABRIC_TCP:
         break;
     }
-    return (struct weft_costs){3500, 2500, 16000, 0, 0, 0, 700000, 2048};
+    return (struct weft_costs){3500, 2500, 16000, 0, 0, 0, 700000, 2048, 700000};
 }
 
 /* Where every rank has or gets the whole message. */
@@ -38,23 +41,23 @@ static struct weft_load load_of_whole_message(weft_collective collective, enum w
                                               uint64_t bytes, uint64_t ranks)
 {
     uint64_t others = bytes - bytes / ranks; /* the parts that are not ours */
-    bool is_all_reduce = collective == WEFT_ALL_REDUCE, is_copy = collective == WEFT_BROADCAST;
+    bool is_all_reduce = collective == WEFT_ALL_REDUCE;
 
     if (way == WEFT_WAY_WHOLE)
-        return (struct weft_load){
-            1, 1, ((is_all_reduce ? 2 : 1) * ranks + 1) * bytes, (ranks - 1) * bytes, false, false};
+        return (struct weft_load){1, 1, ((is_all_reduce ? 2 : 1) * ranks + 1) * bytes,
+                                  (ranks - 1) * bytes, .at_root = !is_all_reduce};
     uint64_t fold = bytes + (is_all_reduce ? bytes : bytes / ranks);
-    uint64_t staged = way == WEFT_WAY_DIRECT ? 0 : (is_copy ? 2 : 4) * others;
+    uint64_t staged = way == WEFT_WAY_DIRECT ? 0 : (is_all_reduce ? 4 : 2) * others;
 
-    return (struct weft_load){
-        2, 1, fold + staged, is_copy ? bytes : 2 * others, false, way == WEFT_WAY_DIRECT};
+    return (struct weft_load){2, 1, fold + staged, is_all_reduce ? 2 * others : bytes,
+                              .direct = way == WEFT_WAY_DIRECT};
 }
 
 struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uint64_t bytes,
                               uint64_t ranks)
 {
     bool direct = way == WEFT_WAY_DIRECT;
-    struct weft_load load = {direct ? 2 : 1, 1, 0, (ranks - 1) * bytes, false, direct};
+    struct weft_load load = {direct ? 2 : 1, 1, 0, (ranks - 1) * bytes, .direct = direct};
 
     switch (collective) {
     case WEFT_ALL_REDUCE:
@@ -81,8 +84,9 @@ struct weft_load weft_load_of(weft_collective collective, enum weft_way way, uin
 uint64_t weft_cost_ns(const struct weft_costs *costs, const struct weft_load *load)
 {
     uint64_t hop = costs->latency_ns + (load->packed ? 0 : costs->fence_ns);
+    uint64_t memory_mbs = load->at_root ? costs->root_mbs : costs->memory_mbs;
     /* Half of what is packed is flags, and over half of what is touched is packed. */
-    uint64_t moving = weft_max(load->touched * (load->packed ? 1700 : 1000) / costs->memory_mbs,
+    uint64_t moving = weft_max(load->touched * (load->packed ? 1700 : 1000) / memory_mbs,
                                load->sent * (load->packed ? 2000 : 1000) / costs->link_mbs);
     return costs->launch_ns + (load->packed ? 0 : costs->bulk_ns) + load->hops * hop +
            (load->chunks - 1) * costs->chunk_ns + (load->direct ? costs->direct_ns : 0) + moving;

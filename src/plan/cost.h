@@ -26,6 +26,7 @@ struct weft_costs {
     uint64_t chunk_ns;             /* for each chunk after the first, where they do not overlap */
     uint64_t direct_ns;            /* more, for agreeing on registered buffers */
     uint64_t memory_mbs, link_mbs; /* one rank's, in MB/s */
+    uint64_t root_mbs; /* in place of memory_mbs, for a rank whose peers have little to do */
 };
 
 /* For `ranks` that talk to each other, of which `sharers` run on one GPU at once. */
@@ -42,6 +43,7 @@ struct weft_load {
     uint64_t hops, chunks;
     uint64_t touched, sent; /* bytes read and written, and bytes over its links one way */
     bool packed, direct;
+    bool at_root; /* one rank does most of the work */
 };
 
 /* Of a call on `bytes` for each of `ranks`, in one chunk. */

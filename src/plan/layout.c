@@ -6,9 +6,10 @@
 #define PAGE_BYTES (64 * WEFT_KIB)
 #define SLOT_UNIT (1 * WEFT_KIB)
 #define PACKED_SLOT_BYTES (8 * WEFT_KIB)
+#define LEAST_BULK_SLOT (2 * WEFT_KIB)
 
-/* The bulk slots of all ranks on a GPU, so that slices in flight mostly stay in its L2 cache. */
-#define CACHED_BYTES (34 * WEFT_MIB)
+/* What all ranks on a GPU send in one round, so that it mostly stays in the L2 cache until read. */
+#define CACHED_BYTES (32 * WEFT_MIB)
 
 /* A rank's inbox for sends from all far peers together. Its outbox is as large. */
 #define FAR_PAIR_BYTES (32 * WEFT_MIB)
@@ -39,7 +40,8 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
 {
     /* Ports and rounding to pages take up to a page of each mailbox, and a little more. */
     uint64_t bytes = WEFT_INBOX_BYTES - peers * PAGE_BYTES - WEFT_MIB / 2;
-    uint64_t pair_bytes = 16 * WEFT_MIB, bulk_bytes = bytes - pair_bytes;
+    uint64_t pair_bytes = (pace == WEFT_PACE_SLICED ? 12 : 16) * WEFT_MIB;
+    uint64_t bulk_bytes = bytes - pair_bytes;
 
     if (pace == WEFT_PACE_CONCURRENT) {
         uint64_t packed_bytes = 4 * WEFT_MIB;
@@ -48,16 +50,21 @@ static void allow_gpu(struct allowance allowances[WEFT_CHANNEL_COUNT], weft_pace
             allowances[WEFT_CHANNEL_PACKED] = (struct allowance){
                 packed_bytes, PACKED_SLOT_BYTES, PACKED_SLOT_BYTES, teams, 2, false};
 
-        bulk_bytes = weft_min(bulk_bytes - packed_bytes, CACHED_BYTES / sharers);
+        bulk_bytes = weft_min(bulk_bytes - packed_bytes, WEFT_MAX_DEPTH * CACHED_BYTES / sharers);
     }
     allowances[WEFT_CHANNEL_BULK] =
-        (struct allowance){bulk_bytes, 2 * WEFT_KIB,   4 * WEFT_MIB,
-                           teams,      WEFT_MAX_DEPTH, pace == WEFT_PACE_CONCURRENT};
+        (struct allowance){bulk_bytes, LEAST_BULK_SLOT, 4 * WEFT_MIB,
+                           teams,      WEFT_MAX_DEPTH,  pace == WEFT_PACE_CONCURRENT};
     /* Even one team must have a thread for each lane of each queue: two a peer, and our own. */
     uint64_t pair_lanes = (WEFT_TEAM_THREADS - 1) / (2 * peers + 1);
     allowances[WEFT_CHANNEL_PAIR] = (struct allowance){
         pair_bytes,     16 * WEFT_KIB, 4 * WEFT_MIB, weft_min(teams / WEFT_BLOCK_TEAMS, pair_lanes),
         WEFT_MAX_DEPTH, false};
+}
+
+static uint64_t power_of_two_within(uint64_t bytes)
+{
+    return (uint64_t)1 << (63 - __builtin_clzll(bytes));
 }
 
 static struct weft_channel fit_channel(const struct allowance *allowance, uint64_t peers)
@@ -68,8 +75,8 @@ static struct weft_channel fit_channel(const struct allowance *allowance, uint64
     uint64_t lanes = weft_clamp(per_slot / allowance->least_slot, 1, allowance->lanes);
     uint64_t slot = weft_clamp(per_slot / lanes, SLOT_UNIT, allowance->most_slot);
 
-    while (allowance->in_tiles && slot & (slot - 1))
-        slot &= slot - 1;
+    if (allowance->in_tiles)
+        slot = power_of_two_within(slot);
     return (struct weft_channel){
         .lanes = (uint16_t)lanes,
         .depth = allowance->depth,
@@ -111,6 +118,7 @@ struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)
     struct weft_layout layout = {
         .pace = facts->pace,
         .nranks = facts->local_ranks,
+        .sharers = facts->sharers,
         .near = weft_costs_of(near_fabric(facts), facts->local_ranks, facts->sharers),
         .far = weft_costs_of(WEFT_FABRIC_TCP, facts->job_ranks, 1),
     };
@@ -140,4 +148,13 @@ struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)
     }
     layout.mailbox_bytes = weft_round_up(at, PAGE_BYTES);
     return layout;
+}
+
+uint64_t weft_layout_cached_slice(const struct weft_layout *layout, uint64_t slices)
+{
+    uint64_t bytes = CACHED_BYTES / slices / layout->channels[WEFT_CHANNEL_BULK].lanes;
+
+    if (layout->pace != WEFT_PACE_CONCURRENT)
+        return UINT64_MAX;
+    return power_of_two_within(weft_max(bytes, LEAST_BULK_SLOT));
 }

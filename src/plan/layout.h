@@ -27,6 +27,7 @@ struct weft_channel {
 struct weft_layout {
     weft_pace pace;
     int nranks;           /* on the fullest host */
+    int sharers;          /* the most ranks that run on one GPU at once */
     uint32_t lanes;       /* of all channels together */
     size_t mailbox_bytes; /* a multiple of any page size */
     struct weft_channel channels[WEFT_CHANNEL_COUNT];
@@ -43,17 +44,24 @@ struct weft_layout_facts {
 
 struct weft_layout weft_layout_make(const struct weft_layout_facts *facts);
 
+/* How large bulk slices should be at most, if each lane of a GPU's ranks sends `slices` a round. */
+uint64_t weft_layout_cached_slice(const struct weft_layout *layout, uint64_t slices);
+
 static inline size_t weft_channel_bytes(const struct weft_channel *channel)
 {
     return (size_t)channel->lanes * channel->depth * channel->slot_bytes;
 }
 
-/* What one chunk of a channel holds. A packed slot keeps half of its room for flags. */
-static inline uint64_t weft_chunk_bytes(const struct weft_layout *layout, int kind)
+/* A packed slot keeps half of its room for flags. */
+static inline uint64_t weft_layout_packed_slice(const struct weft_layout *layout)
 {
-    const struct weft_channel *channel = &layout->channels[kind];
+    return layout->channels[WEFT_CHANNEL_PACKED].slot_bytes / 2;
+}
 
-    return (uint64_t)channel->lanes * channel->slot_bytes / (kind == WEFT_CHANNEL_PACKED ? 2 : 1);
+/* The largest part that a packed plan can have. */
+static inline uint64_t weft_layout_packed_bytes(const struct weft_layout *layout)
+{
+    return layout->channels[WEFT_CHANNEL_PACKED].lanes * weft_layout_packed_slice(layout);
 }
 
 /* The most lanes that a plan can have. */

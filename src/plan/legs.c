@@ -28,6 +28,7 @@ void weft_legs_round_waits(const struct weft_route *route, const struct weft_pla
     const struct weft_step *steps = weft_round_steps(route, plan, round, 0, room);
 
     waits->turn = waits->count = 0;
+    waits->wide = plan->wide;
     for (int level = 0; level < (int)route->levels; level++)
         for (int member = 0; member < route->level[level].members; member++) {
             int link = route->level[level].first_link + member;
@@ -43,6 +44,7 @@ void weft_legs_stage_waits(const struct weft_route *route, uint32_t stage, struc
 {
     waits->turn = weft_stage_awaited_turn(stage);
     waits->count = 0;
+    waits->wide = false;
     for (int link = 0; stage != WEFT_STAGE_OFFER && link < route->level[0].members; link++)
         add_wait(waits, link, link != weft_position(route->address, 0));
 }

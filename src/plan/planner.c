@@ -102,41 +102,50 @@ static void add_fold(const struct request *request, uint64_t input_at, struct we
 
 /* Each planner adds this rank's steps, sets part_bytes, and returns the largest lag of any rank. */
 
-/*
- * Small: everyone sends everything to whoever wants the result, and they each fold it. Large: rank
- * r folds part r and passes it on, so that no link carries much more than the message twice.
- */
-static int plan_reduction(const struct request *request, struct weft_set to)
+/* Everyone sends everything to whoever wants the result, and they each fold it. */
+static int plan_whole_reduction(const struct request *request, struct weft_set to)
 {
     int rank = request->rank;
     bool wants = weft_set_find(to, rank) >= 0;
-    uint64_t bytes = request->bytes;
 
-    if (request->whole) {
-        if (!wants || to.count > 1)
-            add_copy(request, 0, wants ? all_but(request, rank) : to, 0);
-        if (wants)
-            add_fold(request, 0, only(rank), 0, bytes);
-        return 1;
-    }
-    uint64_t part = request->plan->part_bytes = weft_part_of(bytes, request->nranks);
-    uint64_t mine = (uint64_t)rank * part;
-
-    add_scatter(request, everyone(request), bytes);
-    add_fold(request, mine, to, mine, weft_span(mine, part, bytes));
+    if (!wants || to.count > 1)
+        add_copy(request, 0, wants ? all_but(request, rank) : to, 0);
     if (wants)
-        add_gather(request, everyone(request), bytes, 2);
+        add_fold(request, 0, only(rank), 0, request->bytes);
+    return 1;
+}
+
+/* Each of `folders` folds one part and passes it on, so no rank sends more than twice the message.
+ */
+static int plan_reduction(const struct request *request, struct weft_set folders,
+                          struct weft_set to)
+{
+    if (request->whole)
+        return plan_whole_reduction(request, to);
+    uint64_t bytes = request->bytes;
+    uint64_t part = request->plan->part_bytes = weft_part_of(bytes, folders.count);
+    int position = weft_set_find(folders, request->rank);
+    uint64_t mine = (uint64_t)position * part;
+
+    add_scatter(request, folders, bytes);
+    if (position >= 0)
+        add_fold(request, mine, to, mine, weft_span(mine, part, bytes));
+    if (weft_set_find(to, request->rank) >= 0)
+        add_gather(request, folders, bytes, 2);
     return 2;
 }
 
 static int plan_all_reduce(const struct request *request)
 {
-    return plan_reduction(request, everyone(request));
+    return plan_reduction(request, everyone(request), everyone(request));
 }
 
+/* The root folds no part, so that the message reaches it only once. */
 static int plan_reduce(const struct request *request)
 {
-    return plan_reduction(request, only(request->call->peer));
+    int root = request->call->peer;
+
+    return plan_reduction(request, all_but(request, root), only(root));
 }
 
 static int plan_reduce_scatter(const struct request *request)
@@ -257,9 +266,10 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     uint64_t least = weft_max(work / weft_max((uint64_t)layout->nranks - 1, 1), work / 8);
 
     plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;
-    uint64_t lanes = layout->channels[plan.channel].lanes;
+    const struct weft_channel *channel = &layout->channels[plan.channel];
     struct weft_cut cut =
-        weft_cut_up(plan.part_bytes, lanes, weft_chunk_bytes(layout, plan.channel) / lanes, least);
+        weft_cut_up(plan.part_bytes, channel->lanes, choice.most_slice_bytes, least);
+    plan.wide = cut.slice_bytes > channel->slot_bytes;
     plan.quiet = layout->pace == WEFT_PACE_CONCURRENT &&
                  (layout->nranks == 1 || weft_hears_from_all(call->collective));
     plan.lanes = cut.lanes;

@@ -136,6 +136,10 @@ static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout
 
     if (plan->channel == WEFT_CHANNEL_PACKED && plan->chunks != 1)
         return false;
+    /* Only a GPU's near bulk links know of wide slices. */
+    if (plan->wide &&
+        (plan->channel != WEFT_CHANNEL_BULK || plan->flows || layout->pace == WEFT_PACE_HOST))
+        return false;
     /* A flow's steps are audited as they are made. */
     for (int i = 0; sound && !plan->flows && i < plan->step_count; i++)
         sound = sim_audit_step(&plan->steps[i], layout->nranks);
@@ -145,7 +149,8 @@ static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout
 static bool agree(const struct weft_plan *a, const struct weft_plan *b)
 {
     return a->channel == b->channel && a->lanes == b->lanes && a->slice_bytes == b->slice_bytes &&
-           a->part_bytes == b->part_bytes && a->chunks == b->chunks && a->rounds == b->rounds;
+           a->part_bytes == b->part_bytes && a->chunks == b->chunks && a->rounds == b->rounds &&
+           a->wide == b->wide;
 }
 
 static void audit_rank(const struct sim_program *program, int rank, struct sim_verdict *verdict)

@@ -31,6 +31,7 @@ struct sim_fifo {
     bool far;
     const struct weft_channel *channel;
     struct sim_fifo *older;
+    uint32_t were_wide;
     struct slot slots[WEFT_MAX_DEPTH];
 };
 
@@ -85,9 +86,12 @@ void sim_inbox_free(struct sim_inbox *inbox)
 struct sim_port sim_port_open(struct sim_inbox *inbox, struct sim_task *task, int channel,
                               uint32_t lane)
 {
-    return (struct sim_port){inbox, task, channel,
+    return (struct sim_port){inbox,
+                             task,
+                             channel,
                              inbox->scenario->layout.channels[channel].first_lane + lane,
-                             channel == WEFT_CHANNEL_PACKED};
+                             channel == WEFT_CHANNEL_PACKED,
+                             false};
 }
 
 static int peer_of(const struct sim_port *port, int rank, int link)
@@ -142,9 +146,11 @@ static struct sim_fifo *fifo_to(const struct sim_port *port, int link)
     return fifo_into(port, peer_of(port, rank, link), back);
 }
 
-static struct slot *slot_of(struct sim_fifo *fifo, uint32_t count)
+/* A wide slice also takes the next one. */
+static struct slot *slot_of(const struct sim_port *port, struct sim_fifo *fifo, uint32_t count)
 {
-    return &fifo->slots[weft_slot_index(fifo->channel->depth, count)];
+    return &fifo->slots[weft_slot_at(fifo->channel->depth, 1, 0,
+                                     weft_slot_count(count, port->wide))];
 }
 
 static bool holds(const struct slot *slot, uint32_t count)
@@ -188,7 +194,8 @@ bool sim_port_await(const struct sim_port *port, int link, struct weft_traffic t
 {
     if (traffic.sends) {
         struct sim_fifo *out = fifo_to(port, link);
-        uint32_t goal = weft_freed_for(out->channel->depth, out->filled.own + traffic.sends);
+        uint32_t goal = weft_freed_for_wide(out->channel->depth, out->filled.own, out->were_wide,
+                                            traffic.sends, port->wide);
 
         if (!wait_unless(weft_count_reached(out->freed.seen, goal), port->task, &out->freed.waiter))
             return false;
@@ -208,7 +215,7 @@ bool sim_port_await_packed(const struct sim_port *port, int link, uint32_t posit
     struct sim_fifo *fifo = fifo_from(port, link);
     uint32_t count = fifo->freed.own + position;
 
-    return wait_unless(holds(slot_of(fifo, count), count), port->task, &fifo->filled.waiter);
+    return wait_unless(holds(slot_of(port, fifo, count), count), port->task, &fifo->filled.waiter);
 }
 
 static void count_costs(struct sim_costs *costs, struct sim_sender *sender, struct sim_data *data)
@@ -225,13 +232,13 @@ void sim_port_put(const struct sim_port *port, int link, uint32_t position, stru
     struct sim_inbox *inbox = port->inbox;
     struct sim_fifo *fifo = fifo_to(port, link);
     uint32_t count = fifo->filled.own + position;
-    struct slot *slot = slot_of(fifo, count);
+    struct slot *slot = slot_of(port, fifo, count);
     uint64_t stored = port->packed ? 2 * weft_round_up(data.bytes, 8) : data.bytes;
 
-    if (stored > fifo->channel->slot_bytes)
+    if (stored > fifo->channel->slot_bytes << port->wide)
         sim_fail(inbox->verdict, SIM_FAULT_OVERSIZE, FIFO "%u bytes in a slot of %u", port->lane,
                  fifo->from, fifo->to, data.bytes, fifo->channel->slot_bytes);
-    if (slot->unread)
+    if (slot->unread || slot[port->wide].unread)
         sim_fail(inbox->verdict, SIM_FAULT_OVERWRITE, FIFO "slice %#x lands on slice %#x",
                  port->lane, fifo->from, fifo->to, count, slot->count);
     /* An empty packed slice leaves no flags, and its receiver may be past it already. */
@@ -242,7 +249,7 @@ void sim_port_put(const struct sim_port *port, int link, uint32_t position, stru
                  fifo->from, fifo->to, data.bytes);
     if (fifo->far)
         count_costs(&inbox->costs, fifo->filled.sender, &data);
-    *slot = (struct slot){data, count, true};
+    *slot = slot[port->wide] = (struct slot){data, count, true};
     if (port->packed)
         wake(inbox, &fifo->filled.waiter);
 }
@@ -252,12 +259,12 @@ struct sim_data sim_port_get(const struct sim_port *port, int link, uint32_t pos
 {
     struct sim_fifo *fifo = fifo_from(port, link);
     uint32_t count = fifo->freed.own + position;
-    struct slot *slot = slot_of(fifo, count);
+    struct slot *slot = slot_of(port, fifo, count);
     struct sim_data data = {0};
 
     if (holds(slot, count)) {
         data = slot->data;
-        slot->unread = false;
+        slot->unread = slot[port->wide].unread = false;
     }
     if (data.bytes != bytes)
         sim_fail(port->inbox->verdict, SIM_FAULT_LENGTH, FIFO "sent %u bytes, taken as %u",
@@ -284,6 +291,7 @@ void sim_port_signal(const struct sim_port *port, int link, struct weft_traffic 
     if (traffic.sends) {
         struct sim_fifo *out = fifo_to(port, link);
 
+        out->were_wide = weft_were_wide(out->were_wide, traffic.sends, port->wide);
         raise_counter(port->inbox, &out->filled, traffic.sends, out->far);
     }
     if (traffic.receives) {

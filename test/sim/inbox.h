@@ -27,6 +27,7 @@ struct sim_port {
     int channel;
     uint32_t lane; /* numbered through all channels */
     bool packed;
+    bool wide; /* as the plan's slices are */
 };
 
 struct sim_inbox sim_inbox_make(const struct sim_scenario *scenario,

@@ -150,6 +150,7 @@ static bool await_in_stream(struct model *model, struct stream *stream)
         struct sim_port port = sim_port_open(&model->inbox, &stream->task, launch->wait_channel, 0);
         struct weft_traffic traffic = {0, 0};
 
+        port.wide = launch->waits_wide;
         *(wait.slices > 0 ? &traffic.receives : &traffic.sends) = abs(wait.slices);
         if (!sim_port_await(&port, wait.link, traffic))
             return false;
@@ -201,6 +202,7 @@ static bool try_turn(struct model *model, const struct stream *stream, struct wo
 
     if (!worker->is_team)
         return sim_lane_try_chunk(&lane, &work->transfers[worker->index], worker->turn);
+    lane.port.wide = work->plans[worker->index].wide;
     /* No barrier lies between a kernel's bulk steps, so their accesses can land in either order. */
     lane.backwards =
         !stream->on_host && !lane.port.packed && sim_random(&model->scheduler.schedule.seed, 2);

@@ -111,6 +111,7 @@ void sim_program_set_waits(struct sim_work *work, struct sim_launch *launch,
 {
     launch->first_wait = work->wait_count;
     launch->wait_count = waits->count;
+    launch->waits_wide = waits->wide;
     for (uint32_t i = 0; i < waits->count; i++)
         SIM_APPEND(work->waits, work->wait_count, waits->of[i]);
 }

@@ -14,6 +14,7 @@ struct sim_launch {
     size_t first_transfer, transfer_count;
     uint32_t begin, end; /* the rounds or chunks to run */
     int wait_channel;
+    bool waits_wide;
     size_t first_wait, wait_count;
     bool ends_call; /* and so waits until the far slices are delivered */
 };

@@ -77,6 +77,13 @@ static void depth_of_one(const struct subject *subject)
     bulk_of(subject)->depth = 1;
 }
 
+/* Two slices a round then need more room than there is. */
+static void widen_parts_and_results(const struct subject *subject)
+{
+    for (int rank = 0; rank < RANKS; rank++)
+        subject->plans[rank]->wide = true;
+}
+
 static void use_too_many_lanes(const struct subject *subject)
 {
     subject->plans[0]->lanes = bulk_of(subject)->lanes + 1;
@@ -278,6 +285,7 @@ static struct fault_case cases[] = {
     CASE(leave_no_room_for_flags, OVERSIZE, WEFT_ALL_GATHER, .size = PACKED),
     CASE(depth_of_three, OVERWRITE, WEFT_SCATTER),
     CASE(depth_of_one, DEADLOCK, WEFT_ALL_REDUCE),
+    CASE(widen_parts_and_results, DEADLOCK, WEFT_ALL_REDUCE),
     CASE(use_too_many_lanes, MALFORMED, WEFT_ALL_REDUCE),
     CASE(add_a_round_on_one_rank, DISAGREEMENT, WEFT_ALL_REDUCE),
     CASE(pack, SCALAR, WEFT_ALL_REDUCE, .op = WEFT_PREMUL_SUM),

@@ -107,7 +107,7 @@ static uint64_t kind_of(const struct probe *probe, uint64_t count)
     if (plan.flows && plan.flow.in_blocks)
         return weft_min(weft_divide_up(plan.part_bytes, plan.slice_bytes), 3) << 1 |
                (plan.part_bytes > (uint64_t)channel->lanes * channel->slot_bytes);
-    return (uint64_t)(plan.flows ? plan.flow.all_from : 0) << 24 |
+    return (uint64_t)plan.wide << 32 | (uint64_t)(plan.flows ? plan.flow.all_from : 0) << 24 |
            (uint64_t)(plan.rounds - plan.chunks) << 16 | (uint64_t)plan.channel << 8 |
            kind_of_cut(channel, plan.lanes, plan.chunks);
 }

@@ -20,54 +20,62 @@ __device__ __forceinline__ void align_to_target(End &from, End &to, bool copies)
 template <bool RAGGED>
 __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_t most)
 {
-    constexpr int ROWS = RAGGED ? 4 : 8;
+    constexpr int ROWS = 8;
     uint32_t tiles = count * ((most + ROWS * ROW - 1) / (ROWS * ROW));
     for (uint32_t tile = team_thread() / WARP; tile < tiles; tile += TEAM_WARPS) {
-        uint32_t i = tile % count;
-        uint32_t offset = tile / count * ROWS * ROW + warp_thread() * sizeof(Vector);
+        uint32_t i = tile % count, at = tile / count * ROWS * ROW;
         End from = move.from[i], to = move.to[i];
         if (RAGGED)
             align_to_target(from, to, tile < count);
-        Load<RAGGED> loads[ROWS];
         Vector v[ROWS];
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-            loads[r].start(from, offset + r * ROW);
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-            v[r] = loads[r].finish(from);
-        store_rows<RAGGED>(to, offset, v);
+        load_rows<RAGGED>(from, at, v);
+        if (RAGGED && skip_of(from))
+            shift_rows(v, load_overhang(from, at + ROWS * ROW), skip_of(from));
+        store_rows<RAGGED>(to, at, v);
     }
 }
 
+// Loads the tile at `at` of `count` sources, at most BATCH, all at once.
+template <bool RAGGED, int ROWS, int BATCH>
+__device__ __forceinline__ void load_batch(const End *from, int count, uint32_t at,
+                                           Vector (&v)[BATCH][ROWS])
+{
+#pragma unroll
+    for (int s = 0; s < BATCH; s++)
+        if (s < count)
+            load_rows<RAGGED>(End(from[s]), at, v[s]);
+    if (!RAGGED)
+        return;
+    // Thread s holds the overhang of source s.
+    Vector overhang = {};
+    if (warp_thread() < min(count, BATCH))
+        overhang = load_overhang(End(from[warp_thread()]), at + ROWS * ROW);
+#pragma unroll
+    for (int s = 0; s < BATCH; s++)
+        if (s < count && skip_of(from[s]))
+            shift_rows(v[s], s ? word_of_thread(overhang, s) : overhang, skip_of(from[s]));
+}
+
 // Reduces `sources` slices and stores the result to `targets` more. A thread has ROWS x BATCH
-// loads in flight, or twice that if ragged. More than 8 make the whole kernel spill, which costs it
-// a tenth of its speed.
+// loads in flight. More than 8 make the whole kernel spill, which costs it a tenth of its speed.
 template <bool RAGGED, int ROWS, int BATCH, typename R>
 __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R reducer)
 {
     uint32_t bytes = move.from[0].bytes;
     for (uint32_t at = team_thread() / WARP * ROWS * ROW; at < bytes;
          at += TEAM_WARPS * ROWS * ROW) {
-        uint32_t offset = at + warp_thread() * sizeof(Vector);
         typename R::Total low[ROWS] = {}, high[ROWS] = {};
 #pragma unroll 1
         for (int base = 0; base < sources; base += BATCH) {
-            Load<RAGGED> loads[BATCH][ROWS];
-#pragma unroll
-            for (int s = 0; s < BATCH; s++)
-#pragma unroll
-                for (int r = 0; r < ROWS; r++)
-                    if (base + s < sources)
-                        loads[s][r].start(End(move.from[base + s]), offset + r * ROW);
+            Vector terms[BATCH][ROWS] = {}; // or unused ones would stay live across all rounds
+            load_batch<RAGGED>(move.from + base, sources - base, at, terms);
 #pragma unroll
             for (int s = 0; s < BATCH; s++)
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
                     if (base + s < sources) {
-                        Vector v = loads[s][r].finish(move.from[base + s]);
-                        reducer.take(low[r], v.low, base + s);
-                        reducer.take(high[r], v.high, base + s);
+                        reducer.take(low[r], terms[s][r].low, base + s);
+                        reducer.take(high[r], terms[s][r].high, base + s);
                     }
         }
         Vector v[ROWS];
@@ -75,8 +83,13 @@ __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R 
         for (int r = 0; r < ROWS; r++)
             v[r] = {reducer.result(low[r]), reducer.result(high[r])};
 #pragma unroll 1
-        for (int t = 0; t < targets; t++)
-            store_rows<RAGGED>(End(move.to[t]), offset, v);
+        for (int t = 0; t < targets; t++) {
+            End to = move.to[t];
+            if (RAGGED && skip_of(to))
+                store_shifted_rows(to, at, v);
+            else
+                store_rows<RAGGED>(to, at, v);
+        }
     }
 }
 
@@ -93,15 +106,17 @@ __device__ __forceinline__ void bulk_copy(Move move, int targets, bool even)
     if (even)
         bulk_fan<false, 8, 1>(move, 1, targets, Identity());
     else
-        bulk_fan<true, 4, 1>(move, 1, targets, Identity());
+        bulk_fan<true, 8, 1>(move, 1, targets, Identity());
 }
 
 template <typename Format>
 __device__ __forceinline__ void bulk_sum(Move move, int sources, int targets, bool even)
 {
     Reducer<Format, ONLY_SUM> reducer(WEFT_SUM, sources, nullptr);
-    if (!even)
-        bulk_fan<true, 2, 2>(move, sources, targets, reducer);
+    if (!even && sources == 2)
+        bulk_fan<true, 4, 2>(move, 2, targets, reducer);
+    else if (!even)
+        bulk_fan<true, 2, 4>(move, sources, targets, reducer);
     else if (sources == 2)
         bulk_fan<false, 4, 2>(move, 2, targets, reducer);
     else if (sources <= 4)

@@ -34,7 +34,7 @@ class BulkLane
             if (!even && !team_all(alive))
                 return false;
             move_all(even);
-            signal();
+            signal(discards(round));
         }
         alive = end < plan.rounds || finish();
         if (is_peer())
@@ -84,7 +84,7 @@ class BulkLane
     __device__ __forceinline__ bool open(uint32_t round) const
     {
         if (!is_own())
-            port().open(links, lane, link());
+            port().open_bulk(links, lane, link(), plan.wide);
         desk.mark = call_of(desk).mark();
         // A halted rank's decline would pass for the end of the call that it gave up.
         if (round == 0 && !is_own() && plan.direct.mode != WEFT_DIRECT_NEVER && !is_direct() &&
@@ -176,9 +176,21 @@ class BulkLane
         return true;
     }
 
-    // Copies what it needs before the barrier, after which the next round may change it.
-    __device__ __forceinline__ void signal() const
+    // It needs a fence, which would only delay the end of the last round.
+    __device__ bool discards(uint32_t round) const
     {
+        return !makes_steps() && round > 0 && round + 1 < plan.rounds;
+    }
+
+    // Copies what it needs before the last barrier, after which the next round may change it.
+    __device__ __forceinline__ void signal(bool discards) const
+    {
+        if (discards) {
+            team_sync();
+#pragma unroll 1
+            for (uint32_t i = team_thread() / WARP; i < links.count; i += TEAM_WARPS)
+                desk.ports[i].discard(desk.traffic[i].y, plan.slice_bytes);
+        }
         int signalled = WEFT_TEAM_THREADS - 1 - team_thread();
         uchar2 traffic = {0, 0};
         Port copy;
@@ -187,7 +199,7 @@ class BulkLane
             copy = desk.ports[signalled];
         }
         team_sync();
-        copy.signal(view.queue, {traffic.x, traffic.y});
+        copy.signal(view.queue, {traffic.x, traffic.y}, discards);
     }
 
     // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.

@@ -76,7 +76,7 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     int own_bell = links.of[wait.link].own_bell;
     uint32_t *bell = &args.view.board->bells[own_bell];
     Port port;
-    port.open(links, 0, wait.link);
+    port.open_bulk(links, 0, wait.link, args.waits.wide);
     store_relaxed(bell, 0u);
     store_byte(&args.view.journal->watches[own_bell].armed,
                args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
@@ -87,8 +87,7 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
     else if (wait.slices > 0)
         store_relaxed(&port.out->wants_filled, port.counts.received + wait.slices);
     else
-        store_relaxed(&port.out->wants_freed,
-                      weft_freed_for(links.depth, port.counts.sent - wait.slices));
+        store_relaxed(&port.out->wants_freed, port.freed_for(-wait.slices));
     // Pairs with the fences in Port::ring, tell_turn, the proxy and weft_gpu_abort: whoever comes
     // last rings.
     __threadfence_system();

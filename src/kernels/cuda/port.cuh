@@ -3,6 +3,8 @@
 
 #include "move.cuh"
 
+constexpr uint32_t LINE = 128; // of the L2 cache
+
 class Port
 {
   public:
@@ -31,11 +33,20 @@ class Port
         far = link.far;
         depth = links.depth;
         far_lane = lane % WEFT_MAX_FAR_LANES;
+        wide = were_wide = 0;
+    }
+
+    // Only the bulk channel has wide slices.
+    __device__ void open_bulk(const weft_links &links, uint32_t lane, int index, bool is_wide)
+    {
+        open(links, lane, index);
+        wide = is_wide;
+        were_wide = weft_counts_of(&links, lane, index)->were_wide;
     }
 
     __device__ void close(const weft_links &links, uint32_t lane, int index) const
     {
-        *weft_counts_of(&links, lane, index) = {counts.sent, counts.received, settled};
+        *weft_counts_of(&links, lane, index) = {counts.sent, counts.received, settled, were_wide};
     }
 
     __device__ bool is_far() const
@@ -80,8 +91,12 @@ class Port
     // No acquire is needed: the stores that follow depend on this load, and are never speculated.
     __device__ bool has_room(uint32_t slices) const
     {
-        return weft_count_reached(load_relaxed(&in->freed),
-                                  weft_freed_for(depth, counts.sent + slices));
+        return weft_count_reached(load_relaxed(&in->freed), freed_for(slices));
+    }
+
+    __device__ uint32_t freed_for(uint32_t slices) const
+    {
+        return weft_freed_for_wide(depth, counts.sent, were_wide, slices, wide);
     }
 
     // The mark is read beside the flag, not after it, which would take twice as long. One from
@@ -125,6 +140,7 @@ class Port
     __device__ void advance(weft_traffic done)
     {
         settled = settled && !done.sends;
+        were_wide = weft_were_wide(were_wide, done.sends, wide);
         counts.sent += done.sends;
         counts.received += done.receives;
     }
@@ -136,21 +152,36 @@ class Port
         store_relaxed(&out->freed, counts.received);
     }
 
+    // A slice that has been read is dead, yet the cache would keep it and write it back. A warp
+    // drops the last `slices`, after a team barrier.
+    __device__ void discard(uint32_t slices, uint32_t bytes) const
+    {
+#if __CUDA_ARCH__ >= 800
+#pragma unroll 1
+        for (; slices > 0; slices--)
+            for (uint32_t at = warp_thread() * LINE; at < bytes; at += WARP * LINE)
+                asm volatile("discard.global.L2 [%0], 128;" ::"l"(source(-slices, 0).at + at)
+                             : "memory");
+#endif
+    }
+
     // Call after advance(), the moves and a team barrier.
-    __device__ void signal(const weft_queue &queue, weft_traffic done) const
+    __device__ void signal(const weft_queue &queue, weft_traffic done, bool discarded) const
     {
         if (!done.sends && !done.receives)
             return;
         if (far)
             return request(queue, done);
-        if (done.receives)
+        if (done.receives && !discarded)
             free_slots();
-        // Through the barrier, the release covers the whole team's stores. It pairs with
-        // has_slices(). On a link that loops back, the barrier is enough.
-        if (done.sends && in == out)
+        // Through the barrier, this releases the whole team's stores and discards. It pairs with
+        // has_slices() and has_room(). On a link that loops back, the barrier is enough.
+        if ((done.sends || discarded) && in != out)
+            fence_release();
+        if (done.sends)
             store_relaxed(&out->filled, counts.sent);
-        else if (done.sends)
-            store_release(&out->filled, counts.sent);
+        if (done.receives && discarded)
+            free_slots();
         if (bell)
             ring(done);
     }
@@ -160,7 +191,7 @@ class Port
     uint32_t *bell;
     uint32_t slot_bytes;
     uint16_t far; // narrow, so that a port for each link fits in shared memory
-    uint8_t depth, far_lane : 4, settled : 1;
+    uint8_t depth, far_lane : 4, settled : 1, wide : 1, were_wide : 2;
 
     __device__ void settle(uint32_t delivered, uint32_t freed)
     {
@@ -170,8 +201,8 @@ class Port
 
     __device__ End slot(char *slots, uint32_t count, uint32_t bytes) const
     {
-        return {slots + weft_slot_at(depth, slot_bytes, 0, count), count % FLAG_COUNTS | FLAG_SET,
-                bytes};
+        return {slots + weft_slot_at(depth, slot_bytes, 0, weft_slot_count(count, wide)),
+                count % FLAG_COUNTS | FLAG_SET, bytes};
     }
 
     // The release pairs with the proxy's acquire. A credit alone needs none, as in free_slots().

@@ -25,6 +25,11 @@ __device__ __forceinline__ int team_thread()
     return block_thread() % WEFT_TEAM_THREADS;
 }
 
+__device__ __forceinline__ int warp_thread()
+{
+    return block_thread() % WARP;
+}
+
 // A barrier for the team alone. It orders the team's accesses as __syncthreads() does a block's.
 __device__ __forceinline__ bool team_all(bool vote)
 {
@@ -53,6 +58,11 @@ __device__ __forceinline__ uint32_t load_acquire(const uint32_t *at)
 __device__ __forceinline__ void store_release(uint32_t *at, uint32_t value)
 {
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(at), "r"(value) : "memory");
+}
+
+__device__ __forceinline__ void fence_release()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
 template <typename T>

@@ -63,7 +63,7 @@ class Cursor
     {
         if (opened) {
             port.advance({!receiving, receiving});
-            port.signal(crew.view.queue, {!receiving, receiving});
+            port.signal(crew.view.queue, {!receiving, receiving}, false);
             // After the signal, which it would delay. A receive matters only while it waits.
             if (!receiving && chunk == 0)
                 enter(place() - 1);

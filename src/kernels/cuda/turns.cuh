@@ -21,7 +21,7 @@ __device__ __forceinline__ void tell_turn(const weft_link &link, const Call &cal
 {
     uint64_t number = call.number();
     if (turn != WEFT_TURN_DECLINED)
-        asm volatile("fence.acq_rel.sys;" ::: "memory");
+        fence_release();
     store_relaxed(&link.out_ports[lane].turn, weft_turn_make(call.mark(), number, turn));
     if (lane > 0 || !link.bell)
         return;

@@ -1,5 +1,5 @@
-// 16-byte accesses to a slice. Ragged ones take any alignment and length, yet load whole aligned
-// words, and store them too, except at a tile's edges.
+// A warp's accesses to a tile of a slice, in rows of 16-byte words. Ragged ones take any alignment
+// and length. They too load and store whole aligned words, and shift the bytes between threads.
 #pragma once
 
 #include "move.cuh"
@@ -10,11 +10,6 @@ struct Vector {
 
 // A warp covers ROW bytes with one access.
 constexpr uint32_t ROW = WARP * sizeof(Vector);
-
-__device__ __forceinline__ int warp_thread()
-{
-    return block_thread() % WARP;
-}
 
 // Mailboxes are never read through L1. The caller's memory is marked as streaming, so that it
 // does not push the slices in flight out of L2.
@@ -38,97 +33,136 @@ __device__ __forceinline__ void store_word(char *at, Vector v, bool mailbox)
         asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(at), "l"(v.low), "l"(v.high));
 }
 
+__device__ __forceinline__ Vector word_of_thread(Vector v, int thread)
+{
+    return {__shfl_sync(~0u, v.low, thread), __shfl_sync(~0u, v.high, thread)};
+}
+
 // Bytes [skip, skip + 16) of a followed by b, for skip below 16.
 __device__ __forceinline__ Vector funnel(Vector a, Vector b, uint32_t skip)
 {
-    uint64_t x = skip & 8 ? a.high : a.low, y = skip & 8 ? b.low : a.high;
-    uint64_t z = skip & 8 ? b.high : b.low;
-    uint32_t shift = skip % 8 * 8;
-    return {x >> shift | y << 1 << (63 - shift), y >> shift | z << 1 << (63 - shift)};
+    uint64_t longs[3] = {skip & 8 ? a.high : a.low, skip & 8 ? b.low : a.high,
+                         skip & 8 ? b.high : b.low};
+    uint32_t words[6];
+    memcpy(words, longs, sizeof words);
+#pragma unroll
+    for (int i = 0; i < 5; i++)
+        words[i] = skip & 4 ? words[i + 1] : words[i];
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        words[i] = __funnelshift_r(words[i], words[i + 1], 8 * skip);
+    memcpy(&a, words, sizeof a);
+    return a;
 }
 
-template <typename T>
-__device__ __forceinline__ void store_piece(char *word, Vector v, int &begin, int end, bool wanted)
+__device__ __forceinline__ char byte_of(Vector v, uint32_t index)
 {
-    __builtin_assume(__isGlobal(word));
-    if (!wanted || begin + int(sizeof(T)) > end)
-        return;
-    *reinterpret_cast<T *>(word + begin) = T((begin < 8 ? v.low : v.high) >> (begin % 8 * 8));
-    begin += sizeof(T);
+    return char((index & 8 ? v.high : v.low) >> index % 8 * 8);
 }
 
-// Stores bytes [begin, end) of an aligned word in few pieces: each partial write is slow in L2.
-__device__ __forceinline__ void store_edge(char *word, Vector v, int begin, int end)
+__device__ __forceinline__ uint32_t skip_of(const End &end)
 {
-    store_piece<uint8_t>(word, v, begin, end, begin & 1);
-    store_piece<uint16_t>(word, v, begin, end, begin & 2);
-    store_piece<uint32_t>(word, v, begin, end, begin & 4);
-    store_piece<uint64_t>(word, v, begin, end, true);
-    store_piece<uint32_t>(word, v, begin, end, true);
-    store_piece<uint16_t>(word, v, begin, end, true);
-    store_piece<uint8_t>(word, v, begin, end, true);
+    return uintptr_t(end.at) % sizeof(Vector);
 }
 
-// A load in two halves, so that a thread can start several before it waits for the first.
+// Loads the aligned words in which the rows of the tile at `at` start.
+template <bool RAGGED, int ROWS>
+__device__ __forceinline__ void load_rows(const End &from, uint32_t at, Vector (&v)[ROWS])
+{
+    int offset = at + warp_thread() * sizeof(Vector) - (RAGGED ? skip_of(from) : 0);
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+        v[r] = {};
+        if (offset + r * int(ROW) < int(from.bytes) && (!RAGGED || from.bytes))
+            v[r] = load_word(from.at + offset + r * ROW, from.flag);
+    }
+}
+
+// The word after those, if the tile reaches into it. The tile ends at `end`.
+__device__ __forceinline__ Vector load_overhang(const End &from, uint32_t end)
+{
+    uint32_t skip = skip_of(from);
+    return skip && end - skip < from.bytes ? load_word(from.at + end - skip, from.flag) : Vector{};
+}
+
+// Turns what was loaded into the tile's rows. Only the warp's first thread needs the overhang.
+template <int ROWS>
+__device__ __forceinline__ void shift_rows(Vector (&v)[ROWS], Vector overhang, uint32_t skip)
+{
+    int thread = warp_thread();
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) {
+        Vector give = thread > 0 ? v[r] : r + 1 < ROWS ? v[r + 1] : overhang;
+        v[r] = funnel(v[r], word_of_thread(give, thread + 1), skip);
+    }
+}
+
+// Stores aligned words, as far as they lie in the slice.
 template <bool RAGGED>
-class Load
+class Stores
 {
   public:
-    __device__ void start(const End &from, uint32_t offset)
+    __device__ explicit Stores(const End &to) : to(to)
     {
-        uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
-        if (offset < from.bytes)
-            first = load_word(from.at + offset - skip, from.flag);
-        if (skip && offset + 16 - skip < from.bytes)
-            second = load_word(from.at + offset - skip + 16, from.flag);
     }
 
-    __device__ Vector finish(const End &from) const
+    __device__ void put(int offset, Vector v)
     {
-        uint32_t skip = RAGGED ? uintptr_t(from.at) % 16 : 0;
-        return skip ? funnel(first, second, skip) : first;
+        if (offset + int(sizeof v) <= int(to.bytes)) {
+            store_word(to.at + offset, v, to.flag);
+        } else if (RAGGED && offset < int(to.bytes)) {
+            last = v;
+            last_at = offset;
+        }
+    }
+
+    // The slice's last word is seldom a part of one, so its code is kept out of the rows.
+    __device__ void finish()
+    {
+#pragma unroll 1
+        for (uint32_t i = 0; RAGGED && last_at + i < to.bytes; i++)
+            store_relaxed(to.at + last_at + i, byte_of(last, i));
     }
 
   private:
-    Vector first = {}, second = {};
+    End to;
+    Vector last = {};
+    uint32_t last_at = INT32_MAX;
 };
 
-// Stores the bytes from `begin` on of the aligned word that starts `at` bytes into the slice.
-__device__ __forceinline__ void store_clipped(const End &to, int at, Vector v, int begin, int end)
+// To a target that starts on a word.
+template <bool RAGGED, int ROWS>
+__device__ __forceinline__ void store_rows(const End &to, uint32_t at, const Vector (&v)[ROWS])
 {
-    end = min(end, int(to.bytes) - at);
-    if (begin == 0 && end == 16)
-        store_word(to.at + at, v, to.flag);
-    else if (begin < end)
-        store_edge(to.at + at, v, begin, end);
+    Stores<RAGGED> stores(to);
+    at += warp_thread() * sizeof(Vector);
+#pragma unroll
+    for (int r = 0; r < ROWS; r++)
+        stores.put(at + r * ROW, v[r]);
+    stores.finish();
 }
 
-// A whole warp stores ROWS consecutive rows. `offset` is this thread's place in the first.
-template <bool RAGGED, int ROWS>
-__device__ __forceinline__ void store_rows(const End &to, uint32_t offset, const Vector (&v)[ROWS])
+// To one that does not. Each word takes its first `skip` bytes from the thread before, and the
+// tile's first word takes them from its last. That one word then holds both edges.
+template <int ROWS>
+__device__ __forceinline__ void store_shifted_rows(const End &to, uint32_t at,
+                                                   const Vector (&v)[ROWS])
 {
-    if constexpr (!RAGGED) {
-#pragma unroll
-        for (int r = 0; r < ROWS; r++)
-            if (offset + r * ROW < to.bytes)
-                store_word(to.at + offset + r * ROW, v[r], to.flag);
-        return;
-    }
-    // Each aligned word takes its first `skip` bytes from the thread before.
-    int skip = uintptr_t(to.at) % 16;
-    bool first = warp_thread() == 0, last = warp_thread() == WARP - 1;
+    uint32_t skip = skip_of(to), thread = warp_thread();
+    Stores<true> stores(to);
 #pragma unroll
     for (int r = 0; r < ROWS; r++) {
-        Vector word = v[r];
-        if (skip) {
-            Vector give = last && r > 0 ? v[r - 1] : v[r];
-            int before = (warp_thread() + WARP - 1) % WARP;
-            Vector got = {__shfl_sync(~0u, give.low, before), __shfl_sync(~0u, give.high, before)};
-            word = funnel(got, v[r], 16 - skip);
-        }
-        store_clipped(to, int(offset + r * ROW) - skip, word, first && r == 0 ? skip : 0, 16);
+        Vector give = thread < WARP - 1 ? v[r] : v[(r + ROWS - 1) % ROWS];
+        Vector word = funnel(word_of_thread(give, thread + WARP - 1), v[r], sizeof word - skip);
+        if (r > 0 || thread > 0)
+            stores.put(at + thread * sizeof word + r * ROW - skip, word);
+        if (r > 0)
+            continue;
+        // All in one access, since each partial write is slow in L2.
+        uint32_t offset = at + thread - skip + (thread < skip ? ROWS * ROW : 0);
+        char edge = byte_of(word_of_thread(word, 0), thread);
+        if (thread < sizeof word && offset < to.bytes)
+            store_relaxed(to.at + offset, edge);
     }
-    if (skip && last)
-        store_clipped(to, int(offset + (ROWS - 1) * ROW) - skip + 16,
-                      funnel(v[ROWS - 1], {}, 16 - skip), 0, skip);
+    stores.finish();
 }
