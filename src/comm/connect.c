@@ -130,6 +130,8 @@ static weft_status connect_gpu(struct weft_setup *setup)
     struct weft_comm *comm = setup->comm;
 
     comm->gpu->terms = weft_terms_of_gpu(&setup->cards, comm->rank);
+    comm->gpu->terms.paces = comm->gpu->terms.takes_turns && !comm->options.nonblocking &&
+                             weft_config_number(WEFT_SETTING_PACING);
     WEFT_TRY(weft_device_load(comm->rank, comm->device));
     WEFT_TRY(wire_up(setup));
     WEFT_TRY(weft_gpu_allocate(comm->gpu));

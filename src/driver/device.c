@@ -159,6 +159,8 @@ static weft_status load_kernels(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &run, module, "weft_run"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->upload, module, "weft_upload"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->arm, module, "weft_arm"));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->arm_errands, module, "weft_arm_errands"));
+    WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->allot, module, "weft_allot"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->prepare, module, "weft_prepare"));
     WEFT_TRY(WEFT_CUDA(rank, ModuleGetFunction, &device->run_packed, module, "weft_run_packed"));
     /* Code compiled from PTX for an older GPU has no wait for the previous kernel. */

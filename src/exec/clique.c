@@ -129,7 +129,8 @@ static weft_status launch_outside(struct weft_clique_meeting *meeting, bool may_
     WEFT_TRY(weft_match_outside(&meeting->clique->roster, meeting->posts, meeting->count, &match));
     weft_status status = WEFT_OK;
     if (match.count) {
-        struct weft_launch launch = {match.jobs, match.count, gpu->side, gpu->side_table, false};
+        struct weft_launch launch = {match.jobs,      match.count, gpu->side,
+                                     gpu->side_table, false,       false};
 
         /* A rank has one bell for each peer, and its plans may need them. */
         for (size_t i = 0; i < meeting->count; i++)

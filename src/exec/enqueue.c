@@ -115,6 +115,13 @@ static weft_status finish(struct entry *leader, struct entry *end)
     return tie_party(leader, end, false);
 }
 
+static weft_status pace(struct entry *entry, struct entry *end)
+{
+    (void)end;
+    weft_pacing_hold(gpu_of(entry));
+    return WEFT_OK;
+}
+
 static weft_status in_device(weft_status (*action)(struct entry *, struct entry *),
                              struct entry *entry, struct entry *end)
 {
@@ -153,6 +160,9 @@ static weft_status enqueue_entries(struct entry *entries, struct entry *end)
 
         status = status != WEFT_OK ? status : finished;
     }
+    for (struct entry *entry = entries; entry < end && status == WEFT_OK; entry++)
+        if (gpu_of(entry)->pacing.waits)
+            status = in_device(pace, entry, end);
     return status;
 }
 

@@ -16,7 +16,8 @@ struct weft_request {
 };
 
 /*
- * Each rank at most once. Returns without waiting for the GPU, though perhaps for sibling threads.
+ * Each rank at most once. Returns without waiting for the GPU, other than as exec/pacing.h says,
+ * though perhaps for sibling threads.
  */
 weft_status weft_enqueue(const struct weft_request *requests, size_t count);
 

@@ -28,6 +28,8 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     WEFT_TRY(WEFT_CUDA(rank, StreamCreate, &gpu->side, CU_STREAM_NON_BLOCKING));
     WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->joint, CU_EVENT_DISABLE_TIMING));
     WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->order.done, CU_EVENT_DISABLE_TIMING));
+    if (gpu->terms.paces)
+        WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->pacing.last_wait, CU_EVENT_DISABLE_TIMING));
     weft_lull_list(gpu);
     return WEFT_OK;
 }
@@ -114,12 +116,11 @@ void weft_gpu_abort(struct weft_gpu *gpu)
     struct weft_board *board = gpu->wiring->inbox->board;
 
     __atomic_store_n(&board->aborted, 1, __ATOMIC_RELAXED);
-    /*
-     * Pairs with the fence in weft_arm: it clears a bell before we ring it, or it sees the abort.
-     */
+    /* Pairs with publish_wishes(): a bell is cleared before we ring it, or the abort is seen. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint32_t bell = 0; bell < WEFT_MAX_LINKS + gpu->wiring->route.nranks; bell++)
         __atomic_store_n(&board->bells[bell], 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&board->any_bell, 1, __ATOMIC_RELAXED);
 }
 
 /* Returns false until a lull, when no launched work can touch the memory either. */
@@ -134,6 +135,8 @@ static bool try_free(void *argument)
     bool entered = weft_device_enter_quietly(gpu->device, &saved);
     if (entered && gpu->order.done)
         weft_cuda.EventDestroy(gpu->order.done);
+    if (entered && gpu->pacing.last_wait)
+        weft_cuda.EventDestroy(gpu->pacing.last_wait);
     if (entered && gpu->joint)
         weft_cuda.EventDestroy(gpu->joint);
     if (entered && gpu->side)

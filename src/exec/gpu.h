@@ -4,6 +4,7 @@
 
 #include "exec/holds.h"
 #include "exec/order.h"
+#include "exec/pacing.h"
 #include "exec/wiring.h"
 #include "exec/work.h"
 #include "kernels/launch.h"
@@ -18,6 +19,7 @@ struct weft_gpu_terms {
     int ranks, processes; /* whose kernels run on this GPU at the same time, ours included */
     bool takes_turns;     /* with other processes, which cannot run while it does */
     bool streams;         /* waits in the stream where it can, instead of spinning */
+    bool paces;           /* see exec/pacing.h */
 };
 
 struct weft_gpu {
@@ -34,6 +36,7 @@ struct weft_gpu {
     CUstream side; /* for init, and for transfers that must not wait for a meeting */
     CUevent joint; /* ties one stream to another; holds nothing between calls */
     struct weft_order order;
+    struct weft_pacing pacing;
     struct weft_clique *clique;
     pthread_mutex_t holds_lock;
     struct weft_holds holds;

@@ -58,7 +58,7 @@ static weft_status stream_plan(const struct weft_launch *launch)
 
     for (uint32_t round = 0; round < rounds; round++)
         for (size_t i = 0; i < launch->job_count; i++) {
-            const struct weft_gpu *gpu = launch->jobs[i].gpu;
+            struct weft_gpu *gpu = launch->jobs[i].gpu;
             const struct weft_plan *plan = launch->jobs[i].work.plans;
             struct weft_waits waits;
 
@@ -71,6 +71,8 @@ static weft_status stream_plan(const struct weft_launch *launch)
             if (launched < round)
                 WEFT_TRY(weft_program_launch(launch, launched, round));
             launched = round;
+            if (!launch->captured)
+                WEFT_TRY(weft_pacing_note_wait(gpu, launch->stream));
             WEFT_TRY(wait_in_stream(gpu, launch->stream, plan->channel, &waits));
         }
     return weft_program_launch(launch, launched, UINT32_MAX);
@@ -93,13 +95,38 @@ static weft_status stream_plans(const struct weft_launch *launch, size_t plan_co
     return WEFT_OK;
 }
 
+static weft_status stream_stints(const struct weft_launch *launch, struct weft_stint_args *args,
+                                 uint32_t stints)
+{
+    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    struct weft_grid grid = {1, args->errands.count, false};
+    CUstreamBatchMemOpParams wait = weft_cuda_wait_for_bell(&gpu->view.board->any_bell);
+    int rank = gpu->view.rank;
+
+    args->view = gpu->view;
+    for (uint32_t stint = 0; stint < stints; stint++) {
+        args->is_first = stint == 0;
+        args->is_last = stint + 1 == stints;
+        WEFT_TRY(weft_device_launch(rank, gpu->device->arm_errands, grid, launch->stream, args));
+        WEFT_TRY(WEFT_CUDA(rank, StreamBatchMemOp, launch->stream, 1, &wait, 0));
+        WEFT_TRY(weft_device_launch(rank, gpu->device->allot, grid, launch->stream, args));
+        WEFT_TRY(weft_program_launch(launch, WEFT_IN_STINTS, UINT32_MAX));
+    }
+    return WEFT_OK;
+}
+
 static weft_status stream_transfers(const struct weft_launch *launch)
 {
     const struct weft_work *work = &launch->jobs[0].work;
     struct weft_gpu_job job = launch->jobs[0];
     struct weft_launch one = *launch;
     struct weft_leg leg = {0};
+    struct weft_stint_args args;
+    uint32_t stints = weft_legs_stints(&job.gpu->wiring->layout, job.gpu->view.rank,
+                                       work->transfers, work->transfer_count, &args.errands);
 
+    if (stints)
+        return stream_stints(launch, &args, stints);
     one.jobs = &job;
     while (weft_legs_next(&job.gpu->wiring->layout, job.gpu->view.rank, work->transfers,
                           work->transfer_count, &leg)) {
@@ -195,7 +222,8 @@ weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
 weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
                                  const struct weft_stream *stream, bool may_wait)
 {
-    struct weft_launch launch = {jobs, count, stream->handle, jobs[0].gpu->table, false};
+    struct weft_launch launch = {jobs, count, stream->handle, jobs[0].gpu->table,
+                                 .captured = stream->capturing};
 
     for (size_t i = 0; i < count; i++)
         WEFT_TRY(weft_order_before(jobs[i].gpu, stream));

@@ -15,10 +15,11 @@ struct weft_launch {
     CUstream stream;
     uint32_t *table;
     bool waits; /* in the stream, so its kernels seldom spin */
+    bool captured;
 };
 
 /*
- * Runs rounds [begin, end) of each plan (stages, if it offers), and those chunks of each transfer.
+ * Runs rounds [begin, end) of each plan (stages, if it offers), and those chunks of each queue.
  * A plan's last launch must end at UINT32_MAX, which is what counts the call.
  */
 weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end);

@@ -51,8 +51,9 @@ static struct places place_state(const struct weft_wiring *wiring)
     places.addresses = take(&places.end, wiring->route.nranks * sizeof(uint64_t));
     /* The view's `halted`, its queue's tail, and weft_direct_calls(). */
     places.words = take(&places.end, 3 * sizeof(uint32_t));
-    /* weft_quiet_calls(), which must end where the tallies start. */
-    take(&places.end, WEFT_JOURNAL_CALLS * sizeof(struct weft_entry));
+    /* weft_stints() and weft_quiet_calls(), which must end where the tallies start. */
+    take(&places.end, WEFT_MAX_ERRANDS * sizeof(struct weft_stint) +
+                          WEFT_JOURNAL_CALLS * sizeof(struct weft_entry));
     places.tallies =
         take(&places.end, weft_layout_plan_lanes(&wiring->layout) * sizeof(struct weft_tally));
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++)

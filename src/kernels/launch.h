@@ -8,7 +8,7 @@
 #ifndef WEFT_KERNELS_LAUNCH_H
 #define WEFT_KERNELS_LAUNCH_H
 
-#include "kernels/mailbox.h"
+#include "kernels/stints.h"
 
 #define WEFT_TEAM_THREADS 256
 
@@ -57,6 +57,13 @@ struct weft_arm_args {
     struct weft_view view;
     uint32_t channel;
     struct weft_waits waits;
+};
+
+/* weft_arm_errands does the same for all queues, and weft_allot then sets their next stints. */
+struct weft_stint_args {
+    struct weft_view view;
+    bool is_first, is_last;
+    struct weft_errands errands;
 };
 
 /* weft_prepare runs once for each phase, with a block for each link of the largest channel. */

@@ -71,13 +71,21 @@ struct weft_links {
 /* The words of a rank, in shared host memory, that its CPU and its stream can both reach. */
 struct weft_board {
     uint32_t aborted;
-    uint32_t asleep; /* a futex: the host executor sets it, and whoever has news clears it */
-    uint32_t fault;  /* the weft_status with which the rank has failed */
-    uint32_t padding[13];
+    uint32_t asleep;   /* a futex: the host executor sets it, and whoever has news clears it */
+    uint32_t fault;    /* the weft_status with which the rank has failed */
+    uint32_t any_bell; /* rung with each of the others */
+    uint32_t padding[12];
     uint8_t heard[WEFT_MAX_LOCAL_RANKS]; /* whether that peer's probe arrived */
     /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */
     uint32_t bells[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
 };
+
+/* The `any_bell` of the board that has `bell` in that place. */
+WEFT_INLINE uint32_t *weft_any_bell_beside(uint32_t *bell, int place)
+{
+    return &((struct weft_board *)((char *)(bell - place) - offsetof(struct weft_board, bells)))
+                ->any_bell;
+}
 
 /*
  * Requests to the proxy, in host memory. Each stands for slots that stay busy until the proxy has
@@ -108,6 +116,18 @@ struct weft_view {
 WEFT_INLINE struct weft_entry *weft_quiet_calls(const struct weft_view *view)
 {
     return (struct weft_entry *)view->tallies - WEFT_JOURNAL_CALLS;
+}
+
+/* Chunks [begin, end) of a queue, counted through its transfers. See kernels/stints.h. */
+struct weft_stint {
+    uint32_t begin, end;
+};
+
+#define WEFT_MAX_ERRANDS 128
+
+WEFT_INLINE struct weft_stint *weft_stints(const struct weft_view *view)
+{
+    return (struct weft_stint *)weft_quiet_calls(view) - WEFT_MAX_ERRANDS;
 }
 
 WEFT_INLINE uint32_t *weft_direct_calls(const struct weft_view *view)

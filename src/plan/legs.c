@@ -2,6 +2,9 @@
 
 #include "base/sizes.h"
 
+/* Each is launched, even if the work is done before it. */
+#define MOST_STINTS 65536
+
 /* In a flow, what comes back may come rounds later, on another lane or not at all. */
 static bool always_answers(const struct weft_plan *plan, int link)
 {
@@ -47,6 +50,33 @@ void weft_legs_stage_waits(const struct weft_route *route, uint32_t stage, struc
     waits->wide = false;
     for (int link = 0; stage != WEFT_STAGE_OFFER && link < route->level[0].members; link++)
         add_wait(waits, link, link != weft_position(route->address, 0));
+}
+
+/* Enough for the queues to move one at a time, a FIFO's worth in each stint. */
+uint32_t weft_legs_stints(const struct weft_layout *layout, int rank,
+                          const struct weft_transfer *transfers, size_t count,
+                          struct weft_errands *errands)
+{
+    uint32_t depth = layout->channels[WEFT_CHANNEL_PAIR].depth;
+    uint64_t stints = 0, longest = 0;
+
+    errands->count = 0;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        uint64_t chunks = 0;
+
+        end = weft_queue_end(transfers, count, first);
+        for (size_t i = first; i < end; i++)
+            chunks += transfers[i].chunks;
+        if (errands->count == WEFT_MAX_ERRANDS || chunks >= UINT32_MAX)
+            return 0;
+        errands->of[errands->count++] = (struct weft_errand){
+            (uint32_t)chunks, transfers[first].peer, transfers[first].receiving};
+        if (transfers[first].peer != rank) {
+            stints += weft_divide_up(chunks, depth);
+            longest = weft_max(longest, chunks);
+        }
+    }
+    return errands->count > 1 && longest > depth ? (uint32_t)weft_min(stints, MOST_STINTS) : 0;
 }
 
 /*

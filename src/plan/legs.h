@@ -7,6 +7,7 @@
 #ifndef WEFT_PLAN_LEGS_H
 #define WEFT_PLAN_LEGS_H
 
+#include "kernels/stints.h"
 #include "plan/layout.h"
 
 /* Fills in what to wait for before `round`. */
@@ -38,6 +39,11 @@ static inline size_t weft_queue_end(const struct weft_transfer *transfers, size_
         end++;
     return end;
 }
+
+/* How many stints sorted transfers should run in, with these errands. If 0, they run in legs. */
+uint32_t weft_legs_stints(const struct weft_layout *layout, int rank,
+                          const struct weft_transfer *transfers, size_t count,
+                          struct weft_errands *errands);
 
 /* Chunks [begin, end) of `count` transfers from `first` on. */
 struct weft_leg {

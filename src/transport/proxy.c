@@ -61,12 +61,14 @@ static void arrive(struct weft_proxy *proxy, const struct weft_far_link *link, u
 
     if (!proxy->far.device || lane > 0)
         return;
-    /* Pairs with the fence in weft_arm: we see the stream's wish, or it sees the new count. */
+    /* Pairs with publish_wishes(): we see the stream's wish, or it sees the new count. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     uint32_t goal =
         __atomic_load_n(freed ? &out->wants_freed : &out->wants_filled, __ATOMIC_RELAXED);
-    if (weft_count_passed(count, rise, goal))
+    if (weft_count_passed(count, rise, goal)) {
         __atomic_store_n(&proxy->board->bells[link->own_bell], 1, __ATOMIC_RELAXED);
+        __atomic_store_n(&proxy->board->any_bell, 1, __ATOMIC_RELAXED);
+    }
 }
 
 static void take_put(struct weft_proxy *proxy, weft_net_news news, int peer, uint32_t tag)

@@ -99,6 +99,19 @@ static void bfloat16_off_by_one_element(struct driver *driver)
     batch_run(driver);
 }
 
+/* These sums have code of their own on a GPU. The counts end anywhere in a word. */
+static void misaligned_sums(struct driver *driver)
+{
+    static const ref_type types[] = {REF_FLOAT32, REF_BFLOAT16, REF_FLOAT16};
+
+    for (size_t i = 0; i < LENGTH(types) * REDUCING_KINDS; i++)
+        batch_queue(driver, (struct call){.kind = (call_kind)(i / LENGTH(types)),
+                                          .type = types[i % LENGTH(types)],
+                                          .count = MIB / 2 + draw(driver, MIB / 2),
+                                          .skew = i % 2 ? OFF_BY_BYTES : OFF_BY_ELEMENTS});
+    batch_run(driver);
+}
+
 static const call_kind rooted_kinds[] = {REDUCE, BROADCAST, BCAST, GATHER, SCATTER};
 
 static void every_root(struct driver *driver)
@@ -135,6 +148,21 @@ static void ranks_run_ahead(struct driver *driver)
         batch_issue(driver);
         batch_finish(driver);
     }
+}
+
+/* A wide slice lies over two slots, which narrow ones before it or after it may still need. */
+static void wide_and_narrow_slices_in_turn(struct driver *driver)
+{
+    static const size_t parts[] = {16, 1, 16, 16, 16, 2, 16};
+
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        batch_add(driver, (struct call){.kind = SCATTER, .bytes = MANY_CHUNKS / parts[i]});
+    batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_INT32, .bytes = MANY_CHUNKS});
+    batch_start(driver);
+    if (driver_has(driver, driver->world_size - 1))
+        usleep(20000);
+    batch_issue(driver);
+    batch_finish(driver);
 }
 
 /* On host memory the plan of a small call is kept, and must not serve one that differs a little. */
@@ -181,8 +209,10 @@ const struct test_case collective_cases[] = {
     CASE(small_counts, THOROUGH, NULL),
     CASE(counts_around_powers_of_two, THOROUGH, NULL),
     CASE(any_alignment, THOROUGH, NULL),
+    CASE(misaligned_sums, THOROUGH, NULL),
     CASE(every_root, THOROUGH, NULL),
     CASE(ranks_run_ahead, THOROUGH, NULL),
+    CASE(wide_and_narrow_slices_in_turn, THOROUGH, world_on_gpu),
     CASE(repeated_small_calls_that_differ_in_one_thing, THOROUGH, is_on_one_host_memory),
     CASE(small_calls_in_one_way_bursts, THOROUGH, is_on_one_host_memory),
     {0},

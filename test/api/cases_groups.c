@@ -73,6 +73,21 @@ static void chain_through_a_group(struct driver *driver)
     }
 }
 
+/* Each queue is longer than its FIFO, and its transfers use different numbers of lanes. */
+static void long_queues_both_ways(struct driver *driver)
+{
+    const size_t sizes[] = {SMALL, MANY_CHUNKS / 3, 0, MEDIUM, LARGE, 1};
+
+    for (int distance = 0; distance < 3; distance++)
+        for (size_t i = 0; i < LENGTH(sizes); i++) {
+            struct call call = varied(driver, NULL, TRANSFER, sizes[i]);
+
+            call.joins_group = distance > 0 || i > 0;
+            batch_add_ring(driver, call, distance);
+        }
+    batch_run(driver);
+}
+
 /* The other ranks make no call until the pair is done. */
 static void pair_needs_no_other_rank(struct driver *driver)
 {
@@ -232,6 +247,7 @@ const struct test_case group_cases[] = {
     CASE(exchange_where_one_rank_has_nothing, BASIC, NULL),
     CASE(rings_and_sends_to_self, BASIC, NULL),
     CASE(chain_through_a_group, BASIC, has_three_ranks),
+    CASE(long_queues_both_ways, BASIC, NULL),
     CASE(pair_needs_no_other_rank, BASIC, has_three_ranks),
     CASE(group_of_collectives_and_transfers, BASIC, NULL),
     CASE(only_one_rank_groups_its_calls, BASIC, NULL),

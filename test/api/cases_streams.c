@@ -164,6 +164,24 @@ static void communicators_with_a_stream_each(struct driver *driver)
         team_close(driver, &teams[i]);
 }
 
+/* A time-sliced rank's thread is held for a while, but never until its peers come. */
+static void long_call_returns_before_its_peers_call(struct driver *driver)
+{
+    batch_add(driver, (struct call){.kind = ALL_REDUCE, .type = REF_INT32, .bytes = MANY_CHUNKS});
+    batch_start(driver);
+    if (driver_has(driver, 0))
+        batch_issue(driver);
+    board_meet();
+    if (!driver_has(driver, 0))
+        batch_issue(driver);
+    batch_finish(driver);
+}
+
+static bool has_a_process_per_gpu_rank(const struct world *world)
+{
+    return world->gpu && world_ranks(world) == world->processes;
+}
+
 static bool has_siblings_on_gpu(const struct world *world)
 {
     return world->gpu && world_ranks(world) > world->processes;
@@ -182,6 +200,7 @@ const struct test_case stream_cases[] = {
     CASE(ranks_share_a_stream, BASIC, has_siblings_on_gpu),
     CASE(current_context_is_left_alone, BASIC, world_on_gpu),
     CASE(pageable_copy_without_barrier, BASIC, has_thread_per_rank),
+    CASE(long_call_returns_before_its_peers_call, BASIC, has_a_process_per_gpu_rank),
     CASE(communicators_with_a_stream_each, MANY_COMMS, NULL),
     {0},
 };

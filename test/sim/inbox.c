@@ -107,7 +107,7 @@ static struct sim_fifo *make_fifo(const struct sim_port *port, int from, int to)
     struct sim_fifo *fifo = sim_allocate(1, sizeof *fifo);
     uint32_t epoch = inbox->scenario->first_epoch;
 
-    fifo->filled = fifo->freed = (struct counter){{SIM_NETWORK}, epoch, epoch, NULL, NULL};
+    fifo->filled = fifo->freed = (struct counter){{SIM_NETWORK, false}, epoch, epoch, NULL, NULL};
     fifo->filled.sender = &inbox->senders[from];
     fifo->from = from;
     fifo->to = to;
@@ -160,6 +160,7 @@ static bool holds(const struct slot *slot, uint32_t count)
 
 static bool wait_unless(bool ready, struct sim_task *task, struct sim_task **waiter)
 {
+    task->asleep = !ready;
     if (!ready)
         *waiter = task;
     return ready;
@@ -167,8 +168,10 @@ static bool wait_unless(bool ready, struct sim_task *task, struct sim_task **wai
 
 static void wake(const struct sim_inbox *inbox, struct sim_task **waiter)
 {
-    if (*waiter)
+    if (*waiter && (*waiter)->asleep) {
+        (*waiter)->asleep = false;
         sim_scheduler_add(inbox->scheduler, *waiter);
+    }
     *waiter = NULL;
 }
 
@@ -208,6 +211,14 @@ bool sim_port_await(const struct sim_port *port, int link, struct weft_traffic t
 
     return wait_unless(weft_count_reached(filled, in->freed.own + traffic.receives), port->task,
                        &in->filled.waiter);
+}
+
+uint32_t sim_port_ready(const struct sim_port *port, int link, bool receiving)
+{
+    const struct sim_fifo *fifo = receiving ? fifo_from(port, link) : fifo_to(port, link);
+
+    return receiving ? fifo->filled.seen - fifo->freed.own
+                     : fifo->freed.seen - weft_freed_for(fifo->channel->depth, fifo->filled.own);
 }
 
 bool sim_port_await_packed(const struct sim_port *port, int link, uint32_t position)

@@ -47,6 +47,9 @@ struct sim_port sim_port_open(struct sim_inbox *inbox, struct sim_task *task, in
 /* Whether the link's counters allow that traffic. If not, the task now waits. */
 bool sim_port_await(const struct sim_port *port, int link, struct weft_traffic traffic);
 
+/* How many slices could be received, or sent, at once. */
+uint32_t sim_port_ready(const struct sim_port *port, int link, bool receiving);
+
 /* Slices are named by their `position` among those since the last signal. */
 
 /* Whether a packed slice's flags are up. If not, the task now waits. */

@@ -19,7 +19,8 @@ struct worker {
     size_t index, end;      /* among the rank's plans or transfers */
     uint32_t number, count; /* among the teams, or the cursors of its queue */
     uint32_t lane;
-    uint32_t turn; /* the round or chunk */
+    uint32_t turn;           /* the round or chunk */
+    struct weft_stint stint; /* those to run: of each plan, or from this transfer on */
     int steps_done;
 };
 
@@ -30,6 +31,7 @@ struct stream {
     bool on_host;
     uint32_t teams, packed_lanes;
     struct weft_tally tally; /* as it was when the launch began */
+    struct weft_stint stints[WEFT_MAX_ERRANDS];
     struct worker *workers;
     size_t worker_count, running;
 };
@@ -77,26 +79,29 @@ static uint32_t places_reached(const struct stream *stream, bool of_plans, size_
 /* Moves on to the worker's next turn, unless it is at one. Returns false if none is left. */
 static bool seek(const struct stream *stream, struct worker *worker)
 {
-    const struct sim_launch *launch = launch_of(stream);
-
     for (; worker->index < worker->end; worker->index++) {
         struct weft_places places = places_of(stream, worker->is_team, worker->index);
         uint32_t turns = worker->is_team ? sim_lane_rounds(&stream->work->plans[worker->index])
                                          : stream->work->transfers[worker->index].chunks;
 
-        for (; worker->turn < weft_min(turns, launch->end); worker->turn++, worker->lane = 0) {
+        for (; worker->turn < weft_min(turns, worker->stint.end);
+             worker->turn++, worker->lane = 0) {
             worker->lane = weft_team_lane(worker->number, worker->count, places, worker->lane);
             if (worker->lane < lanes_of(stream, worker->is_team, worker->index))
                 return true;
         }
-        worker->turn = launch->begin;
+        if (!worker->is_team)
+            worker->stint = weft_stint_beyond(worker->stint, turns);
+        worker->turn = worker->stint.begin;
     }
     return false;
 }
 
-/* Shares the lanes of plans or transfers [first, end) among at most `most` workers. */
-static void add_workers(struct stream *stream, bool teams, size_t first, size_t end, uint32_t most)
+/* Shares the lanes of plans or transfers [first, end) among workers. */
+static void add_workers(struct stream *stream, bool teams, size_t first, size_t end,
+                        struct weft_stint stint)
 {
+    uint32_t most = teams ? stream->teams : UINT32_MAX;
     uint32_t count = (uint32_t)weft_min(most, places_reached(stream, teams, first, end));
 
     for (uint32_t number = 0; number < count; number++) {
@@ -106,7 +111,8 @@ static void add_workers(struct stream *stream, bool teams, size_t first, size_t 
                                 .end = end,
                                 .number = number,
                                 .count = count,
-                                .turn = launch_of(stream)->begin};
+                                .turn = stint.begin,
+                                .stint = stint};
 
         if (seek(stream, &worker))
             SIM_APPEND(stream->workers, stream->worker_count, worker);
@@ -129,21 +135,57 @@ static void start_launch(struct model *model, struct stream *stream)
     const struct sim_launch *launch = launch_of(stream);
     size_t end = launch->first_transfer + launch->transfer_count;
 
+    struct weft_stint whole = {launch->begin, launch->end}, *stint = stream->stints;
+
     stream->worker_count = 0;
-    add_workers(stream, true, launch->first_plan, launch->first_plan + launch->plan_count,
-                stream->teams);
+    add_workers(stream, true, launch->first_plan, launch->first_plan + launch->plan_count, whole);
     for (size_t first = launch->first_transfer, next = 0; first < end; first = next) {
         next = weft_queue_end(stream->work->transfers, end, first);
-        add_workers(stream, false, first, next, UINT32_MAX);
+        add_workers(stream, false, first, next, launch->stints ? *stint++ : whole);
     }
     stream->running = stream->worker_count;
     for (size_t i = 0; i < stream->worker_count; i++)
         sim_scheduler_add(&model->scheduler, &stream->workers[i].task);
 }
 
+/* Waits until any queue can move, or none has work left, and then sets their stints. */
+static bool await_errands(struct model *model, struct stream *stream)
+{
+    const struct sim_launch *launch = launch_of(stream);
+    struct sim_port port = sim_port_open(&model->inbox, &stream->task, WEFT_CHANNEL_PAIR, 0);
+    struct weft_errands errands;
+    bool any_left = false, any_moves = false;
+
+    weft_legs_stints(&model->inbox.scenario->layout, stream->task.rank,
+                     stream->work->transfers + launch->first_transfer, launch->transfer_count,
+                     &errands);
+    for (uint32_t i = 0; i < errands.count; i++) {
+        struct weft_errand errand = errands.of[i];
+        uint32_t done = launch->stint ? stream->stints[i].end : 0;
+        uint32_t ready = errand.peer == stream->task.rank
+                             ? UINT32_MAX
+                             : sim_port_ready(&port, errand.peer, errand.receiving);
+
+        stream->stints[i] = weft_stint_after(errand, done, ready);
+        any_left |= done < errand.chunks;
+        any_moves |= done < errand.chunks && ready;
+        if (done < errand.chunks && !ready)
+            sim_port_await(&port, errand.peer,
+                           (struct weft_traffic){!errand.receiving, errand.receiving});
+    }
+    stream->task.asleep = any_left && !any_moves;
+    for (uint32_t i = 0;
+         !stream->task.asleep && launch->stint + 1 == launch->stints && i < errands.count; i++)
+        stream->stints[i].end = errands.of[i].chunks;
+    return !stream->task.asleep;
+}
+
 static bool await_in_stream(struct model *model, struct stream *stream)
 {
     const struct sim_launch *launch = launch_of(stream);
+
+    if (launch->stints)
+        return await_errands(model, stream);
 
     for (size_t i = 0; i < launch->wait_count; i++) {
         struct weft_wait wait = stream->work->waits[launch->first_wait + i];
@@ -259,7 +301,7 @@ struct sim_outcome sim_model_run(const struct sim_program *program, struct sim_s
     model.streams = sim_allocate(nranks, sizeof *model.streams);
     for (int rank = 0; rank < nranks; rank++) {
         model.streams[rank] =
-            (struct stream){.task = {rank},
+            (struct stream){.task = {rank, false},
                             .work = &program->ranks[rank],
                             .on_host = scenario->ranks[rank].executor == SIM_HOST,
                             .teams = scenario->ranks[rank].teams,

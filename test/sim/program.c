@@ -147,9 +147,16 @@ static void stream_transfers(const struct builder *builder, const struct sim_lau
 {
     const struct weft_transfer *transfers = builder->work->transfers + group->first_transfer;
     struct weft_leg leg = {0};
+    struct weft_errands errands;
+    struct sim_launch stint = *group;
 
-    while (weft_legs_next(&builder->scenario->layout, builder->rank, transfers,
-                          group->transfer_count, &leg)) {
+    stint.begin = WEFT_IN_STINTS;
+    stint.stints = weft_legs_stints(&builder->scenario->layout, builder->rank, transfers,
+                                    group->transfer_count, &errands);
+    for (; stint.stint < stint.stints; stint.stint++)
+        add_launch(builder, &stint);
+    while (!stint.stints && weft_legs_next(&builder->scenario->layout, builder->rank, transfers,
+                                           group->transfer_count, &leg)) {
         struct sim_launch launch = {.first_transfer = group->first_transfer + leg.first,
                                     .transfer_count = leg.count,
                                     .begin = leg.begin,

@@ -12,7 +12,8 @@
 struct sim_launch {
     size_t first_plan, plan_count;
     size_t first_transfer, transfer_count;
-    uint32_t begin, end; /* the rounds or chunks to run */
+    uint32_t begin, end;    /* the rounds or chunks to run */
+    uint32_t stint, stints; /* where it begins at WEFT_IN_STINTS: which one this is, of how many */
     int wait_channel;
     bool waits_wide;
     size_t first_wait, wait_count;

@@ -2,6 +2,7 @@
 #ifndef SIM_SCHEDULE_H
 #define SIM_SCHEDULE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,6 +25,7 @@ struct sim_schedule {
 /* The first member of whatever is scheduled. */
 struct sim_task {
     int rank;
+    bool asleep; /* a stream may wait for several FIFOs, and only the first wakes it */
 };
 
 struct sim_pool {

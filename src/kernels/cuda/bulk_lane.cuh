@@ -199,7 +199,7 @@ class BulkLane
             copy = desk.ports[signalled];
         }
         team_sync();
-        copy.signal(view.queue, {traffic.x, traffic.y}, discards);
+        copy.signal(view, {traffic.x, traffic.y}, discards);
     }
 
     // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.

@@ -1,4 +1,5 @@
 // The kernels' entry points. kernels/launch.h describes their arguments.
+#include "bells.cuh"
 #include "plans.cuh"
 #include "transfers.cuh"
 
@@ -67,36 +68,19 @@ extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args 
         args.table[i] = args.words[i];
 }
 
-// A stream can only wait for a constant that a graph has frozen, while our counts move on. So it
-// waits for a bell, and this kernel tells each peer the count at which to ring it.
 extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
 {
-    const weft_links &links = args.view.channels[args.channel];
-    weft_wait wait = args.waits.of[threadIdx.x];
-    int own_bell = links.of[wait.link].own_bell;
-    uint32_t *bell = &args.view.board->bells[own_bell];
-    Port port;
-    port.open_bulk(links, 0, wait.link, args.waits.wide);
-    store_relaxed(bell, 0u);
-    store_byte(&args.view.journal->watches[own_bell].armed,
-               args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
-                                                 : WEFT_AWAITS_COLLECTIVE);
-    uint64_t number = args.view.tallies->calls + 1;
-    if (args.waits.turn)
-        store_relaxed(&port.out->wants_turn, uint32_t(weft_turn_rank(number, args.waits.turn)));
-    else if (wait.slices > 0)
-        store_relaxed(&port.out->wants_filled, port.counts.received + wait.slices);
-    else
-        store_relaxed(&port.out->wants_freed, port.freed_for(-wait.slices));
-    // Pairs with the fences in Port::ring, tell_turn, the proxy and weft_gpu_abort: whoever comes
-    // last rings.
-    __threadfence_system();
-    bool ready = args.waits.turn
-                     ? weft_turn_reached(read_turn(links.of[wait.link], 0), number, args.waits.turn)
-                 : wait.slices > 0 ? port.has_slices(wait.slices)
-                                   : port.has_room(-wait.slices);
-    if (ready || is_aborted(args.view))
-        store_relaxed(bell, 1u);
+    arm_bell(args);
+}
+
+extern "C" __global__ void weft_arm_errands(const __grid_constant__ weft_stint_args args)
+{
+    Errand(args).arm();
+}
+
+extern "C" __global__ void weft_allot(const __grid_constant__ weft_stint_args args)
+{
+    Errand(args).allot(args.is_last);
 }
 
 // Leaves the probe alone: the peer may be writing it.

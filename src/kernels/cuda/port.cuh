@@ -94,9 +94,24 @@ class Port
         return weft_count_reached(load_relaxed(&in->freed), freed_for(slices));
     }
 
-    __device__ uint32_t freed_for(uint32_t slices) const
+    // How many slices have arrived, and how many could be sent, on a link with no wide ones.
+    __device__ uint32_t slices() const
     {
-        return weft_freed_for_wide(depth, counts.sent, were_wide, slices, wide);
+        return load_relaxed(&in->filled) - counts.received;
+    }
+
+    __device__ uint32_t free_room() const
+    {
+        return load_relaxed(&in->freed) - freed_for(0);
+    }
+
+    // Asks the peer to ring our bell at that many slices, or if negative, that much room.
+    __device__ void wish(int slices) const
+    {
+        if (slices > 0)
+            store_relaxed(&out->wants_filled, counts.received + slices);
+        else
+            store_relaxed(&out->wants_freed, freed_for(-slices));
     }
 
     // The mark is read beside the flag, not after it, which would take twice as long. One from
@@ -166,12 +181,12 @@ class Port
     }
 
     // Call after advance(), the moves and a team barrier.
-    __device__ void signal(const weft_queue &queue, weft_traffic done, bool discarded) const
+    __device__ void signal(const weft_view &view, weft_traffic done, bool discarded) const
     {
         if (!done.sends && !done.receives)
             return;
         if (far)
-            return request(queue, done);
+            return request(view.queue, done);
         if (done.receives && !discarded)
             free_slots();
         // Through the barrier, this releases the whole team's stores and discards. It pairs with
@@ -183,7 +198,7 @@ class Port
         if (done.receives && discarded)
             free_slots();
         if (bell)
-            ring(done);
+            ring(done, view.own);
     }
 
   private:
@@ -192,6 +207,11 @@ class Port
     uint32_t slot_bytes;
     uint16_t far; // narrow, so that a port for each link fits in shared memory
     uint8_t depth, far_lane : 4, settled : 1, wide : 1, were_wide : 2;
+
+    __device__ uint32_t freed_for(uint32_t slices) const
+    {
+        return weft_freed_for_wide(depth, counts.sent, were_wide, slices, wide);
+    }
 
     __device__ void settle(uint32_t delivered, uint32_t freed)
     {
@@ -215,12 +235,14 @@ class Port
             store_relaxed(place, weft_request_make(far, far_lane, done));
     }
 
-    __device__ void ring(weft_traffic done) const
+    __device__ void ring(weft_traffic done, int own) const
     {
-        // Pairs with the fence in weft_arm: we see the peer's wish, or it sees our new counts.
+        // Pairs with publish_wishes(): we see the peer's wish, or it sees our new counts.
         __threadfence_system();
         if (weft_count_passed(counts.sent, done.sends, load_relaxed(&in->wants_filled)) ||
-            weft_count_passed(counts.received, done.receives, load_relaxed(&in->wants_freed)))
+            weft_count_passed(counts.received, done.receives, load_relaxed(&in->wants_freed))) {
             store_relaxed(bell, 1u);
+            store_relaxed(weft_any_bell_beside(bell, own), 1u);
+        }
     }
 };

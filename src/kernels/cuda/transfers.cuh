@@ -19,6 +19,8 @@ class Cursor
             return;
         index = program.word(crew.queues_at + 4 * queue);
         end = program.word(crew.queues_at + 4 * queue + 4);
+        stint = crew.begin == WEFT_IN_STINTS ? weft_stints(&crew.view)[queue]
+                                             : weft_stint{crew.begin, crew.end};
         seek();
         opened = !finished() && is_remote();
         if (opened)
@@ -63,7 +65,7 @@ class Cursor
     {
         if (opened) {
             port.advance({!receiving, receiving});
-            port.signal(crew.view.queue, {!receiving, receiving}, false);
+            port.signal(crew.view, {!receiving, receiving}, false);
             // After the signal, which it would delay. A receive matters only while it waits.
             if (!receiving && chunk == 0)
                 enter(place() - 1);
@@ -85,6 +87,7 @@ class Cursor
     const weft_crew &crew;
     const weft_links &links;
     uint32_t lane, index = 0, end = 0, chunk, chunk_end, label;
+    weft_stint stint; // counted from the next transfer that seek() will look at
     int peer;
     bool receiving, opened = false;
     Port port;
@@ -124,7 +127,7 @@ class Cursor
                     weft_transfer_entry(&transfer, place));
     }
 
-    // Goes on to the first transfer that uses this lane.
+    // Goes on to the first transfer that has chunks for this lane.
     __device__ void seek()
     {
         for (; !finished(); index++) {
@@ -132,9 +135,10 @@ class Cursor
             peer = transfer.peer;
             receiving = transfer.receiving;
             label = transfer.label;
-            chunk = crew.begin;
-            chunk_end = min(crew.end, transfer.chunks);
-            if (lane < transfer.lanes)
+            chunk = stint.begin;
+            chunk_end = min(stint.end, transfer.chunks);
+            stint = weft_stint_beyond(stint, transfer.chunks);
+            if (lane < transfer.lanes && chunk < chunk_end)
                 return;
         }
     }

@@ -25,7 +25,7 @@ __device__ __forceinline__ void tell_turn(const weft_link &link, const Call &cal
     store_relaxed(&link.out_ports[lane].turn, weft_turn_make(call.mark(), number, turn));
     if (lane > 0 || !link.bell)
         return;
-    // Pairs with the fence in weft_arm: we see the peer's wish, or it sees our turn.
+    // Pairs with publish_wishes(): we see the peer's wish, or it sees our turn.
     __threadfence_system();
     uint32_t wanted = load_relaxed(&link.in_ports->wants_turn);
     if (weft_count_passed(weft_turn_rank(number, turn), turn == WEFT_TURN_DECLINED ? turn : 1,

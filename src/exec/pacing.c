@@ -1,0 +1,34 @@
+#include "exec/pacing.h"
+
+#include "base/clock.h"
+#include "base/sizes.h"
+#include "exec/gpu.h"
+
+#include <sched.h>
+
+/* Enough for the ranks' earlier work too, unless a peer is late. */
+#define HOLD_PER_WAIT_NS (25 * WEFT_NS_PER_MS)
+#define MOST_WAITS_HELD_FOR 20
+
+weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream)
+{
+    struct weft_pacing *pacing = &gpu->pacing;
+
+    if (!pacing->last_wait || pacing->waits++ == 0)
+        return WEFT_OK;
+    return WEFT_CUDA(gpu->view.rank, EventRecord, pacing->last_wait, stream);
+}
+
+/* An abort ends the waits, and so the hold. A sleep would be longer than a round. */
+void weft_pacing_hold(struct weft_gpu *gpu)
+{
+    struct weft_pacing *pacing = &gpu->pacing;
+    int64_t waits = (int64_t)weft_min(pacing->waits, MOST_WAITS_HELD_FOR);
+
+    pacing->waits = 0;
+    if (waits < 2)
+        return;
+    int64_t until = weft_now_ns() + waits * HOLD_PER_WAIT_NS;
+    while (weft_cuda.EventQuery(pacing->last_wait) == CUDA_ERROR_NOT_READY && weft_now_ns() < until)
+        sched_yield();
+}

@@ -1,0 +1,28 @@
+/*
+ * Keeps the calling thread from running ahead of a long collective on a time-sliced GPU.
+ *
+ * A stream that waits for a bell gives the GPU up, but not if another stream of its process waits
+ * for one of its events, as a framework's main stream soon does. Each wait then costs every rank a
+ * whole time slice. So the call returns when only its last wait is left, and the program has had
+ * no chance to queue that before. The hold is brief, so no program can depend on it or hang by it.
+ */
+#ifndef WEFT_EXEC_PACING_H
+#define WEFT_EXEC_PACING_H
+
+#include "driver/cuda.h"
+
+struct weft_gpu;
+
+struct weft_pacing {
+    CUevent last_wait; /* recorded just before it; NULL if the rank is never held */
+    uint32_t waits;    /* since the last hold */
+};
+
+/* Call these inside the device. The first comes before each wait of a stream that is not captured.
+ */
+weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream);
+
+/* Call once all of the group's ranks are launched, with no lock held. */
+void weft_pacing_hold(struct weft_gpu *gpu);
+
+#endif

@@ -1,0 +1,106 @@
+// Prepares a stream's waits. A stream can only wait for a constant that a graph has frozen, while
+// our counts move on. So it waits for a bell, and each peer is told the count at which to ring it.
+#pragma once
+
+#include "turns.cuh"
+
+// Pairs with the fences in Port::ring, tell_turn, the proxy and weft_gpu_abort: whoever comes last
+// rings.
+__device__ __forceinline__ void publish_wishes()
+{
+    __threadfence_system();
+}
+
+__device__ __forceinline__ void note_armed(const weft_view &view, const weft_link &link, int reason)
+{
+    store_byte(&view.journal->watches[link.own_bell].armed, reason);
+}
+
+// A thread for each wait.
+__device__ __forceinline__ void arm_bell(const weft_arm_args &args)
+{
+    const weft_links &links = args.view.channels[args.channel];
+    weft_wait wait = args.waits.of[threadIdx.x];
+    const weft_link &link = links.of[wait.link];
+    uint32_t *bell = &args.view.board->bells[link.own_bell];
+    Port port;
+    port.open_bulk(links, 0, wait.link, args.waits.wide);
+    store_relaxed(bell, 0u);
+    note_armed(args.view, link,
+               args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
+                                                 : WEFT_AWAITS_COLLECTIVE);
+    uint64_t number = args.view.tallies->calls + 1;
+    if (args.waits.turn)
+        store_relaxed(&port.out->wants_turn, uint32_t(weft_turn_rank(number, args.waits.turn)));
+    else
+        port.wish(wait.slices);
+    publish_wishes();
+    bool ready = args.waits.turn   ? weft_turn_reached(read_turn(link, 0), number, args.waits.turn)
+                 : wait.slices > 0 ? port.has_slices(wait.slices)
+                                   : port.has_room(-wait.slices);
+    if (ready || is_aborted(args.view))
+        store_relaxed(bell, 1u);
+}
+
+// One queue of a group that runs in stints, on a thread of its own.
+class Errand
+{
+  public:
+    __device__ explicit Errand(const weft_stint_args &args)
+        : view(args.view), errand(args.errands.of[threadIdx.x]),
+          link(view.channels[WEFT_CHANNEL_PAIR].of[errand.peer]),
+          stint(weft_stints(&view)[threadIdx.x]), done(args.is_first ? 0 : stint.end)
+    {
+        if (is_remote())
+            port.open(view.channels[WEFT_CHANNEL_PAIR], 0, errand.peer);
+    }
+
+    // The stream waits for any bell. The links' own tell the monitor for whom.
+    __device__ void arm() const
+    {
+        bool unfinished = done < errand.chunks, waits = unfinished && is_remote();
+        if (threadIdx.x == 0)
+            store_relaxed(&view.board->any_bell, 0u);
+        if (waits)
+            store_relaxed(&view.board->bells[link.own_bell], 0u);
+        // A peer may have two queues, and the receive says more about a stall.
+        if (waits && !errand.receiving)
+            note_armed(view, link, WEFT_AWAITS_RECEIVE);
+        // The bells are clear before a peer can see the wish.
+        __threadfence_system();
+        __syncthreads();
+        if (waits && errand.receiving)
+            note_armed(view, link, WEFT_AWAITS_SEND);
+        if (waits)
+            port.wish(errand.receiving ? 1 : -1);
+        publish_wishes();
+        bool can_move = unfinished && ready() > 0;
+        if (can_move && waits)
+            store_relaxed(&view.board->bells[link.own_bell], 1u);
+        if (__syncthreads_and(!unfinished) || can_move || is_aborted(view))
+            store_relaxed(&view.board->any_bell, 1u);
+    }
+
+    __device__ void allot(bool is_last) const
+    {
+        stint = weft_stint_after(errand, done, is_last ? UINT32_MAX : ready());
+    }
+
+  private:
+    const weft_view &view;
+    weft_errand errand;
+    const weft_link &link;
+    weft_stint &stint;
+    uint32_t done;
+    Port port;
+
+    __device__ bool is_remote() const
+    {
+        return errand.peer != view.rank;
+    }
+
+    __device__ uint32_t ready() const
+    {
+        return !is_remote() ? UINT32_MAX : errand.receiving ? port.slices() : port.free_room();
+    }
+};

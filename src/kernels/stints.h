@@ -1,0 +1,46 @@
+/*
+ * How a stream runs several queues of long sends and receives without spinning.
+ *
+ * They have no safe fixed order, since any of them may be what another's peer is waiting for. So
+ * the stream waits until any can move, and a small kernel then gives each a stint: the chunks that
+ * lane 0 can move at once. All lanes keep to that, so none is left behind while the stream waits.
+ * The last stint is all that remains, which is usually nothing.
+ */
+#ifndef WEFT_KERNELS_STINTS_H
+#define WEFT_KERNELS_STINTS_H
+
+#include "kernels/mailbox.h"
+
+/* A launch that begins here runs each queue's stint. */
+#define WEFT_IN_STINTS UINT32_MAX
+
+/* A queue, and the chunks of all its transfers. */
+struct weft_errand {
+    uint32_t chunks;
+    uint16_t peer;
+    bool receiving;
+};
+
+struct weft_errands {
+    uint32_t count;
+    struct weft_errand of[WEFT_MAX_ERRANDS];
+};
+
+/* The stint after `done` chunks, when the FIFO has that many slices, or free slots, `ready`. */
+WEFT_INLINE struct weft_stint weft_stint_after(struct weft_errand errand, uint32_t done,
+                                               uint32_t ready)
+{
+    struct weft_stint stint = {done, done + (uint32_t)weft_span(done, ready, errand.chunks)};
+    return stint;
+}
+
+/* What is left of a stint after a transfer of `chunks`, counted from the next one's start. */
+WEFT_INLINE struct weft_stint weft_stint_beyond(struct weft_stint stint, uint32_t chunks)
+{
+    stint.begin -= (uint32_t)weft_span(0, chunks, stint.begin);
+    if (stint.end != UINT32_MAX)
+        stint.end -= (uint32_t)weft_span(0, chunks, stint.end);
+    return stint;
+}
+
+#endif
