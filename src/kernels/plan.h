@@ -87,7 +87,8 @@ struct weft_plan {
     uint16_t lanes, root;
     uint8_t channel, datatype, op, step_count;
     bool flows;
-    bool wide; /* its slices take two slots each */
+    bool wide;     /* its slices take two slots each */
+    bool discards; /* slices that have been read are dropped from the GPU's cache */
 
     bool quiet; /* it cannot finish unless all ranks made the same call, so no monitor needs it */
     uint32_t history; /* of the plans before it in its launch */

@@ -5,8 +5,7 @@
 
 static bool can_split(const struct weft_layout *layout, weft_collective collective)
 {
-    return collective == WEFT_ALL_REDUCE ||
-           (layout->nranks > 2 && (collective == WEFT_REDUCE || collective == WEFT_BROADCAST));
+    return weft_is_one_message(collective) && (layout->nranks > 2 || collective == WEFT_ALL_REDUCE);
 }
 
 /* Slices are as large as the slots allow, so that there are few rounds, unless the cache is not. */

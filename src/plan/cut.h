@@ -37,6 +37,13 @@ static inline bool weft_hears_from_all(weft_collective collective)
            collective == WEFT_ALL_GATHER || collective == WEFT_ALL_TO_ALL;
 }
 
+/* Whether its buffers hold one message each, and not a block for each rank. */
+static inline bool weft_is_one_message(weft_collective collective)
+{
+    return collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE ||
+           collective == WEFT_BROADCAST;
+}
+
 /* Its part is the call's `count` elements. */
 static inline struct weft_plan weft_plan_start(const struct weft_call *call)
 {

@@ -252,6 +252,20 @@ static int (*const planners[WEFT_COLLECTIVE_COUNT])(const struct request *) = {
     [WEFT_GATHER] = plan_gather,         [WEFT_SCATTER] = plan_scatter,
 };
 
+/*
+ * A lane is worth starting for about one access by each of its threads. They share out the parts of
+ * a step, whereas in a packed copy or fold one thread serves all peers at once.
+ */
+static uint64_t least_slice(const struct request *request, bool packed)
+{
+    weft_collective collective = request->call->collective;
+    uint64_t work = packed ? 2 * WEFT_KIB : 8 * WEFT_KIB;
+
+    if (packed && request->whole && weft_is_one_message(collective))
+        return work;
+    return work / weft_clamp((uint64_t)request->nranks - 1, 1, 8);
+}
+
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call)
 {
@@ -261,17 +275,14 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     int lag = layout->nranks == 1 ? plan_alone(&request) : planners[call->collective](&request);
     bool packed = choice.packed;
 
-    /* A lane is worth starting for about one access by each of its threads. */
-    uint64_t work = packed ? 2 * WEFT_KIB : 8 * WEFT_KIB;
-    uint64_t least = weft_max(work / weft_max((uint64_t)layout->nranks - 1, 1), work / 8);
-
     plan.channel = packed ? WEFT_CHANNEL_PACKED : WEFT_CHANNEL_BULK;
     const struct weft_channel *channel = &layout->channels[plan.channel];
-    struct weft_cut cut =
-        weft_cut_up(plan.part_bytes, channel->lanes, choice.most_slice_bytes, least);
+    struct weft_cut cut = weft_cut_up(plan.part_bytes, channel->lanes, choice.most_slice_bytes,
+                                      least_slice(&request, packed));
     plan.wide = cut.slice_bytes > channel->slot_bytes;
     plan.quiet = layout->pace == WEFT_PACE_CONCURRENT &&
                  (layout->nranks == 1 || weft_hears_from_all(call->collective));
+    plan.discards = layout->pace == WEFT_PACE_CONCURRENT && !packed;
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;
     plan.chunks = cut.chunks;

@@ -4,34 +4,64 @@
 #include "reduce.cuh"
 #include "vector.cuh"
 
-// Moves both ends past the bytes before the target's first whole 32-byte sector, which the warp
-// copies if `copies`. Then no tile but the last stores part of one, which is slow.
-__device__ __forceinline__ void align_to_target(End &from, End &to, bool copies)
+// The bytes of a copy before its target's first whole sector, and after the last. Each end is one
+// access of one warp, since a partial write is slow in L2.
+class Fringe
 {
-    uint32_t bytes = min(from.bytes, to.bytes),
-             head = min(uint32_t(-uintptr_t(to.at) % WARP), bytes);
-    if (copies && warp_thread() < head)
-        store_relaxed(to.at + warp_thread(), load_relaxed(from.at + warp_thread()));
-    from = {from.at + head, from.flag, from.bytes - head};
-    to = {to.at + head, to.flag, to.bytes - head};
-}
+  public:
+    // Leaves `from` and `to` with what lies between.
+    __device__ __forceinline__ void cut(End &from, End &to, bool copies)
+    {
+        uint32_t bytes = min(from.bytes, to.bytes), thread = warp_thread();
+        uint32_t head = min(uint32_t(-uintptr_t(to.at) % SECTOR), bytes);
+        uint32_t middle = (bytes - head) / SECTOR * SECTOR;
+        has_head = copies && thread < head;
+        has_tail = copies && head + middle + thread < bytes;
+        if (has_head)
+            first = load_relaxed(from.at + thread);
+        if (has_tail)
+            last = load_relaxed(from.at + head + middle + thread);
+        head_at = to.at + thread;
+        from = {from.at + head, from.flag, middle};
+        to = {to.at + head, to.flag, middle};
+    }
+
+    // Only now, so that the tile's loads did not wait for these.
+    __device__ __forceinline__ void store(const End &to) const
+    {
+        if (has_head)
+            store_relaxed(head_at, first);
+        if (has_tail)
+            store_relaxed(to.at + to.bytes + warp_thread(), last);
+    }
+
+  private:
+    char *head_at = nullptr;
+    char first = 0, last = 0;
+    bool has_head = false, has_tail = false;
+};
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 template <bool RAGGED>
 __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_t most)
 {
-    constexpr int ROWS = 8;
-    uint32_t tiles = count * ((most + ROWS * ROW - 1) / (ROWS * ROW));
+    constexpr uint32_t ROWS = 8, TILE = ROWS * ROW;
+    uint32_t tiles = count * ((most + TILE - 1) / TILE);
     for (uint32_t tile = team_thread() / WARP; tile < tiles; tile += TEAM_WARPS) {
-        uint32_t i = tile % count, at = tile / count * ROWS * ROW;
+        uint32_t i = tile % count, at = tile / count * TILE;
         End from = move.from[i], to = move.to[i];
+        Fringe fringe;
         if (RAGGED)
-            align_to_target(from, to, tile < count);
+            fringe.cut(from, to, at == 0);
         Vector v[ROWS];
         load_rows<RAGGED>(from, at, v);
+        prefetch_line(from, at + TEAM_WARPS * TILE + warp_thread() * LINE);
         if (RAGGED && skip_of(from))
-            shift_rows(v, load_overhang(from, at + ROWS * ROW), skip_of(from));
-        store_rows<RAGGED>(to, at, v);
+            shift_rows(v, load_overhang(from, at + TILE), skip_of(from));
+        store_rows<false>(to, at, v);
+        fringe.store(to);
+        __syncwarp();
+        discard_line(from, at, at + TILE, warp_thread());
     }
 }
 
@@ -61,6 +91,7 @@ __device__ __forceinline__ void load_batch(const End *from, int count, uint32_t 
 template <bool RAGGED, int ROWS, int BATCH, typename R>
 __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R reducer)
 {
+    constexpr uint32_t LINES = ROWS * ROW / LINE;
     uint32_t bytes = move.from[0].bytes;
     for (uint32_t at = team_thread() / WARP * ROWS * ROW; at < bytes;
          at += TEAM_WARPS * ROWS * ROW) {
@@ -90,6 +121,13 @@ __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R 
             else
                 store_rows<RAGGED>(to, at, v);
         }
+        __syncwarp();
+#pragma unroll 1
+        for (uint32_t n = warp_thread(); n < sources * LINES; n += WARP) {
+            End from = move.from[n / LINES];
+            discard_line(from, at, at + ROWS * ROW, n % LINES);
+            prefetch_line(from, at + 2 * TEAM_WARPS * ROWS * ROW + n % LINES * LINE);
+        }
     }
 }
 
@@ -103,7 +141,10 @@ __device__ __forceinline__ void bulk_copy_pairs(Move move, uint32_t count, uint3
 
 __device__ __forceinline__ void bulk_copy(Move move, int targets, bool even)
 {
-    if (even)
+    // Smaller tiles keep all warps busy on a small slice.
+    if (even && move.from[0].bytes <= TEAM_WARPS * 4 * ROW)
+        bulk_fan<false, 2, 1>(move, 1, targets, Identity());
+    else if (even)
         bulk_fan<false, 8, 1>(move, 1, targets, Identity());
     else
         bulk_fan<true, 8, 1>(move, 1, targets, Identity());

@@ -34,7 +34,7 @@ class BulkLane
             if (!even && !team_all(alive))
                 return false;
             move_all(even);
-            signal(discards(round));
+            signal(round);
         }
         alive = end < plan.rounds || finish();
         if (is_peer())
@@ -124,8 +124,10 @@ class BulkLane
             if (!runs)
                 continue;
             Spot spot(plan, steps[s], round, lane, link(), is_own());
-            if (spot.reads)
+            if (spot.reads) {
                 spot.from = port().source(traffic.receives++, padded(spot.from.bytes));
+                spot.from.flag |= discards(round) ? FLAG_DISCARD : 0;
+            }
             if (spot.writes)
                 spot.to = port().target(traffic.sends++, padded(spot.to.bytes));
             even &= spot.put(move_at(desk.ends + used, steps[s]));
@@ -176,21 +178,15 @@ class BulkLane
         return true;
     }
 
-    // It needs a fence, which would only delay the end of the last round.
+    // Discards need a fence before the slots are freed, which would only delay the last round.
     __device__ bool discards(uint32_t round) const
     {
-        return !makes_steps() && round > 0 && round + 1 < plan.rounds;
+        return plan.discards && !is_direct() && round + 1 < plan.rounds;
     }
 
-    // Copies what it needs before the last barrier, after which the next round may change it.
-    __device__ __forceinline__ void signal(bool discards) const
+    // Copies what it needs before the barrier, after which the next round may change it.
+    __device__ __forceinline__ void signal(uint32_t round) const
     {
-        if (discards) {
-            team_sync();
-#pragma unroll 1
-            for (uint32_t i = team_thread() / WARP; i < links.count; i += TEAM_WARPS)
-                desk.ports[i].discard(desk.traffic[i].y, plan.slice_bytes);
-        }
         int signalled = WEFT_TEAM_THREADS - 1 - team_thread();
         uchar2 traffic = {0, 0};
         Port copy;
@@ -199,7 +195,7 @@ class BulkLane
             copy = desk.ports[signalled];
         }
         team_sync();
-        copy.signal(view, {traffic.x, traffic.y}, discards);
+        copy.signal(view, {traffic.x, traffic.y}, discards(round));
     }
 
     // Our scalar goes with every slice we send. A fold's slice is the first from a peer in a round.

@@ -36,6 +36,9 @@ __device__ __forceinline__ int move_ends(const weft_step &step)
 constexpr uint32_t FLAG_SET = 0x80000000;
 constexpr uint32_t FLAG_COUNTS = FLAG_SET >> WEFT_MARK_BITS;
 
+// A bulk source has no use for a mark. This says that it is a slot, to be dropped from the cache.
+constexpr uint32_t FLAG_DISCARD = FLAG_COUNTS;
+
 __device__ __forceinline__ End user_end(const char *at, uint32_t bytes)
 {
     return {const_cast<char *>(at), 0, bytes};

@@ -3,8 +3,6 @@
 
 #include "move.cuh"
 
-constexpr uint32_t LINE = 128; // of the L2 cache
-
 class Port
 {
   public:
@@ -165,19 +163,6 @@ class Port
     __device__ void free_slots() const
     {
         store_relaxed(&out->freed, counts.received);
-    }
-
-    // A slice that has been read is dead, yet the cache would keep it and write it back. A warp
-    // drops the last `slices`, after a team barrier.
-    __device__ void discard(uint32_t slices, uint32_t bytes) const
-    {
-#if __CUDA_ARCH__ >= 800
-#pragma unroll 1
-        for (; slices > 0; slices--)
-            for (uint32_t at = warp_thread() * LINE; at < bytes; at += WARP * LINE)
-                asm volatile("discard.global.L2 [%0], 128;" ::"l"(source(-slices, 0).at + at)
-                             : "memory");
-#endif
     }
 
     // Call after advance(), the moves and a team barrier.

@@ -10,6 +10,7 @@ struct Vector {
 
 // A warp covers ROW bytes with one access.
 constexpr uint32_t ROW = WARP * sizeof(Vector);
+constexpr uint32_t LINE = 128, SECTOR = 32; // of the L2 cache
 
 // Mailboxes are never read through L1. The caller's memory is marked as streaming, so that it
 // does not push the slices in flight out of L2.
@@ -95,6 +96,26 @@ __device__ __forceinline__ void shift_rows(Vector (&v)[ROWS], Vector overhang, u
         Vector give = thread > 0 ? v[r] : r + 1 < ROWS ? v[r + 1] : overhang;
         v[r] = funnel(v[r], word_of_thread(give, thread + 1), skip);
     }
+}
+
+// Has the caller's memory at `at` brought into L2, in time for the warp's next tile.
+__device__ __forceinline__ void prefetch_line(const End &from, uint32_t at)
+{
+    if (!from.flag && at < from.bytes)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(from.at + at));
+}
+
+// A slice that has been read is dead, yet L2 would keep it and write it back. This drops line
+// `index` of those that lie wholly in [at, end), which no other warp reads. Call it after the
+// stores that the warp's loads fed.
+__device__ __forceinline__ void discard_line(const End &from, uint32_t at, uint32_t end,
+                                             uint32_t index)
+{
+#if __CUDA_ARCH__ >= 800
+    at += -uintptr_t(from.at + at) % LINE + index * LINE;
+    if (from.flag & FLAG_DISCARD && at + LINE <= min(end, from.bytes))
+        asm volatile("discard.global.L2 [%0], 128;" ::"l"(from.at + at) : "memory");
+#endif
 }
 
 // Stores aligned words, as far as they lie in the slice.
