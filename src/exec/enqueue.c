@@ -110,8 +110,11 @@ static weft_status submit(struct entry *leader, struct entry *end)
 
 static weft_status finish(struct entry *leader, struct entry *end)
 {
-    if (leader->meeting)
-        WEFT_TRY(weft_clique_finish(leader->meeting));
+    struct weft_clique_meeting *meeting = leader->meeting;
+
+    leader->meeting = NULL;
+    if (meeting)
+        WEFT_TRY(weft_clique_finish(meeting));
     return tie_party(leader, end, false);
 }
 
@@ -158,6 +161,9 @@ static weft_status enqueue_entries(struct entry *entries, struct entry *end)
     for (struct entry *entry = entries; entry < end; entry++) {
         weft_status finished = entry->submitted ? in_device(finish, entry, end) : WEFT_OK;
 
+        /* Even if the device cannot be entered, siblings must not be left with our work. */
+        if (entry->meeting)
+            weft_clique_finish(entry->meeting);
         status = status != WEFT_OK ? status : finished;
     }
     for (struct entry *entry = entries; entry < end && status == WEFT_OK; entry++)

@@ -11,6 +11,9 @@
 /* What all ranks on a GPU send in one round, so that it mostly stays in the L2 cache until read. */
 #define CACHED_BYTES (32 * WEFT_MIB)
 
+/* Fewer teams on a GPU are held back by their SMs, to which a discard is only more work. */
+#define TEAMS_TO_LOAD_MEMORY 64
+
 /* A rank's inbox for sends from all far peers together. Its outbox is as large. */
 #define FAR_PAIR_BYTES (32 * WEFT_MIB)
 
@@ -141,6 +144,9 @@ struct weft_layout weft_layout_make(const struct weft_layout_facts *facts)
         layout.channels[i].first_lane = (uint16_t)layout.lanes;
         layout.lanes += layout.channels[i].lanes;
     }
+    layout.discards =
+        facts->pace == WEFT_PACE_CONCURRENT &&
+        layout.channels[WEFT_CHANNEL_BULK].lanes * facts->sharers >= TEAMS_TO_LOAD_MEMORY;
     uint64_t at = weft_round_up(layout.lanes * sizeof(struct weft_port), SLOT_UNIT);
     for (int i = 0; i < WEFT_CHANNEL_COUNT; i++) {
         layout.channels[i].slots_at = (uint32_t)at;

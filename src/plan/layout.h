@@ -31,6 +31,7 @@ struct weft_layout {
     uint32_t lanes;       /* of all channels together */
     size_t mailbox_bytes; /* a multiple of any page size */
     struct weft_channel channels[WEFT_CHANNEL_COUNT];
+    bool discards;                /* as in a plan */
     struct weft_channel far_pair; /* far bulk links are like near ones */
     struct weft_costs near, far;  /* `far` is TCP's, until a network is chosen */
 };

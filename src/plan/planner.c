@@ -282,7 +282,7 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     plan.wide = cut.slice_bytes > channel->slot_bytes;
     plan.quiet = layout->pace == WEFT_PACE_CONCURRENT &&
                  (layout->nranks == 1 || weft_hears_from_all(call->collective));
-    plan.discards = layout->pace == WEFT_PACE_CONCURRENT && !packed;
+    plan.discards = layout->discards && !packed;
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;
     plan.chunks = cut.chunks;

@@ -55,10 +55,9 @@ __device__ __forceinline__ void bulk_pairwise(Move move, uint32_t count, uint32_
             fringe.cut(from, to, at == 0);
         Vector v[ROWS];
         load_rows<RAGGED>(from, at, v);
-        prefetch_line(from, at + TEAM_WARPS * TILE + warp_thread() * LINE);
         if (RAGGED && skip_of(from))
             shift_rows(v, load_overhang(from, at + TILE), skip_of(from));
-        store_rows<false>(to, at, v);
+        store_rows(to, at, v);
         fringe.store(to);
         __syncwarp();
         discard_line(from, at, at + TILE, warp_thread());
@@ -105,29 +104,26 @@ __device__ __forceinline__ void bulk_fan(Move move, int sources, int targets, R 
 #pragma unroll
                 for (int r = 0; r < ROWS; r++)
                     if (base + s < sources) {
-                        reducer.take(low[r], terms[s][r].low, base + s);
-                        reducer.take(high[r], terms[s][r].high, base + s);
+                        reducer.take(low[r], terms[s][r].half(0), base + s);
+                        reducer.take(high[r], terms[s][r].half(1), base + s);
                     }
         }
         Vector v[ROWS];
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            v[r] = {reducer.result(low[r]), reducer.result(high[r])};
+            v[r] = Vector::of(reducer.result(low[r]), reducer.result(high[r]));
 #pragma unroll 1
         for (int t = 0; t < targets; t++) {
             End to = move.to[t];
-            if (RAGGED && skip_of(to))
-                store_shifted_rows(to, at, v);
+            if (RAGGED && !is_even(to))
+                store_ragged_rows(to, at, v);
             else
-                store_rows<RAGGED>(to, at, v);
+                store_rows(to, at, v);
         }
         __syncwarp();
 #pragma unroll 1
-        for (uint32_t n = warp_thread(); n < sources * LINES; n += WARP) {
-            End from = move.from[n / LINES];
-            discard_line(from, at, at + ROWS * ROW, n % LINES);
-            prefetch_line(from, at + 2 * TEAM_WARPS * ROWS * ROW + n % LINES * LINE);
-        }
+        for (uint32_t n = warp_thread(); n < sources * LINES; n += WARP)
+            discard_line(End(move.from[n / LINES]), at, at + ROWS * ROW, n % LINES);
     }
 }
 

@@ -165,13 +165,15 @@ class Port
         store_relaxed(&out->freed, counts.received);
     }
 
-    // Call after advance(), the moves and a team barrier.
-    __device__ void signal(const weft_view &view, weft_traffic done, bool discarded) const
+    // Call after advance(), the moves and a team barrier. Slots whose lines the team `discards`
+    // are freed only after a fence, or a late discard could hit the peer's next slice.
+    __device__ void signal(const weft_view &view, weft_traffic done, bool discards) const
     {
         if (!done.sends && !done.receives)
             return;
         if (far)
             return request(view.queue, done);
+        bool discarded = discards && done.receives;
         if (done.receives && !discarded)
             free_slots();
         // Through the barrier, this releases the whole team's stores and discards. It pairs with
@@ -180,7 +182,7 @@ class Port
             fence_release();
         if (done.sends)
             store_relaxed(&out->filled, counts.sent);
-        if (done.receives && discarded)
+        if (discarded)
             free_slots();
         if (bell)
             ring(done, view.own);
