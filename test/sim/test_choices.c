@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "plan/choice.h"
 #include "plan/label.h"
+#include "plan/planner.h"
 #include "trial.h"
 
 static struct weft_layout layout_on(weft_fabric fabric, int nranks)
@@ -73,6 +74,41 @@ static void time_grows_with_size(void **state)
     }
 }
 
+static struct weft_plan large_plan(const struct weft_layout *layout, weft_collective collective)
+{
+    return weft_plan_collective(
+        layout, 0, &(struct weft_call){.collective = collective, .count = 1024 * WEFT_MIB});
+}
+
+/* Each round costs context switches, so it must fill the half of a FIFO that its peer has freed. */
+static void time_sliced_rounds_fill_half_of_each_fifo(void **state)
+{
+    struct weft_layout layout =
+        weft_layout_make(&(struct weft_layout_facts){WEFT_PACE_SLICED, 4, 4, 132, 1});
+    uint32_t half = layout.channels[WEFT_CHANNEL_BULK].slot_bytes * WEFT_MAX_DEPTH / 2;
+
+    (void)state;
+    for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++) {
+        struct weft_plan plan = large_plan(&layout, collective);
+
+        assert_in_range(plan.slice_bytes * (collective == WEFT_ALL_REDUCE ? 2 : 1), half * 9 / 10,
+                        half);
+        assert_false(plan.discards);
+    }
+}
+
+static void concurrent_ranks_share_the_cache_by_their_traffic(void **state)
+{
+    struct weft_layout layout =
+        weft_layout_make(&(struct weft_layout_facts){WEFT_PACE_CONCURRENT, 8, 8, 16, 8});
+
+    (void)state;
+    assert_int_equal(large_plan(&layout, WEFT_ALL_REDUCE).slice_bytes, 8 * WEFT_KIB);
+    assert_int_equal(large_plan(&layout, WEFT_ALL_GATHER).slice_bytes, 16 * WEFT_KIB);
+    assert_int_equal(large_plan(&layout, WEFT_GATHER).slice_bytes, 32 * WEFT_KIB);
+    assert_true(large_plan(&layout, WEFT_ALL_REDUCE).discards);
+}
+
 static uint32_t hash_of(struct weft_call call)
 {
     return weft_label_make(&call) & WEFT_MARK_MASK;
@@ -97,6 +133,29 @@ static void calls_that_differ_in_one_thing_have_different_marks(void **state)
         assert_int_equal(hash_of(call) == hash_of(base), call.collective == base.collective);
 }
 
+static uint32_t mark_after(int first_root, int second_root)
+{
+    struct weft_plan plan = {0};
+    struct weft_tally tally = {0};
+
+    for (int i = 0; i < 2; i++) {
+        plan.label = weft_label_make(
+            &(struct weft_call){WEFT_BROADCAST, .peer = i ? second_root : first_root, .count = 8});
+        tally = weft_tally_add(tally, (struct weft_tally){1, weft_history_of(&plan), 0}, 1);
+    }
+    plan.label = 0;
+    return weft_plan_mark(&plan, tally, 0);
+}
+
+static void a_mark_covers_the_calls_before_it(void **state)
+{
+    (void)state;
+    for (int root = 1; root < WEFT_MAX_JOB_RANKS; root++)
+        assert_int_not_equal(mark_after(root, 0), mark_after(0, 0));
+    /* These would cancel in a plain sum of labels. */
+    assert_int_not_equal(mark_after(0, 2), mark_after(1, 1));
+}
+
 static void copies_of_equal_bytes_have_equal_marks(void **state)
 {
     (void)state;
@@ -112,7 +171,10 @@ int main(void)
         cmocka_unit_test(small_calls_save_hops_and_large_ones_bytes),
         cmocka_unit_test(a_slower_link_or_more_ranks_switch_sooner),
         cmocka_unit_test(time_grows_with_size),
+        cmocka_unit_test(time_sliced_rounds_fill_half_of_each_fifo),
+        cmocka_unit_test(concurrent_ranks_share_the_cache_by_their_traffic),
         cmocka_unit_test(calls_that_differ_in_one_thing_have_different_marks),
+        cmocka_unit_test(a_mark_covers_the_calls_before_it),
         cmocka_unit_test(copies_of_equal_bytes_have_equal_marks),
     };
 

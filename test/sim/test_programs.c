@@ -1,4 +1,5 @@
 /* Sequences of calls with no barriers between them: collectives, messages, and both together. */
+#include "base/sizes.h"
 #include "exec/program.h"
 #include "trial.h"
 
@@ -163,6 +164,22 @@ static void chain_of_three(void **state)
         }
 }
 
+static void only_queues_longer_than_their_fifos_run_in_stints(void **state)
+{
+    (void)state;
+    for (uint64_t chunks = 1; chunks <= 3 * WEFT_MAX_DEPTH; chunks++) {
+        struct sim_scenario scenario = sim_scenario_make_even(WEFT_PACE_SLICED, 1, 3, 2);
+
+        trial_add_chain(&scenario, trial_message_bytes(&scenario, chunks));
+        struct sim_program program = sim_program_make(&scenario);
+        assert_int_equal(program.ranks[0].launches->stints,
+                         chunks > WEFT_MAX_DEPTH ? 2 * weft_divide_up(chunks, WEFT_MAX_DEPTH) : 0);
+        assert_int_equal(program.ranks[1].launches->stints, 0);
+        sim_program_free(&program);
+        sim_scenario_free(&scenario);
+    }
+}
+
 /*
  * A rank whose group holds a message as well spins, and its plans get only half of its blocks. Its
  * peer makes the same calls one by one, behind stream waits.
@@ -268,6 +285,7 @@ int main(void)
         cmocka_unit_test(one_call_repeated),
         cmocka_unit_test(small_calls_side_by_side),
         cmocka_unit_test(chain_of_three),
+        cmocka_unit_test(only_queues_longer_than_their_fifos_run_in_stints),
         cmocka_unit_test(exchanges),
         cmocka_unit_test(exchange_with_many_hosts),
         cmocka_unit_test(messages_beyond_32_bits),
