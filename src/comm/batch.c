@@ -80,7 +80,7 @@ static weft_status plan_batch(struct weft_batch *batch)
     return weft_planning_make(batch->comm, batch->calls, batch->call_count, &batch->work);
 }
 
-/* GPU work goes first, since enqueueing it does not wait for it. */
+/* GPU work goes first, since enqueueing it never waits long for a peer. */
 static weft_status execute(struct weft_batch *batches, struct weft_request *requests,
                            struct weft_host_job *jobs)
 {

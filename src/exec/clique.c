@@ -129,12 +129,12 @@ static weft_status launch_outside(struct weft_clique_meeting *meeting, bool may_
     WEFT_TRY(weft_match_outside(&meeting->clique->roster, meeting->posts, meeting->count, &match));
     weft_status status = WEFT_OK;
     if (match.count) {
-        struct weft_launch launch = {match.jobs,      match.count, gpu->side,
-                                     gpu->side_table, false,       false};
+        struct weft_launch launch = {match.jobs, match.count, gpu->side, .table = gpu->side_table};
 
-        /* A rank has one bell for each peer, and its plans may need them. */
+        /* A rank has one bell for each peer, which its plans may need. Siblings come after this. */
         for (size_t i = 0; i < meeting->count; i++)
-            may_wait &= meeting->posts[i].job.work.plan_count == 0;
+            may_wait &= meeting->posts[i].job.work.plan_count == 0 &&
+                        weft_launch_is_short(&meeting->posts[i].job.work);
 
         meeting->used_side = true;
         status = WEFT_CUDA(gpu->view.rank, StreamWaitEvent, gpu->side, gpu->order.done, 0);

@@ -6,12 +6,6 @@
 #include <stdlib.h>
 
 /*
- * A stream holds only so many waits and launches before the thread that adds to it blocks. That
- * must not happen while the thread has other ranks still to launch, which those waits may be for.
- */
-#define MOST_TURNS_BEFORE_OTHERS 128
-
-/*
  * Requests that go out together are a party: they share a clique, and a capture or the lack of one.
  */
 struct entry {
@@ -71,17 +65,6 @@ static weft_status tie_party(const struct entry *leader, const struct entry *end
     return WEFT_OK;
 }
 
-static uint64_t count_turns(const struct weft_work *work)
-{
-    uint64_t turns = 0;
-
-    for (size_t i = 0; i < work->plan_count; i++)
-        turns += work->plans[i].rounds;
-    for (size_t i = 0; i < work->transfer_count; i++)
-        turns += work->transfers[i].chunks;
-    return turns;
-}
-
 static weft_status submit(struct entry *leader, struct entry *end)
 {
     struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
@@ -93,8 +76,7 @@ static weft_status submit(struct entry *leader, struct entry *end)
         if (entry->leader == leader)
             jobs[count++] = entry->request->job;
     }
-    bool may_wait =
-        !more_parties || count_turns(&leader->request->job.work) <= MOST_TURNS_BEFORE_OTHERS;
+    bool may_wait = !more_parties || weft_launch_is_short(&leader->request->job.work);
     WEFT_TRY(weft_launch_check(jobs, count));
     WEFT_TRY(tie_party(leader, end, true));
     for (struct entry *entry = leader; entry < end; entry++)
@@ -116,13 +98,6 @@ static weft_status finish(struct entry *leader, struct entry *end)
     if (meeting)
         WEFT_TRY(weft_clique_finish(meeting));
     return tie_party(leader, end, false);
-}
-
-static weft_status pace(struct entry *entry, struct entry *end)
-{
-    (void)end;
-    weft_pacing_hold(gpu_of(entry));
-    return WEFT_OK;
 }
 
 static weft_status in_device(weft_status (*action)(struct entry *, struct entry *),
@@ -166,9 +141,9 @@ static weft_status enqueue_entries(struct entry *entries, struct entry *end)
             weft_clique_finish(entry->meeting);
         status = status != WEFT_OK ? status : finished;
     }
+    int64_t held_ns = 0;
     for (struct entry *entry = entries; entry < end && status == WEFT_OK; entry++)
-        if (gpu_of(entry)->pacing.waits)
-            status = in_device(pace, entry, end);
+        weft_pacing_hold(gpu_of(entry), &held_ns);
     return status;
 }
 

@@ -116,10 +116,12 @@ bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bo
 
 static uint8_t take_reasons(const struct weft_wiring *wiring, int bell)
 {
+    const struct weft_board *board = wiring->inbox->board;
     uint8_t reasons = __atomic_load_n(&wiring->journal->watches[bell].armed, __ATOMIC_RELAXED);
+    const uint32_t *awaited = reasons & WEFT_ARMED_FOR_ANY ? &board->any_bell : &board->bells[bell];
 
-    if (reasons && __atomic_load_n(&wiring->inbox->board->bells[bell], __ATOMIC_RELAXED))
-        reasons = 0;
+    reasons =
+        reasons && !__atomic_load_n(awaited, __ATOMIC_RELAXED) ? reasons & ~WEFT_ARMED_FOR_ANY : 0;
     for (int reason = 1; reason <= WEFT_AWAITS_SIGNAL; reason *= 2) {
         uint8_t *seen = weft_watch_seen(wiring->journal, bell, reason);
 

@@ -3,6 +3,8 @@
 #include "base/sizes.h"
 #include "plan/legs.h"
 
+#define MOST_SHORT_TURNS 128
+
 /* One launch, unless there are more plans than a program holds. */
 static weft_status spin(const struct weft_launch *launch, size_t most_plans)
 {
@@ -101,6 +103,7 @@ static weft_status stream_stints(const struct weft_launch *launch, struct weft_s
     const struct weft_gpu *gpu = launch->jobs[0].gpu;
     struct weft_grid grid = {1, args->errands.count, false};
     CUstreamBatchMemOpParams wait = weft_cuda_wait_for_bell(&gpu->view.board->any_bell);
+    struct weft_launch each = *launch;
     int rank = gpu->view.rank;
 
     args->view = gpu->view;
@@ -110,7 +113,8 @@ static weft_status stream_stints(const struct weft_launch *launch, struct weft_s
         WEFT_TRY(weft_device_launch(rank, gpu->device->arm_errands, grid, launch->stream, args));
         WEFT_TRY(WEFT_CUDA(rank, StreamBatchMemOp, launch->stream, 1, &wait, 0));
         WEFT_TRY(weft_device_launch(rank, gpu->device->allot, grid, launch->stream, args));
-        WEFT_TRY(weft_program_launch(launch, WEFT_IN_STINTS, UINT32_MAX));
+        WEFT_TRY(weft_program_launch(&each, WEFT_IN_STINTS, UINT32_MAX));
+        each.repeats = true;
     }
     return WEFT_OK;
 }
@@ -137,6 +141,17 @@ static weft_status stream_transfers(const struct weft_launch *launch)
         WEFT_TRY(weft_program_launch(&one, leg.begin, leg.end));
     }
     return WEFT_OK;
+}
+
+bool weft_launch_is_short(const struct weft_work *work)
+{
+    uint64_t turns = 0;
+
+    for (size_t i = 0; i < work->plan_count; i++)
+        turns += work->plans[i].rounds;
+    for (size_t i = 0; i < work->transfer_count; i++)
+        turns += work->transfers[i].chunks;
+    return turns <= MOST_SHORT_TURNS;
 }
 
 struct totals {

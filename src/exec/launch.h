@@ -7,6 +7,13 @@
 /* Says why the jobs are too much for a launch, if they are. */
 weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count);
 
+/*
+ * A stream holds only so many waits and launches before the thread that adds to it blocks. That
+ * must not happen while the thread has other work still to launch, which those waits may be for.
+ * Short work is sure to fit.
+ */
+bool weft_launch_is_short(const struct weft_work *work);
+
 /* Call inside the device. Without `may_wait` the jobs spin, whatever their terms say. */
 weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait);
 

@@ -20,15 +20,18 @@ weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream)
 }
 
 /* An abort ends the waits, and so the hold. A sleep would be longer than a round. */
-void weft_pacing_hold(struct weft_gpu *gpu)
+void weft_pacing_hold(struct weft_gpu *gpu, int64_t *held_ns)
 {
     struct weft_pacing *pacing = &gpu->pacing;
     int64_t waits = (int64_t)weft_min(pacing->waits, MOST_WAITS_HELD_FOR);
+    CUstreamCaptureMode saved;
 
     pacing->waits = 0;
-    if (waits < 2)
+    if (waits < 2 || !weft_device_enter_quietly(gpu->device, &saved))
         return;
-    int64_t until = weft_now_ns() + waits * HOLD_PER_WAIT_NS;
-    while (weft_cuda.EventQuery(pacing->last_wait) == CUDA_ERROR_NOT_READY && weft_now_ns() < until)
+    int64_t start = weft_now_ns() - *held_ns;
+    while (weft_cuda.EventQuery(pacing->last_wait) == CUDA_ERROR_NOT_READY &&
+           (*held_ns = weft_now_ns() - start) < waits * HOLD_PER_WAIT_NS)
         sched_yield();
+    weft_device_leave(saved);
 }

@@ -18,11 +18,10 @@ struct weft_pacing {
     uint32_t waits;    /* since the last hold */
 };
 
-/* Call these inside the device. The first comes before each wait of a stream that is not captured.
- */
+/* Call inside the device, before each wait of a stream that is not captured. */
 weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream);
 
-/* Call once all of the group's ranks are launched, with no lock held. */
-void weft_pacing_hold(struct weft_gpu *gpu);
+/* Call once all of the group's ranks are launched. `held_ns` counts the holds of all of them. */
+void weft_pacing_hold(struct weft_gpu *gpu, int64_t *held_ns);
 
 #endif

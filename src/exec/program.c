@@ -182,7 +182,7 @@ weft_status weft_program_launch(const struct weft_launch *launch, uint32_t begin
     for (size_t i = 0; i < launch->job_count; i++)
         add_job(&program, &launch->jobs[i]);
     if (!fits) {
-        weft_status status = upload(launch, &program);
+        weft_status status = launch->repeats ? WEFT_OK : upload(launch, &program);
 
         free(program.bytes);
         WEFT_TRY(status);

@@ -16,6 +16,7 @@ struct weft_launch {
     uint32_t *table;
     bool waits; /* in the stream, so its kernels seldom spin */
     bool captured;
+    bool repeats; /* the launch before it, so the table holds its program already */
 };
 
 /*

@@ -30,6 +30,9 @@ enum weft_await {
     WEFT_AWAITS_SIGNAL = 8
 };
 
+/* In `armed`: the stream waits for any bell, and not for this peer's. */
+#define WEFT_ARMED_FOR_ANY 0x80
+
 /* One peer, under the number of its bell. */
 struct weft_watch {
     uint8_t

@@ -73,7 +73,7 @@ struct weft_board {
     uint32_t aborted;
     uint32_t asleep;   /* a futex: the host executor sets it, and whoever has news clears it */
     uint32_t fault;    /* the weft_status with which the rank has failed */
-    uint32_t any_bell; /* rung with each of the others */
+    uint32_t any_bell; /* rung with a link's bell, for slices or room */
     uint32_t padding[12];
     uint8_t heard[WEFT_MAX_LOCAL_RANKS]; /* whether that peer's probe arrived */
     /* What a stream waits on: 1 when a link has caught up. For bulk links, then far pair links. */

@@ -5,6 +5,9 @@
 /* Each is launched, even if the work is done before it. */
 #define MOST_STINTS 65536
 
+/* Each stint passes over the transfers that are done, which must take less than a time slice. */
+#define MOST_TRANSFERS_IN_STINTS 1024
+
 /* In a flow, what comes back may come rounds later, on another lane or not at all. */
 static bool always_answers(const struct weft_plan *plan, int link)
 {
@@ -61,6 +64,8 @@ uint32_t weft_legs_stints(const struct weft_layout *layout, int rank,
     uint64_t stints = 0, longest = 0;
 
     errands->count = 0;
+    if (count > MOST_TRANSFERS_IN_STINTS)
+        return 0;
     for (size_t first = 0, end = 0; first < count; first = end) {
         uint64_t chunks = 0;
 

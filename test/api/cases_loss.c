@@ -57,6 +57,30 @@ static void loss_by_revoke(struct driver *driver)
     leave_while_needed(driver, revoke_only, "revoked");
 }
 
+/* Both queues are longer than a near FIFO, so a stream waits for whichever can move. */
+static void loss_during_a_long_exchange(struct driver *driver)
+{
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    NCCL(victim_sum(&victim, 1));
+    rank_wait(driver->ranks, victim.stream);
+    if (victim.rank == victim.last) {
+        NCCL(ncclCommAbort(victim.comm));
+        board_meet();
+        return;
+    }
+    NCCL(ncclGroupStart());
+    ncclSend(victim.buffer, 8 * MIB, ncclInt8, victim.last, victim.comm, victim.stream);
+    ncclRecv(victim.buffer + 8 * MIB, 8 * MIB, ncclInt8, victim.last, victim.comm, victim.stream);
+    ncclResult_t result = ncclGroupEnd();
+    expect_failure(&victim, result, ncclRemoteError,
+                   "*: rank %d (host *) has aborted the communicator, but rank * waits for it*",
+                   victim.last);
+    abort_unfinished(&victim, result);
+    board_meet();
+}
+
 /* Rank 0 hears of the second loss between its failed call and its question about that. */
 static void last_error_outlasts_another_diagnosis(struct driver *driver)
 {
@@ -371,6 +395,7 @@ static bool is_in_namespaces(const struct world *world)
 
 const struct test_case loss_cases[] = {
     CASE(loss_by_abort, TROUBLE, NULL),
+    CASE(loss_during_a_long_exchange, TROUBLE, NULL),
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
     CASE(loss_by_revoke, MORE_TROUBLE, world_has_hosts),
     CASE(last_error_outlasts_another_diagnosis, MORE_TROUBLE, world_has_one_host),

@@ -36,17 +36,17 @@ __device__ __forceinline__ void arm_bell(const weft_arm_args &args)
         port.wish(wait.slices);
     publish_wishes();
     bool ready = args.waits.turn   ? weft_turn_reached(read_turn(link, 0), number, args.waits.turn)
-                 : wait.slices > 0 ? port.has_slices(wait.slices)
+                 : wait.slices > 0 ? int(port.slices()) >= wait.slices
                                    : port.has_room(-wait.slices);
     if (ready || is_aborted(args.view))
         store_relaxed(bell, 1u);
 }
 
 // One queue of a group that runs in stints, on a thread of its own.
-class Errand
+class QueueInStints
 {
   public:
-    __device__ explicit Errand(const weft_stint_args &args)
+    __device__ explicit QueueInStints(const weft_stint_args &args)
         : view(args.view), errand(args.errands.of[threadIdx.x]),
           link(view.channels[WEFT_CHANNEL_PAIR].of[errand.peer]),
           stint(weft_stints(&view)[threadIdx.x]), done(args.is_first ? 0 : stint.end)
@@ -55,34 +55,31 @@ class Errand
             port.open(view.channels[WEFT_CHANNEL_PAIR], 0, errand.peer);
     }
 
-    // The stream waits for any bell. The links' own tell the monitor for whom.
     __device__ void arm() const
     {
         bool unfinished = done < errand.chunks, waits = unfinished && is_remote();
         if (threadIdx.x == 0)
             store_relaxed(&view.board->any_bell, 0u);
-        if (waits)
-            store_relaxed(&view.board->bells[link.own_bell], 0u);
         // A peer may have two queues, and the receive says more about a stall.
         if (waits && !errand.receiving)
-            note_armed(view, link, WEFT_AWAITS_RECEIVE);
-        // The bells are clear before a peer can see the wish.
+            note_armed(view, link, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_RECEIVE);
+        // The bell is clear before a peer can see a wish.
         __threadfence_system();
         __syncthreads();
         if (waits && errand.receiving)
-            note_armed(view, link, WEFT_AWAITS_SEND);
+            note_armed(view, link, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_SEND);
         if (waits)
             port.wish(errand.receiving ? 1 : -1);
         publish_wishes();
         bool can_move = unfinished && ready() > 0;
-        if (can_move && waits)
-            store_relaxed(&view.board->bells[link.own_bell], 1u);
         if (__syncthreads_and(!unfinished) || can_move || is_aborted(view))
             store_relaxed(&view.board->any_bell, 1u);
     }
 
     __device__ void allot(bool is_last) const
     {
+        if (done < errand.chunks && is_remote())
+            note_armed(view, link, 0);
         stint = weft_stint_after(errand, done, is_last ? UINT32_MAX : ready());
     }
 

@@ -75,12 +75,12 @@ extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
 
 extern "C" __global__ void weft_arm_errands(const __grid_constant__ weft_stint_args args)
 {
-    Errand(args).arm();
+    QueueInStints(args).arm();
 }
 
 extern "C" __global__ void weft_allot(const __grid_constant__ weft_stint_args args)
 {
-    Errand(args).allot(args.is_last);
+    QueueInStints(args).allot(args.is_last);
 }
 
 // Leaves the probe alone: the peer may be writing it.
@@ -89,7 +89,7 @@ static __device__ void reset_link(const weft_links &links, int index, bool packe
     const weft_link &link = links.of[index];
     for (uint32_t lane = threadIdx.x; lane < link.lanes; lane += blockDim.x) {
         weft_port &port = link.in_ports[lane];
-        *weft_counts_of(&links, lane, index) = {epoch, epoch, false};
+        *weft_counts_of(&links, lane, index) = {epoch, epoch};
         port.filled = port.freed = port.wants_filled = port.wants_freed = port.delivered = epoch;
         port.turn = port.wants_turn = 0;
     }

@@ -79,20 +79,13 @@ class Port
         return load_relaxed(&in->notes[weft_slot_index(depth, counts.received)]);
     }
 
-    // The acquire pairs with the release in the peer's signal(), or the proxy's: the slices are
-    // then visible.
-    __device__ bool has_slices(uint32_t slices) const
-    {
-        return weft_count_reached(load_acquire(&in->filled), counts.received + slices);
-    }
-
-    // No acquire is needed: the stores that follow depend on this load, and are never speculated.
+    // Enough for a bell, or a packed slot: stores that depend on this load are never speculated.
     __device__ bool has_room(uint32_t slices) const
     {
         return weft_count_reached(load_relaxed(&in->freed), freed_for(slices));
     }
 
-    // How many slices have arrived, and how many could be sent, on a link with no wide ones.
+    // For a bell: how many slices have arrived, and how many narrow ones could be sent.
     __device__ uint32_t slices() const
     {
         return load_relaxed(&in->filled) - counts.received;
@@ -100,7 +93,7 @@ class Port
 
     __device__ uint32_t free_room() const
     {
-        return load_relaxed(&in->freed) - freed_for(0);
+        return load_relaxed(&in->freed) - weft_freed_for(depth, counts.sent);
     }
 
     // Asks the peer to ring our bell at that many slices, or if negative, that much room.
@@ -119,8 +112,17 @@ class Port
         uint32_t seen = traffic.receives
                             ? load_relaxed(&in->marks[weft_slot_index(depth, counts.received)])
                             : mark;
-        bool room = traffic.sends <= settled || has_room(traffic.sends);
-        return (!traffic.receives || has_slices(traffic.receives)) && room && seen == mark;
+        bool needs_room = traffic.sends > settled;
+        if (!traffic.receives && !needs_room)
+            return true;
+        // Pairs with the fence in the peer's signal(), or the proxy's release: its slices are then
+        // visible, and its discards are behind it.
+        static_assert(offsetof(weft_port, freed) == offsetof(weft_port, filled) + 4, "one load");
+        uint2 peer = load_acquire_pair(&in->filled);
+        return (!traffic.receives ||
+                weft_count_reached(peer.x, counts.received + traffic.receives)) &&
+               (!needs_room || weft_count_reached(peer.y, freed_for(traffic.sends))) &&
+               seen == mark;
     }
 
     // A far port is across PCIe. Looking at the rest of it while we wait for a slice anyway spares
@@ -158,8 +160,7 @@ class Port
         counts.received += done.receives;
     }
 
-    // No fence: every load from the slots fed a store before the team's barrier, so it has
-    // finished.
+    // Reads need no fence: each fed a store before the team's barrier, so it has finished.
     __device__ void free_slots() const
     {
         store_relaxed(&out->freed, counts.received);
@@ -177,7 +178,7 @@ class Port
         if (done.receives && !discarded)
             free_slots();
         // Through the barrier, this releases the whole team's stores and discards. It pairs with
-        // has_slices() and has_room(). On a link that loops back, the barrier is enough.
+        // can_move(). On a link that loops back, the barrier is enough.
         if ((done.sends || discarded) && in != out)
             fence_release();
         if (done.sends)

@@ -55,6 +55,16 @@ __device__ __forceinline__ uint32_t load_acquire(const uint32_t *at)
     return value;
 }
 
+__device__ __forceinline__ uint2 load_acquire_pair(const uint32_t *at)
+{
+    uint2 pair;
+    asm volatile("ld.acquire.sys.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(pair.x), "=r"(pair.y)
+                 : "l"(at)
+                 : "memory");
+    return pair;
+}
+
 __device__ __forceinline__ void store_release(uint32_t *at, uint32_t value)
 {
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(at), "r"(value) : "memory");
