@@ -266,6 +266,17 @@ static uint64_t least_slice(const struct request *request, bool packed)
     return work / weft_clamp((uint64_t)request->nranks - 1, 1, 8);
 }
 
+/* Whether this rank's result depends on every rank, though the others' may not. */
+static bool hears_from_all(const struct request *request)
+{
+    weft_collective collective = request->call->collective;
+
+    if (request->nranks == 1 || weft_hears_from_all(collective))
+        return true;
+    return (collective == WEFT_REDUCE || collective == WEFT_GATHER) &&
+           request->rank == request->call->peer;
+}
+
 struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank,
                                       const struct weft_call *call)
 {
@@ -280,8 +291,7 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
     struct weft_cut cut = weft_cut_up(plan.part_bytes, channel->lanes, choice.most_slice_bytes,
                                       least_slice(&request, packed));
     plan.wide = cut.slice_bytes > channel->slot_bytes;
-    plan.quiet = layout->pace == WEFT_PACE_CONCURRENT &&
-                 (layout->nranks == 1 || weft_hears_from_all(call->collective));
+    plan.quiet = layout->pace == WEFT_PACE_CONCURRENT && hears_from_all(&request);
     plan.discards = layout->discards && !packed;
     plan.lanes = cut.lanes;
     plan.slice_bytes = cut.slice_bytes;

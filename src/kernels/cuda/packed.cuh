@@ -6,6 +6,9 @@
 #include "move.cuh"
 #include "reduce.cuh"
 
+// What a warp moves with one access.
+constexpr uint32_t PACKED_ROW = WARP * 8;
+
 // A stale flag could match again once its count wraps, so each slot is wiped twice as often.
 __device__ __forceinline__ bool packed_wipe_is_due(const End &slot, const weft_links &links)
 {
@@ -47,71 +50,116 @@ struct Senders {
     const weft_set &set;
 };
 
-// Looks again at `count` members from `first` on, so that the poll need not note which are late.
-// Out of line, to keep the poll short. Returns whether to go on waiting.
+// Lines that a thread waits for: at `offset`, in `count` members' slices from `first` on, or else
+// in that many rows of the one slice.
+struct Lines {
+    const End *from;
+    int first, count;
+    uint32_t offset;
+    bool in_rows;
+
+    // Of the slice, but at the line. The flag is 0 where there is nothing to wait for.
+    __device__ __forceinline__ End operator[](int index) const
+    {
+        if (index >= count)
+            return {};
+        End end = from[in_rows ? 0 : index];
+        end.at += 2 * (offset + (in_rows ? index * PACKED_ROW : 0));
+        return end;
+    }
+};
+
+// Looks at the lines again, so that the poll need not note which are late. Out of line, to keep the
+// poll short. Returns whether to go on waiting.
 static __device__ __noinline__ bool packed_complain(const weft_view &view, const weft_plan &plan,
                                                     uint64_t number, const weft_set &set,
-                                                    const End *from, int first, int count,
-                                                    uint32_t offset)
+                                                    Lines lines)
 {
-    for (int s = 0; s < count; s++) {
-        const uint32_t *line = reinterpret_cast<const uint32_t *>(from[s].at + 2 * offset);
-        uint32_t flag = from[s].flag;
+    for (int i = 0; i < lines.count; i++) {
+        const uint32_t *line = reinterpret_cast<const uint32_t *>(lines[i].at);
+        uint32_t flag = lines[i].flag;
         if (flag && (load_relaxed(line + 1) != flag || load_relaxed(line + 3) != flag))
-            note_wait(view, WEFT_CHANNEL_PACKED, weft_set_member(set, first + s),
+            note_wait(view, WEFT_CHANNEL_PACKED,
+                      weft_set_member(set, lines.first + (lines.in_rows ? 0 : i)),
                       WEFT_AWAITS_COLLECTIVE);
     }
     return Call{view, plan, {number - 1}, 0}.complain();
 }
 
-// Polls up to BATCH sources at once, until all have arrived. The caller's input gives `input`.
+// Polls up to BATCH lines at once, until all have arrived. The caller's input gives `input`.
 template <int BATCH>
-__device__ __forceinline__ bool packed_await(const End *from, int count, uint32_t offset,
-                                             uint64_t input, Senders senders, int first,
+__device__ __forceinline__ bool packed_await(Lines lines, uint64_t input, Senders senders,
                                              uint64_t (&bits)[BATCH])
 {
-    for (Patience patience;;) {
-        uint64_t low[BATCH] = {}, high[BATCH] = {};
+    do {
+        // The inner loop calls nothing, so these stay in registers.
+        End ends[BATCH];
 #pragma unroll
         for (int s = 0; s < BATCH; s++)
-            if (s < count && from[s].flag)
-                asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-                             : "=l"(low[s]), "=l"(high[s])
-                             : "l"(from[s].at + 2 * offset));
-        bool arrived = true;
+            ends[s] = lines[s];
+        uint64_t low[BATCH] = {}, high[BATCH] = {};
+        bool arrived;
+        Patience patience;
+#pragma unroll 1
+        do {
 #pragma unroll
-        for (int s = 0; s < BATCH; s++) {
-            uint32_t flag = s < count ? from[s].flag : 0;
-            arrived &= uint32_t(low[s] >> 32) == flag && uint32_t(high[s] >> 32) == flag;
-            bits[s] = flag ? uint32_t(low[s]) | high[s] << 32 : input;
-        }
-        if (arrived)
+            for (int s = 0; s < BATCH; s++)
+                if (ends[s].flag)
+                    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                                 : "=l"(low[s]), "=l"(high[s])
+                                 : "l"(ends[s].at));
+            arrived = true;
+#pragma unroll
+            for (int s = 0; s < BATCH; s++)
+                arrived &= uint32_t(low[s] >> 32) == ends[s].flag &&
+                           uint32_t(high[s] >> 32) == ends[s].flag;
+        } while (!arrived && !patience.ran_out());
+#pragma unroll
+        for (int s = 0; s < BATCH; s++)
+            bits[s] = ends[s].flag ? uint32_t(low[s]) | high[s] << 32 : input;
+        if (__builtin_expect(arrived, true))
             return true;
-        if (patience.ran_out() &&
-            !packed_complain(senders.call.view, senders.call.plan, senders.call.number(),
-                             senders.set, from, first, count, offset))
+    } while (packed_complain(senders.call.view, senders.call.plan, senders.call.number(),
+                             senders.set, lines));
+    return false;
+}
+
+// Each of the team's warps takes tiles of ROWS rows, whose loads it starts together.
+template <int ROWS>
+__device__ __forceinline__ bool packed_pairwise(Move move, uint32_t count, uint32_t most,
+                                                Senders senders)
+{
+    uint32_t tiles = (most + ROWS * PACKED_ROW - 1) / (ROWS * PACKED_ROW);
+    for (uint32_t n = team_thread() / WARP; n < count * tiles; n += TEAM_WARPS) {
+        uint32_t i = n / tiles, offset = n % tiles * ROWS * PACKED_ROW + warp_thread() * 8;
+        End from = move.from[i], to = move.to[i];
+        if (offset >= from.bytes)
+            continue;
+        int rows = min((from.bytes - offset + PACKED_ROW - 1) / PACKED_ROW, ROWS);
+        uint64_t bits[ROWS] = {};
+        if (!from.flag) {
+            // Missing rows load the last one again, since a branch would wait for each load.
+#pragma unroll
+            for (int r = 0; r < ROWS; r++)
+                bits[r] = packed_load_input(from, offset + min(r, rows - 1) * PACKED_ROW);
+        } else if (!packed_await({&move.from[i], int(i), rows, offset, true}, 0, senders, bits)) {
             return false;
+        }
+#pragma unroll
+        for (int r = 0; r < ROWS; r++)
+            if (r < rows)
+                packed_store(to, offset + r * PACKED_ROW, bits[r]);
     }
+    return true;
 }
 
 // Copies from[i] to to[i], for `count` slices of at most `most` bytes.
 __device__ __forceinline__ bool packed_copy_pairs(Move move, uint32_t count, uint32_t most,
                                                   Senders senders)
 {
-    uint32_t lines = (most + 7) / 8;
-    for (uint32_t n = team_thread(); n < count * lines; n += WEFT_TEAM_THREADS) {
-        uint32_t i = n / lines, offset = n % lines * 8;
-        End from = move.from[i];
-        uint64_t bits[1];
-        if (offset >= from.bytes)
-            continue;
-        if (!from.flag)
-            bits[0] = packed_load_input(from, offset);
-        else if (!packed_await(&move.from[i], 1, offset, 0, senders, i, bits))
-            return false;
-        packed_store(End(move.to[i]), offset, bits[0]);
-    }
-    return true;
+    if (__builtin_expect(count * most <= 2 * TEAM_WARPS * PACKED_ROW, true))
+        return packed_pairwise<1>(move, count, most, senders);
+    return packed_pairwise<4>(move, count, most, senders);
 }
 
 // A copy or fold. The caller's input is source `own`, or is not used if that is negative.
@@ -130,8 +178,8 @@ struct PackedFan {
 #pragma unroll 1
             for (int base = 0; base < sources; base += BATCH) {
                 uint64_t bits[BATCH];
-                if (!packed_await(&move.from[base], sources - base, offset, input, senders, base,
-                                  bits))
+                if (!packed_await({&move.from[base], base, sources - base, offset, false}, input,
+                                  senders, bits))
                     return false;
 #pragma unroll
                 for (int s = 0; s < BATCH; s++)

@@ -88,7 +88,10 @@ class PackedLane
     {
         bool keeps_port = has_link() && warp() == plan.step_count && !is_own();
         uint32_t channel_lane = weft_tally_lane(call.tally, place, call.view.packed_lanes);
-        if (!team_all(!has_link() || open(channel_lane)))
+        // Read first and used last, so that it overlaps the links' loads.
+        uint32_t halted = load_relaxed(call.view.halted);
+        bool opened = !has_link() || is_own() || open(channel_lane);
+        if (!team_all(opened & !halted))
             return false;
         // This falls to a warp that the smallest calls do not need.
         if (keeps_port) {
@@ -141,8 +144,6 @@ class PackedLane
 
     __device__ __forceinline__ bool open(uint32_t channel_lane)
     {
-        if (is_own())
-            return !*call.view.halted;
         port.open(links, channel_lane, link(), peer);
         if (warp() == plan.step_count)
             return !traffic.sends || has_room() ||

@@ -20,7 +20,6 @@ class Port
     {
         weft_counts home = *weft_counts_of(&links, lane, index);
         counts = {home.sent, home.received};
-        settled = home.settled;
         in = link.in_ports + lane;
         out = link.out_ports + lane;
         in_slots = link.in_slots + weft_slot_at(links.depth, link.slot_bytes, lane, 0);
@@ -31,15 +30,17 @@ class Port
         far = link.far;
         depth = links.depth;
         far_lane = lane % WEFT_MAX_FAR_LANES;
-        wide = were_wide = 0;
+        settled = wide = were_wide = 0;
     }
 
-    // Only the bulk channel has wide slices.
+    // Only the bulk channel has wide slices, and settles.
     __device__ void open_bulk(const weft_links &links, uint32_t lane, int index, bool is_wide)
     {
         open(links, lane, index);
         wide = is_wide;
-        were_wide = weft_counts_of(&links, lane, index)->were_wide;
+        weft_counts home = *weft_counts_of(&links, lane, index);
+        settled = home.settled;
+        were_wide = home.were_wide;
     }
 
     __device__ void close(const weft_links &links, uint32_t lane, int index) const
