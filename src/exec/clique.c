@@ -234,7 +234,8 @@ weft_status weft_clique_submit(const struct weft_gpu_job *jobs, size_t count,
  * Sets `*waiting` if some posted work has not been launched. A sibling that has left is for the
  * monitor to report, so that every rank hears of it, or of the fault that made it leave.
  */
-static weft_status check_posts(const struct weft_clique_meeting *meeting, bool *waiting)
+static weft_status check_posts(const struct weft_clique_meeting *meeting, bool is_long,
+                               bool *waiting)
 {
     const struct weft_clique *clique = meeting->clique;
 
@@ -252,8 +253,9 @@ static weft_status check_posts(const struct weft_clique_meeting *meeting, bool *
             if (!reason)
                 continue;
             WEFT_TRY(weft_wiring_fault(post->job.gpu->wiring));
-            weft_journal_note_wait(post->job.gpu->wiring, WEFT_CHANNEL_PAIR, sibling,
-                                   (enum weft_await)reason);
+            if (is_long)
+                weft_journal_note_wait(post->job.gpu->wiring, WEFT_CHANNEL_PAIR, sibling,
+                                       (enum weft_await)reason);
             if (clique->left[seat_of(post->job.gpu)])
                 return weft_fail(WEFT_ERR_USAGE, rank,
                                  "the communicator was aborted during this call");
@@ -286,16 +288,22 @@ weft_status weft_clique_finish(struct weft_clique_meeting *meeting)
 {
     struct weft_clique *clique = meeting->clique;
     weft_status status = WEFT_OK;
-    bool waiting = false;
+    int64_t start = weft_now_ns();
+    bool waiting = false, is_long = false;
 
     pthread_mutex_lock(&clique->lock);
-    while ((status = check_posts(meeting, &waiting)) == WEFT_OK && waiting)
+    /* Threads wait briefly at every call. The monitor sees only long waits, and their ends. */
+    while ((status = check_posts(meeting, is_long, &waiting)) == WEFT_OK && waiting) {
         wait_for_change(clique);
+        is_long = weft_now_ns() - start >= LOOK_AGAIN_NS;
+    }
     for (size_t i = 0; i < meeting->count; i++) {
         struct weft_post **slot = place_of(meeting->posts[i].job.gpu);
 
         if (*slot == &meeting->posts[i])
             *slot = NULL;
+        if (is_long)
+            atomic_fetch_add(&meeting->posts[i].job.gpu->wiring->waits_ended, 1);
     }
     weft_status rejoined = rejoin(meeting);
     pthread_mutex_unlock(&clique->lock);

@@ -114,6 +114,26 @@ bool weft_journal_latest_transfer(const struct weft_wiring *wiring, int peer, bo
     return count > 0;
 }
 
+/* Quiet calls are left out, since their copy can change in the middle of a wait. */
+uint32_t weft_journal_progress(const struct weft_wiring *wiring)
+{
+    uint64_t call = wiring->waiting_call ? wiring->waiting_call : latest_in(wiring->journal->calls);
+
+    return (uint32_t)call + atomic_load(&wiring->waits_ended);
+}
+
+uint32_t weft_journal_progress_with(const struct weft_wiring *wiring, int peer)
+{
+    uint16_t bell = weft_wiring_bell(wiring, WEFT_CHANNEL_PAIR, peer);
+    uint32_t progress = __atomic_load_n(&wiring->journal->watches[bell].moved, __ATOMIC_RELAXED);
+    struct weft_journal_transfer transfer;
+
+    for (int receiving = 0; receiving < 2; receiving++)
+        if (weft_journal_latest_transfer(wiring, peer, receiving, &transfer))
+            progress += transfer.place + 1;
+    return progress;
+}
+
 static uint8_t take_reasons(const struct weft_wiring *wiring, int bell)
 {
     const struct weft_board *board = wiring->inbox->board;

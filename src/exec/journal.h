@@ -17,6 +17,13 @@
  */
 uint64_t weft_journal_latest(const struct weft_wiring *wiring);
 
+/*
+ * These two change from one wait to the next, and not during one. The first is for the whole rank,
+ * and the second for its waits for one peer.
+ */
+uint32_t weft_journal_progress(const struct weft_wiring *wiring);
+uint32_t weft_journal_progress_with(const struct weft_wiring *wiring, int peer);
+
 /* False if that collective has not begun, or is more than WEFT_JOURNAL_CALLS ago. */
 bool weft_journal_call(const struct weft_wiring *wiring, uint64_t number,
                        struct weft_signature *signature);

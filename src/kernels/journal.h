@@ -36,8 +36,9 @@ enum weft_await {
 /* One peer, under the number of its bell. */
 struct weft_watch {
     uint8_t
-        seen[4];   /* by reason: whoever spins or sleeps sets it often, and the reader clears it */
-    uint8_t armed; /* why the stream waits, as long as the bell has not rung */
+        seen[4];    /* by reason: whoever spins or sleeps sets it often, and the reader clears it */
+    uint8_t armed;  /* why the stream waits, as long as the bell that it waits for has not rung */
+    uint16_t moved; /* the link's slices by then, which tells one such wait from the next */
 };
 
 /*

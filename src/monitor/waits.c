@@ -18,17 +18,6 @@
 /* For a peer that has hung up to show that it lives. With the mourning, still within 2 s. */
 #define ANSWER_TICKS 10
 
-static uint32_t progress_with(const struct weft_monitor_subject *subject, int peer, uint64_t latest)
-{
-    struct weft_journal_transfer transfer;
-    uint32_t progress = (uint32_t)latest + weft_windows_progress(subject->windows, peer);
-
-    for (int receiving = 0; receiving < 2; receiving++)
-        if (weft_journal_latest_transfer(subject->wiring, peer, receiving, &transfer))
-            progress += transfer.place + 1;
-    return progress;
-}
-
 static void follow(struct weft_acquaintance *peer, uint8_t reasons, uint32_t progress,
                    int64_t elapsed)
 {
@@ -58,7 +47,8 @@ static bool is_longer(const struct weft_monitor *monitor, const struct weft_acqu
 
 static void follow_all(struct weft_monitor *monitor, int64_t elapsed)
 {
-    uint64_t latest = weft_journal_latest(monitor->subject.wiring);
+    const struct weft_monitor_subject *subject = &monitor->subject;
+    uint32_t progress = weft_journal_progress(subject->wiring);
 
     monitor->longest = -1;
     for (int rank = 0; rank < monitor->nranks; rank++) {
@@ -66,7 +56,9 @@ static void follow_all(struct weft_monitor *monitor, int64_t elapsed)
 
         if (rank == monitor->rank || !(peer->reasons | monitor->reasons[rank]))
             continue;
-        follow(peer, monitor->reasons[rank], progress_with(&monitor->subject, rank, latest),
+        follow(peer, monitor->reasons[rank],
+               progress + weft_journal_progress_with(subject->wiring, rank) +
+                   weft_windows_progress(subject->windows, rank),
                elapsed);
         if (peer->reasons && is_longer(monitor, peer))
             monitor->longest = rank;

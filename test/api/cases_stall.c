@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 #define REPORTERS 8
@@ -63,6 +64,56 @@ static void stall_times_out(struct driver *driver)
     NCCL(ncclCommAbort(victim.comm));
 }
 
+/* The all-reduce reaches the journal only when the stall is looked into, which is no progress. */
+static void stall_after_a_quiet_call_times_out_on_time(struct driver *driver)
+{
+    struct victim victim;
+    ncclResult_t result = ncclSuccess;
+
+    open_with(driver, &victim, "WEFT_TIMEOUT", "4");
+    NCCL(victim_sum(&victim, 5));
+    rank_wait(driver->ranks, victim.stream);
+    board_meet();
+    time_t start = time(NULL);
+    if (victim.rank == 0)
+        result = ncclRecv(victim.buffer, 3, ncclInt8, victim.last, victim.comm, victim.stream);
+    expect_failure(&victim, result, (ncclResult_t)WEFT_NCCL_TIMEOUT,
+                   "*WEFT_TIMEOUT*rank 0 has waited * s*");
+    EXPECT(time(NULL) - start < 8);
+    NCCL(ncclCommAbort(victim.comm));
+}
+
+/* The last rank is a little late for each call, and in all for longer than the timeout. */
+static void trickle(struct driver *driver, bool sums)
+{
+    struct victim victim;
+
+    open_with(driver, &victim, "WEFT_TIMEOUT", "2");
+    for (int i = 0; i < 12; i++) {
+        if (victim.rank == victim.last)
+            usleep(250000);
+        if (sums)
+            NCCL(victim_sum(&victim, 5));
+        else if (victim.rank == victim.last)
+            NCCL(ncclSend(victim.buffer, 1, ncclInt8, 0, victim.comm, victim.stream));
+        else if (victim.rank == 0)
+            NCCL(ncclRecv(victim.buffer, 1, ncclInt8, victim.last, victim.comm, victim.stream));
+    }
+    rank_wait(driver->ranks, victim.stream);
+    board_meet();
+    finish_in_health(&victim);
+}
+
+static void trickle_of_receives_is_no_stall(struct driver *driver)
+{
+    trickle(driver, false);
+}
+
+static void trickle_of_sums_is_no_stall(struct driver *driver)
+{
+    trickle(driver, true);
+}
+
 /* For longer than WEFT_NET_TIMEOUT in these worlds. */
 static void stopped_rank_is_reported_and_goes_on(struct driver *driver)
 {
@@ -105,6 +156,9 @@ static void stopped_rank_raises_no_alarm(struct driver *driver)
 const struct test_case stall_cases[] = {
     CASE(stall_is_reported_and_ends, TROUBLE | SIBLING_TROUBLE | CROWD, NULL),
     CASE(stall_times_out, MORE_TROUBLE, NULL),
+    CASE(stall_after_a_quiet_call_times_out_on_time, SIBLING_TROUBLE, world_on_gpu),
+    CASE(trickle_of_receives_is_no_stall, TROUBLE | SIBLING_TROUBLE, world_on_gpu),
+    CASE(trickle_of_sums_is_no_stall, TROUBLE | SIBLING_TROUBLE, world_on_gpu),
     CASE(stopped_rank_is_reported_and_goes_on, MORE_TROUBLE, NULL),
     CASE(stopped_rank_raises_no_alarm, MORE_TROUBLE, world_has_one_host),
     {0},

@@ -11,9 +11,12 @@ __device__ __forceinline__ void publish_wishes()
     __threadfence_system();
 }
 
-__device__ __forceinline__ void note_armed(const weft_view &view, const weft_link &link, int reason)
+__device__ __forceinline__ void note_armed(const weft_view &view, const weft_link &link,
+                                           const Port &port, int reason)
 {
-    store_byte(&view.journal->watches[link.own_bell].armed, reason);
+    weft_watch &watch = view.journal->watches[link.own_bell];
+    store_relaxed(&watch.moved, uint16_t(port.counts.sent + port.counts.received));
+    store_byte(&watch.armed, reason);
 }
 
 // A thread for each wait.
@@ -26,7 +29,7 @@ __device__ __forceinline__ void arm_bell(const weft_arm_args &args)
     Port port;
     port.open_bulk(links, 0, wait.link, args.waits.wide);
     store_relaxed(bell, 0u);
-    note_armed(args.view, link,
+    note_armed(args.view, link, port,
                args.channel == WEFT_CHANNEL_PAIR ? weft_transfer_reason(wait.slices > 0)
                                                  : WEFT_AWAITS_COLLECTIVE);
     uint64_t number = args.view.tallies->calls + 1;
@@ -62,12 +65,12 @@ class QueueInStints
             store_relaxed(&view.board->any_bell, 0u);
         // A peer may have two queues, and the receive says more about a stall.
         if (waits && !errand.receiving)
-            note_armed(view, link, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_RECEIVE);
+            note_armed(view, link, port, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_RECEIVE);
         // The bell is clear before a peer can see a wish.
         __threadfence_system();
         __syncthreads();
         if (waits && errand.receiving)
-            note_armed(view, link, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_SEND);
+            note_armed(view, link, port, WEFT_ARMED_FOR_ANY | WEFT_AWAITS_SEND);
         if (waits)
             port.wish(errand.receiving ? 1 : -1);
         publish_wishes();
@@ -79,7 +82,7 @@ class QueueInStints
     __device__ void allot(bool is_last) const
     {
         if (done < errand.chunks && is_remote())
-            note_armed(view, link, 0);
+            note_armed(view, link, port, 0);
         stint = weft_stint_after(errand, done, is_last ? UINT32_MAX : ready());
     }
 

@@ -201,7 +201,6 @@ struct PackedFan {
 
     __device__ __forceinline__ bool fold(int datatype, int op) const
     {
-
         if (op == WEFT_SUM) {
             if (datatype == WEFT_FLOAT32)
                 return run<8>(Reducer<FormatFLOAT32, ONLY_SUM>(op, sources, nullptr));

@@ -86,7 +86,7 @@ class Port
         return weft_count_reached(load_relaxed(&in->freed), freed_for(slices));
     }
 
-    // For a bell: how many slices have arrived, and how many narrow ones could be sent.
+    // How many slices have arrived, and how many narrow ones could be sent. Neither acquires.
     __device__ uint32_t slices() const
     {
         return load_relaxed(&in->filled) - counts.received;
