@@ -9,7 +9,10 @@
 struct weft_costs weft_costs_of(weft_fabric fabric, int ranks, int sharers)
 {
     uint64_t peers = weft_max((uint64_t)ranks, 2) - 1, gpu_mbs = 3300000 / (uint64_t)sharers;
-    uint64_t switches_ns = 150000 * peers, root_mbs = gpu_mbs * 8 / 5;
+    uint64_t switches_ns = 150000 * peers;
+    /* A root has the memory that its peers leave, as far as its SMs can use it. */
+    uint64_t root_mbs =
+        weft_min(gpu_mbs * (peers + 1) * (peers + 2) / (3 * peers + 2), gpu_mbs * 8 / 5);
 
     switch (fabric) {
     case WEFT_FABRIC_HOST:

@@ -1,7 +1,7 @@
 /* The cost model's choices, and the labels that keep calls apart. */
 #include "base/sizes.h"
 #include "plan/choice.h"
-#include "plan/label.h"
+#include "plan/cut.h"
 #include "plan/planner.h"
 #include "trial.h"
 
@@ -72,6 +72,24 @@ static void time_grows_with_size(void **state)
         }
         assert_in_range(ratio, 195, 205);
     }
+}
+
+static void large_calls_on_a_shared_gpu_would_go_direct(void **state)
+{
+    (void)state;
+    for (int nranks = 2; nranks <= 8; nranks++)
+        for (int i = 0; i < 2 * TRIAL_COLLECTIVES; i++) {
+            struct weft_layout layout = weft_layout_make(&(struct weft_layout_facts){
+                i % 2 ? WEFT_PACE_SLICED : WEFT_PACE_CONCURRENT, nranks, nranks,
+                i % 2 ? 132 : 132 / nranks, i % 2 ? 1 : nranks});
+            struct weft_call call = {.collective = (weft_collective)(i / 2),
+                                     .count = 45 * WEFT_MIB};
+
+            call.count /= weft_is_one_message(call.collective) ? 1 : (size_t)nranks;
+            if (!weft_choose(&layout, &call).direct)
+                fail_msg("collective %d on %d ranks at pace %d", call.collective, nranks,
+                         layout.pace);
+        }
 }
 
 static struct weft_plan large_plan(const struct weft_layout *layout, weft_collective collective)
@@ -171,6 +189,7 @@ int main(void)
         cmocka_unit_test(small_calls_save_hops_and_large_ones_bytes),
         cmocka_unit_test(a_slower_link_or_more_ranks_switch_sooner),
         cmocka_unit_test(time_grows_with_size),
+        cmocka_unit_test(large_calls_on_a_shared_gpu_would_go_direct),
         cmocka_unit_test(time_sliced_rounds_fill_half_of_each_fifo),
         cmocka_unit_test(concurrent_ranks_share_the_cache_by_their_traffic),
         cmocka_unit_test(calls_that_differ_in_one_thing_have_different_marks),
