@@ -60,9 +60,13 @@ struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank
 {
     const struct weft_card *card = &cards->of[rank];
     struct company company = company_of(cards, rank);
-    /* Without MPS, contexts take turns, and each has the whole GPU for its turn. */
+    /*
+     * Without MPS, contexts take turns, and each has the whole GPU for its turn. A call that fails
+     * may spin until it is aborted, so it leaves an SM for the process's other work.
+     */
+    bool takes_turns = company.contexts > 1 && !card->under_mps;
     int at_once = card->under_mps ? company.ranks : company.siblings;
-    uint64_t share = weft_max(card->sms / weft_max((uint64_t)at_once, 1), 1);
+    uint64_t share = weft_max((card->sms - takes_turns) / weft_max((uint64_t)at_once, 1), 1);
     /* Siblings' transfers with other ranks may run beside their joint launch. */
     if (company.siblings > 1 && company.siblings < cards->count)
         share = weft_max(share / 2, 1);
@@ -75,9 +79,9 @@ struct weft_gpu_terms weft_terms_of_gpu(const struct weft_cards *cards, int rank
         .least_blocks = (int)card->min_blocks,
         .ranks = at_once,
         .processes = card->under_mps ? company.contexts : 1,
-        .streams = card->executor == WEFT_EXECUTOR_AUTO ? company.contexts > 1 && !card->under_mps
+        .streams = card->executor == WEFT_EXECUTOR_AUTO ? takes_turns
                                                         : card->executor == WEFT_EXECUTOR_STREAM,
-        .takes_turns = company.contexts > 1 && !card->under_mps,
+        .takes_turns = takes_turns,
     };
 }
 
