@@ -29,17 +29,20 @@ static bool same_capture(const struct weft_stream *a, const struct weft_stream *
 static weft_status inspect(struct entry *entry, struct entry *end)
 {
     const struct weft_request *request = entry->request;
+    struct weft_pacing *pacing = &gpu_of(entry)->pacing;
     int rank = gpu_of(entry)->view.rank;
     struct weft_stream other;
 
     (void)end;
     WEFT_TRY(weft_stream_inspect(rank, request->streams[0], &entry->stream));
+    weft_pacing_note_stream(pacing, &entry->stream);
     for (size_t i = 1; i < request->stream_count; i++) {
         WEFT_TRY(weft_stream_inspect(rank, request->streams[i], &other));
         if (!same_capture(&entry->stream, &other))
             return weft_fail(WEFT_ERR_USAGE, rank,
                              "a communicator's streams in one group must all be captured into one "
                              "graph, or none be captured");
+        weft_pacing_note_stream(pacing, &other);
     }
     return WEFT_OK;
 }

@@ -167,7 +167,6 @@ weft_status weft_order_after(struct weft_gpu *gpu, const struct weft_stream *str
     if (stream->capturing)
         return after_captured(gpu, stream);
 
-    gpu->order.changed_stream |= gpu->order.recorded && gpu->order.last_stream != stream->id;
     gpu->order.recorded = true;
     gpu->order.last_stream = stream->id;
 

@@ -16,8 +16,7 @@ struct weft_order {
     CUevent done;
     unsigned long long last_stream; /* where `done` was recorded */
     bool recorded;
-    bool changed_stream; /* ever */
-    bool captured;       /* ever; from then on a replay may have recorded `done` anywhere */
+    bool captured; /* ever; from then on a replay may have recorded `done` anywhere */
     struct weft_graph *graphs;
 };
 

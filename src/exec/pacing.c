@@ -12,6 +12,18 @@
 /* Programs queue smaller calls by the thousand, and a late peer would hold up each of them. */
 #define LEAST_BYTES_HELD_TO_END (WEFT_MIB + 1)
 
+void weft_pacing_note_stream(struct weft_pacing *pacing, const struct weft_stream *stream)
+{
+    if (stream->capturing)
+        return;
+    if (pacing->streams == WEFT_NO_STREAM) {
+        pacing->streams = WEFT_ONE_STREAM;
+        pacing->first_stream = stream->id;
+    } else if (stream->id != pacing->first_stream) {
+        pacing->streams = WEFT_SEVERAL_STREAMS;
+    }
+}
+
 weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream)
 {
     struct weft_pacing *pacing = &gpu->pacing;
@@ -24,7 +36,7 @@ weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream)
 weft_status weft_pacing_note_end(struct weft_gpu *gpu, CUstream stream,
                                  const struct weft_plan *plan)
 {
-    if (gpu->order.changed_stream && plan->call_bytes >= LEAST_BYTES_HELD_TO_END)
+    if (gpu->pacing.streams == WEFT_SEVERAL_STREAMS && plan->call_bytes >= LEAST_BYTES_HELD_TO_END)
         return weft_pacing_note_wait(gpu, stream);
     return WEFT_OK;
 }

@@ -15,11 +15,20 @@
 
 struct weft_gpu;
 struct weft_plan;
+struct weft_stream;
 
 struct weft_pacing {
     CUevent last_wait; /* recorded before it, or after it; NULL if the rank is never held */
     uint32_t waits;    /* since the last hold */
+    enum { WEFT_NO_STREAM, WEFT_ONE_STREAM, WEFT_SEVERAL_STREAMS } streams;
+    unsigned long long first_stream;
 };
+
+/*
+ * Call before the launch, for each stream that the program gave this rank. The launch itself may go
+ * on a sibling's stream, which says nothing of how the program uses this rank.
+ */
+void weft_pacing_note_stream(struct weft_pacing *pacing, const struct weft_stream *stream);
 
 /* Call inside the device, before each wait of a stream that is not captured. */
 weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream);

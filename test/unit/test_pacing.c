@@ -50,10 +50,10 @@ static void launch(unsigned long long stream, int waits, size_t bytes)
     struct weft_plan plan = {.call_bytes = bytes};
 
     noted_at = notes_recorded = polls = 0;
+    weft_pacing_note_stream(&gpu.pacing, &(struct weft_stream){.id = stream});
     for (notes = 1; notes <= waits; notes++)
         assert_int_equal(weft_pacing_note_wait(&gpu, NULL), WEFT_OK);
     assert_int_equal(weft_pacing_note_end(&gpu, NULL, &plan), WEFT_OK);
-    assert_int_equal(weft_order_after(&gpu, &(struct weft_stream){.id = stream}), WEFT_OK);
 }
 
 /* The point of a call that its thread is held until, or 0. */
@@ -85,6 +85,24 @@ static void a_rank_that_has_changed_stream_is_held_to_the_end_of_calls_over_1_mi
     assert_int_equal(held_until(9, 1, WEFT_MIB + 1), 2);
     assert_int_equal(held_until(9, 5, 64 * WEFT_MIB), 6);
     assert_int_equal(held_until(9, 0, 64 * WEFT_MIB), 0);
+    assert_int_equal(held_until(7, 1, WEFT_MIB + 1), 2);
+}
+
+static void the_first_call_on_a_second_stream_is_held_to_its_end(void **state)
+{
+    (void)state;
+    assert_int_equal(held_until(0, 1, 4 * WEFT_MIB), 0);
+    assert_int_equal(held_until(9, 1, 4 * WEFT_MIB), 2);
+}
+
+static void a_capture_or_a_launch_on_a_siblings_stream_is_no_second_stream(void **state)
+{
+    (void)state;
+    weft_pacing_note_stream(&gpu.pacing, &(struct weft_stream){.capturing = true, .id = 3});
+    assert_int_equal(held_until(7, 1, 4 * WEFT_MIB), 0);
+    for (unsigned long long stream = 7; stream <= 9; stream++)
+        assert_int_equal(weft_order_after(&gpu, &(struct weft_stream){.id = stream}), WEFT_OK);
+    assert_int_equal(held_until(7, 1, 4 * WEFT_MIB), 0);
 }
 
 static void a_rank_without_pacing_is_never_held(void **state)
@@ -125,6 +143,9 @@ int main(void)
         cmocka_unit_test_setup(a_rank_with_one_stream_is_held_until_its_last_wait, new_rank),
         cmocka_unit_test_setup(
             a_rank_that_has_changed_stream_is_held_to_the_end_of_calls_over_1_mib, new_rank),
+        cmocka_unit_test_setup(the_first_call_on_a_second_stream_is_held_to_its_end, new_rank),
+        cmocka_unit_test_setup(a_capture_or_a_launch_on_a_siblings_stream_is_no_second_stream,
+                               new_rank),
         cmocka_unit_test_setup(a_rank_without_pacing_is_never_held, new_rank),
         cmocka_unit_test_setup(a_late_peer_holds_the_thread_for_a_limited_time, new_rank),
     };
