@@ -26,7 +26,8 @@ struct weft_pacing {
 
 /*
  * Call before the launch, for each stream that the program gave this rank. The launch itself may go
- * on a sibling's stream, which says nothing of how the program uses this rank.
+ * on a sibling's stream, which says nothing of how the program uses this rank. Captures do not
+ * count.
  */
 void weft_pacing_note_stream(struct weft_pacing *pacing, const struct weft_stream *stream);
 

@@ -181,6 +181,7 @@ static weft_status try_run(struct weft_cursor *cursor, struct run *run,
     bool is_careful = run->accesses->waits && run->windows->shape.has_siblings;
 
     WEFT_TRY(weft_stream_inspect(run->windows->rank, run->stream.handle, &run->stream));
+    weft_pacing_note_stream(&run->gpu->pacing, &run->stream);
     cursor->awaits = -1;
     if (is_careful && !run->stream.capturing &&
         (weft_gpu_is_busy(run->gpu) || (cursor->awaits = find_missing(run)) >= 0))

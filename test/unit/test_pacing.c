@@ -1,7 +1,8 @@
 /* When a time-sliced rank's thread is held, on a driver whose events finish when the test says. */
 #include "base/clock.h"
 #include "base/sizes.h"
-#include "exec/gpu.h"
+#include "exec/clique.h"
+#include "exec/enqueue.h"
 #include "fake_driver.h"
 
 #include <limits.h>
@@ -32,6 +33,30 @@ static CUresult query(CUevent event)
     return ++polls < polls_until_finished ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
+static CUresult wait_for_event(CUstream stream, CUevent event, unsigned flags)
+{
+    (void)stream, (void)event, (void)flags;
+    return CUDA_SUCCESS;
+}
+
+/* A stream's handle points to what the driver says of it. */
+static CUresult stream_id(CUstream stream, unsigned long long *id)
+{
+    *id = ((const struct weft_stream *)stream)->id;
+    return CUDA_SUCCESS;
+}
+
+static CUresult no_capture(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                           CUgraph *graph, const CUgraphNode **tips, size_t *tip_count)
+{
+    (void)stream;
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    *id = *tip_count = 0;
+    *graph = NULL;
+    *tips = NULL;
+    return CUDA_SUCCESS;
+}
+
 static int new_rank(void **state)
 {
     (void)state;
@@ -40,6 +65,9 @@ static int new_rank(void **state)
                             .pacing.last_wait = (CUevent)&last_wait};
     weft_cuda.EventRecord = record;
     weft_cuda.EventQuery = query;
+    weft_cuda.StreamWaitEvent = wait_for_event;
+    weft_cuda.StreamGetId = stream_id;
+    weft_cuda.StreamGetCaptureInfo = no_capture;
     polls_until_finished = 3;
     return 0;
 }
@@ -95,14 +123,44 @@ static void the_first_call_on_a_second_stream_is_held_to_its_end(void **state)
     assert_int_equal(held_until(9, 1, 4 * WEFT_MIB), 2);
 }
 
-static void a_capture_or_a_launch_on_a_siblings_stream_is_no_second_stream(void **state)
+static void a_capture_is_no_second_stream(void **state)
 {
     (void)state;
     weft_pacing_note_stream(&gpu.pacing, &(struct weft_stream){.capturing = true, .id = 3});
     assert_int_equal(held_until(7, 1, 4 * WEFT_MIB), 0);
-    for (unsigned long long stream = 7; stream <= 9; stream++)
-        assert_int_equal(weft_order_after(&gpu, &(struct weft_stream){.id = stream}), WEFT_OK);
-    assert_int_equal(held_until(7, 1, 4 * WEFT_MIB), 0);
+}
+
+/* The groups hold no work. Each launches on the stream of the rank that it lists first. */
+static void a_rank_counts_all_its_streams_in_a_group_and_none_of_a_siblings(void **state)
+{
+    struct weft_stream streams[] = {{.id = 7}, {.id = 8}, {.id = 9}};
+    void *handles[] = {&streams[0], &streams[1], &streams[2]};
+    struct weft_wiring wirings[] = {{.rank = 0}, {.rank = 1}};
+    struct weft_gpu ranks[2];
+    struct weft_request requests[3];
+    bool touched = false;
+
+    (void)state;
+    for (size_t i = 0; i < 2; i++) {
+        ranks[i] =
+            (struct weft_gpu){.device = gpu.device, .terms.streams = true, .wiring = &wirings[i]};
+        requests[i] = (struct weft_request){{.gpu = &ranks[i]}, &handles[i], 1, &touched};
+        assert_int_equal(weft_clique_join(&ranks[i], &(struct weft_id){0}, (int[]){0, 1}, 2),
+                         WEFT_OK);
+    }
+    requests[2] = requests[0];
+    assert_int_equal(weft_enqueue(requests, 2), WEFT_OK);
+    assert_int_equal(weft_enqueue(requests + 1, 2), WEFT_OK);
+    assert_int_equal(ranks[0].order.last_stream, 8);
+    assert_int_equal(ranks[0].pacing.streams, WEFT_ONE_STREAM);
+    assert_int_equal(ranks[1].pacing.streams, WEFT_ONE_STREAM);
+
+    requests[1].stream_count = 2;
+    assert_int_equal(weft_enqueue(requests, 2), WEFT_OK);
+    assert_int_equal(ranks[0].pacing.streams, WEFT_ONE_STREAM);
+    assert_int_equal(ranks[1].pacing.streams, WEFT_SEVERAL_STREAMS);
+    for (size_t i = 0; i < 2; i++)
+        weft_clique_release(ranks[i].clique);
 }
 
 static void a_rank_without_pacing_is_never_held(void **state)
@@ -144,7 +202,8 @@ int main(void)
         cmocka_unit_test_setup(
             a_rank_that_has_changed_stream_is_held_to_the_end_of_calls_over_1_mib, new_rank),
         cmocka_unit_test_setup(the_first_call_on_a_second_stream_is_held_to_its_end, new_rank),
-        cmocka_unit_test_setup(a_capture_or_a_launch_on_a_siblings_stream_is_no_second_stream,
+        cmocka_unit_test_setup(a_capture_is_no_second_stream, new_rank),
+        cmocka_unit_test_setup(a_rank_counts_all_its_streams_in_a_group_and_none_of_a_siblings,
                                new_rank),
         cmocka_unit_test_setup(a_rank_without_pacing_is_never_held, new_rank),
         cmocka_unit_test_setup(a_late_peer_holds_the_thread_for_a_limited_time, new_rank),
