@@ -194,8 +194,9 @@ static void overlapping_kernels_between_calls(struct driver *driver)
     rank_select(driver->ranks);
     CU(cuModuleLoadData(&module, idle));
     CU(cuModuleGetFunction(&kernel, module, "idle"));
-    for (int i = 0; i < 60; i++)
-        batch_add(driver, varied(driver, NULL, ALL_REDUCE, i % 2 ? SMALL : MEDIUM));
+    for (int i = 0; i < 8 * COLLECTIVE_KINDS; i++)
+        batch_add(driver, varied(driver, NULL, (call_kind)(i / 2 % COLLECTIVE_KINDS),
+                                 i % 2 ? SMALL : MEDIUM));
     batch_start(driver);
     rank_delay(driver->ranks, config.hStream);
     for (int i = 0; i < driver->call_count; i++) {

@@ -174,8 +174,8 @@ struct PackedFan {
     Move move;
     int sources, own, targets;
     Senders senders;
-    bool admits_next; // once a word has come from every rank, whose blocks for this lane are then
-                      // running
+    bool admits_next; // once a word has come from each source, whose block for this lane is then
+                      // running, and needs no other SM to send the rest
 
     template <int BATCH, typename R>
     __device__ __forceinline__ bool run(R reducer) const

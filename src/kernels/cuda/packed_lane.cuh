@@ -60,8 +60,10 @@ __device__ __forceinline__ bool packed_move(const Call &call, const weft_step &s
     const weft_plan &plan = call.plan;
     if (step.parts)
         return packed_copy_pairs(move, step.parts, plan.slice_bytes, {call, step.from});
+    // Such a step hears from every rank that the plan still waits for.
+    admits_next &= step.kind == WEFT_STEP_FOLD || plan.step_count == 1;
     PackedFan fan = {move,          step.from.count,   weft_set_find(step.from, call.view.own),
-                     step.to.count, {call, step.from}, admits_next && step.kind == WEFT_STEP_FOLD};
+                     step.to.count, {call, step.from}, admits_next};
     return step.kind == WEFT_STEP_COPY ? fan.copy() : fan.fold(plan.datatype, plan.op);
 }
 
@@ -109,6 +111,9 @@ class PackedLane
                                keeps_port ? traffic.sends : 0);
         if (!team_all(opened & !halted))
             return false;
+        // With room in hand, a sender waits for no one.
+        if (duties.admits_next && only_sends())
+            admit_next_kernel();
         // This falls to a warp that the smallest calls do not need.
         if (keeps_port) {
             port.advance(traffic);
@@ -159,6 +164,14 @@ class PackedLane
     __device__ bool is_own() const
     {
         return link() == call.view.own;
+    }
+
+    __device__ __forceinline__ bool only_sends() const
+    {
+        const weft_step &step = plan.steps[0];
+        return plan.step_count == 1 &&
+               (step.kind == WEFT_STEP_SCATTER ||
+                (step.kind == WEFT_STEP_COPY && step.from.first == call.view.own));
     }
 
     // Returns whether the link is ready at once.
