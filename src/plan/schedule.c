@@ -7,8 +7,8 @@
 static const struct weft_item_range all = {0, SIZE_MAX}, none = {0, 0};
 
 struct scheduler {
-    const struct weft_schedule_job *jobs;
-    size_t job_count;
+    const struct weft_schedule_batch *batches;
+    size_t batch_count;
     const struct weft_schedule_callbacks *callbacks;
     const void *context;
 };
@@ -27,11 +27,12 @@ static weft_status launch_part(const struct scheduler *scheduler, struct weft_it
 static size_t plans_in_launch(const struct scheduler *scheduler, size_t first, size_t most_plans)
 {
     size_t end =
-        weft_min(first + WEFT_LAUNCH_MAX_PLANS / weft_max(scheduler->job_count, 1), most_plans);
+        weft_min(first + WEFT_LAUNCH_MAX_PLANS / weft_max(scheduler->batch_count, 1), most_plans);
 
     for (size_t next = first + 1; next < end; next++)
-        for (size_t i = 0; i < scheduler->job_count; i++)
-            if (next < scheduler->jobs[i].plan_count && scheduler->jobs[i].plans[next].follows)
+        for (size_t i = 0; i < scheduler->batch_count; i++)
+            if (next < scheduler->batches[i].plan_count &&
+                scheduler->batches[i].plans[next].follows)
                 return next - first;
     return end - first;
 }
@@ -54,30 +55,30 @@ static weft_status spin(const struct scheduler *scheduler, size_t most_plans,
     return WEFT_OK;
 }
 
-/* Runs plan `index` of every job. A new launch starts at each round where any job must wait. */
+/* Runs plan `index` of every batch. A new launch starts at each round where any batch must wait. */
 static weft_status stream_plan(const struct scheduler *scheduler, size_t index)
 {
-    const struct weft_schedule_job *jobs = scheduler->jobs;
-    const struct weft_plan *first = &jobs->plans[index];
+    const struct weft_schedule_batch *batches = scheduler->batches;
+    const struct weft_plan *first = &batches->plans[index];
     struct weft_item_range plans = {index, 1};
     size_t offers = 0;
 
-    for (size_t i = 0; i < scheduler->job_count; i++)
-        offers += jobs[i].plans[index].zcopy.mode == WEFT_ZCOPY_OFFERS;
+    for (size_t i = 0; i < scheduler->batch_count; i++)
+        offers += batches[i].plans[index].zcopy.mode == WEFT_ZCOPY_OFFERS;
     uint32_t rounds = offers ? WEFT_ZCOPY_PHASE_COUNT : first->rounds, launched = 0;
 
     /* One launch cannot be cut at zero-copy phases for some ranks and at rounds for others. */
-    if (offers > 0 && offers < scheduler->job_count)
+    if (offers > 0 && offers < scheduler->batch_count)
         rounds = 0;
     for (uint32_t round = 0; round < rounds; round++)
-        for (size_t i = 0; i < scheduler->job_count; i++) {
-            const struct weft_plan *plan = &jobs[i].plans[index];
+        for (size_t i = 0; i < scheduler->batch_count; i++) {
+            const struct weft_plan *plan = &batches[i].plans[index];
             struct weft_waits waits;
 
             if (offers)
-                weft_waits_for_zcopy_phase(jobs[i].route, round, &waits);
+                weft_waits_for_zcopy_phase(batches[i].route, round, &waits);
             else
-                weft_waits_for_round(jobs[i].route, plan, round, *jobs[i].fifos_may_be_full,
+                weft_waits_for_round(batches[i].route, plan, round, *batches[i].fifos_may_be_full,
                                      &waits);
             if (waits.count == 0)
                 continue;
@@ -87,12 +88,12 @@ static weft_status stream_plan(const struct scheduler *scheduler, size_t index)
             WEFT_TRY(scheduler->callbacks->wait(scheduler->context, i, plan->protocol, &waits));
         }
     /*
-     * A rank with staggered plans is never co-located, so only job 0 needs this. Once the rank has
-     * graphs, a replay of a staggered plan may come before any call, so the flag stays set.
+     * A rank with staggered plans is never co-located, so only batch 0 needs this. Once the rank
+     * has graphs, a replay of a staggered plan may come before any call, so the flag stays set.
      */
     if (first->call_bytes)
-        *jobs->fifos_may_be_full =
-            first->is_staggered || (*jobs->fifos_may_be_full && jobs->has_graphs);
+        *batches->fifos_may_be_full =
+            first->is_staggered || (*batches->fifos_may_be_full && batches->has_graphs);
     return launch_part(scheduler, plans, none, launched, UINT32_MAX);
 }
 
@@ -107,21 +108,22 @@ static weft_status stream_ready_ranges(const struct scheduler *scheduler,
         WEFT_TRY(scheduler->callbacks->launch(scheduler->context, &launch));
     }
     /* Those launches do not wait until remote peers have the data, so one with no chunks does. */
-    return scheduler->jobs->layout->has_tree ? launch_part(scheduler, none, all, 0, 0) : WEFT_OK;
+    return scheduler->batches->layout->has_tree ? launch_part(scheduler, none, all, 0, 0) : WEFT_OK;
 }
 
-/* Runs the P2P ops of the only job. */
+/* Runs the P2P ops of the only batch. */
 static weft_status stream_p2p_ops(const struct scheduler *scheduler)
 {
-    const struct weft_schedule_job *job = scheduler->jobs;
+    const struct weft_schedule_batch *batch = scheduler->batches;
     struct weft_p2p_queues p2p_queues;
     struct weft_p2p_phase phase = {0};
-    uint32_t ready_ranges = weft_count_ready_ranges(job->layout, job->rank, job->p2p_ops,
-                                                    job->p2p_op_count, &p2p_queues);
+    uint32_t ready_ranges = weft_count_ready_ranges(batch->layout, batch->rank, batch->p2p_ops,
+                                                    batch->p2p_op_count, &p2p_queues);
 
     if (ready_ranges)
         return stream_ready_ranges(scheduler, &p2p_queues, ready_ranges);
-    while (weft_next_p2p_phase(job->layout, job->rank, job->p2p_ops, job->p2p_op_count, &phase)) {
+    while (weft_next_p2p_phase(batch->layout, batch->rank, batch->p2p_ops, batch->p2p_op_count,
+                               &phase)) {
         if (phase.waits.count)
             WEFT_TRY(
                 scheduler->callbacks->wait(scheduler->context, 0, WEFT_PROTOCOL_P2P, &phase.waits));
@@ -131,29 +133,31 @@ static weft_status stream_p2p_ops(const struct scheduler *scheduler)
     return WEFT_OK;
 }
 
-static bool any_plan_moves_data(const struct weft_schedule_job *jobs, size_t job_count)
+static bool any_plan_moves_data(const struct weft_schedule_batch *batches, size_t batch_count)
 {
-    for (const struct weft_schedule_job *job = jobs; job < jobs + job_count; job++)
-        for (size_t i = 0; i < job->plan_count; i++)
-            if (job->plans[i].step_count > 0 || job->plans[i].is_multihost)
+    for (const struct weft_schedule_batch *batch = batches; batch < batches + batch_count; batch++)
+        for (size_t i = 0; i < batch->plan_count; i++)
+            if (batch->plans[i].step_count > 0 || batch->plans[i].is_multihost)
                 return true;
     return false;
 }
 
-weft_status weft_schedule(const struct weft_schedule_job *jobs, size_t job_count, bool may_wait,
-                          const struct weft_schedule_callbacks *callbacks, const void *context)
+weft_status weft_schedule(const struct weft_schedule_batch *batches, size_t batch_count,
+                          bool may_wait, const struct weft_schedule_callbacks *callbacks,
+                          const void *context)
 {
     struct scheduler scheduler = {
-        .jobs = jobs, .job_count = job_count, .callbacks = callbacks, .context = context};
+        .batches = batches, .batch_count = batch_count, .callbacks = callbacks, .context = context};
     size_t most_plans = 0, fewest_plans = SIZE_MAX, p2p_ops = 0;
 
-    for (const struct weft_schedule_job *job = jobs; job < jobs + job_count; job++) {
-        most_plans = weft_max(most_plans, job->plan_count);
-        fewest_plans = weft_min(fewest_plans, job->plan_count);
-        p2p_ops += job->p2p_op_count;
+    for (const struct weft_schedule_batch *batch = batches; batch < batches + batch_count;
+         batch++) {
+        most_plans = weft_max(most_plans, batch->plan_count);
+        fewest_plans = weft_min(fewest_plans, batch->plan_count);
+        p2p_ops += batch->p2p_op_count;
     }
     /* Empty plans wait for no peer, so they can go first and leave the P2P ops to run alone. */
-    if (p2p_ops && most_plans && !any_plan_moves_data(jobs, job_count)) {
+    if (p2p_ops && most_plans && !any_plan_moves_data(batches, batch_count)) {
         WEFT_TRY(spin(&scheduler, most_plans, none));
         most_plans = 0;
     }
@@ -163,7 +167,7 @@ weft_status weft_schedule(const struct weft_schedule_job *jobs, size_t job_count
             WEFT_TRY(stream_plan(&scheduler, i));
         return WEFT_OK;
     }
-    if (may_wait && most_plans == 0 && job_count == 1)
+    if (may_wait && most_plans == 0 && batch_count == 1)
         return stream_p2p_ops(&scheduler);
     return spin(&scheduler, most_plans, all);
 }

@@ -13,8 +13,8 @@
 #define WEFT_LAUNCH_MAX_PLANS 1024
 #define WEFT_LAUNCH_MAX_P2P_OPS 16384
 
-/* One rank's work. Co-located ranks have a job each, and their jobs share every launch. */
-struct weft_schedule_job {
+/* One rank's work. Co-located ranks have a batch each, and their batches share every launch. */
+struct weft_schedule_batch {
     int rank;
     const struct weft_layout *layout;
     const struct weft_tree_route *route;
@@ -29,7 +29,7 @@ struct weft_schedule_job {
     bool *fifos_may_be_full;
 };
 
-/* Items [first, first + count) of each job, as far as it has them. A count of SIZE_MAX is all. */
+/* Items [first, first + count) of each batch, as far as it has them. A count of SIZE_MAX is all. */
 struct weft_item_range {
     size_t first, count;
 };
@@ -49,16 +49,17 @@ struct weft_scheduled_launch {
 /* The schedule stops at the first callback that fails. */
 struct weft_schedule_callbacks {
     weft_status (*launch)(const void *context, const struct weft_scheduled_launch *launch);
-    /* Makes the stream wait until all of `waits` are met, on that protocol's links of one job. */
-    weft_status (*wait)(const void *context, size_t job, int protocol,
+    /* Makes the stream wait until all of `waits` are met, on that protocol's links of one batch. */
+    weft_status (*wait)(const void *context, size_t batch, int protocol,
                         const struct weft_waits *waits);
-    /* Makes the stream wait until any of job 0's queues can move. It is wait `index` of `count`. */
+    /* Makes the stream wait until any queue of batch 0 can move, as wait `index` of `count`. */
     weft_status (*wait_for_any)(const void *context, const struct weft_p2p_queues *p2p_queues,
                                 uint32_t index, uint32_t count);
 };
 
 /* Calls the callbacks in stream order. Without `may_wait` it uses no stream waits. */
-weft_status weft_schedule(const struct weft_schedule_job *jobs, size_t job_count, bool may_wait,
-                          const struct weft_schedule_callbacks *callbacks, const void *context);
+weft_status weft_schedule(const struct weft_schedule_batch *batches, size_t batch_count,
+                          bool may_wait, const struct weft_schedule_callbacks *callbacks,
+                          const void *context);
 
 #endif

@@ -12,7 +12,7 @@
 #include <string.h>
 
 /* Consecutive puts, or consecutive waits, on one stream, which are launched together. */
-struct batch {
+struct op_run {
     struct weft_windows *windows;
     struct weft_gpu *gpu;
     struct weft_stream stream;
@@ -36,28 +36,28 @@ struct weft_rma_args weft_gpu_rma_args(const struct weft_windows *windows)
     };
 }
 
-static weft_status launch(const struct batch *batch, CUfunction kernel, uint64_t blocks,
+static weft_status launch(const struct op_run *run, CUfunction kernel, uint64_t blocks,
                           unsigned threads, void *args)
 {
     struct weft_grid grid = {(unsigned)blocks, threads, false};
 
-    return weft_device_launch(batch->windows->rank, kernel, grid, batch->stream.handle, args);
+    return weft_device_launch(run->windows->rank, kernel, grid, run->stream.handle, args);
 }
 
-static weft_status flush_puts(const struct batch *batch, struct weft_rma_args *args)
+static weft_status flush_puts(const struct op_run *run, struct weft_rma_args *args)
 {
     if (args->count > 0)
-        WEFT_TRY(launch(batch, batch->gpu->device->put, 1, WEFT_TEAM_THREADS, args));
+        WEFT_TRY(launch(run, run->gpu->device->put, 1, WEFT_TEAM_THREADS, args));
     args->count = 0;
     return WEFT_OK;
 }
 
-static weft_status launch_puts(const struct batch *batch)
+static weft_status launch_puts(const struct op_run *run)
 {
-    struct weft_rma_args args = weft_gpu_rma_args(batch->windows);
+    struct weft_rma_args args = weft_gpu_rma_args(run->windows);
 
-    for (size_t i = 0; i < batch->count; i++) {
-        struct weft_rma_op put = batch->ops[i];
+    for (size_t i = 0; i < run->count; i++) {
+        struct weft_rma_op put = run->ops[i];
 
         if (put.to && put.bytes > WEFT_COPY_TILE) {
             struct weft_copy_args copy = {.abort_latch = args.abort_latch,
@@ -66,51 +66,51 @@ static weft_status launch_puts(const struct batch *batch)
                                           .bytes = put.bytes};
             uint64_t tiles = weft_divide_up(put.bytes, WEFT_COPY_TILE);
 
-            WEFT_TRY(flush_puts(batch, &args));
-            WEFT_TRY(launch(batch, batch->gpu->device->copy,
-                            weft_min(tiles, (uint64_t)batch->gpu->limits.blocks), WEFT_TEAM_THREADS,
+            WEFT_TRY(flush_puts(run, &args));
+            WEFT_TRY(launch(run, run->gpu->device->copy,
+                            weft_min(tiles, (uint64_t)run->gpu->limits.blocks), WEFT_TEAM_THREADS,
                             &copy));
             put.bytes = 0;
         }
         args.of[args.count++] = put;
     }
-    return flush_puts(batch, &args);
+    return flush_puts(run, &args);
 }
 
 /* Blocks the stream on doorbells until each peer has signalled, which leaves the GPU free. */
-static weft_status wait_in_stream(const struct batch *batch, struct weft_rma_args *args)
+static weft_status wait_in_stream(const struct op_run *run, struct weft_rma_args *args)
 {
     CUstreamBatchMemOpParams operations[WEFT_LAUNCH_RMA_OPS];
 
     for (uint32_t i = 0; i < args->count; i++)
         operations[i] =
             weft_cuda_wait_for_doorbell(&args->host_flags->doorbells[args->of[i].own_doorbell]);
-    WEFT_TRY(launch(batch, batch->gpu->device->arm_signals, 1, args->count, args));
-    return WEFT_CUDA(batch->windows->rank, StreamBatchMemOp, batch->stream.handle, args->count,
+    WEFT_TRY(launch(run, run->gpu->device->arm_signals, 1, args->count, args));
+    return WEFT_CUDA(run->windows->rank, StreamBatchMemOp, run->stream.handle, args->count,
                      operations, 0);
 }
 
-static weft_status launch_waits(const struct batch *batch)
+static weft_status launch_waits(const struct op_run *run)
 {
-    struct weft_rma_args args = weft_gpu_rma_args(batch->windows);
+    struct weft_rma_args args = weft_gpu_rma_args(run->windows);
 
-    args.count = (uint32_t)batch->count;
-    memcpy(args.of, batch->ops, batch->count * sizeof *batch->ops);
-    if (batch->gpu->limits.uses_stream_waits &&
-        weft_stream_order_allows_waits(batch->gpu, &batch->stream))
-        WEFT_TRY(wait_in_stream(batch, &args));
-    return launch(batch, batch->gpu->device->wait, 1, WEFT_TEAM_THREADS, &args);
+    args.count = (uint32_t)run->count;
+    memcpy(args.of, run->ops, run->count * sizeof *run->ops);
+    if (run->gpu->limits.uses_stream_waits &&
+        weft_stream_order_allows_waits(run->gpu, &run->stream))
+        WEFT_TRY(wait_in_stream(run, &args));
+    return launch(run, run->gpu->device->wait, 1, WEFT_TEAM_THREADS, &args);
 }
 
-static weft_status launch_in_order(const struct batch *batch)
+static weft_status launch_in_order(const struct op_run *run)
 {
-    WEFT_TRY(weft_stream_order_before(batch->gpu, &batch->stream));
-    weft_rma_proxy_wake(batch->windows);
-    atomic_store(&batch->gpu->claim.may_wait_for_ever, true);
+    WEFT_TRY(weft_stream_order_before(run->gpu, &run->stream));
+    weft_rma_proxy_wake(run->windows);
+    atomic_store(&run->gpu->claim.may_wait_for_ever, true);
     /* Even a launch that fails may leave earlier kernels running, which teardown must wait for. */
-    weft_status status = batch->ops->waits ? launch_waits(batch) : launch_puts(batch);
-    if (status == WEFT_OK || !batch->stream.capturing)
-        WEFT_TRY(weft_stream_order_after(batch->gpu, &batch->stream));
+    weft_status status = run->ops->waits ? launch_waits(run) : launch_puts(run);
+    if (status == WEFT_OK || !run->stream.capturing)
+        WEFT_TRY(weft_stream_order_after(run->gpu, &run->stream));
     return status;
 }
 
@@ -126,16 +126,16 @@ static uint64_t count_signals(const struct weft_rma_op *ops, size_t count, int p
     return total;
 }
 
-/* The first peer whose signals the batch lacks, or -1. Call only while the rank has no GPU work. */
-static int find_missing(const struct batch *batch)
+/* The first peer whose signals the run lacks, or -1. Call only while the rank has no GPU work. */
+static int find_missing(const struct op_run *run)
 {
-    const struct weft_windows *windows = batch->windows;
+    const struct weft_windows *windows = run->windows;
 
-    for (size_t i = 0; i < batch->count; i++) {
-        const struct weft_rma_op *wait = &batch->ops[i];
+    for (size_t i = 0; i < run->count; i++) {
+        const struct weft_rma_op *wait = &run->ops[i];
         const struct weft_counter *counter = weft_signal_table_counter(
             windows->signal_table, windows->signals, wait->peer, wait->signal);
-        uint64_t waits = count_signals(batch->ops, i + 1, wait->peer, wait, true);
+        uint64_t waits = count_signals(run->ops, i + 1, wait->peer, wait, true);
 
         if (!weft_count_reached(__atomic_load_n(&counter->raised, __ATOMIC_RELAXED),
                                 counter->awaited + (uint32_t)waits))
@@ -146,20 +146,20 @@ static int find_missing(const struct batch *batch)
 
 static bool is_colocated(const struct weft_cursor *a, const struct weft_cursor *b)
 {
-    return a != b && b->job->windows->params.gpu &&
-           a->job->windows->params.gpu->colocated == b->job->windows->params.gpu->colocated;
+    return a != b && b->batch->windows->params.gpu &&
+           a->batch->windows->params.gpu->colocated == b->batch->windows->params.gpu->colocated;
 }
 
-/* Whether `colocated` has yet to launch a signal of this group that the batch waits for. */
-static bool is_owed(const struct weft_cursor *cursor, const struct batch *batch,
+/* Whether `colocated` has yet to launch a signal of this group that the run waits for. */
+static bool is_owed(const struct weft_cursor *cursor, const struct op_run *run,
                     const struct weft_cursor *colocated)
 {
-    int own = batch->windows->rank, peer = colocated->job->windows->rank;
+    int own = run->windows->rank, peer = colocated->batch->windows->rank;
 
-    for (size_t i = 0; i < batch->count; i++) {
-        const struct weft_rma_op *wait = &batch->ops[i];
+    for (size_t i = 0; i < run->count; i++) {
+        const struct weft_rma_op *wait = &run->ops[i];
         uint64_t taken = count_signals(cursor->ops, cursor->next + i + 1, peer, wait, true);
-        uint64_t given = count_signals(colocated->ops, colocated->job->count, own, wait, false);
+        uint64_t given = count_signals(colocated->ops, colocated->batch->count, own, wait, false);
 
         if (wait->peer == peer && count_signals(colocated->ops, colocated->next, own, wait, false) <
                                       weft_min(taken, given))
@@ -168,62 +168,63 @@ static bool is_owed(const struct weft_cursor *cursor, const struct batch *batch,
     return false;
 }
 
-/* Orders a captured batch behind `colocated`'s calls, since graph branches may share a queue. */
-static weft_status order_after(const struct batch *batch, const struct weft_cursor *colocated)
+/* Orders a captured run behind `colocated`'s calls, since graph branches may share a queue. */
+static weft_status order_after(const struct op_run *run, const struct weft_cursor *colocated)
 {
-    int rank = batch->windows->rank;
+    int rank = run->windows->rank;
     struct weft_stream theirs;
 
     if (colocated->next == 0)
         return WEFT_OK;
-    WEFT_TRY(weft_stream_inspect(rank, colocated->job->calls[colocated->next - 1].stream, &theirs));
-    if (!theirs.capturing || theirs.id != batch->stream.id || theirs.handle == batch->stream.handle)
+    WEFT_TRY(
+        weft_stream_inspect(rank, colocated->batch->calls[colocated->next - 1].stream, &theirs));
+    if (!theirs.capturing || theirs.id != run->stream.id || theirs.handle == run->stream.handle)
         return WEFT_OK;
-    WEFT_TRY(WEFT_CUDA(rank, EventRecord, batch->gpu->scratch_event, theirs.handle));
-    return WEFT_CUDA(rank, StreamWaitEvent, batch->stream.handle, batch->gpu->scratch_event, 0);
+    WEFT_TRY(WEFT_CUDA(rank, EventRecord, run->gpu->scratch_event, theirs.handle));
+    return WEFT_CUDA(rank, StreamWaitEvent, run->stream.handle, run->gpu->scratch_event, 0);
 }
 
-static weft_status try_batch(struct weft_cursor *cursor, struct batch *batch,
-                             const struct weft_cursor *all, size_t count, bool forced)
+static weft_status try_run(struct weft_cursor *cursor, struct op_run *run,
+                           const struct weft_cursor *all, size_t count, bool forced)
 {
-    bool shares_queue = batch->ops->waits && batch->windows->params.has_colocated;
+    bool shares_queue = run->ops->waits && run->windows->params.has_colocated;
 
-    WEFT_TRY(weft_stream_inspect(batch->windows->rank, batch->stream.handle, &batch->stream));
-    weft_pacing_note_stream(&batch->gpu->pacing, &batch->stream);
+    WEFT_TRY(weft_stream_inspect(run->windows->rank, run->stream.handle, &run->stream));
+    weft_pacing_note_stream(&run->gpu->pacing, &run->stream);
     cursor->awaits = -1;
-    if (shares_queue && !batch->stream.capturing &&
-        (weft_gpu_is_busy(batch->gpu) || (cursor->awaits = find_missing(batch)) >= 0))
+    if (shares_queue && !run->stream.capturing &&
+        (weft_gpu_is_busy(run->gpu) || (cursor->awaits = find_missing(run)) >= 0))
         return WEFT_OK;
-    for (size_t i = 0; shares_queue && batch->stream.capturing && i < count; i++) {
+    for (size_t i = 0; shares_queue && run->stream.capturing && i < count; i++) {
         if (!is_colocated(cursor, &all[i]))
             continue;
-        if (!forced && is_owed(cursor, batch, &all[i]))
+        if (!forced && is_owed(cursor, run, &all[i]))
             return WEFT_OK;
-        WEFT_TRY(order_after(batch, &all[i]));
+        WEFT_TRY(order_after(run, &all[i]));
     }
-    *cursor->job->started = true;
-    cursor->next += batch->count;
-    return launch_in_order(batch);
+    *cursor->batch->started = true;
+    cursor->next += run->count;
+    return launch_in_order(run);
 }
 
 weft_status weft_gpu_rma_step(struct weft_cursor *cursor, const struct weft_cursor *all,
                               size_t count, bool forced, bool *moved)
 {
-    struct weft_windows *windows = cursor->job->windows;
-    const struct weft_one_sided *calls = &cursor->job->calls[cursor->next];
-    size_t first = cursor->next, most = weft_min(cursor->job->count - first, WEFT_LAUNCH_RMA_OPS);
-    struct batch batch = {.windows = windows,
-                          .gpu = windows->params.gpu,
-                          .stream = {.handle = calls->stream},
-                          .ops = &cursor->ops[first],
-                          .count = 1};
+    struct weft_windows *windows = cursor->batch->windows;
+    const struct weft_one_sided *calls = &cursor->batch->calls[cursor->next];
+    size_t first = cursor->next, most = weft_min(cursor->batch->count - first, WEFT_LAUNCH_RMA_OPS);
+    struct op_run run = {.windows = windows,
+                         .gpu = windows->params.gpu,
+                         .stream = {.handle = calls->stream},
+                         .ops = &cursor->ops[first],
+                         .count = 1};
     CUstreamCaptureMode saved;
 
-    while (batch.count < most && calls[batch.count].stream == calls->stream &&
-           !batch.ops[batch.count].waits == !batch.ops->waits)
-        batch.count++;
-    WEFT_TRY(weft_device_enter(windows->rank, batch.gpu->device, &saved));
-    weft_status status = try_batch(cursor, &batch, all, count, forced);
+    while (run.count < most && calls[run.count].stream == calls->stream &&
+           !run.ops[run.count].waits == !run.ops->waits)
+        run.count++;
+    WEFT_TRY(weft_device_enter(windows->rank, run.gpu->device, &saved));
+    weft_status status = try_run(cursor, &run, all, count, forced);
     weft_device_leave(saved);
     *moved |= cursor->next != first;
     return status;

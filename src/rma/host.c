@@ -21,7 +21,7 @@ static bool try_wait(const struct weft_rma_op *wait)
 /* Fills the outbound ring's next slot. A zero-copy piece leaves its bytes where they are. */
 static uint32_t post_piece(struct weft_cursor *cursor, const struct weft_rma_op *put)
 {
-    struct weft_windows *windows = cursor->job->windows;
+    struct weft_windows *windows = cursor->batch->windows;
     struct weft_signal_table *table = windows->signal_table;
     struct weft_put_windows put_windows = cursor->put_windows[cursor->next];
     struct weft_zcopy_piece *zcopy = &windows->rma->zcopy_pieces[table->posted % WEFT_RING_PIECES];
@@ -53,10 +53,10 @@ static uint32_t post_piece(struct weft_cursor *cursor, const struct weft_rma_op 
  */
 static bool try_proxied_put(struct weft_cursor *cursor, const struct weft_rma_op *put)
 {
-    const struct weft_windows *windows = cursor->job->windows;
+    const struct weft_windows *windows = cursor->batch->windows;
     const struct weft_signal_table *table = windows->signal_table;
     bool more_remote_puts =
-        cursor->next + 1 < cursor->job->count && !put[1].waits && !put[1].raised;
+        cursor->next + 1 < cursor->batch->count && !put[1].waits && !put[1].raised;
 
     while (!cursor->posted && has_reached(&table->taken, table->posted + 1 - WEFT_RING_PIECES)) {
         cursor->done += post_piece(cursor, put);
@@ -91,8 +91,8 @@ bool weft_host_rma_step(struct weft_cursor *cursor)
     size_t first = cursor->next;
     uint64_t done = cursor->done;
 
-    *cursor->job->started = true;
-    for (; cursor->next < cursor->job->count; cursor->next++) {
+    *cursor->batch->started = true;
+    for (; cursor->next < cursor->batch->count; cursor->next++) {
         const struct weft_rma_op *op = &cursor->ops[cursor->next];
 
         cursor->awaits = op->peer;

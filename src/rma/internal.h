@@ -88,7 +88,7 @@ struct weft_put_windows {
 
 /* How far one rank has got with its one-sided calls of a group. */
 struct weft_cursor {
-    const struct weft_windows_job *job;
+    const struct weft_windows_batch *batch;
     struct weft_rma_op *ops;              /* one for each call */
     struct weft_put_windows *put_windows; /* one for each call; zeros except for puts */
     size_t next;   /* the first call that is not finished, or on a GPU, launched */
@@ -154,7 +154,7 @@ bool weft_rma_proxy_prefers_zcopy(const struct weft_windows *windows, size_t byt
 void weft_rma_proxy_wake(const struct weft_windows *windows);
 
 /*
- * Call when a job fails. The program may then reuse the sources of its zero-copy puts, so this
+ * Call when a batch fails. The program may then reuse the sources of its zero-copy puts, so this
  * hangs up on any peer to which one is still being sent, and no later piece leaves.
  */
 void weft_rma_proxy_cancel(const struct weft_windows *windows);
@@ -189,7 +189,7 @@ void weft_deliver_await(const struct weft_windows *windows);
 bool weft_host_rma_step(struct weft_cursor *cursor);
 
 /*
- * gpu.c. Launches the next batch of the cursor's calls, unless it must wait for a co-located rank.
+ * gpu.c. Launches the cursor's next few calls, unless it must wait for a co-located rank.
  * `all` are the group's cursors. With `forced`, a captured wait is launched regardless.
  */
 weft_status weft_gpu_rma_step(struct weft_cursor *cursor, const struct weft_cursor *all,

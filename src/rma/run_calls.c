@@ -17,7 +17,7 @@
 
 static bool is_finished(const struct weft_cursor *cursor)
 {
-    return cursor->next == cursor->job->count;
+    return cursor->next == cursor->batch->count;
 }
 
 static weft_status check_running(const struct weft_windows *windows)
@@ -40,8 +40,8 @@ static weft_status step_all(struct weft_cursor *cursors, size_t count, bool forc
     for (struct weft_cursor *cursor = cursors; cursor < cursors + count; cursor++) {
         if (is_finished(cursor))
             continue;
-        WEFT_TRY(check_running(cursor->job->windows));
-        if (cursor->job->windows->params.gpu)
+        WEFT_TRY(check_running(cursor->batch->windows));
+        if (cursor->batch->windows->params.gpu)
             WEFT_TRY(weft_gpu_rma_step(cursor, cursors, count, forced && !*moved, moved));
         else
             *moved |= weft_host_rma_step(cursor);
@@ -53,7 +53,7 @@ static weft_status step_all(struct weft_cursor *cursors, size_t count, bool forc
 static weft_status sleep_if_idle(struct weft_cursor *first, struct weft_cursor *cursors,
                                  size_t count, int64_t idle, bool *moved)
 {
-    const struct weft_windows_params *params = &first->job->windows->params;
+    const struct weft_windows_params *params = &first->batch->windows->params;
     uint32_t *asleep = &params->connections->inbox->host_flags->asleep;
     long limit = count > 1 ? SHARED_SLEEP_NS : SLEEP_NS;
 
@@ -62,7 +62,7 @@ static weft_status sleep_if_idle(struct weft_cursor *first, struct weft_cursor *
     if (status == WEFT_OK && !*moved) {
         for (const struct weft_cursor *cursor = first; cursor < cursors + count; cursor++)
             if (!is_finished(cursor) && cursor->awaits >= 0)
-                weft_connections_record_wait(cursor->job->windows->params.connections,
+                weft_connections_record_wait(cursor->batch->windows->params.connections,
                                              WEFT_PROTOCOL_P2P, cursor->awaits, WEFT_AWAITS_SIGNAL);
         weft_futex_wait(asleep, &(struct timespec){
                                     .tv_nsec = params->gpu ? weft_backoff_ns(true, idle) : limit});
@@ -81,7 +81,7 @@ static weft_status run_cursors(struct weft_cursor *cursors, size_t count)
         WEFT_TRY(step_all(cursors, count, false, &moved));
         int64_t now = moved ? 0 : weft_now_ns();
         idle_since = idle_since && !moved ? idle_since : now;
-        if (!moved && (!first->job->windows->params.spins || now - idle_since > SPIN_NS))
+        if (!moved && (!first->batch->windows->params.spins || now - idle_since > SPIN_NS))
             WEFT_TRY(sleep_if_idle(first, cursors, count, now - idle_since, &moved));
         while (first < cursors + count && is_finished(first))
             first++;
@@ -89,41 +89,41 @@ static weft_status run_cursors(struct weft_cursor *cursors, size_t count)
     return WEFT_OK;
 }
 
-static weft_status open_cursor(const struct weft_windows_job *job, struct weft_cursor *cursor)
+static weft_status open_cursor(const struct weft_windows_batch *batch, struct weft_cursor *cursor)
 {
-    *cursor = (struct weft_cursor){.job = job, .awaits = -1};
-    cursor->ops = calloc(job->count, sizeof *cursor->ops + sizeof *cursor->put_windows);
+    *cursor = (struct weft_cursor){.batch = batch, .awaits = -1};
+    cursor->ops = calloc(batch->count, sizeof *cursor->ops + sizeof *cursor->put_windows);
     if (!cursor->ops)
-        return weft_fail(WEFT_ERR_SYSTEM, job->windows->rank, "out of memory");
-    cursor->put_windows = (struct weft_put_windows *)(cursor->ops + job->count);
-    for (size_t i = 0; i < job->count; i++)
-        WEFT_TRY(weft_windows_resolve(job->windows, &job->calls[i], &cursor->ops[i],
+        return weft_fail(WEFT_ERR_SYSTEM, batch->windows->rank, "out of memory");
+    cursor->put_windows = (struct weft_put_windows *)(cursor->ops + batch->count);
+    for (size_t i = 0; i < batch->count; i++)
+        WEFT_TRY(weft_windows_resolve(batch->windows, &batch->calls[i], &cursor->ops[i],
                                       &cursor->put_windows[i]));
     return WEFT_OK;
 }
 
 static void close_cursor(const struct weft_cursor *cursor)
 {
-    for (size_t i = 0; cursor->put_windows && i < cursor->job->count; i++) {
-        weft_window_release(cursor->job->windows, cursor->put_windows[i].target);
-        weft_window_release(cursor->job->windows, cursor->put_windows[i].source);
+    for (size_t i = 0; cursor->put_windows && i < cursor->batch->count; i++) {
+        weft_window_release(cursor->batch->windows, cursor->put_windows[i].target);
+        weft_window_release(cursor->batch->windows, cursor->put_windows[i].source);
     }
     free(cursor->ops);
 }
 
-weft_status weft_windows_run(const struct weft_windows_job *jobs, size_t count)
+weft_status weft_windows_run(const struct weft_windows_batch *batches, size_t count)
 {
     struct weft_cursor *cursors = calloc(count, sizeof *cursors);
     weft_status status = WEFT_OK;
 
     if (!cursors)
-        return weft_fail(WEFT_ERR_SYSTEM, jobs->windows->rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, batches->windows->rank, "out of memory");
     for (size_t i = 0; i < count && status == WEFT_OK; i++)
-        status = open_cursor(&jobs[i], &cursors[i]);
+        status = open_cursor(&batches[i], &cursors[i]);
     if (status == WEFT_OK)
         status = run_cursors(cursors, count);
     for (size_t i = 0; i < count && status != WEFT_OK; i++)
-        weft_rma_proxy_cancel(jobs[i].windows);
+        weft_rma_proxy_cancel(batches[i].windows);
     for (size_t i = 0; i < count; i++)
         close_cursor(&cursors[i]);
     free(cursors);

@@ -59,14 +59,14 @@ weft_status weft_windows_check_put(struct weft_windows *windows, const struct we
 uint32_t weft_windows_progress(const struct weft_windows *windows, int peer);
 
 /* One rank's one-sided calls in one group. */
-struct weft_windows_job {
+struct weft_windows_batch {
     struct weft_windows *windows;
     const struct weft_one_sided *calls;
     size_t count;
     bool *started; /* set to true once any of the calls has begun */
 };
 
-/* Runs each job's calls in order, and the jobs side by side. On a GPU that means launching them. */
-weft_status weft_windows_run(const struct weft_windows_job *jobs, size_t count);
+/* Runs each batch's calls in order, and the batches side by side. A GPU only launches them. */
+weft_status weft_windows_run(const struct weft_windows_batch *batches, size_t count);
 
 #endif

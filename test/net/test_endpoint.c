@@ -365,17 +365,17 @@ static void the_family_can_be_ipv6(void **state)
 static void assert_congestion(const char *setting, const char *expected, const char *warning)
 {
     struct weft_net_self self = self_of(0, 2);
-    struct weft_carrier_job job = {.self = &self, .handles = handles, .timeout_s = 30};
+    struct weft_carrier_env env = {.self = &self, .handles = handles, .timeout_s = 30};
     char name[WEFT_TCP_CONGESTION_MAX] = "";
     int fd = weft_descriptor_socket(AF_INET, SOCK_STREAM);
 
     setenv("WEFT_TCP_CONGESTION", setting, 1);
     begin_capture();
-    weft_carrier_choose_congestion(&job);
+    weft_carrier_choose_congestion(&env);
     const char *log = end_capture();
     assert_int_equal(*log != '\0', *warning != '\0');
     assert_contains(log, warning);
-    weft_carrier_tune(&job, 1, fd);
+    weft_carrier_tune(&env, 1, fd);
     getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, &(socklen_t){sizeof name - 1});
     assert_contains(name, expected);
     assert_null(strstr(name, "bbr"));

@@ -175,12 +175,12 @@ static weft_status add_launch(const void *context, const struct weft_scheduled_l
     return WEFT_OK;
 }
 
-static weft_status add_waits(const void *context, size_t job, int protocol,
+static weft_status add_waits(const void *context, size_t batch, int protocol,
                              const struct weft_waits *waits)
 {
     const struct group *group = context;
 
-    (void)job;
+    (void)batch;
     group->next->wait_protocol = protocol;
     sim_program_set_waits(group->builder->work, group->next, waits);
     return WEFT_OK;
@@ -206,22 +206,22 @@ static void launch_group(struct builder *builder, const struct group *group, sim
         .plans.count = SIZE_MAX, .p2p_ops.count = SIZE_MAX, .end = UINT32_MAX};
     struct sim_work *work = builder->work;
     size_t p2p_op_count = work->p2p_op_count - group->first_p2p_op;
-    struct weft_schedule_job job = {.rank = builder->connections.rank,
-                                    .layout = &builder->connections.layout,
-                                    .route = &builder->connections.route,
-                                    .plans = group->plans,
-                                    .p2p_ops =
-                                        p2p_op_count ? work->p2p_ops + group->first_p2p_op : NULL,
-                                    .plan_count = group->plan_count,
-                                    .p2p_op_count = p2p_op_count,
-                                    .fifos_may_be_full = &builder->fifos_may_be_full};
+    struct weft_schedule_batch batch = {
+        .rank = builder->connections.rank,
+        .layout = &builder->connections.layout,
+        .route = &builder->connections.route,
+        .plans = group->plans,
+        .p2p_ops = p2p_op_count ? work->p2p_ops + group->first_p2p_op : NULL,
+        .plan_count = group->plan_count,
+        .p2p_op_count = p2p_op_count,
+        .fifos_may_be_full = &builder->fifos_may_be_full};
 
     group->next->begins_group =
         executor != SIM_HOST && group->plan_count > work->plan_count - group->plan_places[0];
     if (executor == SIM_HOST)
         add_launch(group, &whole);
     else
-        weft_schedule(&job, 1, executor == SIM_STREAM, &callbacks, group);
+        weft_schedule(&batch, 1, executor == SIM_STREAM, &callbacks, group);
     work->launches[work->launch_count - 1].ends_call = true;
 }
 

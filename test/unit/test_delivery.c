@@ -55,10 +55,10 @@ static uint32_t serial_of(weft_collective collective, struct weft_launch launch,
 {
     struct weft_p2p_op p2p_op = {
         .lanes = 1, .label = weft_label_make(&(struct weft_call){.collective = collective})};
-    struct weft_gpu_job job = {&gpu, {.p2p_ops = &p2p_op, .p2p_op_count = 1}};
+    struct weft_gpu_batch batch = {&gpu, {.p2p_ops = &p2p_op, .p2p_op_count = 1}};
 
-    launch.jobs = &job;
-    launch.job_count = 1;
+    launch.batches = &batch;
+    launch.batch_count = 1;
     launch.table = launch.table ? launch.table : &table;
     assert_int_equal(weft_work_list_launch(&launch, begin, end) == WEFT_OK,
                      next_result == CUDA_SUCCESS);

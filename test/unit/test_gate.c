@@ -53,12 +53,12 @@ static int new_rank(void **state)
 
 static void expect(struct weft_work work, bool has_gate, unsigned blocks)
 {
-    struct weft_gpu_job job = {&gpu, work};
+    struct weft_gpu_batch batch = {&gpu, work};
 
     memset(&launched, 0, sizeof launched);
     assert_int_equal(
-        weft_work_list_launch(&(struct weft_launch){&job, 1, .budget = {BLOCKS, WAITING_BLOCKS}}, 0,
-                              UINT32_MAX),
+        weft_work_list_launch(&(struct weft_launch){&batch, 1, .budget = {BLOCKS, WAITING_BLOCKS}},
+                              0, UINT32_MAX),
         WEFT_OK);
     assert_int_equal(launched.has_gate, has_gate);
     assert_int_equal(launched.blocks, blocks);

@@ -74,21 +74,21 @@ static void make_ring(int size, size_t member_count)
     }
 }
 
-static struct weft_gpu_job job_of(int rank, size_t first, size_t count)
+static struct weft_gpu_batch batch_of(int rank, size_t first, size_t count)
 {
-    return (struct weft_gpu_job){&gpus[rank],
-                                 {.p2p_ops = p2p_ops[rank] + first, .p2p_op_count = count}};
+    return (struct weft_gpu_batch){&gpus[rank],
+                                   {.p2p_ops = p2p_ops[rank] + first, .p2p_op_count = count}};
 }
 
 static void only_the_awaited_queue_is_cleared(void **unused)
 {
     (void)unused;
     make_ring(RANKS, 0);
-    struct weft_gpu_job job = job_of(1, 0, 2);
+    struct weft_gpu_batch batch = batch_of(1, 0, 2);
 
     memset(state, 0xff, sizeof state);
-    assert_int_equal(weft_launch_jobs(&(struct weft_launch){.jobs = &job, .job_count = 1}, false),
-                     0);
+    assert_int_equal(
+        weft_launch_batches(&(struct weft_launch){.batches = &batch, .batch_count = 1}, false), 0);
     for (uint32_t i = 0; i < WORDS; i++) {
         int peer = (int)(i / 2 % RANKS);
         uint64_t word = *weft_p2p_progress_at(&gpus[1].dev_comm.protocols[WEFT_PROTOCOL_P2P],
@@ -108,12 +108,12 @@ static void a_plan_that_follows_starts_a_launch(void **unused)
     for (int i = 0; i < 4; i++)
         plans[i] = (struct weft_plan){
             .protocol = WEFT_PROTOCOL_SIMPLE, .lanes = 1, .step_count = 1, .follows = i >= 2};
-    struct weft_gpu_job job = job_of(0, 0, 2);
+    struct weft_gpu_batch batch = batch_of(0, 0, 2);
 
-    job.work.plans = plans;
-    job.work.plan_count = 4;
-    assert_int_equal(weft_launch_jobs(&(struct weft_launch){.jobs = &job, .job_count = 1}, false),
-                     0);
+    batch.work.plans = plans;
+    batch.work.plan_count = 4;
+    assert_int_equal(
+        weft_launch_batches(&(struct weft_launch){.batches = &batch, .batch_count = 1}, false), 0);
     assert_int_equal(launch_count, 3);
     for (size_t i = 0; i < launch_count; i++) {
         assert_int_equal(launches[i].plans, i ? 1 : 2);
@@ -122,12 +122,12 @@ static void a_plan_that_follows_starts_a_launch(void **unused)
 }
 
 /* Adds some of a rank's P2P ops, and checks how many the launch has, and how many follow. */
-static void add_pending(struct weft_gpu_job job, size_t taken, size_t followers)
+static void add_pending(struct weft_gpu_batch batch, size_t taken, size_t followers)
 {
-    int rank = job.gpu->dev_comm.rank;
+    int rank = batch.gpu->dev_comm.rank;
     struct weft_match match;
 
-    weft_pending_work_init(&pending[rank], &members, &job);
+    weft_pending_work_init(&pending[rank], &members, &batch);
     assert_int_equal(weft_match_outside(&members, &pending[rank], 1, &match), WEFT_OK);
     assert_int_equal(match.count, 0);
     weft_match_free(&match);
@@ -145,17 +145,17 @@ static void a_ring_of_members_is_one_launch(void **unused)
     (void)unused;
     make_ring(RANKS, RANKS);
     for (int rank = 0; rank < RANKS - 1; rank++)
-        add_pending(job_of(rank, 0, 2), 0, 0);
-    add_pending(job_of(RANKS - 1, 0, 2), 2 * (size_t)RANKS, RANKS);
+        add_pending(batch_of(rank, 0, 2), 0, 0);
+    add_pending(batch_of(RANKS - 1, 0, 2), 2 * (size_t)RANKS, RANKS);
 }
 
 static void a_ring_that_leaves_the_members_is_one_launch(void **unused)
 {
     (void)unused;
     make_ring(RANKS, RANKS - 1);
-    add_pending(job_of(2, 0, 2), 0, 0);
-    add_pending(job_of(1, 0, 2), 0, 0);
-    add_pending(job_of(0, 0, 2), 6, 3);
+    add_pending(batch_of(2, 0, 2), 0, 0);
+    add_pending(batch_of(1, 0, 2), 0, 0);
+    add_pending(batch_of(0, 0, 2), 6, 3);
 }
 
 static void a_member_may_receive_and_only_then_send(void **unused)
@@ -163,9 +163,9 @@ static void a_member_may_receive_and_only_then_send(void **unused)
     (void)unused;
     make_ring(2, 2);
     p2p_ops[1][0].awaited = p2p_ops[1][1].follows = false;
-    add_pending(job_of(0, 0, 2), 0, 0);
-    add_pending(job_of(1, 1, 1), 2, 0);
-    add_pending(job_of(1, 0, 1), 2, 0);
+    add_pending(batch_of(0, 0, 2), 0, 0);
+    add_pending(batch_of(1, 1, 1), 2, 0);
+    add_pending(batch_of(1, 0, 1), 2, 0);
 }
 
 int main(void)

@@ -61,16 +61,16 @@ static void open_comms(int count, int processes, int blocks)
 
 static uint32_t claim(int index, struct weft_work work, uint16_t lanes, struct weft_stream stream)
 {
-    struct weft_gpu_job job = {&comms[index].gpu, work};
+    struct weft_gpu_batch batch = {&comms[index].gpu, work};
 
     waited_for = 0;
     if (stream.capturing)
-        weft_sm_budget_add_graph(job.gpu);
-    assert_int_equal(weft_sm_budget_claim(&job, 1, &stream, &allowed), WEFT_OK);
-    weft_sm_budget_launched(&job, 1);
+        weft_sm_budget_add_graph(batch.gpu);
+    assert_int_equal(weft_sm_budget_claim(&batch, 1, &stream, &allowed), WEFT_OK);
+    weft_sm_budget_launched(&batch, 1);
     comms[index].busy |= !stream.capturing;
     return (uint32_t)weft_clamp(allowed.blocks, 1,
-                                weft_min(lanes, (uint64_t)job.gpu->limits.blocks));
+                                weft_min(lanes, (uint64_t)batch.gpu->limits.blocks));
 }
 
 static uint32_t launch_on(int index, uint16_t lanes, struct weft_stream stream)

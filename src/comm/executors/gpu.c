@@ -109,7 +109,7 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (weft_rank_work_runs_on(entry, &weft_gpu_executor))
-            *next++ = (struct weft_gpu_request){.job = {entry->comm->gpu, entry->work},
+            *next++ = (struct weft_gpu_request){.batch = {entry->comm->gpu, entry->work},
                                                 .streams = entry->streams,
                                                 .stream_count = entry->stream_count,
                                                 .started = &entry->started};

@@ -59,17 +59,17 @@ static weft_status count_unread(struct weft_comm *comm, uint32_t *surplus)
 
 static weft_status run(struct weft_rank_work *entries, size_t count)
 {
-    struct weft_host_job *jobs = malloc(count * sizeof *jobs), *next = jobs;
+    struct weft_host_batch *batches = malloc(count * sizeof *batches), *next = batches;
 
-    if (!jobs)
+    if (!batches)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (weft_rank_work_runs_on(entry, &weft_host_executor)) {
-            *next++ = (struct weft_host_job){entry->comm->host, entry->work};
+            *next++ = (struct weft_host_batch){entry->comm->host, entry->work};
             entry->started = true;
         }
-    weft_status status = weft_host_run(jobs, count);
-    free(jobs);
+    weft_status status = weft_host_run(batches, count);
+    free(batches);
     return status;
 }
 

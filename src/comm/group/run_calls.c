@@ -42,18 +42,18 @@ static weft_status run_planned(struct weft_rank_work *entries)
 
 static weft_status run_one_sided(struct weft_rank_work *entries, size_t count)
 {
-    struct weft_windows_job *jobs = malloc(count * sizeof *jobs), *next = jobs;
+    struct weft_windows_batch *batches = malloc(count * sizeof *batches), *next = batches;
 
-    if (!jobs)
+    if (!batches)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (entry->one_sided_count)
-            *next++ = (struct weft_windows_job){.windows = entry->comm->windows,
-                                                .calls = entry->one_sided,
-                                                .count = entry->one_sided_count,
-                                                .started = &entry->started};
-    weft_status status = weft_windows_run(jobs, count);
-    free(jobs);
+            *next++ = (struct weft_windows_batch){.windows = entry->comm->windows,
+                                                  .calls = entry->one_sided,
+                                                  .count = entry->one_sided_count,
+                                                  .started = &entry->started};
+    weft_status status = weft_windows_run(batches, count);
+    free(batches);
     return status;
 }
 

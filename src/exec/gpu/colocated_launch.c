@@ -35,9 +35,9 @@ static weft_status order_all(struct weft_launch_rendezvous *rendezvous,
                              const struct weft_stream *stream)
 {
     for (size_t i = 0; i < rendezvous->count; i++)
-        WEFT_TRY(weft_stream_order_before(rendezvous->pending[i].job.gpu, stream));
+        WEFT_TRY(weft_stream_order_before(rendezvous->pending[i].batch.gpu, stream));
     for (size_t i = 0; i < rendezvous->count; i++)
-        WEFT_TRY(weft_stream_order_after(rendezvous->pending[i].job.gpu, stream));
+        WEFT_TRY(weft_stream_order_after(rendezvous->pending[i].batch.gpu, stream));
     return WEFT_OK;
 }
 
@@ -51,8 +51,8 @@ static weft_status launch_outside(struct weft_launch_rendezvous *rendezvous, boo
                                 rendezvous->count, &match));
     weft_status status = WEFT_OK;
     if (match.count) {
-        struct weft_launch launch = {.jobs = match.jobs,
-                                     .job_count = match.count,
+        struct weft_launch launch = {.batches = match.batches,
+                                     .batch_count = match.count,
                                      .stream = gpu->internal_stream,
                                      .table = gpu->internal_table,
                                      .budget = weft_sm_budget_least(gpu)};
@@ -63,14 +63,14 @@ static weft_status launch_outside(struct weft_launch_rendezvous *rendezvous, boo
          * would block this thread before it has launched the work with members.
          */
         for (size_t i = 0; i < rendezvous->count; i++)
-            may_wait &= rendezvous->pending[i].job.work.plan_count == 0 &&
-                        weft_launch_is_short(&rendezvous->pending[i].job.work);
+            may_wait &= rendezvous->pending[i].batch.work.plan_count == 0 &&
+                        weft_launch_is_short(&rendezvous->pending[i].batch.work);
 
         rendezvous->used_internal_stream = true;
         status = WEFT_CUDA(gpu->dev_comm.rank, StreamWaitEvent, gpu->internal_stream,
                            gpu->order.done, 0);
         if (status == WEFT_OK)
-            status = weft_launch_jobs(&launch, may_wait);
+            status = weft_launch_batches(&launch, may_wait);
     }
     weft_match_free(&match);
     return status;
@@ -85,9 +85,9 @@ static weft_status launch_match(struct weft_launch_rendezvous *rendezvous, bool 
     WEFT_TRY(weft_match_inside(&colocated->members, &match));
     weft_status status = WEFT_OK;
     if (match.count)
-        status = weft_launch_in_order(match.jobs, match.count, &rendezvous->stream, may_wait);
+        status = weft_launch_in_order(match.batches, match.count, &rendezvous->stream, may_wait);
     for (size_t i = 0; i < match.count && status != WEFT_OK; i++)
-        (*pending_of(match.jobs[i].gpu))->status = status;
+        (*pending_of(match.batches[i].gpu))->status = status;
     *found = match.count > 0;
     weft_match_free(&match);
     return status;
@@ -111,7 +111,7 @@ static weft_status launch_matched(struct weft_launch_rendezvous *rendezvous, boo
 static weft_status publish(struct weft_launch_rendezvous *rendezvous, bool may_wait)
 {
     for (size_t i = 0; i < rendezvous->count; i++) {
-        const struct weft_gpu *gpu = rendezvous->pending[i].job.gpu;
+        const struct weft_gpu *gpu = rendezvous->pending[i].batch.gpu;
 
         if (*pending_of(gpu))
             return weft_fail(WEFT_ERR_USAGE, gpu->dev_comm.rank,
@@ -120,11 +120,11 @@ static weft_status publish(struct weft_launch_rendezvous *rendezvous, bool may_w
     WEFT_TRY(order_all(rendezvous, &rendezvous->stream));
     WEFT_TRY(launch_outside(rendezvous, may_wait));
     for (size_t i = 0; i < rendezvous->count; i++)
-        *pending_of(rendezvous->pending[i].job.gpu) = &rendezvous->pending[i];
+        *pending_of(rendezvous->pending[i].batch.gpu) = &rendezvous->pending[i];
     return launch_matched(rendezvous, may_wait);
 }
 
-static weft_status start_rendezvous(const struct weft_gpu_job *jobs, size_t count,
+static weft_status start_rendezvous(const struct weft_gpu_batch *batches, size_t count,
                                     const struct weft_stream *stream, bool may_wait,
                                     struct weft_launch_rendezvous **started)
 {
@@ -132,13 +132,14 @@ static weft_status start_rendezvous(const struct weft_gpu_job *jobs, size_t coun
         malloc(sizeof *rendezvous + count * sizeof(struct weft_pending_work));
 
     if (!rendezvous)
-        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].gpu->dev_comm.rank, "out of memory");
-    *rendezvous = (struct weft_launch_rendezvous){.colocated = jobs[0].gpu->colocated,
-                                                  .first = jobs[0].gpu,
+        return weft_fail(WEFT_ERR_SYSTEM, batches[0].gpu->dev_comm.rank, "out of memory");
+    *rendezvous = (struct weft_launch_rendezvous){.colocated = batches[0].gpu->colocated,
+                                                  .first = batches[0].gpu,
                                                   .stream = *stream,
                                                   .count = count};
     for (size_t i = 0; i < count; i++)
-        weft_pending_work_init(&rendezvous->pending[i], &rendezvous->colocated->members, &jobs[i]);
+        weft_pending_work_init(&rendezvous->pending[i], &rendezvous->colocated->members,
+                               &batches[i]);
     *started = rendezvous;
     weft_status status = publish(rendezvous, may_wait);
     if (status != WEFT_OK)
@@ -147,37 +148,38 @@ static weft_status start_rendezvous(const struct weft_gpu_job *jobs, size_t coun
 }
 
 /*
- * Waits on the CPU for graph replays, if the jobs may use the internal stream. That stream may
+ * Waits on the CPU for graph replays, if the batches may use the internal stream. That stream may
  * share a hardware queue with another member's. If it waited there for our replay, it could block
  * that member's replay, which ours needs.
  */
-static weft_status wait_for_replays(const struct weft_gpu_job *jobs, size_t count)
+static weft_status wait_for_replays(const struct weft_gpu_batch *batches, size_t count)
 {
-    for (const struct weft_gpu_job *job = jobs; job < jobs + count; job++)
-        if (job->gpu->order.captured && job->work.p2p_op_count > 0 &&
-            job->gpu->colocated->members.count < job->gpu->dev_comm.route.nranks)
-            WEFT_TRY(weft_gpu_drain(job->gpu));
+    for (const struct weft_gpu_batch *batch = batches; batch < batches + count; batch++)
+        if (batch->gpu->order.captured && batch->work.p2p_op_count > 0 &&
+            batch->gpu->colocated->members.count < batch->gpu->dev_comm.route.nranks)
+            WEFT_TRY(weft_gpu_drain(batch->gpu));
     return WEFT_OK;
 }
 
-weft_status weft_colocated_submit(const struct weft_gpu_job *jobs, size_t count,
+weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, size_t count,
                                   const struct weft_stream *stream, bool may_wait,
                                   struct weft_launch_rendezvous **rendezvous)
 {
-    struct weft_colocated *colocated = jobs[0].gpu->colocated;
+    struct weft_colocated *colocated = batches[0].gpu->colocated;
 
     /* Separate graphs cannot share a kernel, so under capture each has only its own ranks' work. */
     bool needs_other_threads = count < colocated->members.count && !stream->capturing;
 
     if (needs_other_threads)
-        WEFT_TRY(wait_for_replays(jobs, count));
+        WEFT_TRY(wait_for_replays(batches, count));
     pthread_mutex_lock(&colocated->lock);
     weft_status status = WEFT_OK;
     for (size_t i = 0; i < count && status == WEFT_OK; i++)
-        status = weft_launch_begin_group(&jobs[i], stream);
+        status = weft_launch_begin_group(&batches[i], stream);
     if (status == WEFT_OK)
-        status = needs_other_threads ? start_rendezvous(jobs, count, stream, may_wait, rendezvous)
-                                     : weft_launch_in_order(jobs, count, stream, may_wait);
+        status = needs_other_threads
+                     ? start_rendezvous(batches, count, stream, may_wait, rendezvous)
+                     : weft_launch_in_order(batches, count, stream, may_wait);
     pthread_mutex_unlock(&colocated->lock);
     return status;
 }
@@ -195,7 +197,7 @@ static weft_status check_pending(const struct weft_launch_rendezvous *rendezvous
     *waiting = false;
     for (size_t i = 0; i < rendezvous->count; i++) {
         const struct weft_pending_work *pending = &rendezvous->pending[i];
-        int rank = pending->job.gpu->dev_comm.rank;
+        int rank = pending->batch.gpu->dev_comm.rank;
 
         WEFT_TRY(pending->status);
         for (size_t member = 0; member < colocated->members.count; member++) {
@@ -204,11 +206,11 @@ static weft_status check_pending(const struct weft_launch_rendezvous *rendezvous
 
             if (!reason)
                 continue;
-            WEFT_TRY(weft_connections_fault(pending->job.gpu->connections));
+            WEFT_TRY(weft_connections_fault(pending->batch.gpu->connections));
             if (is_long)
-                weft_connections_record_wait(pending->job.gpu->connections, WEFT_PROTOCOL_P2P, peer,
-                                             (enum weft_await)reason);
-            if (colocated->has_left[weft_colocated_own_index(pending->job.gpu)])
+                weft_connections_record_wait(pending->batch.gpu->connections, WEFT_PROTOCOL_P2P,
+                                             peer, (enum weft_await)reason);
+            if (colocated->has_left[weft_colocated_own_index(pending->batch.gpu)])
                 return weft_fail(WEFT_ERR_USAGE, rank,
                                  "the communicator was aborted during this call");
             *waiting = true;
@@ -249,12 +251,12 @@ weft_status weft_colocated_finish(struct weft_launch_rendezvous *rendezvous)
         is_long = weft_now_ns() - start >= RECHECK_NS;
     }
     for (size_t i = 0; i < rendezvous->count; i++) {
-        struct weft_pending_work **slot = pending_of(rendezvous->pending[i].job.gpu);
+        struct weft_pending_work **slot = pending_of(rendezvous->pending[i].batch.gpu);
 
         if (*slot == &rendezvous->pending[i])
             *slot = NULL;
         if (is_long)
-            atomic_fetch_add(&rendezvous->pending[i].job.gpu->connections->waits_ended, 1);
+            atomic_fetch_add(&rendezvous->pending[i].batch.gpu->connections->waits_ended, 1);
     }
     weft_status rejoined = rejoin(rendezvous);
     pthread_mutex_unlock(&colocated->lock);

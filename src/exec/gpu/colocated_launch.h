@@ -13,12 +13,12 @@
 struct weft_launch_rendezvous;
 
 /*
- * The jobs are of different co-located ranks. If some co-located rank has no job among them,
- * `*rendezvous` may be set, and the jobs must then stay valid until weft_colocated_finish() has
- * waited for that rank's thread. Either way, `stream` ends up waiting for all of the jobs' work.
+ * The batches are of different co-located ranks. If some co-located rank has no batch among them,
+ * `*rendezvous` may be set, and the batches must then stay valid until weft_colocated_finish() has
+ * waited for that rank's thread. Either way, `stream` ends up waiting for all of the batches' work.
  * Call both functions from one thread, with the device's context current.
  */
-weft_status weft_colocated_submit(const struct weft_gpu_job *jobs, size_t count,
+weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, size_t count,
                                   const struct weft_stream *stream, bool may_wait,
                                   struct weft_launch_rendezvous **rendezvous);
 weft_status weft_colocated_finish(struct weft_launch_rendezvous *rendezvous);

@@ -18,18 +18,18 @@ int weft_colocated_index(const struct weft_colocated_members *members, int rank)
 static int peer_index(const struct weft_colocated_members *members,
                       const struct weft_pending_work *pending, const struct weft_p2p_op *p2p_op)
 {
-    return p2p_op->peer == pending->job.gpu->dev_comm.rank
+    return p2p_op->peer == pending->batch.gpu->dev_comm.rank
                ? -1
                : weft_colocated_index(members, p2p_op->peer);
 }
 
 void weft_pending_work_init(struct weft_pending_work *pending,
                             const struct weft_colocated_members *members,
-                            const struct weft_gpu_job *job)
+                            const struct weft_gpu_batch *batch)
 {
-    const struct weft_work *work = &job->work;
+    const struct weft_work *work = &batch->work;
 
-    *pending = (struct weft_pending_work){.job = *job};
+    *pending = (struct weft_pending_work){.batch = *batch};
     for (size_t first = 0, end = 0; first < work->p2p_op_count; first = end) {
         int index = peer_index(members, pending, &work->p2p_ops[first]);
 
@@ -56,7 +56,7 @@ static uint32_t untaken(const struct weft_pending_work *pending, bool receiving,
 
 static size_t untaken_plans(const struct weft_pending_work *pending)
 {
-    return pending ? pending->job.work.plan_count - pending->next_plan : 0;
+    return pending ? pending->batch.work.plan_count - pending->next_plan : 0;
 }
 
 int weft_pending_work_needs(const struct weft_colocated_members *members,
@@ -76,11 +76,11 @@ static weft_status start_match(struct weft_match *match, size_t p2p_ops)
     return match->p2p_ops ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK, "out of memory");
 }
 
-/* Adds a job of `plans` plans and the match's P2P ops from `first` on, unless it is empty. */
-static void add_job(struct weft_match *match, const struct weft_pending_work *pending, size_t plans,
-                    size_t first)
+/* Adds a batch of `plans` plans and the match's P2P ops from `first` on, unless it is empty. */
+static void add_batch(struct weft_match *match, const struct weft_pending_work *pending,
+                      size_t plans, size_t first)
 {
-    struct weft_work work = pending->job.work;
+    struct weft_work work = pending->batch.work;
 
     work.plans = plans ? work.plans + pending->next_plan : NULL;
     work.parallel = plans == work.plan_count ? work.parallel : NULL;
@@ -89,13 +89,13 @@ static void add_job(struct weft_match *match, const struct weft_pending_work *pe
     work.p2p_op_count = match->p2p_op_count - first;
 
     if (work.plan_count || work.p2p_op_count)
-        match->jobs[match->count++] = (struct weft_gpu_job){pending->job.gpu, work};
+        match->batches[match->count++] = (struct weft_gpu_batch){pending->batch.gpu, work};
 }
 
 static void add_outside(const struct weft_colocated_members *members,
                         const struct weft_pending_work *pending, struct weft_match *match)
 {
-    const struct weft_work *work = &pending->job.work;
+    const struct weft_work *work = &pending->batch.work;
 
     for (size_t i = 0; i < work->p2p_op_count; i++)
         if (peer_index(members, pending, &work->p2p_ops[i]) < 0)
@@ -109,7 +109,7 @@ weft_status weft_match_outside(const struct weft_colocated_members *members,
     size_t p2p_ops = 0;
 
     for (size_t i = 0; i < count; i++)
-        p2p_ops += all_pending[i].job.work.p2p_op_count;
+        p2p_ops += all_pending[i].batch.work.p2p_op_count;
     WEFT_TRY(start_match(match, p2p_ops));
     for (const struct weft_pending_work *pending = all_pending; pending < all_pending + count;
          pending++) {
@@ -117,7 +117,7 @@ weft_status weft_match_outside(const struct weft_colocated_members *members,
 
         if (!pending->has_outside_dep)
             add_outside(members, pending, match);
-        add_job(match, pending, 0, first);
+        add_batch(match, pending, 0, first);
     }
     return WEFT_OK;
 }
@@ -139,7 +139,7 @@ static uint32_t runnable(const struct weft_colocated_members *members,
                          const struct weft_pending_queue *queue)
 {
     for (uint32_t i = 0; i < queue->taking; i++) {
-        const struct weft_p2p_op *p2p_op = &pending->job.work.p2p_ops[queue->next + i];
+        const struct weft_p2p_op *p2p_op = &pending->batch.work.p2p_ops[queue->next + i];
         struct weft_p2p_dep dep = weft_p2p_dep_of(p2p_op);
 
         if (p2p_op->follows && dep.after >= followed(members, pending, dep)->next +
@@ -215,7 +215,7 @@ static void add_matched(const struct weft_colocated_members *members, struct wef
             const struct weft_pending_queue *queue = &pending->queues[receiving][other];
 
             for (uint32_t i = 0; i < queue->taking; i++) {
-                struct weft_p2p_op p2p_op = pending->job.work.p2p_ops[queue->next + i];
+                struct weft_p2p_op p2p_op = pending->batch.work.p2p_ops[queue->next + i];
                 struct weft_p2p_dep dep = weft_p2p_dep_of(&p2p_op);
 
                 /*
@@ -231,15 +231,15 @@ static void add_matched(const struct weft_colocated_members *members, struct wef
         add_outside(members, pending, match);
         pending->has_outside_dep = false;
     }
-    add_job(match, pending, plans, first);
+    add_batch(match, pending, plans, first);
 }
 
-static void mark_taken(struct weft_colocated_members *members, const struct weft_gpu_job *job)
+static void mark_taken(struct weft_colocated_members *members, const struct weft_gpu_batch *batch)
 {
     struct weft_pending_work *pending =
-        members->pending[weft_colocated_index(members, job->gpu->dev_comm.rank)];
+        members->pending[weft_colocated_index(members, batch->gpu->dev_comm.rank)];
 
-    pending->next_plan += job->work.plan_count;
+    pending->next_plan += batch->work.plan_count;
     for (size_t i = 0; i < 2 * members->count; i++)
         pending->queues[i % 2][i / 2].next += pending->queues[i % 2][i / 2].taking;
 }
@@ -250,7 +250,7 @@ static size_t next_plans(const struct weft_pending_work *pending, bool empty)
     size_t count = 0;
 
     while (count < untaken_plans(pending) &&
-           (pending->job.work.plans[pending->next_plan + count].call_bytes == 0) == empty)
+           (pending->batch.work.plans[pending->next_plan + count].call_bytes == 0) == empty)
         count++;
     return count;
 }
@@ -263,7 +263,7 @@ weft_status weft_match_inside(struct weft_colocated_members *members, struct wef
         const struct weft_pending_work *pending = members->pending[index];
 
         plans = weft_min(plans, next_plans(pending, false));
-        p2p_ops += pending ? pending->job.work.p2p_op_count : 0;
+        p2p_ops += pending ? pending->batch.work.p2p_op_count : 0;
     }
     WEFT_TRY(start_match(match, p2p_ops));
     choose_p2p_ops(members);
@@ -273,7 +273,7 @@ weft_status weft_match_inside(struct weft_colocated_members *members, struct wef
             add_matched(members, match, index,
                         plans ? plans : next_plans(members->pending[index], true));
     for (size_t i = 0; i < match->count; i++)
-        mark_taken(members, &match->jobs[i]);
+        mark_taken(members, &match->batches[i]);
     return WEFT_OK;
 }
 

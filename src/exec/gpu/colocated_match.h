@@ -7,7 +7,7 @@
 
 #include "exec/gpu/gpu_state.h"
 
-/* A job's P2P ops with one peer and direction. Those in [next, end) have not been taken yet. */
+/* A batch's P2P ops with one peer and direction. Those in [next, end) have not been taken yet. */
 struct weft_pending_queue {
     uint32_t next, end;
     uint32_t taking; /* how many of those the current match takes */
@@ -15,7 +15,7 @@ struct weft_pending_queue {
 
 /* A rank's part of a group, while some of it waits for other members to make their calls. */
 struct weft_pending_work {
-    struct weft_gpu_job job;
+    struct weft_gpu_batch batch;
     weft_status status; /* of the launches that any thread has made of this work */
     size_t next_plan;   /* the first that has not been taken */
     bool has_deps;      /* some P2P op waits for another, which uses the same buffer */
@@ -35,7 +35,7 @@ struct weft_colocated_members {
 /* Work that has been taken from the pending work, and goes into one launch. */
 struct weft_match {
     size_t count;
-    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
     struct weft_p2p_op *p2p_ops;
     size_t p2p_op_count;
 };
@@ -45,7 +45,7 @@ int weft_colocated_index(const struct weft_colocated_members *members, int rank)
 
 void weft_pending_work_init(struct weft_pending_work *pending,
                             const struct weft_colocated_members *members,
-                            const struct weft_gpu_job *job);
+                            const struct weft_gpu_batch *batch);
 
 /* Why `pending` still waits for member `index`, as an enum weft_await, or 0 if it does not. */
 int weft_pending_work_needs(const struct weft_colocated_members *members,

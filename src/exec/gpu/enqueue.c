@@ -21,7 +21,7 @@ struct entry {
 
 static struct weft_gpu *gpu_of(const struct entry *entry)
 {
-    return entry->request->job.gpu;
+    return entry->request->batch.gpu;
 }
 
 static bool same_capture(const struct weft_stream *a, const struct weft_stream *b)
@@ -71,27 +71,27 @@ static weft_status join_streams(const struct entry *leader, const struct entry *
 
 static weft_status submit(struct entry *leader, struct entry *end)
 {
-    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
     size_t count = 0;
     bool has_later_leader = false;
 
     for (struct entry *entry = leader; entry < end; entry++) {
         has_later_leader |= entry->leader > leader;
         if (entry->leader == leader)
-            jobs[count++] = entry->request->job;
+            batches[count++] = entry->request->batch;
     }
-    bool may_wait = !has_later_leader || weft_launch_is_short(&leader->request->job.work);
-    WEFT_TRY(weft_launch_check(jobs, count));
+    bool may_wait = !has_later_leader || weft_launch_is_short(&leader->request->batch.work);
+    WEFT_TRY(weft_launch_check(batches, count));
     WEFT_TRY(join_streams(leader, end, true));
     for (struct entry *entry = leader; entry < end; entry++)
-        if (entry->leader == leader && entry->request->job.work.launched)
+        if (entry->leader == leader && entry->request->batch.work.launched)
             WEFT_TRY(WEFT_CUDA(gpu_of(entry)->dev_comm.rank, EventRecord,
-                               entry->request->job.work.launched, leader->stream.handle));
+                               entry->request->batch.work.launched, leader->stream.handle));
     for (struct entry *entry = leader; entry < end; entry++)
         if (entry->leader == leader)
             *entry->request->started = true;
     leader->submitted = true;
-    return weft_colocated_submit(jobs, count, &leader->stream, may_wait, &leader->rendezvous);
+    return weft_colocated_submit(batches, count, &leader->stream, may_wait, &leader->rendezvous);
 }
 
 static weft_status finish(struct entry *leader, struct entry *end)
@@ -177,7 +177,7 @@ weft_status weft_enqueue(const struct weft_gpu_request *requests, size_t count)
         return WEFT_OK;
     struct entry *entries = malloc(count * sizeof *entries);
     if (!entries)
-        return weft_fail(WEFT_ERR_SYSTEM, requests[0].job.gpu->dev_comm.rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, requests[0].batch.gpu->dev_comm.rank, "out of memory");
     for (size_t i = 0; i < count; i++)
         entries[i] = (struct entry){.request = &requests[i]};
     weft_status status = enqueue_entries(entries, entries + count);

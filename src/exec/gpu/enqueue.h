@@ -6,7 +6,7 @@
 
 /* One rank's part of a group. It follows all that is on `streams`, and they all wait for it. */
 struct weft_gpu_request {
-    struct weft_gpu_job job;
+    struct weft_gpu_batch batch;
     void *const *streams;
     size_t stream_count;
     bool *started; /* set once anything may have been launched, after which an error is fatal */

@@ -98,7 +98,7 @@ struct weft_gpu {
 };
 
 /* One rank's part of a group. */
-struct weft_gpu_job {
+struct weft_gpu_batch {
     struct weft_gpu *gpu;
     struct weft_work work;
 };

@@ -22,29 +22,29 @@ static void narrow(struct weft_work *work, const struct weft_scheduled_launch *p
 static weft_status launch_part(const void *context, const struct weft_scheduled_launch *part)
 {
     const struct weft_launch *whole = context;
-    struct weft_gpu_job jobs[WEFT_MAX_LOCAL_RANKS];
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
     struct weft_launch launch = *whole;
     bool ends_paced_plan =
         !part->spins && part->plans.count && part->end == UINT32_MAX && !launch.captured;
 
-    launch.jobs = jobs;
+    launch.batches = batches;
     launch.waits = !part->spins;
     launch.repeats = part->repeats;
-    for (size_t i = 0; i < launch.job_count; i++) {
-        jobs[i] = whole->jobs[i];
-        narrow(&jobs[i].work, part);
+    for (size_t i = 0; i < launch.batch_count; i++) {
+        batches[i] = whole->batches[i];
+        narrow(&batches[i].work, part);
         if (ends_paced_plan)
-            WEFT_TRY(weft_pacing_note_end(jobs[i].gpu, launch.stream, jobs[i].work.plans));
+            WEFT_TRY(weft_pacing_note_end(batches[i].gpu, launch.stream, batches[i].work.plans));
     }
     return weft_work_list_launch(&launch, part->begin, part->end);
 }
 
 /* A small kernel arms one doorbell for each wait. The GPU is then free until all are rung. */
-static weft_status wait_for_all(const void *context, size_t job, int protocol,
+static weft_status wait_for_all(const void *context, size_t batch, int protocol,
                                 const struct weft_waits *waits)
 {
     const struct weft_launch *launch = context;
-    struct weft_gpu *gpu = launch->jobs[job].gpu;
+    struct weft_gpu *gpu = launch->batches[batch].gpu;
     struct weft_arm_args args = {gpu->dev_comm, (uint32_t)protocol, *waits};
     struct weft_grid grid = {1, waits->count, false};
     CUstreamBatchMemOpParams operations[WEFT_MAX_LINKS];
@@ -67,7 +67,7 @@ static weft_status wait_for_any(const void *context, const struct weft_p2p_queue
                                 uint32_t index, uint32_t count)
 {
     const struct weft_launch *launch = context;
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct weft_ready_range_args args = {.dev_comm = gpu->dev_comm,
                                          .is_first = index == 0,
                                          .is_last = index + 1 == count,
@@ -94,48 +94,48 @@ bool weft_launch_is_short(const struct weft_work *work)
 }
 
 /* P2P ops must run beside everything else in their group, so they cannot be split off. */
-weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count)
+weft_status weft_launch_check(const struct weft_gpu_batch *batches, size_t count)
 {
     size_t plans = 0, p2p_ops = 0;
 
-    for (const struct weft_gpu_job *job = jobs; job < jobs + count; job++) {
-        plans = weft_max(plans, job->work.plan_count * count);
-        p2p_ops += job->work.p2p_op_count;
+    for (const struct weft_gpu_batch *batch = batches; batch < batches + count; batch++) {
+        plans = weft_max(plans, batch->work.plan_count * count);
+        p2p_ops += batch->work.p2p_op_count;
     }
     if (p2p_ops == 0 || (p2p_ops <= WEFT_LAUNCH_MAX_P2P_OPS && plans <= WEFT_LAUNCH_MAX_PLANS))
         return WEFT_OK;
-    return weft_fail(WEFT_ERR_USAGE, jobs[0].gpu->dev_comm.rank,
+    return weft_fail(WEFT_ERR_USAGE, batches[0].gpu->dev_comm.rank,
                      "a group has %zu sends and receives and %zu collectives for one communicator "
                      "and GPU, where %d and %d fit together: split it",
                      p2p_ops, plans, WEFT_LAUNCH_MAX_P2P_OPS, WEFT_LAUNCH_MAX_PLANS);
 }
 
-weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait)
+weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait)
 {
     static const struct weft_schedule_callbacks callbacks = {launch_part, wait_for_all,
                                                              wait_for_any};
-    struct weft_schedule_job jobs[WEFT_MAX_LOCAL_RANKS];
+    struct weft_schedule_batch batches[WEFT_MAX_LOCAL_RANKS];
 
-    WEFT_TRY(weft_launch_check(launch->jobs, launch->job_count));
-    for (size_t i = 0; i < launch->job_count; i++) {
-        const struct weft_work *work = &launch->jobs[i].work;
-        struct weft_gpu *gpu = launch->jobs[i].gpu;
+    WEFT_TRY(weft_launch_check(launch->batches, launch->batch_count));
+    for (size_t i = 0; i < launch->batch_count; i++) {
+        const struct weft_work *work = &launch->batches[i].work;
+        struct weft_gpu *gpu = launch->batches[i].gpu;
 
-        jobs[i] = (struct weft_schedule_job){.rank = gpu->dev_comm.rank,
-                                             .layout = &gpu->connections->layout,
-                                             .route = &gpu->connections->route,
-                                             .plans = work->plans,
-                                             .p2p_ops = work->p2p_ops,
-                                             .plan_count = work->plan_count,
-                                             .p2p_op_count = work->p2p_op_count,
-                                             .has_graphs = gpu->order.captured,
-                                             .fifos_may_be_full = &gpu->fifos_may_be_full};
+        batches[i] = (struct weft_schedule_batch){.rank = gpu->dev_comm.rank,
+                                                  .layout = &gpu->connections->layout,
+                                                  .route = &gpu->connections->route,
+                                                  .plans = work->plans,
+                                                  .p2p_ops = work->p2p_ops,
+                                                  .plan_count = work->plan_count,
+                                                  .p2p_op_count = work->p2p_op_count,
+                                                  .has_graphs = gpu->order.captured,
+                                                  .fifos_may_be_full = &gpu->fifos_may_be_full};
         may_wait &= gpu->limits.uses_stream_waits;
         if (gpu->connections->proxy)
             weft_proxy_wake(gpu->connections->proxy);
     }
     WEFT_TRY(weft_p2p_deps_reset(launch));
-    return weft_schedule(jobs, launch->job_count, may_wait, &callbacks, launch);
+    return weft_schedule(batches, launch->batch_count, may_wait, &callbacks, launch);
 }
 
 static bool has_collective_p2p_ops(const struct weft_work *work)
@@ -146,12 +146,12 @@ static bool has_collective_p2p_ops(const struct weft_work *work)
     return false;
 }
 
-weft_status weft_launch_begin_group(const struct weft_gpu_job *job,
+weft_status weft_launch_begin_group(const struct weft_gpu_batch *batch,
                                     const struct weft_stream *stream)
 {
-    struct weft_gpu *gpu = job->gpu;
+    struct weft_gpu *gpu = batch->gpu;
 
-    if (!has_collective_p2p_ops(&job->work))
+    if (!has_collective_p2p_ops(&batch->work))
         return WEFT_OK;
     WEFT_TRY(weft_stream_order_before(gpu, stream));
     WEFT_TRY(weft_device_launch(gpu->dev_comm.rank, gpu->device->begin_group,
@@ -162,31 +162,31 @@ weft_status weft_launch_begin_group(const struct weft_gpu_job *job,
 static weft_status launch_and_record(const struct weft_launch *launch,
                                      const struct weft_stream *stream, bool may_wait)
 {
-    const struct weft_gpu_job *jobs = launch->jobs;
+    const struct weft_gpu_batch *batches = launch->batches;
     /* Even a failure may leave kernels behind, so `done` is recorded for teardown to wait on. */
-    weft_status status =
-        weft_launch_jobs(launch, may_wait && weft_stream_order_allows_waits(jobs[0].gpu, stream));
+    weft_status status = weft_launch_batches(
+        launch, may_wait && weft_stream_order_allows_waits(batches[0].gpu, stream));
 
-    for (size_t i = 0; i < launch->job_count && (status == WEFT_OK || !stream->capturing); i++) {
-        WEFT_TRY(weft_stream_order_after(jobs[i].gpu, stream));
-        weft_stream_order_keep_buffers(jobs[i].gpu, stream, &jobs[i].work);
+    for (size_t i = 0; i < launch->batch_count && (status == WEFT_OK || !stream->capturing); i++) {
+        WEFT_TRY(weft_stream_order_after(batches[i].gpu, stream));
+        weft_stream_order_keep_buffers(batches[i].gpu, stream, &batches[i].work);
     }
     return status;
 }
 
-weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
+weft_status weft_launch_in_order(const struct weft_gpu_batch *batches, size_t count,
                                  const struct weft_stream *stream, bool may_wait)
 {
-    struct weft_launch launch = {.jobs = jobs,
-                                 .job_count = count,
+    struct weft_launch launch = {.batches = batches,
+                                 .batch_count = count,
                                  .stream = stream->handle,
-                                 .table = jobs[0].gpu->table,
+                                 .table = batches[0].gpu->table,
                                  .captured = stream->capturing};
 
     for (size_t i = 0; i < count; i++)
-        WEFT_TRY(weft_stream_order_before(jobs[i].gpu, stream));
-    WEFT_TRY(weft_sm_budget_claim(jobs, count, stream, &launch.budget));
+        WEFT_TRY(weft_stream_order_before(batches[i].gpu, stream));
+    WEFT_TRY(weft_sm_budget_claim(batches, count, stream, &launch.budget));
     weft_status status = launch_and_record(&launch, stream, may_wait);
-    weft_sm_budget_launched(jobs, count);
+    weft_sm_budget_launched(batches, count);
     return status;
 }

@@ -8,8 +8,8 @@
 
 #include "exec/gpu/work_list.h"
 
-/* Fails, with a message, if the jobs have P2P ops and more work than one launch can hold. */
-weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count);
+/* Fails, with a message, if the batches have P2P ops and more work than one launch can hold. */
+weft_status weft_launch_check(const struct weft_gpu_batch *batches, size_t count);
 
 /*
  * Whether the work's stream waits and launches are sure to fit in a stream's queue. A full queue
@@ -17,18 +17,18 @@ weft_status weft_launch_check(const struct weft_gpu_job *jobs, size_t count);
  */
 bool weft_launch_is_short(const struct weft_work *work);
 
-/* Launches all the jobs' work. Without `may_wait` the kernels spin, even if time-sliced. */
-weft_status weft_launch_jobs(const struct weft_launch *launch, bool may_wait);
+/* Launches all the batches' work. Without `may_wait` the kernels spin, even if time-sliced. */
+weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait);
 
-/* Does weft_launch_jobs() after each rank's earlier launches, with blocks claimed for it. */
-weft_status weft_launch_in_order(const struct weft_gpu_job *jobs, size_t count,
+/* Does weft_launch_batches() after each rank's earlier launches, with blocks claimed for it. */
+weft_status weft_launch_in_order(const struct weft_gpu_batch *batches, size_t count,
                                  const struct weft_stream *stream, bool may_wait);
 
 /*
  * Call once for a rank's whole group, before any part of it is launched. If a collective runs as
  * P2P ops, a small kernel saves the rank's count of calls, from which those ops make their marks.
  */
-weft_status weft_launch_begin_group(const struct weft_gpu_job *job,
+weft_status weft_launch_begin_group(const struct weft_gpu_batch *batch,
                                     const struct weft_stream *stream);
 
 #endif

@@ -7,7 +7,7 @@
 
 #include "exec/gpu/work_list.h"
 
-/* Call before the first launch of these jobs. It launches nothing if no P2P op is waited for. */
+/* Call before the first launch of these batches. It launches nothing if no P2P op is waited for. */
 weft_status weft_p2p_deps_reset(const struct weft_launch *launch);
 
 #endif

@@ -97,19 +97,19 @@ static bool has_send_or_receive(const struct weft_work *work)
     return false;
 }
 
-/* An upper bound on the blocks that the job can use. */
-static uint32_t blocks_wanted(const struct weft_gpu_job *job)
+/* An upper bound on the blocks that the batch can use. */
+static uint32_t blocks_wanted(const struct weft_gpu_batch *batch)
 {
-    const struct weft_work *work = &job->work;
-    uint64_t most = (uint64_t)job->gpu->limits.blocks, lanes = 0;
+    const struct weft_work *work = &batch->work;
+    uint64_t most = (uint64_t)batch->gpu->limits.blocks, lanes = 0;
 
     for (size_t i = 0; i < work->p2p_op_count; i++)
         lanes = weft_max(lanes, work->p2p_ops[i].lanes);
     lanes *= work->p2p_op_count;
-    if (work->plan_count && job->gpu->connections->layout.has_tree)
-        lanes +=
-            weft_multihost_grid_of(&job->gpu->dev_comm.route, work->plans, work->plan_count).blocks;
-    for (size_t i = 0; i < work->plan_count && !job->gpu->connections->layout.has_tree; i++)
+    if (work->plan_count && batch->gpu->connections->layout.has_tree)
+        lanes += weft_multihost_grid_of(&batch->gpu->dev_comm.route, work->plans, work->plan_count)
+                     .blocks;
+    for (size_t i = 0; i < work->plan_count && !batch->gpu->connections->layout.has_tree; i++)
         lanes += work->plans[i].lanes;
     most = work->most_blocks ? weft_min(most, (uint64_t)work->most_blocks) : most;
     return (uint32_t)(work->parallel ? most : weft_min(lanes, most));
@@ -120,7 +120,7 @@ struct request {
     const struct weft_gpu *gpu;
     const struct weft_stream *stream;
     uint32_t sms;           /* that the stream may use */
-    uint32_t wanted;        /* the blocks that each job could use */
+    uint32_t wanted;        /* the blocks that each batch could use */
     uint32_t least;         /* the minCTAs that the program set, or 0 */
     bool may_wait_for_ever; /* it has a send or a receive, whose peer may never call */
     int64_t now;            /* the time in ns, or 0 until now_of() has read it */
@@ -366,11 +366,13 @@ static uint32_t sms_of(struct weft_gpu *gpu, const struct weft_stream *stream)
     return claim->cached_sms ? claim->cached_sms : (uint32_t)gpu->device->sms;
 }
 
-weft_status weft_sm_budget_claim(const struct weft_gpu_job *jobs, size_t count,
+weft_status weft_sm_budget_claim(const struct weft_gpu_batch *batches, size_t count,
                                  const struct weft_stream *stream, struct weft_block_budget *budget)
 {
-    struct request request = {
-        .gpu = jobs[0].gpu, .stream = stream, .sms = sms_of(jobs[0].gpu, stream), .wanted = 1};
+    struct request request = {.gpu = batches[0].gpu,
+                              .stream = stream,
+                              .sms = sms_of(batches[0].gpu, stream),
+                              .wanted = 1};
     weft_status status = WEFT_OK;
     uint32_t launches =
                  (uint32_t)weft_max(weft_divide_up((uint64_t)request.gpu->limits.ranks, count),
@@ -383,29 +385,30 @@ weft_status weft_sm_budget_claim(const struct weft_gpu_job *jobs, size_t count,
         *budget = budget_of(least_of(request.gpu->device, request.sms), launches);
         return WEFT_OK;
     }
-    for (const struct weft_gpu_job *job = jobs; job < jobs + count; job++) {
-        int least = job->work.least_blocks ? job->work.least_blocks : job->gpu->limits.least_blocks;
+    for (const struct weft_gpu_batch *batch = batches; batch < batches + count; batch++) {
+        int least =
+            batch->work.least_blocks ? batch->work.least_blocks : batch->gpu->limits.least_blocks;
 
-        request.wanted = (uint32_t)weft_max(request.wanted, blocks_wanted(job));
+        request.wanted = (uint32_t)weft_max(request.wanted, blocks_wanted(batch));
         request.least = (uint32_t)weft_max(request.least, (uint64_t)least);
-        request.may_wait_for_ever |= has_send_or_receive(&job->work);
+        request.may_wait_for_ever |= has_send_or_receive(&batch->work);
     }
-    pthread_mutex_lock(&jobs[0].gpu->device->claims_lock);
+    pthread_mutex_lock(&batches[0].gpu->device->claims_lock);
     if (stream->capturing)
         blocks = cautious_share(&request, usage_of(&request));
     else
         status = fit_in(&request, &blocks, &contends);
     for (size_t i = 0; i < count && status == WEFT_OK; i++)
-        note_claim(jobs[i].gpu, &request, blocks, contends);
-    pthread_mutex_unlock(&jobs[0].gpu->device->claims_lock);
+        note_claim(batches[i].gpu, &request, blocks, contends);
+    pthread_mutex_unlock(&batches[0].gpu->device->claims_lock);
     *budget = budget_of(blocks, launches);
     return status;
 }
 
-void weft_sm_budget_launched(const struct weft_gpu_job *jobs, size_t count)
+void weft_sm_budget_launched(const struct weft_gpu_batch *batches, size_t count)
 {
-    pthread_mutex_lock(&jobs[0].gpu->device->claims_lock);
+    pthread_mutex_lock(&batches[0].gpu->device->claims_lock);
     for (size_t i = 0; i < count; i++)
-        jobs[i].gpu->claim.launching = false;
-    pthread_mutex_unlock(&jobs[0].gpu->device->claims_lock);
+        batches[i].gpu->claim.launching = false;
+    pthread_mutex_unlock(&batches[0].gpu->device->claims_lock);
 }

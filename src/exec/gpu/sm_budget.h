@@ -38,13 +38,13 @@ void weft_sm_budget_remove_graph(struct weft_gpu *gpu);
 struct weft_block_budget weft_sm_budget_least(const struct weft_gpu *gpu);
 
 /*
- * Claims blocks for a launch of one communicator's jobs, and may make the stream wait for other
+ * Claims blocks for a launch of one communicator's batches, and may make the stream wait for other
  * communicators' launches. Call with the device's context current. Call weft_sm_budget_launched()
  * once each rank's `done` event has been recorded, or the launch has failed.
  */
-weft_status weft_sm_budget_claim(const struct weft_gpu_job *jobs, size_t count,
+weft_status weft_sm_budget_claim(const struct weft_gpu_batch *batches, size_t count,
                                  const struct weft_stream *stream,
                                  struct weft_block_budget *budget);
-void weft_sm_budget_launched(const struct weft_gpu_job *jobs, size_t count);
+void weft_sm_budget_launched(const struct weft_gpu_batch *batches, size_t count);
 
 #endif

@@ -30,7 +30,7 @@ struct work_list {
     size_t size; /* in bytes so far, counting the room for all block ranges */
     uint32_t block_range_count, blocks, teams;
     uint32_t begin, end;
-    uint32_t serial;     /* serial_of() the job that is being added */
+    uint32_t serial;     /* serial_of() the batch that is being added */
     uint32_t item_bytes; /* the size of a plan or of a P2P op, whichever fill more of the list */
     bool has_room_for_parallel, has_gate;
 };
@@ -46,12 +46,12 @@ static uint32_t append(struct work_list *list, const void *items, size_t bytes)
 }
 
 /* Limits `share` blocks to the rank's and the calls' minCTAs and maxCTAs. */
-static uint32_t clamp_blocks(const struct weft_gpu_job *job, uint64_t share)
+static uint32_t clamp_blocks(const struct weft_gpu_batch *batch, uint64_t share)
 {
-    const struct weft_gpu *gpu = job->gpu;
-    uint64_t most = job->work.most_blocks ? weft_min(job->work.most_blocks, gpu->limits.blocks)
-                                          : (uint64_t)gpu->limits.blocks;
-    uint64_t least = job->work.least_blocks ? job->work.least_blocks : gpu->limits.least_blocks;
+    const struct weft_gpu *gpu = batch->gpu;
+    uint64_t most = batch->work.most_blocks ? weft_min(batch->work.most_blocks, gpu->limits.blocks)
+                                            : (uint64_t)gpu->limits.blocks;
+    uint64_t least = batch->work.least_blocks ? batch->work.least_blocks : gpu->limits.least_blocks;
 
     return (uint32_t)weft_min(weft_max(share, least), most);
 }
@@ -63,51 +63,51 @@ static uint32_t clamp_blocks(const struct weft_gpu_job *job, uint64_t share)
  */
 static bool may_have_gate(const struct weft_launch *launch)
 {
-    const struct weft_gpu_job *job = launch->jobs;
-    const struct weft_plan *first = job->work.plans;
+    const struct weft_gpu_batch *batch = launch->batches;
+    const struct weft_plan *first = batch->work.plans;
 
-    return launch->job_count == 1 && job->work.p2p_op_count == 0 &&
-           !job->gpu->connections->layout.has_tree &&
-           job->gpu->dev_comm.protocols[WEFT_PROTOCOL_LL].count > 0 && first->call_bytes > 0 &&
+    return launch->batch_count == 1 && batch->work.p2p_op_count == 0 &&
+           !batch->gpu->connections->layout.has_tree &&
+           batch->gpu->dev_comm.protocols[WEFT_PROTOCOL_LL].count > 0 && first->call_bytes > 0 &&
            (first->depends_on_all || first->protocol != WEFT_PROTOCOL_LL);
 }
 
-/* The most blocks that the job may have. A kernel that does not spin needs no share of the SMs. */
+/* The most blocks for the batch. A kernel that does not spin needs no share of the SMs. */
 static struct weft_block_budget budget_for(const struct weft_launch *launch,
-                                           const struct weft_gpu_job *job)
+                                           const struct weft_gpu_batch *batch)
 {
     struct weft_block_budget given = launch->budget;
 
-    if (launch->waits || job->gpu->dev_comm.route.nranks == 1)
+    if (launch->waits || batch->gpu->dev_comm.route.nranks == 1)
         given = (struct weft_block_budget){UINT32_MAX, UINT32_MAX};
     return (struct weft_block_budget){
-        clamp_blocks(job, may_have_gate(launch) ? given.blocks : given.waiting_blocks),
-        clamp_blocks(job, given.waiting_blocks)};
+        clamp_blocks(batch, may_have_gate(launch) ? given.blocks : given.waiting_blocks),
+        clamp_blocks(batch, given.waiting_blocks)};
 }
 
-static struct weft_delivery *delivery_of(const struct weft_gpu_job *job)
+static struct weft_delivery *delivery_of(const struct weft_gpu_batch *batch)
 {
-    return &job->gpu->connections->inbox->host_flags->delivery;
+    return &batch->gpu->connections->inbox->host_flags->delivery;
 }
 
 /*
  * Between hosts, a launch ends by waiting until its data is delivered, unless a later launch will
- * wait in its place. This returns the job's number among the launches that can pass that wait on,
+ * wait in its place. This returns the batch's number among the launches that can pass that wait on,
  * or 0 if it cannot. A graph cannot, since it may be launched at any time or never. Nor can a
  * launch on the internal stream, which later ones do not follow, one that does not finish its work
  * and so does not wait, or a send, which promises delivery to the program.
  */
-static uint32_t serial_of(const struct weft_launch *launch, const struct weft_gpu_job *job,
+static uint32_t serial_of(const struct weft_launch *launch, const struct weft_gpu_batch *batch,
                           const struct work_list *list)
 {
-    if (!job->gpu->connections->proxy || launch->captured ||
-        launch->table == job->gpu->internal_table || list->begin == WEFT_IN_READY_RANGES ||
-        list->end != UINT32_MAX || job->work.plan_count + job->work.p2p_op_count == 0)
+    if (!batch->gpu->connections->proxy || launch->captured ||
+        launch->table == batch->gpu->internal_table || list->begin == WEFT_IN_READY_RANGES ||
+        list->end != UINT32_MAX || batch->work.plan_count + batch->work.p2p_op_count == 0)
         return 0;
-    for (size_t i = 0; i < job->work.p2p_op_count; i++)
-        if (weft_label_is_p2p_op(job->work.p2p_ops[i].label))
+    for (size_t i = 0; i < batch->work.p2p_op_count; i++)
+        if (weft_label_is_p2p_op(batch->work.p2p_ops[i].label))
             return 0;
-    uint32_t serial = __atomic_load_n(&delivery_of(job)->launches, __ATOMIC_RELAXED) + 1;
+    uint32_t serial = __atomic_load_n(&delivery_of(batch)->launches, __ATOMIC_RELAXED) + 1;
 
     return serial ? serial : 1;
 }
@@ -158,16 +158,16 @@ static uint32_t add_plan_array(struct work_list *list, const struct weft_plan *p
     return at;
 }
 
-static void add_plans(struct work_list *list, const struct weft_gpu_job *job,
+static void add_plans(struct work_list *list, const struct weft_gpu_batch *batch,
                       struct weft_block_budget budget)
 {
-    const struct weft_work *work = &job->work;
-    struct weft_block_range block_range = {.dev_comm = job->gpu->dev_comm,
+    const struct weft_work *work = &batch->work;
+    struct weft_block_range block_range = {.dev_comm = batch->gpu->dev_comm,
                                            .work_count = (uint32_t)work->plan_count};
 
     /* The CPU does not see replays, so after a capture only the GPU knows a call's number. */
     struct weft_launch_log *launch_log =
-        job->gpu->order.captured ? NULL : job->gpu->connections->launch_log;
+        batch->gpu->order.captured ? NULL : batch->gpu->connections->launch_log;
 
     block_range.work_at = add_plan_array(list, work->plans, launch_log, &block_range);
     if (work->parallel && list->has_room_for_parallel)
@@ -176,7 +176,7 @@ static void add_plans(struct work_list *list, const struct weft_gpu_job *job,
         weft_launch_log_count_launch(launch_log, block_range.work_count);
     struct weft_multihost_grid grid = {.teams = block_range.lanes, .blocks = UINT32_MAX};
 
-    if (job->gpu->connections->layout.has_tree) {
+    if (batch->gpu->connections->layout.has_tree) {
         grid = weft_multihost_grid_of(&block_range.dev_comm.route, work->plans,
                                       block_range.work_count);
         block_range.lanes = (uint16_t)grid.lanes;
@@ -189,11 +189,11 @@ static void add_plans(struct work_list *list, const struct weft_gpu_job *job,
         (uint32_t)weft_min(list->has_gate ? budget.blocks : budget.waiting_blocks, grid.blocks));
 }
 
-static void add_p2p_ops(struct work_list *list, const struct weft_gpu_job *job,
+static void add_p2p_ops(struct work_list *list, const struct weft_gpu_batch *batch,
                         uint32_t most_blocks)
 {
-    const struct weft_work *work = &job->work;
-    struct weft_block_range block_range = {.dev_comm = job->gpu->dev_comm,
+    const struct weft_work *work = &batch->work;
+    struct weft_block_range block_range = {.dev_comm = batch->gpu->dev_comm,
                                            .work_count = (uint32_t)work->p2p_op_count};
     uint32_t first = 0;
 
@@ -215,30 +215,30 @@ static void add_p2p_ops(struct work_list *list, const struct weft_gpu_job *job,
 }
 
 /* A rank's plans and its P2P ops get a block range each, so that neither waits for the other. */
-static void add_job(struct work_list *list, const struct weft_gpu_job *job,
-                    struct weft_block_budget budget)
+static void add_batch(struct work_list *list, const struct weft_gpu_batch *batch,
+                      struct weft_block_budget budget)
 {
-    const struct weft_work *work = &job->work;
+    const struct weft_work *work = &batch->work;
 
     if (work->plan_count && work->p2p_op_count)
         budget.blocks = budget.waiting_blocks /= 2;
     if (work->plan_count)
-        add_plans(list, job, budget);
+        add_plans(list, batch, budget);
     if (work->p2p_op_count)
-        add_p2p_ops(list, job, budget.waiting_blocks);
+        add_p2p_ops(list, batch, budget.waiting_blocks);
 }
 
 /* Whether to use programmatic dependent launch, which gains nothing beside a context switch. */
 static bool overlaps(const struct weft_launch *launch)
 {
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
 
     return gpu->device->overlaps_launches && !launch->waits;
 }
 
 static weft_status upload(const struct weft_launch *launch, const struct work_list *list)
 {
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct weft_upload_args args = {.table = launch->table, .stride = list->item_bytes / 4};
     uint32_t at = 0;
 
@@ -254,13 +254,13 @@ static weft_status upload(const struct weft_launch *launch, const struct work_li
 /* Call only for a work list with a single block range. */
 static weft_status launch_gate(const struct weft_launch *launch, const struct work_list *list)
 {
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct weft_grid grid = {1, WEFT_MAX_LL_RANKS, overlaps(launch)};
     struct weft_block_range block_range;
 
     memcpy(&block_range, list->bytes, sizeof block_range);
     struct weft_gate_args args = {.dev_comm = block_range.dev_comm,
-                                  .first = launch->jobs[0].work.plans[0],
+                                  .first = launch->batches[0].work.plans[0],
                                   .plan_count = block_range.work_count,
                                   .history = block_range.history,
                                   .has_parallel = block_range.parallel_at != 0};
@@ -272,8 +272,8 @@ static weft_status launch_gate(const struct weft_launch *launch, const struct wo
 static weft_status launch_kernel(const struct weft_launch *launch, const struct work_list *list,
                                  struct weft_run_args *args)
 {
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
-    const struct weft_work *work = &launch->jobs[0].work;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
+    const struct weft_work *work = &launch->batches[0].work;
     struct weft_grid grid = {list->blocks, list->teams * WEFT_TEAM_THREADS, overlaps(launch)};
 
     if (gpu->connections->layout.has_tree)
@@ -299,8 +299,8 @@ static size_t lay_out(struct work_list *list, const struct weft_launch *launch)
 {
     size_t plans = 0, parallel = 0, p2p_ops = 0;
 
-    for (size_t i = 0; i < launch->job_count; i++) {
-        const struct weft_work *work = &launch->jobs[i].work;
+    for (size_t i = 0; i < launch->batch_count; i++) {
+        const struct weft_work *work = &launch->batches[i].work;
 
         list->size += (!!work->plan_count + !!work->p2p_op_count) * sizeof(struct weft_block_range);
         plans += work->plan_count * sizeof(struct weft_plan);
@@ -316,7 +316,7 @@ static size_t lay_out(struct work_list *list, const struct weft_launch *launch)
 
 weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end)
 {
-    const struct weft_gpu *gpu = launch->jobs[0].gpu;
+    const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct work_list list = {.teams = 1, .begin = begin, .end = end};
     struct weft_run_args args = {0};
     size_t bytes = lay_out(&list, launch);
@@ -328,9 +328,9 @@ weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t beg
     list.bytes = fits ? (char *)args.words : malloc(bytes);
     if (!list.bytes)
         return weft_fail(WEFT_ERR_SYSTEM, gpu->dev_comm.rank, "out of memory");
-    for (size_t i = 0; i < launch->job_count; i++) {
-        list.serial = serials[i] = serial_of(launch, &launch->jobs[i], &list);
-        add_job(&list, &launch->jobs[i], budget_for(launch, &launch->jobs[i]));
+    for (size_t i = 0; i < launch->batch_count; i++) {
+        list.serial = serials[i] = serial_of(launch, &launch->batches[i], &list);
+        add_batch(&list, &launch->batches[i], budget_for(launch, &launch->batches[i]));
     }
     weft_status status = fits || launch->repeats ? WEFT_OK : upload(launch, &list);
     if (status == WEFT_OK && list.has_gate)
@@ -344,9 +344,9 @@ weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t beg
     args.stream_bit =
         launch->table == gpu->internal_table ? WEFT_INTERNAL_STREAM : WEFT_CALL_STREAM;
     WEFT_TRY(launch_kernel(launch, &list, &args));
-    for (size_t i = 0; i < launch->job_count; i++)
+    for (size_t i = 0; i < launch->batch_count; i++)
         if (serials[i])
-            __atomic_store_n(&delivery_of(&launch->jobs[i])->launches, serials[i],
+            __atomic_store_n(&delivery_of(&launch->batches[i])->launches, serials[i],
                              __ATOMIC_RELAXED);
     return WEFT_OK;
 }

@@ -4,10 +4,10 @@
 
 #include "exec/gpu/sm_budget.h"
 
-/* The jobs of one rank, or of several co-located ranks, that run in the same kernels. */
+/* The batches of one rank, or of several co-located ranks, that run in the same kernels. */
 struct weft_launch {
-    const struct weft_gpu_job *jobs;
-    size_t job_count;
+    const struct weft_gpu_batch *batches;
+    size_t batch_count;
     CUstream stream;
     uint32_t *table; /* GPU memory for a work list that is too long for the kernel's arguments */
     struct weft_block_budget budget; /* ignored if `waits` is set */

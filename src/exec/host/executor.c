@@ -23,11 +23,11 @@
 /* A thread that runs one rank wakes this often, to record which peers it still waits for. */
 #define SLEEP_NS (40 * WEFT_NS_PER_MS)
 
-/* A position in a job's plans, or in one of its P2P queues. Cursors advance independently. */
+/* A position in a batch's plans, or in one of its P2P queues. Cursors advance independently. */
 struct cursor {
-    const struct weft_host_job *job;
+    const struct weft_host_batch *batch;
     bool in_plans;
-    size_t index, end; /* among the job's plans or P2P ops */
+    size_t index, end; /* among the batch's plans or P2P ops */
     uint32_t at;       /* the next round, LL step or zero-copy phase of the current plan */
     bool in_rounds;    /* the plan has begun, and is not running zero-copy */
     struct weft_host_multihost_progress multihost;
@@ -87,18 +87,20 @@ void weft_host_destroy(struct weft_host *host)
     free(host);
 }
 
-static size_t add_cursors(const struct weft_host_job *job, struct cursor *cursors)
+static size_t add_cursors(const struct weft_host_batch *batch, struct cursor *cursors)
 {
-    const struct weft_work *work = &job->work;
+    const struct weft_work *work = &batch->work;
     size_t count = 0;
 
-    *weft_calls_before_group(&job->host->dev_comm) = (uint32_t)job->host->dev_comm.op_counts->calls;
-    weft_host_clear_p2p_deps(job->host, work);
+    *weft_calls_before_group(&batch->host->dev_comm) =
+        (uint32_t)batch->host->dev_comm.op_counts->calls;
+    weft_host_clear_p2p_deps(batch->host, work);
     if (work->plan_count)
-        cursors[count++] = (struct cursor){.job = job, .in_plans = true, .end = work->plan_count};
+        cursors[count++] =
+            (struct cursor){.batch = batch, .in_plans = true, .end = work->plan_count};
     for (size_t first = 0, end = 0; first < work->p2p_op_count; first = end) {
         end = weft_queue_end(work->p2p_ops, work->p2p_op_count, first);
-        cursors[count++] = (struct cursor){.job = job, .index = first, .end = end};
+        cursors[count++] = (struct cursor){.batch = batch, .index = first, .end = end};
     }
     return count;
 }
@@ -115,7 +117,7 @@ static bool advance(struct cursor *cursor, uint32_t end)
 
 static bool try_ll(struct cursor *cursor, const struct weft_plan *plan)
 {
-    uint32_t next = weft_host_try_ll(cursor->job->host, plan, cursor->at);
+    uint32_t next = weft_host_try_ll(cursor->batch->host, plan, cursor->at);
 
     if (next == cursor->at && next < plan->step_count)
         return false;
@@ -125,7 +127,7 @@ static bool try_ll(struct cursor *cursor, const struct weft_plan *plan)
 
 static bool try_multihost(struct cursor *cursor, const struct weft_plan *plan)
 {
-    struct weft_host *host = cursor->job->host;
+    struct weft_host *host = cursor->batch->host;
     bool moved = weft_host_try_multihost(host, plan, &cursor->multihost);
 
     if (!weft_host_multihost_is_done(host, plan, &cursor->multihost))
@@ -137,7 +139,7 @@ static bool try_multihost(struct cursor *cursor, const struct weft_plan *plan)
 
 static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
 {
-    struct weft_host *host = cursor->job->host;
+    struct weft_host *host = cursor->batch->host;
 
     if (!cursor->in_rounds && plan->zcopy.mode == WEFT_ZCOPY_OFFERS) {
         enum weft_host_outcome outcome = weft_host_try_zcopy(host, plan, cursor->at);
@@ -161,12 +163,12 @@ static bool try_plan(struct cursor *cursor, const struct weft_plan *plan)
 
 static bool try_next(struct cursor *cursor)
 {
-    const struct weft_host_job *job = cursor->job;
+    const struct weft_host_batch *batch = cursor->batch;
 
     if (cursor->in_plans)
-        return try_plan(cursor, &job->work.plans[cursor->index]);
-    const struct weft_p2p_op *p2p_op = &job->work.p2p_ops[cursor->index];
-    if (!weft_host_try_p2p(job->host, p2p_op, &cursor->p2p_op))
+        return try_plan(cursor, &batch->work.plans[cursor->index]);
+    const struct weft_p2p_op *p2p_op = &batch->work.p2p_ops[cursor->index];
+    if (!weft_host_try_p2p(batch->host, p2p_op, &cursor->p2p_op))
         return false;
     if (cursor->p2p_op.chunk == p2p_op->chunks) {
         cursor->p2p_op = (struct weft_host_p2p_progress){0};
@@ -186,7 +188,7 @@ static bool try_all(struct cursor *cursors, size_t *count)
     for (size_t i = 0; i < *count;) {
         if (cursors[i].index < cursors[i].end)
             moved |= try_next(&cursors[i]);
-        if (cursors[i].index < cursors[i].end || !weft_host_is_delivered(cursors[i].job->host)) {
+        if (cursors[i].index < cursors[i].end || !weft_host_is_delivered(cursors[i].batch->host)) {
             i++;
             continue;
         }
@@ -198,7 +200,7 @@ static bool try_all(struct cursor *cursors, size_t *count)
 
 static struct weft_host_flags *host_flags_of(const struct cursor *cursor)
 {
-    return cursor->job->host->dev_comm.host_flags;
+    return cursor->batch->host->dev_comm.host_flags;
 }
 
 /* Returns a rank of these cursors that is aborted or has failed, or NULL. */
@@ -206,18 +208,18 @@ static const struct weft_host *find_stopped(const struct cursor *cursors, size_t
 {
     for (size_t i = 0; i < count; i++)
         if (__atomic_load_n(&host_flags_of(&cursors[i])->aborted, __ATOMIC_RELAXED) ||
-            weft_connections_fault(cursors[i].job->host->connections))
-            return cursors[i].job->host;
+            weft_connections_fault(cursors[i].batch->host->connections))
+            return cursors[i].batch->host;
     return NULL;
 }
 
 static bool plan_awaits(const struct cursor *cursor, int link)
 {
-    struct weft_host *host = cursor->job->host;
+    struct weft_host *host = cursor->batch->host;
 
     if (!cursor->in_rounds)
         return weft_host_zcopy_awaits(host, cursor->at, link);
-    const struct weft_plan *plan = &cursor->job->work.plans[cursor->index];
+    const struct weft_plan *plan = &cursor->batch->work.plans[cursor->index];
     return plan->protocol == WEFT_PROTOCOL_LL
                ? weft_host_ll_awaits(host, plan, cursor->at, link)
                : weft_host_round_awaits(host, plan, cursor->at, link);
@@ -225,8 +227,8 @@ static bool plan_awaits(const struct cursor *cursor, int link)
 
 static void record_waits(const struct cursor *cursor)
 {
-    const struct weft_host *host = cursor->job->host;
-    const struct weft_work *work = &cursor->job->work;
+    const struct weft_host *host = cursor->batch->host;
+    const struct weft_work *work = &cursor->batch->work;
 
     if (cursor->index == cursor->end) {
         weft_connections_record_late_ack(host->connections);
@@ -275,7 +277,7 @@ static weft_status abandon(const struct cursor *cursors, size_t count,
 {
     for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
         if (cursor->in_plans && !cursor->in_rounds && cursor->at > WEFT_ZCOPY_PHASE_OFFER)
-            weft_host_withdraw_offer(cursor->job->host);
+            weft_host_withdraw_offer(cursor->batch->host);
     WEFT_TRY(weft_connections_fault(stopped->connections));
     return weft_fail(WEFT_ERR_USAGE, stopped->dev_comm.rank,
                      "the communicator was aborted during this call");
@@ -297,7 +299,7 @@ static weft_status run_cursors(struct cursor *cursors, size_t count)
         int64_t now = weft_now_ns();
         if (idle_since == 0)
             idle_since = now;
-        if ((!cursors[0].job->host->spins || now - idle_since > SPIN_NS) &&
+        if ((!cursors[0].batch->host->spins || now - idle_since > SPIN_NS) &&
             try_or_sleep(cursors, &count))
             idle_since = 0;
     }
@@ -316,25 +318,26 @@ weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *p
             if ((step = weft_host_try_ll(host, plan, step)) == plan->step_count)
                 return WEFT_OK;
     }
-    struct weft_host_job job = {host, {.plans = plan, .plan_count = 1}};
-    struct cursor cursor = {.job = &job, .in_plans = true, .end = 1, .at = step, .in_rounds = ll};
+    struct weft_host_batch batch = {host, {.plans = plan, .plan_count = 1}};
+    struct cursor cursor = {
+        .batch = &batch, .in_plans = true, .end = 1, .at = step, .in_rounds = ll};
 
     return run_cursors(&cursor, 1);
 }
 
-weft_status weft_host_run(const struct weft_host_job *jobs, size_t count)
+weft_status weft_host_run(const struct weft_host_batch *batches, size_t count)
 {
     size_t most = 0, used = 0;
 
     for (size_t i = 0; i < count; i++)
-        most += 1 + jobs[i].work.p2p_op_count;
+        most += 1 + batches[i].work.p2p_op_count;
     if (most == 0)
         return WEFT_OK;
     struct cursor *cursors = malloc(most * sizeof *cursors);
     if (!cursors)
-        return weft_fail(WEFT_ERR_SYSTEM, jobs[0].host->dev_comm.rank, "out of memory");
+        return weft_fail(WEFT_ERR_SYSTEM, batches[0].host->dev_comm.rank, "out of memory");
     for (size_t i = 0; i < count; i++)
-        used += add_cursors(&jobs[i], cursors + used);
+        used += add_cursors(&batches[i], cursors + used);
     weft_status status = run_cursors(cursors, used);
     free(cursors);
     return status;

@@ -6,7 +6,7 @@
 #include "exec/work.h"
 
 /* One rank's part of a group. */
-struct weft_host_job {
+struct weft_host_batch {
     struct weft_host *host;
     struct weft_work work;
 };
@@ -17,8 +17,8 @@ struct weft_host_job {
  */
 weft_status weft_host_prepare(struct weft_host *host, uint32_t first_epoch);
 
-/* Runs the jobs side by side, until all have finished or the rank of one is aborted or fails. */
-weft_status weft_host_run(const struct weft_host_job *jobs, size_t count);
+/* Runs the batches side by side, until all have finished or the rank of one is aborted or fails. */
+weft_status weft_host_run(const struct weft_host_batch *batches, size_t count);
 
 /* Runs a single plan as weft_host_run() would, but allocates nothing. */
 weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *plan);

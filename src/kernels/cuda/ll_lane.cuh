@@ -73,7 +73,7 @@ __device__ __forceinline__ bool ll_move(const Call &call, const weft_step &step,
                : reduce_copy.reduce(plan.datatype, plan.op, reduce_copy.sources);
 }
 
-// Extra jobs for a lane of a call that has a launch to itself.
+// Extra work for a lane of a call that has a launch to itself.
 struct LlLaneOptions {
     bool sends_signature; // sends the peers the launch's group signature
     bool releases_next;   // is the last lane in its block, so may let the next kernel start

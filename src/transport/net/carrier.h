@@ -24,7 +24,7 @@
     "network, or raise WEFT_NET_TIMEOUT"
 
 /* What net.c knows about the job once the carrier is selected. It outlives the carrier. */
-struct weft_carrier_job {
+struct weft_carrier_env {
     const struct weft_net_self *self;
     const struct weft_net_handle *handles;
     const struct weft_interfaces *interfaces;
@@ -32,18 +32,18 @@ struct weft_carrier_job {
     char congestion[WEFT_TCP_CONGESTION_MAX]; /* TCP's algorithm, or "" for the system's */
 };
 
-/* Fills in `job->congestion`, and warns if WEFT_TCP_CONGESTION cannot be followed. */
-void weft_carrier_choose_congestion(struct weft_carrier_job *job);
+/* Fills in `env->congestion`, and warns if WEFT_TCP_CONGESTION cannot be followed. */
+void weft_carrier_choose_congestion(struct weft_carrier_env *env);
 
 /* The secret that a handshake to `rank` must carry. */
-const unsigned char *weft_carrier_key(const struct weft_carrier_job *job, int rank);
+const unsigned char *weft_carrier_key(const struct weft_carrier_env *env, int rank);
 
 /*
  * Call both on every accepted connection, and the second on every one that we made. The first gives
  * false if the peer has gone. The second sets keepalives and congestion control.
  */
-bool weft_carrier_answer_handshake(const struct weft_carrier_job *job, int peer, int socket);
-void weft_carrier_tune(const struct weft_carrier_job *job, int peer, int socket);
+bool weft_carrier_answer_handshake(const struct weft_carrier_env *env, int peer, int socket);
+void weft_carrier_tune(const struct weft_carrier_env *env, int peer, int socket);
 
 /*
  * What open() found on this host. Ranks can use a carrier together only if their offers have the
@@ -58,7 +58,7 @@ struct weft_carrier_offer {
 
 struct weft_carrier_stripe_ops {
     /* Called before start(). Names the interfaces that the carrier will use in `offer->device`. */
-    void (*configure)(void *carrier, struct weft_carrier_job *job,
+    void (*configure)(void *carrier, struct weft_carrier_env *env,
                       struct weft_carrier_offer *offer);
     /* Takes over the socket of a stripe that a connected peer has opened, or returns false. */
     bool (*admit)(void *carrier, int peer, int socket);

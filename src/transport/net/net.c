@@ -98,12 +98,12 @@ static weft_status open_parts(struct weft_net *net, const struct weft_net_self *
     WEFT_TRY(open_shadowed_acceptor(net));
     net->shadowed_acceptor.expected = self->nranks;
     WEFT_TRY(weft_peers_open(&net->peers, &net->self));
-    net->peers.job.interfaces = &net->interfaces;
+    net->peers.env.interfaces = &net->interfaces;
     net->wake = weft_descriptor_event();
     if (net->wake < 0)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot make an eventfd: %m; check `ulimit -n`");
-    net->peers.job.timeout_s = net->info.timeout_s = weft_settings_net_timeout_s();
+    net->peers.env.timeout_s = net->info.timeout_s = weft_settings_net_timeout_s();
     return open_candidates(net, self);
 }
 
@@ -144,7 +144,7 @@ weft_status weft_net_choose(struct weft_net *net, const struct weft_net_handle *
     size_t bytes = (size_t)net->self.nranks * sizeof *handles;
 
     WEFT_TRY(weft_carrier_select(&net->self, &net->info, handles, &net->chosen));
-    net->peers.job.handles = net->handles = malloc(bytes);
+    net->peers.env.handles = net->handles = malloc(bytes);
     if (!net->handles)
         return weft_fail(WEFT_ERR_SYSTEM, net->self.rank, "out of memory for the ranks' addresses");
     memcpy(net->handles, handles, bytes);
@@ -158,7 +158,7 @@ weft_status weft_net_choose(struct weft_net *net, const struct weft_net_handle *
         WEFT_TRY(ops->open(&net->self, offer, carrier));
     net->peers.carrier = *carrier;
     if (ops->stripes)
-        ops->stripes->configure(*carrier, &net->peers.job, offer);
+        ops->stripes->configure(*carrier, &net->peers.env, offer);
     snprintf(net->description, sizeof net->description, "%s (%s)", ops->name, offer->device);
     return WEFT_OK;
 }

@@ -41,7 +41,7 @@ struct weft_peer {
 weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self *self)
 {
     *peers =
-        (struct weft_peers){.job.self = self, .epoll = weft_descriptor_epoll(), .due = INT64_MAX};
+        (struct weft_peers){.env.self = self, .epoll = weft_descriptor_epoll(), .due = INT64_MAX};
     if (peers->epoll >= 0) {
         peers->phases = calloc((size_t)self->nranks, sizeof *peers->phases);
         peers->by_rank = calloc((size_t)self->nranks, sizeof(struct weft_peer *));
@@ -91,7 +91,7 @@ static void fail(struct weft_peers *peers, int rank)
 
 static void fail_for_memory(struct weft_peers *peers, int rank)
 {
-    weft_log_error(peers->job.self->rank, "out of memory for the connection to rank %d", rank);
+    weft_log_error(peers->env.self->rank, "out of memory for the connection to rank %d", rank);
     fail(peers, rank);
 }
 
@@ -121,7 +121,7 @@ bool weft_peers_report_failures(struct weft_peers *peers)
     if (!peers->has_unreported)
         return false;
     peers->has_unreported = false;
-    for (int rank = 0; rank < peers->job.self->nranks; rank++) {
+    for (int rank = 0; rank < peers->env.self->nranks; rank++) {
         if (peers->phases[rank] == FAILING) {
             forget(peers, rank);
             report_event(peers, WEFT_NET_FAILED, rank, 0);
@@ -187,16 +187,16 @@ static bool start_attempt(struct weft_peers *peers, int rank)
         return false;
     *attempt = (struct weft_connect_attempt){.rank = rank, .deferred_socket = -1};
     /* This cannot fail: every handle was read when the carrier was selected. */
-    weft_net_handle_read(&peers->job.handles[rank], &info);
-    weft_handshake_write(info.key, peers->job.self->rank, rank, attempt->handshake);
-    weft_handshake_write(weft_carrier_key(&peers->job, peers->job.self->rank), rank,
-                         peers->job.self->rank, attempt->answer);
+    weft_net_handle_read(&peers->env.handles[rank], &info);
+    weft_handshake_write(info.key, peers->env.self->rank, rank, attempt->handshake);
+    weft_handshake_write(weft_carrier_key(&peers->env, peers->env.self->rank), rank,
+                         peers->env.self->rank, attempt->answer);
     attempt->connector = (struct weft_connector){.endpoint = info.endpoint,
                                                  .handshake = attempt->handshake,
                                                  .answer = attempt->answer,
                                                  .handshake_bytes = WEFT_HANDSHAKE_BYTES,
                                                  .answer_bytes = WEFT_HANDSHAKE_BYTES,
-                                                 .timeout_s = peers->job.timeout_s,
+                                                 .timeout_s = peers->env.timeout_s,
                                                  .epoll = peers->epoll,
                                                  .cookie = (uint64_t)rank};
     LIST_INSERT_HEAD(&peers->attempts, attempt, link);
@@ -237,7 +237,7 @@ static void attach(struct weft_peers *peers, int rank, int socket)
     stop_attempt(peer);
     peer->socket = socket;
     weft_tcp_peer_text(socket, peer->address);
-    weft_carrier_tune(&peers->job, rank, socket);
+    weft_carrier_tune(&peers->env, rank, socket);
     peers->round_trip = (int64_t)weft_max(peers->round_trip, weft_tcp_round_trip(socket));
     peers->phases[rank] = ATTACHED;
     peers->ops->attach(peers->carrier, rank, socket);
@@ -245,7 +245,7 @@ static void attach(struct weft_peers *peers, int rank, int socket)
 
 static bool answer(struct weft_peers *peers, int rank, int socket)
 {
-    if (!find_or_add(peers, rank) || !weft_carrier_answer_handshake(&peers->job, rank, socket)) {
+    if (!find_or_add(peers, rank) || !weft_carrier_answer_handshake(&peers->env, rank, socket)) {
         weft_tcp_reset(socket);
         return false;
     }
@@ -261,7 +261,7 @@ static void give_up(struct weft_peers *peers, struct weft_connect_attempt *attem
     attempt->deferred_socket = -1;
     if (deferred_socket >= 0 && answer(peers, attempt->rank, deferred_socket))
         return;
-    weft_log_error(peers->job.self->rank,
+    weft_log_error(peers->env.self->rank,
                    "cannot connect to rank %d: its process has gone, or its host is out of reach; "
                    "tried %s; check NCCL_SOCKET_IFNAME there, and any firewall",
                    attempt->rank, weft_connector_report(&attempt->connector, report));
@@ -285,8 +285,8 @@ static void advance(struct weft_peers *peers, struct weft_connect_attempt *attem
 /* A peer that has answered our attempt may open a stripe before we have read that answer. */
 static bool admit_stripe(struct weft_peers *peers, const unsigned char *handshake, int socket)
 {
-    const struct weft_net_self *self = peers->job.self;
-    int rank = weft_handshake_read(weft_carrier_key(&peers->job, self->rank),
+    const struct weft_net_self *self = peers->env.self;
+    int rank = weft_handshake_read(weft_carrier_key(&peers->env, self->rank),
                                    self->rank | WEFT_CARRIER_STRIPE_FLAG, self->nranks, handshake);
 
     if (rank < 0 || !peers->ops->stripes)
@@ -301,15 +301,15 @@ bool weft_peers_admit(void *context, const unsigned char handshake[WEFT_HANDSHAK
                       int socket)
 {
     struct weft_peers *peers = context;
-    const struct weft_net_self *self = peers->job.self;
-    int rank = weft_handshake_read(weft_carrier_key(&peers->job, self->rank), self->rank,
+    const struct weft_net_self *self = peers->env.self;
+    int rank = weft_handshake_read(weft_carrier_key(&peers->env, self->rank), self->rank,
                                    self->nranks, handshake);
 
     if (rank < 0)
         return admit_stripe(peers, handshake, socket);
     struct weft_connect_attempt *attempt =
         peers->phases[rank] == CONNECTING ? peers->by_rank[rank]->attempt : NULL;
-    bool ours_wins = attempt && peers->job.self->rank < rank &&
+    bool ours_wins = attempt && peers->env.self->rank < rank &&
                      weft_connector_has_sent_handshake(&attempt->connector);
 
     if (ours_wins && attempt->deferred_socket < 0)
@@ -344,7 +344,7 @@ bool weft_peers_advance(struct weft_peers *peers, int64_t now)
 
 void weft_peers_check(struct weft_peers *peers)
 {
-    for (int rank = 0; rank < peers->job.self->nranks; rank++) {
+    for (int rank = 0; rank < peers->env.self->nranks; rank++) {
         struct weft_peer *peer = peers->by_rank[rank];
         if (!peer || peers->phases[rank] >= FAILING)
             continue;
@@ -353,8 +353,8 @@ void weft_peers_check(struct weft_peers *peers)
             peers->due = 0;
         }
         if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
-            weft_log_error(peers->job.self->rank, WEFT_CARRIER_SILENCE, rank, peer->address,
-                           peers->job.timeout_s);
+            weft_log_error(peers->env.self->rank, WEFT_CARRIER_SILENCE, rank, peer->address,
+                           peers->env.timeout_s);
             fail(peers, rank);
         }
     }
@@ -366,7 +366,7 @@ void weft_peers_close(struct weft_peers *peers)
 {
     for (int rank = 0; peers->count > 0; rank++)
         forget(peers, rank);
-    for (int rank = 0; peers->has_failures && rank < peers->job.self->nranks; rank++)
+    for (int rank = 0; peers->has_failures && rank < peers->env.self->nranks; rank++)
         free(peers->failures[rank]);
     free((void *)peers->failures);
     free(peers->by_rank);

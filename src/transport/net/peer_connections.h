@@ -10,7 +10,7 @@
 
 /* net.c fills in the first four members before any call but weft_peers_open() and _close(). */
 struct weft_peers {
-    struct weft_carrier_job job;
+    struct weft_carrier_env env;
     const struct weft_carrier_ops *ops;
     void *carrier;
     struct weft_net_callbacks callbacks;

@@ -411,12 +411,12 @@ static int tcp_arm(void *carrier)
     return tcp->senders || !weft_copy_threads_arm(&tcp->copy_threads) ? -1 : tcp->epoll;
 }
 
-static void tcp_configure(void *carrier, struct weft_carrier_job *job,
+static void tcp_configure(void *carrier, struct weft_carrier_env *env,
                           struct weft_carrier_offer *offer)
 {
-    ((struct weft_tcp *)carrier)->job = job;
-    weft_carrier_choose_congestion(job);
-    weft_interfaces_describe(job->interfaces, offer->device, sizeof offer->device);
+    ((struct weft_tcp *)carrier)->env = env;
+    weft_carrier_choose_congestion(env);
+    weft_interfaces_describe(env->interfaces, offer->device, sizeof offer->device);
 }
 
 static bool tcp_admit(void *carrier, int peer, int socket)

@@ -31,7 +31,7 @@ struct weft_tcp_link {
 
 struct weft_tcp {
     int rank, nranks;
-    const struct weft_carrier_job *job;
+    const struct weft_carrier_env *env;
     struct weft_link_memory memory; /* a template: each link copies it and sets `range` */
     struct weft_tcp_regions regions;
     struct weft_net_callbacks callbacks;

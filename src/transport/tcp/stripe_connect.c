@@ -29,18 +29,18 @@ struct weft_stripe_attempt {
  * half of the rest for the program. Linux gives out the lowest free number, so `socket` shows how
  * many are in use.
  */
-static bool can_spare(const struct weft_carrier_job *job, int socket)
+static bool can_spare(const struct weft_carrier_env *env, int socket)
 {
     struct rlimit limit;
 
     return socket >= 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-           2 * (rlim_t)socket + (rlim_t)job->self->nranks < limit.rlim_cur;
+           2 * (rlim_t)socket + (rlim_t)env->self->nranks < limit.rlim_cur;
 }
 
-static bool has_spare_descriptor(const struct weft_carrier_job *job)
+static bool has_spare_descriptor(const struct weft_carrier_env *env)
 {
     int probe = weft_descriptor_event();
-    bool spare = can_spare(job, probe);
+    bool spare = can_spare(env, probe);
 
     weft_descriptor_close(probe);
     return spare;
@@ -48,13 +48,13 @@ static bool has_spare_descriptor(const struct weft_carrier_job *job)
 
 bool weft_stripe_set_answer(struct weft_stripe_set *stripes, int socket)
 {
-    const struct weft_carrier_job *job = stripes->job;
+    const struct weft_carrier_env *env = stripes->env;
 
-    if (stripes->rx_count == WEFT_STRIPES_MAX || !can_spare(job, socket) ||
+    if (stripes->rx_count == WEFT_STRIPES_MAX || !can_spare(env, socket) ||
         !weft_copy_threads_open(stripes->copy_threads) ||
-        !weft_carrier_answer_handshake(job, stripes->framer->peer, socket))
+        !weft_carrier_answer_handshake(env, stripes->framer->peer, socket))
         return false;
-    weft_carrier_tune(job, stripes->framer->peer, socket);
+    weft_carrier_tune(env, stripes->framer->peer, socket);
     weft_stripe_set_add_rx(stripes, socket);
     return true;
 }
@@ -68,7 +68,7 @@ static struct weft_endpoint endpoint_of(const struct weft_stripe_set *stripes, u
     if (path != MAIN_PATH)
         return (struct weft_endpoint){
             .port = stripes->paths[path].port, .count = 1, .addresses = {stripes->paths[path].to}};
-    weft_net_handle_read(&stripes->job->handles[stripes->framer->peer], &info);
+    weft_net_handle_read(&stripes->env->handles[stripes->framer->peer], &info);
     weft_tcp_ends(stripes->framer->fd, &ours, &theirs);
     if (!weft_endpoint_has(&info.endpoint, &theirs))
         return info.endpoint;
@@ -86,7 +86,7 @@ static void take_socket(struct weft_stripe_set *stripes, unsigned path, int sock
 {
     const struct weft_path *taken = path == MAIN_PATH ? NULL : &stripes->paths[path];
 
-    weft_carrier_tune(stripes->job, stripes->framer->peer, socket);
+    weft_carrier_tune(stripes->env, stripes->framer->peer, socket);
     if (!weft_stripe_set_add_tx(stripes, socket, taken))
         return;
     stripes->working_paths |= UINT32_C(1) << path;
@@ -112,17 +112,17 @@ static int64_t advance(struct weft_stripe_set *stripes, struct weft_stripe_attem
 /* The attempt opens its socket at once, so that the next sees how many descriptors are left. */
 static bool start_attempt(struct weft_stripe_set *stripes, unsigned path)
 {
-    const struct weft_net_self *self = stripes->job->self;
+    const struct weft_net_self *self = stripes->env->self;
     int peer = stripes->framer->peer;
     struct weft_stripe_attempt *attempt =
-        has_spare_descriptor(stripes->job) ? malloc(sizeof *attempt) : NULL;
+        has_spare_descriptor(stripes->env) ? malloc(sizeof *attempt) : NULL;
 
     if (!attempt)
         return false;
     attempt->path = path;
-    weft_handshake_write(weft_carrier_key(stripes->job, peer), self->rank,
+    weft_handshake_write(weft_carrier_key(stripes->env, peer), self->rank,
                          peer | WEFT_CARRIER_STRIPE_FLAG, attempt->handshake);
-    weft_handshake_write(weft_carrier_key(stripes->job, self->rank), peer, self->rank,
+    weft_handshake_write(weft_carrier_key(stripes->env, self->rank), peer, self->rank,
                          attempt->answer);
     attempt->connector = (struct weft_connector){
         .endpoint = endpoint_of(stripes, path),
@@ -131,7 +131,7 @@ static bool start_attempt(struct weft_stripe_set *stripes, unsigned path)
         .answer = attempt->answer,
         .handshake_bytes = WEFT_HANDSHAKE_BYTES,
         .answer_bytes = WEFT_HANDSHAKE_BYTES,
-        .timeout_s = stripes->job->timeout_s,
+        .timeout_s = stripes->env->timeout_s,
         .epoll = stripes->copy_threads->outer_epoll,
         .cookie = WEFT_STRIPE_SET_CONNECT_FLAG | (uint64_t)peer,
     };
@@ -168,7 +168,7 @@ void weft_stripe_set_widen(struct weft_stripe_set *stripes, unsigned width)
     if (count_attempted(stripes) == 0 && stripes->path_count > 0) {
         stripes->defer_until = weft_now_ns() + DEFER_NS;
         stripes->framer->large_puts = WEFT_LARGE_PUTS_DEFERRED;
-        stripes->balance.next = (unsigned)(stripes->job->self->rank + stripes->framer->peer);
+        stripes->balance.next = (unsigned)(stripes->env->self->rank + stripes->framer->peer);
     }
     for (unsigned round = 0; round * count < width; round++) {
         for (unsigned path = 0; path <= MAIN_PATH; path++) {

@@ -33,8 +33,8 @@ static unsigned find_paths(const struct weft_tcp *tcp, const struct weft_tcp_lin
 {
     struct weft_net_info info;
 
-    weft_net_handle_read(&tcp->job->handles[link->framer.peer], &info);
-    return weft_paths_find(tcp->job->interfaces, &info, link->framer.fd, paths);
+    weft_net_handle_read(&tcp->env->handles[link->framer.peer], &info);
+    return weft_paths_find(tcp->env->interfaces, &info, link->framer.fd, paths);
 }
 
 /* Gives the link a stripe set, unless it has one. Returns false if there is no memory. */
@@ -44,7 +44,7 @@ static bool add_stripe_set(struct weft_tcp *tcp, struct weft_tcp_link *link)
         return true;
     if (!(link->stripes = malloc(sizeof *link->stripes)))
         return false;
-    *link->stripes = (struct weft_stripe_set){.job = tcp->job,
+    *link->stripes = (struct weft_stripe_set){.env = tcp->env,
                                               .copy_threads = &tcp->copy_threads,
                                               .meters = tcp->meters,
                                               .framer = &link->framer};
@@ -167,7 +167,7 @@ bool weft_striping_poll(struct weft_tcp *tcp)
 
 bool weft_striping_watches_load(const struct weft_tcp *tcp)
 {
-    return tcp->large_bytes > 0 && tcp->fixed_threads < 0 && tcp->job->self->spare_cores > 0;
+    return tcp->large_bytes > 0 && tcp->fixed_threads < 0 && tcp->env->self->spare_cores > 0;
 }
 
 /*
@@ -197,7 +197,7 @@ static void occupy_threads(struct weft_tcp *tcp, struct weft_tcp_link *link)
 static void add_threads(struct weft_tcp *tcp)
 {
     unsigned had = tcp->copy_threads.count;
-    uint64_t most = weft_min(tcp->job->self->spare_cores, THREADS_MAX);
+    uint64_t most = weft_min(tcp->env->self->spare_cores, THREADS_MAX);
 
     weft_copy_threads_grow(&tcp->copy_threads, (unsigned)weft_min(had ? 2 * had : 2, most));
 }

@@ -132,19 +132,19 @@ int weft_stripe_set_report(struct weft_stripe_set *stripes, bool *moved)
 static bool check_tx(const struct weft_stripe_set *stripes, struct weft_tx_stripe *tx,
                      bool *hung_up)
 {
-    const struct weft_carrier_job *job = stripes->job;
+    const struct weft_carrier_env *env = stripes->env;
     int error = atomic_load(&tx->stripe->error);
     char buffer[64];
 
     if (weft_stripe_is_silent(tx->stripe, &tx->watch)) {
-        weft_log_error(job->self->rank, WEFT_CARRIER_SILENCE, stripes->framer->peer, tx->address,
-                       job->timeout_s);
+        weft_log_error(env->self->rank, WEFT_CARRIER_SILENCE, stripes->framer->peer, tx->address,
+                       env->timeout_s);
         return false;
     }
     if (weft_tcp_is_hang_up(error) && stripes->checks_since_hang_up < HANG_UP_CHECKS) {
         *hung_up = true;
     } else if (error) {
-        weft_log_error(job->self->rank, WEFT_CARRIER_LOSS, stripes->framer->peer, tx->address,
+        weft_log_error(env->self->rank, WEFT_CARRIER_LOSS, stripes->framer->peer, tx->address,
                        strerror_r(error, buffer, sizeof buffer));
         return false;
     }

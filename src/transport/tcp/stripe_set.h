@@ -20,7 +20,7 @@
 
 /* The carrier fills in the first four members, and leaves the rest as zeros. */
 struct weft_stripe_set {
-    const struct weft_carrier_job *job;
+    const struct weft_carrier_env *env;
     struct weft_copy_threads *copy_threads;
     struct weft_meter *meters; /* one for each of our interfaces, by its number */
     struct weft_framer *framer;
