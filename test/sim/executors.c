@@ -3,7 +3,7 @@
 #include "audit.h"
 #include "base/sizes.h"
 #include "deadlock.h"
-#include "format/kernel_args.h"
+#include "plan/grid.h"
 #include "plan/stream_waits.h"
 #include "proxy.h"
 #include "support.h"
@@ -30,25 +30,23 @@ struct sim_block_range sim_stream_block_range(const struct sim_executors *execut
     const struct sim_launch *launch = sim_launch_of(stream);
     size_t end = launch->first_p2p_op + launch->p2p_op_count;
     uint32_t lanes = sim_turns_queue_lanes(stream);
-    uint64_t budget = (uint64_t)scenario->shape.blocks, items = 0;
+    uint32_t budget = (uint32_t)scenario->shape.blocks, items = 0;
 
     if (stream->on_host)
         return (struct sim_block_range){.blocks = 1, .teams = 1};
     for (size_t at = launch->first_p2p_op; at < end; items += lanes)
         at = weft_queue_end(stream->work->p2p_ops, end, at);
-    budget = weft_max(budget, weft_divide_up(items, WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS));
+    struct weft_block_shape shape = weft_block_shape_for_p2p(items, budget);
+
     if (launch->plan_count) {
         struct weft_multihost_grid grid =
             weft_multihost_grid_of(&scenario->places[stream->task.rank].route,
                                    stream->work->plans + launch->first_plan, launch->plan_count);
 
-        items = grid.teams;
-        budget = weft_min(budget, grid.blocks);
+        shape = weft_block_shape_for(grid.teams, (uint32_t)weft_min(budget, grid.blocks));
     }
-    uint32_t blocks = (uint32_t)weft_min(budget, items);
-
-    return (struct sim_block_range){.blocks = blocks,
-                                    .teams = blocks * (items > budget ? WEFT_BLOCK_TEAMS : 1)};
+    return (struct sim_block_range){.blocks = shape.blocks,
+                                    .teams = shape.blocks * shape.teams_each};
 }
 
 void sim_stream_launch(struct sim_executors *executors, struct sim_stream *stream)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "driver/sm_count.h"
+#include "plan/grid.h"
 #include "plan/label.h"
 #include "plan/planner.h"
 
@@ -71,16 +72,9 @@ static uint32_t least_of(const struct weft_device *device, uint32_t sms)
     return sms / processes_on(device) / (uint32_t)weft_max(atomic_load(&device->ranks), 1);
 }
 
-/*
- * A late rank may first have to run a kernel in clusters of 8 blocks, as cuBLAS does, and a cluster
- * needs 8 free SMs in one GPC. So the launches that wait for that rank together leave half of all
- * SMs free, and then some GPC of 15 or more SMs has 8. `launches` is how many kernels of one call
- * share the GPU.
- */
 static struct weft_block_budget budget_of(uint32_t blocks, uint32_t launches)
 {
-    return (struct weft_block_budget){
-        blocks, launches > 2 && blocks > 1 ? blocks * launches / (2 * (launches - 1)) : blocks};
+    return (struct weft_block_budget){blocks, weft_waiting_blocks(blocks, launches)};
 }
 
 struct weft_block_budget weft_sm_budget_least(const struct weft_gpu *gpu)

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "format/lane_map.h"
 #include "format/parallel_group.h"
+#include "plan/grid.h"
 #include "plan/label.h"
 #include "plan/planner.h"
 #include "plan/schedule.h"
@@ -112,17 +113,16 @@ static uint32_t serial_of(const struct weft_launch *launch, const struct weft_gp
     return serial ? serial : 1;
 }
 
-/* Gives a range that could use `lanes` teams its blocks, and writes it into the work list. */
+/* Gives a block range the launch's next blocks, and writes it into the work list. */
 static void add_block_range(struct work_list *list, struct weft_block_range *block_range,
-                            uint32_t lanes, uint32_t most_blocks)
+                            struct weft_block_shape shape)
 {
     block_range->first_block = (uint16_t)list->blocks;
-    block_range->blocks = (uint16_t)weft_clamp(most_blocks, 1, lanes);
+    block_range->blocks = (uint16_t)shape.blocks;
     block_range->begin = list->begin;
     block_range->end = list->end;
     block_range->serial = list->serial;
-    if (most_blocks > 0 && lanes > most_blocks)
-        list->teams = WEFT_BLOCK_TEAMS;
+    list->teams = (uint32_t)weft_max(list->teams, shape.teams_each);
     list->blocks += block_range->blocks;
     memcpy(list->bytes + list->block_range_count++ * sizeof *block_range, block_range,
            sizeof *block_range);
@@ -184,9 +184,9 @@ static void add_plans(struct work_list *list, const struct weft_gpu_batch *batch
     /* A gate costs an extra launch, so it is used only if two teams in each block are too few. */
     list->has_gate = budget.blocks > budget.waiting_blocks &&
                      grid.teams > budget.waiting_blocks * WEFT_BLOCK_TEAMS;
-    add_block_range(
-        list, &block_range, grid.teams,
-        (uint32_t)weft_min(list->has_gate ? budget.blocks : budget.waiting_blocks, grid.blocks));
+    uint64_t most = weft_min(list->has_gate ? budget.blocks : budget.waiting_blocks, grid.blocks);
+
+    add_block_range(list, &block_range, weft_block_shape_for(grid.teams, (uint32_t)most));
 }
 
 static void add_p2p_ops(struct work_list *list, const struct weft_gpu_batch *batch,
@@ -206,12 +206,9 @@ static void add_p2p_ops(struct work_list *list, const struct weft_gpu_batch *bat
     }
     for (size_t i = 0; i < work->p2p_op_count; i++)
         block_range.lanes = (uint16_t)weft_max(block_range.lanes, work->p2p_ops[i].lanes);
-    /* Each lane of each queue needs a thread, whatever the budget. */
-    uint32_t items = (uint32_t)block_range.lanes * block_range.queue_count;
-    if (items > WEFT_TEAM_THREADS)
-        most_blocks = (uint32_t)weft_max(
-            most_blocks, weft_divide_up(items, WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS));
-    add_block_range(list, &block_range, items, most_blocks);
+    add_block_range(
+        list, &block_range,
+        weft_block_shape_for_p2p(block_range.lanes * block_range.queue_count, most_blocks));
 }
 
 /* A rank's plans and its P2P ops get a block range each, so that neither waits for the other. */
