@@ -59,8 +59,12 @@ static void budget_for_host(struct budget budgets[WEFT_PROTOCOL_COUNT], uint64_t
         budgets[WEFT_PROTOCOL_LL] = each;
 }
 
+/*
+ * A launch of more than `ungated_teams` teams first waits behind a gate, which costs microseconds.
+ * LL calls are too short to gain that back, and P2P ops cannot have a gate, so both keep to those.
+ */
 static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec_mode exec_mode,
-                           uint64_t peers, uint64_t teams)
+                           uint64_t peers, uint64_t teams, uint64_t ungated_teams)
 {
     /* Slots have a least size, which limits the lanes, so their flags never need over 1 MiB. */
     uint64_t flag_bytes =
@@ -71,12 +75,14 @@ static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec
 
     if (exec_mode == WEFT_EXEC_CONCURRENT) {
         uint64_t ll_bytes = 4 * WEFT_MIB;
+        /* Fewer lanes get larger slots, so that calls of the same sizes can use the LL protocol. */
+        uint64_t slot = weft_round_up(WEFT_LL_SLOT_BYTES * teams / ungated_teams, SLOT_UNIT);
 
         if (peers < WEFT_MAX_LL_RANKS)
             budgets[WEFT_PROTOCOL_LL] = (struct budget){.bytes = ll_bytes,
                                                         .least_slot = WEFT_LL_SLOT_BYTES,
-                                                        .most_slot = WEFT_LL_SLOT_BYTES,
-                                                        .lanes = teams,
+                                                        .most_slot = slot,
+                                                        .lanes = ungated_teams,
                                                         .depth = 2};
 
         simple_bytes -= ll_bytes;
@@ -94,7 +100,7 @@ static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec
         (struct budget){.bytes = p2p_bytes,
                         .least_slot = 16 * WEFT_KIB,
                         .most_slot = 4 * WEFT_MIB,
-                        .lanes = weft_min(teams / WEFT_BLOCK_TEAMS, p2p_lanes),
+                        .lanes = weft_min(ungated_teams / WEFT_BLOCK_TEAMS, p2p_lanes),
                         .depth = WEFT_MAX_DEPTH};
 }
 
@@ -275,12 +281,22 @@ static weft_link_class local_link_class(const struct weft_layout_params *params)
                                                   : WEFT_LINK_CLASS_NVLINK;
 }
 
+/* Only kernels that spin on one host have gates. */
+static int ungated_blocks(const struct weft_layout_params *params)
+{
+    bool has_gates = params->waiting_blocks > 0 && params->exec_mode == WEFT_EXEC_CONCURRENT &&
+                     params->job_ranks == params->local_ranks;
+
+    return has_gates ? params->waiting_blocks : params->blocks;
+}
+
 struct weft_layout weft_layout_make(const struct weft_layout_params *params)
 {
     struct weft_layout layout = {
         .exec_mode = params->exec_mode,
         .nranks = params->local_ranks,
         .sharers = params->sharers,
+        .ungated_lanes = (uint16_t)(ungated_blocks(params) * WEFT_BLOCK_TEAMS),
         .local = weft_costs_of(local_link_class(params), params->local_ranks, params->sharers),
         .remote = weft_costs_of(params->network, params->job_ranks, 1),
         .has_tree = params->job_ranks > params->local_ranks,
@@ -295,7 +311,7 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
         budget_for_host(budgets, weft_max(peers, 1));
     else
         budget_for_gpu(budgets, params->exec_mode, peers,
-                       (uint64_t)params->blocks * WEFT_BLOCK_TEAMS);
+                       (uint64_t)params->blocks * WEFT_BLOCK_TEAMS, layout.ungated_lanes);
     if (layout.has_tree) {
         limit_p2p_lanes(&budgets[WEFT_PROTOCOL_P2P], params);
         fit_remote_p2p(&layout, params,

@@ -2,6 +2,14 @@
 
 #include "plan/zcopy.h"
 
+/*
+ * A gate adds about 4 us to a call. The extra lanes that it allows save about an eighth of the time
+ * for moving bytes, or a third if the root's SMs move them all. Shorter calls than these do
+ * without.
+ */
+#define WORTH_A_GATE_NS 32000
+#define WORTH_A_GATE_AT_ROOT_NS 12000
+
 static const struct weft_algorithm *const algorithms[] = {WEFT_ONE_HOST_ALGORITHMS(WEFT_ROW_ADDRESS)
                                                               NULL};
 
@@ -88,7 +96,8 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
         keep_if_quicker(layout, &terms, &choice, best);
 }
 
-struct weft_choice weft_choose(const struct weft_layout *layout, const struct weft_call *call)
+static struct weft_choice choose_for_lanes(const struct weft_layout *layout,
+                                           const struct weft_call *call)
 {
     uint64_t bytes = weft_call_bytes(call);
     struct weft_choice best = {.ns = UINT64_MAX};
@@ -114,6 +123,20 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
         best.zcopy = weft_cost_ns(&layout->local, &zcopy) < best.ns;
     }
     return best;
+}
+
+struct weft_choice weft_choose(const struct weft_layout *layout, const struct weft_call *call)
+{
+    struct weft_choice choice = choose_for_lanes(layout, call);
+    bool at_root = weft_is_among(call->collective, choice.algorithm->root_links_only);
+
+    if (choice.chunking.lanes <= layout->ungated_lanes ||
+        choice.moving_ns >= (at_root ? WORTH_A_GATE_AT_ROOT_NS : WORTH_A_GATE_NS))
+        return choice;
+    struct weft_layout ungated = *layout;
+
+    ungated.protocols[WEFT_PROTOCOL_SIMPLE].lanes = layout->ungated_lanes;
+    return choose_for_lanes(&ungated, call);
 }
 
 uint64_t weft_estimate_ns(const struct weft_layout *layout, const struct weft_host_tree *tree,

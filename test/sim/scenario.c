@@ -73,6 +73,7 @@ struct sim_scenario sim_scenario_make(struct sim_shape shape)
         .local_ranks = scenario.topology.most_local,
         .job_ranks = shape.nranks,
         .blocks = shape.blocks,
+        .waiting_blocks = shape.waiting_blocks,
         .sharers = shape.sharers,
         .all_time_sliced = shape.all_time_sliced,
         .topology = &scenario.topology,

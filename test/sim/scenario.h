@@ -48,7 +48,8 @@ struct sim_rank {
 struct sim_shape {
     weft_exec_mode exec_mode;
     int nranks, blocks, sharers;
-    const int *hosts; /* a label below `nranks` for each rank; NULL puts all on one host */
+    int waiting_blocks; /* as in a layout's parameters */
+    const int *hosts;   /* a label below `nranks` for each rank; NULL puts all on one host */
     bool all_time_sliced;
     bool over_verbs;     /* or else TCP */
     uint64_t send_bytes; /* as in a layout's facts */

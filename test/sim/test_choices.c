@@ -150,6 +150,39 @@ static void concurrent_ranks_share_the_cache_by_their_traffic(void **state)
     assert_false(large_plan(&layout, WEFT_GATHER).discards_l2);
 }
 
+/* Four processes share 132 SMs, and each may keep 22 of its 33 while a peer is late. */
+static void only_long_calls_take_more_lanes_than_may_wait(void **state)
+{
+    struct weft_layout layout =
+        weft_layout_make(&(struct weft_layout_params){.exec_mode = WEFT_EXEC_CONCURRENT,
+                                                      .local_ranks = 4,
+                                                      .job_ranks = 4,
+                                                      .blocks = 33,
+                                                      .waiting_blocks = 22,
+                                                      .sharers = 4});
+    static const struct {
+        weft_collective collective;
+        size_t mib;
+        int protocol, lanes;
+    } cases[] = {{WEFT_ALL_REDUCE, 1, WEFT_PROTOCOL_LL, 44},
+                 {WEFT_ALL_REDUCE, 4, WEFT_PROTOCOL_SIMPLE, 44},
+                 {WEFT_ALL_REDUCE, 8, WEFT_PROTOCOL_SIMPLE, 66},
+                 {WEFT_REDUCE, 2, WEFT_PROTOCOL_SIMPLE, 44},
+                 {WEFT_REDUCE, 4, WEFT_PROTOCOL_SIMPLE, 66}};
+
+    (void)state;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct weft_choice choice =
+            weft_choose(&layout, &(struct weft_call){.collective = cases[i].collective,
+                                                     .datatype = WEFT_FLOAT32,
+                                                     .count = cases[i].mib * WEFT_MIB / 4});
+
+        assert_int_equal(choice.protocol, cases[i].protocol);
+        assert_int_equal(choice.chunking.lanes, cases[i].lanes);
+    }
+    assert_int_equal(layout.protocols[WEFT_PROTOCOL_P2P].lanes, 22);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -159,6 +192,7 @@ int main(void)
         cmocka_unit_test(large_calls_on_a_shared_gpu_would_go_zcopy),
         cmocka_unit_test(time_sliced_rounds_fill_half_of_each_fifo),
         cmocka_unit_test(concurrent_ranks_share_the_cache_by_their_traffic),
+        cmocka_unit_test(only_long_calls_take_more_lanes_than_may_wait),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,6 +4,7 @@
 #include "exec/gpu/lifecycle.h"
 #include "format/kernel_args.h"
 #include "plan/chunking.h"
+#include "plan/grid.h"
 #include "plan/planner.h"
 #include "trial.h"
 
@@ -116,16 +117,18 @@ static void gpu_layouts(void **state)
     for (int nranks = 1; nranks <= WEFT_MAX_LOCAL_RANKS; nranks++)
         for (size_t i = 0; i < SIM_LENGTH(blocks); i++)
             for (int sharers = nranks; sharers > 0; sharers = sharers * 2 / 3) {
-                check((struct weft_layout_params){.exec_mode = WEFT_EXEC_CONCURRENT,
-                                                  .local_ranks = nranks,
-                                                  .job_ranks = nranks,
-                                                  .blocks = blocks[i],
-                                                  .sharers = sharers});
-                check((struct weft_layout_params){.exec_mode = WEFT_EXEC_TIME_SLICED,
-                                                  .local_ranks = nranks,
-                                                  .job_ranks = nranks,
-                                                  .blocks = blocks[i],
-                                                  .sharers = sharers});
+                struct weft_layout_params params = {.exec_mode = WEFT_EXEC_CONCURRENT,
+                                                    .local_ranks = nranks,
+                                                    .job_ranks = nranks,
+                                                    .blocks = blocks[i],
+                                                    .sharers = sharers};
+
+                check(params);
+                params.waiting_blocks =
+                    (int)weft_waiting_blocks((uint32_t)blocks[i], (uint32_t)sharers);
+                check(params);
+                params.exec_mode = WEFT_EXEC_TIME_SLICED;
+                check(params);
             }
 }
 

@@ -1,6 +1,7 @@
 #include "trial.h"
 
 #include "base/sizes.h"
+#include "plan/grid.h"
 #include "plan/planner.h"
 
 #include <inttypes.h>
@@ -31,6 +32,8 @@ struct sim_scenario trial_scenario_of(uint64_t *seed, struct sim_shape shape)
     int nranks = shape.nranks;
 
     shape.sharers = sim_random(seed, 2) ? 1 : 1 + (int)sim_random(seed, nranks);
+    shape.waiting_blocks =
+        (int)weft_waiting_blocks((uint32_t)shape.blocks, (uint32_t)shape.sharers);
     shape.all_time_sliced =
         shape.exec_mode == WEFT_EXEC_TIME_SLICED && !shape.hosts && sim_random(seed, 3);
     shape.over_verbs = shape.hosts && sim_random(seed, 2);

@@ -36,6 +36,7 @@ static void ranks_under_mps_divide_the_sms(void **state)
 {
     (void)state;
     assert_int_equal(terms_of(true, true).blocks, SMS / RANKS);
+    assert_int_equal(terms_of(true, true).waiting_blocks, SMS / 2 / (RANKS - 1));
     assert_false(terms_of(true, true).uses_stream_waits);
     assert_false(terms_of(true, true).all_time_sliced);
 }
@@ -44,6 +45,7 @@ static void a_gpu_of_its_own_is_mostly_left_to_compute(void **state)
 {
     (void)state;
     assert_int_equal(terms_of(false, false).blocks, 32);
+    assert_int_equal(terms_of(false, false).waiting_blocks, 32);
     assert_false(terms_of(false, false).uses_stream_waits);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 #include "base/sizes.h"
+#include "plan/grid.h"
 
 #include <string.h>
 
@@ -73,12 +74,15 @@ struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, i
     uint64_t usual = sharers.ranks == 1 && peers->count > 1 ? BLOCKS_ON_OWN_GPU : share;
     uint64_t blocks =
         weft_clamp(usual, info->min_blocks, info->max_blocks ? info->max_blocks : share);
+    int processes = info->under_mps ? sharers.contexts : 1;
 
     return (struct weft_gpu_limits){
         .blocks = (int)weft_min(blocks, share),
+        .waiting_blocks =
+            (int)weft_min(blocks, weft_waiting_blocks((uint32_t)share, (uint32_t)processes)),
         .least_blocks = (int)info->min_blocks,
         .ranks = at_once,
-        .processes = info->under_mps ? sharers.contexts : 1,
+        .processes = processes,
         .uses_stream_waits = info->executor == WEFT_EXECUTOR_AUTO
                                  ? is_time_sliced
                                  : info->executor == WEFT_EXECUTOR_STREAM,

@@ -6,7 +6,7 @@
 
 /* What one rank's GPU requires of the layout, which all ranks must compute alike. */
 struct layout_request {
-    uint64_t blocks, sharers, sliced, all_time_sliced, over_pcie;
+    uint64_t blocks, waiting_blocks, sharers, sliced, all_time_sliced, over_pcie;
 };
 
 static weft_status place_ranks(struct weft_setup *setup)
@@ -38,6 +38,7 @@ static weft_status agree_on_layout(struct weft_setup *setup)
         .local_ranks = setup->connections->tree.most_local,
         .job_ranks = setup->peers.count,
         .blocks = gpu ? gpu->limits.blocks : 1,
+        .waiting_blocks = gpu ? gpu->limits.waiting_blocks : 1,
         .sharers = 1,
         .all_time_sliced = gpu != NULL,
         .topology = &setup->connections->tree,
@@ -51,6 +52,7 @@ static weft_status agree_on_layout(struct weft_setup *setup)
     if (gpu) {
         struct layout_request own = {
             .blocks = (uint64_t)gpu->limits.blocks,
+            .waiting_blocks = (uint64_t)gpu->limits.waiting_blocks,
             .sharers = (uint64_t)gpu->limits.ranks,
             .sliced = gpu->limits.uses_stream_waits || gpu->limits.is_time_sliced,
             .all_time_sliced = gpu->limits.all_time_sliced,
@@ -62,6 +64,8 @@ static weft_status agree_on_layout(struct weft_setup *setup)
     }
     for (int rank = 0; gpu && status == WEFT_OK && rank < params.job_ranks; rank++) {
         params.blocks = (int)weft_clamp(requests[rank].blocks, 1, (uint64_t)params.blocks);
+        params.waiting_blocks =
+            (int)weft_clamp(requests[rank].waiting_blocks, 1, (uint64_t)params.waiting_blocks);
         params.sharers =
             (int)weft_clamp(requests[rank].sharers, (uint64_t)params.sharers, WEFT_MAX_JOB_RANKS);
         params.exec_mode = requests[rank].sliced ? WEFT_EXEC_TIME_SLICED : params.exec_mode;

@@ -16,6 +16,7 @@
 /* How a rank may use its GPU. Init sets this once. */
 struct weft_gpu_limits {
     int blocks, least_blocks; /* the most and the fewest for a launch; the latter may be 0 */
+    int waiting_blocks;       /* those of `blocks` that may spin while a peer on this GPU is late */
     int ranks, processes;     /* how many run kernels on this GPU at the same time, ours included */
     bool is_time_sliced;      /* other processes take turns on the GPU, without MPS */
     bool all_time_sliced;     /* every rank is on this GPU, each in a context of its own */
