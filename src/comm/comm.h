@@ -15,10 +15,12 @@ struct weft_comm {
     struct weft_id id;
     struct weft_comm_options options;
     struct weft_device *device; /* NULL on host memory */
-    /* Init sets the next ten, and then `ready`. Other threads may read them only after that. */
+    /* Init sets these, down to `ready`. Other threads may read them only once that is set. */
     const struct weft_executor *executor;
     struct weft_gpu *gpu; /* the executor's state: `gpu` if there is a device, and else `host` */
     struct weft_host *host;
+    CUstream copy_stream;    /* the executor's, for copies of the inbox; NULL on host memory */
+    bool keeps_stream_order; /* the executor enqueues this rank's calls apart from any other's */
     struct weft_connections *connections;
     struct weft_control *control;
     struct weft_monitor *monitor;

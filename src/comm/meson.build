@@ -7,7 +7,6 @@ engine_sources += files(
   'executors/host.c',
   'group/buffer_uses.c',
   'group/call_check.c',
-  'group/fast_path.c',
   'group/group.c',
   'group/one_sided.c',
   'group/overlap.c',

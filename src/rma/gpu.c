@@ -6,6 +6,7 @@
  */
 #include "base/sizes.h"
 #include "exec/gpu/pacing.h"
+#include "exec/gpu/quiescence.h"
 #include "exec/gpu/stream_order.h"
 #include "rma/internal.h"
 
@@ -180,8 +181,7 @@ static weft_status order_after(const struct op_run *run, const struct weft_curso
         weft_stream_inspect(rank, colocated->batch->calls[colocated->next - 1].stream, &theirs));
     if (!theirs.capturing || theirs.id != run->stream.id || theirs.handle == run->stream.handle)
         return WEFT_OK;
-    WEFT_TRY(WEFT_CUDA(rank, EventRecord, run->gpu->scratch_event, theirs.handle));
-    return WEFT_CUDA(rank, StreamWaitEvent, run->stream.handle, run->gpu->scratch_event, 0);
+    return weft_stream_wait_for_stream(run->gpu, run->stream.handle, theirs.handle);
 }
 
 static weft_status try_run(struct weft_cursor *cursor, struct op_run *run,
@@ -223,9 +223,13 @@ weft_status weft_gpu_rma_step(struct weft_cursor *cursor, const struct weft_curs
     while (run.count < most && calls[run.count].stream == calls->stream &&
            !run.ops[run.count].waits == !run.ops->waits)
         run.count++;
-    WEFT_TRY(weft_device_enter(windows->rank, run.gpu->device, &saved));
-    weft_status status = try_run(cursor, &run, all, count, forced);
-    weft_device_leave(saved);
+    weft_quiescence_prevent();
+    weft_status status = weft_device_enter(windows->rank, run.gpu->device, &saved);
+    if (status == WEFT_OK) {
+        status = try_run(cursor, &run, all, count, forced);
+        weft_device_leave(saved);
+    }
+    weft_quiescence_allow();
     *moved |= cursor->next != first;
     return status;
 }

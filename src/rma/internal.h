@@ -103,11 +103,6 @@ static inline void weft_pages_release(struct weft_pages *pages)
     *pages = (struct weft_pages){0};
 }
 
-static inline const struct weft_device *weft_windows_device(const struct weft_windows *windows)
-{
-    return windows->params.gpu ? windows->params.gpu->device : NULL;
-}
-
 /* The index of `rank` among the ranks of our host, or -1 if it is remote. */
 static inline int weft_windows_position(const struct weft_windows *windows, int rank)
 {
@@ -137,10 +132,12 @@ void weft_window_free(struct weft_window *window);
 /* Call with `lock` held. NULL if there is no such window, or it has been removed. */
 struct weft_window *weft_windows_find_serial(const struct weft_windows *windows, uint64_t serial);
 
-/*
- * proxy_setup.c. Collective, with the GPU's context current if there is one. Makes the rings and
- * has the proxy serve them. Does nothing the second time.
- */
+/* setup.c. Runs a collective step with the GPU's context current, if there is one. */
+weft_status weft_windows_in_context(struct weft_windows *windows, struct weft_rma_exchange exchange,
+                                    weft_status (*step)(struct weft_windows *,
+                                                        struct weft_rma_exchange));
+
+/* proxy_setup.c. Such a step, to run once: makes the rings, and has the proxy serve them. */
 weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange);
 
 /* Registers a host window with the network, if that can be done. If not, its puts are staged. */
@@ -179,7 +176,7 @@ bool weft_inbound_is_congested(const struct weft_windows *windows);
 void weft_inbound_discard(struct weft_windows *windows, uint64_t serial);
 void weft_inbound_free(struct weft_windows *windows);
 
-/* deliver_kernel.c. The proxy calls this in every pass of its loop, if the rank has a GPU. */
+/* deliver_kernel.c. The proxy calls this in every pass of its loop. */
 void weft_deliver_if_overdue(struct weft_windows *windows);
 
 /* Call after weft_inbound_discard(), without `lock`. Waits for a weft_deliver that is running. */

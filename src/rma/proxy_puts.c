@@ -163,8 +163,7 @@ bool weft_rma_proxy_step(void *context)
     struct weft_rma_proxy *rma = context;
     bool moved = !rma->is_cancelled && send_pieces(rma);
 
-    if (!rma->windows->params.gpu)
-        return moved;
+    /* Only GPU windows have an inbound ring, so on host memory these three find nothing to do. */
     moved |= weft_inbound_refill(rma->windows);
     moved |= send_withheld_credits(rma);
     weft_deliver_if_overdue(rma->windows);

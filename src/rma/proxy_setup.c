@@ -47,7 +47,7 @@ static void free_client(struct weft_windows *windows, struct weft_rma_proxy *rma
 
 static weft_status make_rings(struct weft_windows *windows)
 {
-    const struct weft_device *device = weft_windows_device(windows);
+    const struct weft_device *device = windows->params.gpu ? windows->params.gpu->device : NULL;
     size_t bytes = (size_t)WEFT_RING_PIECES * windows->piece_bytes;
 
     WEFT_TRY(weft_pinned_buffer_create(windows->rank, device, bytes, &windows->outbound.region,
@@ -143,9 +143,6 @@ static weft_status join_proxy(struct weft_windows *windows, struct weft_rma_exch
 weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange)
 {
     struct weft_proxy *proxy = windows->params.connections->proxy;
-
-    if (windows->rma)
-        return WEFT_OK;
     struct weft_rma_proxy *rma =
         calloc(1, sizeof *rma + (size_t)windows->nranks * sizeof *rma->peers);
     weft_status status = WEFT_ERR_SYSTEM;

@@ -129,24 +129,36 @@ static void release_signal_tables(struct weft_windows *windows)
     windows->signal_table = NULL;
 }
 
-weft_status weft_windows_prepare(struct weft_windows *windows, struct weft_rma_exchange exchange)
+weft_status weft_windows_in_context(struct weft_windows *windows, struct weft_rma_exchange exchange,
+                                    weft_status (*step)(struct weft_windows *,
+                                                        struct weft_rma_exchange))
 {
-    const struct weft_device *device = weft_windows_device(windows);
-    CUstreamCaptureMode saved = CU_STREAM_CAPTURE_MODE_GLOBAL;
+    CUstreamCaptureMode saved;
 
-    if (weft_windows_are_prepared(windows))
-        return WEFT_OK;
-    if (device)
-        WEFT_TRY(weft_device_enter(windows->rank, device, &saved));
+    if (!windows->params.gpu)
+        return step(windows, exchange);
+    WEFT_TRY(weft_device_enter(windows->rank, windows->params.gpu->device, &saved));
+    weft_status status = step(windows, exchange);
+    weft_device_leave(saved);
+    return status;
+}
+
+static weft_status prepare(struct weft_windows *windows, struct weft_rma_exchange exchange)
+{
     weft_status status = share_signal_tables(windows, exchange);
+
     if (status == WEFT_OK && windows->local_count < windows->nranks)
         status = weft_rma_proxy_start(windows, exchange);
     if (status != WEFT_OK)
         release_signal_tables(windows);
-    if (device)
-        weft_device_leave(saved);
     atomic_store(&windows->prepared, status == WEFT_OK);
     return status;
+}
+
+weft_status weft_windows_prepare(struct weft_windows *windows, struct weft_rma_exchange exchange)
+{
+    return weft_windows_are_prepared(windows) ? WEFT_OK
+                                              : weft_windows_in_context(windows, exchange, prepare);
 }
 
 bool weft_windows_are_prepared(const struct weft_windows *windows)

@@ -95,8 +95,6 @@ weft_status weft_windows_remove(struct weft_windows *windows, weft_handle handle
     weft_deliver_await(windows);
     weft_write_access_await(windows, window);
     weft_registry_remove(windows->params.registry, window->registration);
-    if (windows->params.gpu)
-        weft_gpu_release_buffers(windows->params.gpu);
     weft_window_release(windows, window);
     return WEFT_OK;
 }
@@ -158,18 +156,6 @@ static weft_status map_peer(struct weft_windows *windows, struct weft_window *wi
     return WEFT_OK;
 }
 
-static weft_status start_proxy(struct weft_windows *windows, struct weft_rma_exchange exchange)
-{
-    CUstreamCaptureMode saved;
-
-    if (windows->rma || !windows->params.gpu)
-        return weft_rma_proxy_start(windows, exchange);
-    WEFT_TRY(weft_device_enter(windows->rank, windows->params.gpu->device, &saved));
-    weft_status status = weft_rma_proxy_start(windows, exchange);
-    weft_device_leave(saved);
-    return status;
-}
-
 /*
  * Maps local peers' parts of the window, and exchanges network keys. That exchange also keeps a
  * rank from removing its part before its peers have mapped it.
@@ -183,7 +169,8 @@ static weft_status map_peers(struct weft_windows *windows, struct weft_rma_excha
     for (int peer = 0; peer < windows->nranks; peer++)
         all_shared &= infos[peer].exported != 0;
     if ((!all_shared && windows->nranks > 1) || windows->local_count < windows->nranks) {
-        WEFT_TRY(start_proxy(windows, exchange));
+        if (!windows->rma)
+            WEFT_TRY(weft_windows_in_context(windows, exchange, weft_rma_proxy_start));
         weft_rma_proxy_register(windows, window);
     }
     for (int peer = 0; peer < windows->nranks && status == WEFT_OK; peer++)

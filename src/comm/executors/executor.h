@@ -2,7 +2,7 @@
 #ifndef WEFT_COMM_EXECUTORS_EXECUTOR_H
 #define WEFT_COMM_EXECUTORS_EXECUTOR_H
 
-#include "weft/types.h"
+#include "weft/call.h"
 
 struct weft_comm;
 struct weft_rank_work;
@@ -22,6 +22,13 @@ struct weft_executor {
 
     /* Runs or enqueues the planned calls of the `count` entries for which it is the executor. */
     weft_status (*run)(struct weft_rank_work *entries, size_t count);
+    /* Optional. Checks and runs a call that is in no group. False leaves the call to run().
+     */
+    bool (*try_fast_path)(struct weft_comm *comm, const struct weft_call *call,
+                          weft_status *status);
+    /* Optional. Drops enqueued work's references to registered buffers, once that work ends.
+     */
+    void (*release_buffers)(struct weft_comm *comm);
     /* Waits for enqueued work. If the rank fails meanwhile, returns its error at once. */
     weft_status (*drain)(struct weft_comm *comm);
     bool (*is_busy)(const struct weft_comm *comm); /* some enqueued work has yet to end */
@@ -31,7 +38,8 @@ struct weft_executor {
     void (*describe)(const struct weft_comm *comm, char *text, size_t size);
     /* The memory that the rank keeps even while suspended, apart from the proxy's. */
     size_t (*state_bytes)(const struct weft_comm *comm);
-    bool for_gpu; /* its buffers are on a GPU, and not in host memory */
+    bool for_gpu;             /* its buffers are on a GPU, and not in host memory */
+    bool runs_plans_in_order; /* so plans that share a buffer need no `follows` */
 };
 
 extern const struct weft_executor weft_gpu_executor, weft_host_executor;

@@ -5,6 +5,7 @@
 #include "exec/gpu/colocated.h"
 #include "exec/gpu/enqueue.h"
 #include "exec/gpu/lifecycle.h"
+#include "exec/gpu/quiescence.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,6 +64,8 @@ static weft_status connect_gpu(struct weft_setup *setup)
     WEFT_TRY(weft_device_load(comm->rank, comm->device));
     WEFT_TRY(weft_setup_links(setup));
     WEFT_TRY(weft_gpu_allocate(comm->gpu));
+    comm->copy_stream = comm->gpu->internal_stream;
+    comm->keeps_stream_order = comm->gpu->limits.ranks == comm->gpu->limits.processes;
     WEFT_TRY(join_colocated(setup));
     WEFT_TRY(weft_setup_probe(setup));
     return weft_setup_buffers(setup);
@@ -113,9 +116,16 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
                                                 .streams = entry->streams,
                                                 .stream_count = entry->stream_count,
                                                 .started = &entry->started};
+    weft_quiescence_prevent();
     weft_status status = weft_enqueue(requests, count);
+    weft_quiescence_allow();
     free(requests);
     return status;
+}
+
+static void release_buffers(struct weft_comm *comm)
+{
+    weft_gpu_release_buffers(comm->gpu);
 }
 
 static weft_status drain(struct weft_comm *comm)
@@ -154,6 +164,7 @@ const struct weft_executor weft_gpu_executor = {
     .suspend = suspend,
     .resume = resume,
     .run = run,
+    .release_buffers = release_buffers,
     .drain = drain,
     .is_busy = is_busy,
     .abort = abort_calls,

@@ -1,5 +1,6 @@
 /* The host executor's row in the table of executors. Its work is done in exec/host. */
 #include "base/config.h"
+#include "comm/group/call_check.h"
 #include "comm/group/rank_work.h"
 #include "comm/init/setup.h"
 #include "exec/host/executor.h"
@@ -73,6 +74,29 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
     return status;
 }
 
+static weft_status run_alone(struct weft_comm *comm, const struct weft_call *call)
+{
+    const struct weft_connections *connections = comm->connections;
+
+    WEFT_TRY(weft_comm_check_idle(comm));
+    WEFT_TRY(weft_call_check(call, comm->rank, comm->nranks, NULL));
+    WEFT_TRY(weft_comm_check_usable(comm));
+    weft_status status =
+        weft_host_run_plan(comm->host, weft_plan_cache_get(&comm->plan_cache, &connections->layout,
+                                                           &connections->tree, comm->rank, call));
+    return status == WEFT_OK ? WEFT_OK : weft_comm_set_async_error(comm, status);
+}
+
+/* A small collective takes less time than allocating a group entry would, so it goes without. */
+static bool try_fast_path(struct weft_comm *comm, const struct weft_call *call, weft_status *status)
+{
+    if (weft_call_is_p2p_op(call) || call->op == WEFT_PREMUL_SUM || call->count == 0 ||
+        weft_call_bytes(call) > weft_layout_ll_bytes(&comm->connections->layout))
+        return false;
+    *status = run_alone(comm, call);
+    return true;
+}
+
 /* A call has finished when it returns, so drain, suspend and resume have no work to act on. */
 static weft_status nothing_to_do(struct weft_comm *comm)
 {
@@ -112,9 +136,11 @@ const struct weft_executor weft_host_executor = {
     .suspend = nothing_to_do,
     .resume = nothing_to_do,
     .run = run,
+    .try_fast_path = try_fast_path,
     .drain = nothing_to_do,
     .is_busy = is_busy,
     .abort = abort_calls,
     .describe = describe,
     .state_bytes = state_bytes,
+    .runs_plans_in_order = true,
 };

@@ -5,7 +5,6 @@
  */
 #include "comm/group/group.h"
 
-#include "comm/group/fast_path.h"
 #include "comm/group/planning.h"
 #include "comm/group/run_async_jobs.h"
 #include "comm/group/run_calls.h"
@@ -139,8 +138,8 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call)
     struct weft_rank_work *entry = NULL;
     weft_status status = weft_comm_find(handle, &comm);
 
-    if (status == WEFT_OK && open_group.depth == 0 && weft_fast_path_suits(comm, call)) {
-        status = weft_fast_path_run(comm, call);
+    if (status == WEFT_OK && open_group.depth == 0 && atomic_load(&comm->ready) &&
+        comm->executor->try_fast_path && comm->executor->try_fast_path(comm, call, &status)) {
         weft_comm_release(comm);
         return status;
     }

@@ -76,6 +76,8 @@ weft_status weft_window_deregister(weft_handle handle, weft_handle window)
     weft_status status = window ? check_has_windows(comm, "CommWindowDeregister") : WEFT_OK;
     if (window && status == WEFT_OK)
         status = weft_windows_remove(comm->windows, window);
+    if (window && status == WEFT_OK && comm->executor->release_buffers)
+        comm->executor->release_buffers(comm);
     weft_comm_release(comm);
     return status;
 }

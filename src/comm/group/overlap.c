@@ -54,8 +54,8 @@ static bool find_dependencies(struct weft_buffer_use *uses, size_t count)
 }
 
 /*
- * The host executor runs plans in order, but a kernel runs them in parallel. So a plan that needs
- * an earlier plan's buffer must start a new launch. Returns how many plans do.
+ * A kernel runs its plans in parallel. So a plan that needs an earlier plan's buffer must start a
+ * new launch. Returns how many plans do.
  */
 static size_t order_plans(const struct weft_work *work, struct weft_buffer_use *uses, size_t count)
 {
@@ -105,7 +105,7 @@ static void assign_sequences(struct weft_buffer_use *uses, size_t count)
 static bool spans_gpus(const struct weft_rank_work *entries, const struct weft_device *device)
 {
     for (const struct weft_rank_work *entry = entries; entry; entry = entry->next)
-        if (entry->call_count && entry->comm->gpu && entry->comm->device != device)
+        if (entry->call_count && entry->comm->device && entry->comm->device != device)
             return true;
     return false;
 }
@@ -140,7 +140,7 @@ static const char *order_entry(const struct weft_rank_work *entries,
             end++;
         reason = weft_p2p_deps_make(uses + first, end - first, pair);
     }
-    if (reason || !entry->comm->gpu)
+    if (reason || entry->comm->executor->runs_plans_in_order)
         return reason;
     size_t launches = order_plans(&entry->work, uses + p2p_ops, count - p2p_ops);
 
@@ -156,10 +156,7 @@ static const char *order_entry(const struct weft_rank_work *entries,
  */
 static bool keeps_stream_order(const struct weft_rank_work *entry)
 {
-    const struct weft_gpu *gpu = entry->comm->gpu;
-
-    return entry->call_count && gpu && gpu->limits.ranks == gpu->limits.processes &&
-           !entry->interleaved;
+    return entry->call_count && entry->comm->keeps_stream_order && !entry->interleaved;
 }
 
 /* Entries that follow each other on one stream share a sequence. All others run in parallel. */

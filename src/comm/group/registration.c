@@ -2,7 +2,6 @@
 #include "base/config.h"
 #include "comm/group/call_check.h"
 #include "comm/group/group.h"
-#include "exec/gpu/lifecycle.h"
 #include "registry/registry.h"
 #include "weft/buffers.h"
 
@@ -72,8 +71,8 @@ weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
         status = weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
                            "CommDeregister: the handle is deregistered already, or is not from "
                            "this communicator");
-    else if (registration && comm->gpu)
-        weft_gpu_release_buffers(comm->gpu);
+    else if (registration && comm->executor->release_buffers)
+        comm->executor->release_buffers(comm);
     weft_comm_release(comm);
     return status;
 }

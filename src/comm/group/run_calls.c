@@ -2,7 +2,6 @@
 
 #include "comm/group/overlap.h"
 #include "comm/group/planning.h"
-#include "exec/gpu/quiescence.h"
 #include "rma/windows.h"
 
 #include <stdlib.h>
@@ -60,7 +59,6 @@ static weft_status run_one_sided(struct weft_rank_work *entries, size_t count)
 weft_status weft_group_run_calls(struct weft_rank_work *entries)
 {
     size_t one_sided = 0;
-    bool on_gpu = false;
 
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next) {
         if (entry->call_count)
@@ -68,16 +66,11 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries)
         else if (entry->one_sided_count)
             WEFT_TRY(weft_comm_check_usable(entry->comm));
         one_sided += entry->one_sided_count > 0;
-        on_gpu |= entry->comm->device && (entry->call_count || entry->one_sided_count);
     }
     WEFT_TRY(weft_overlap_resolve(entries));
-    if (on_gpu)
-        weft_quiescence_prevent();
     weft_status status = one_sided ? run_one_sided(entries, one_sided) : WEFT_OK;
     if (status == WEFT_OK)
         status = run_planned(entries);
-    if (on_gpu)
-        weft_quiescence_allow();
     for (struct weft_rank_work *entry = entries; entry && status != WEFT_OK; entry = entry->next)
         if (entry->started)
             weft_comm_set_async_error(entry->comm, status);

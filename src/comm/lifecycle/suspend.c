@@ -22,7 +22,6 @@ struct report {
 struct transition {
     struct weft_comm *comm;
     struct weft_inbox *inbox;
-    CUstream stream;
     struct report own, *all;
 };
 
@@ -70,7 +69,7 @@ static weft_status check_inboxes_empty(const struct transition *transition)
 
 static weft_status set_inbox_aside(const struct transition *transition)
 {
-    WEFT_TRY(weft_inbox_suspend_save(transition->inbox, transition->stream));
+    WEFT_TRY(weft_inbox_suspend_save(transition->inbox, transition->comm->copy_stream));
     return transition->comm->executor->suspend(transition->comm);
 }
 
@@ -116,7 +115,7 @@ static weft_status resume(struct transition *transition)
         return weft_fail(WEFT_ERR_USAGE, comm->rank, "cannot resume: the communicator %s",
                          atomic_load(&comm->stopped) ? "has been revoked" : "is not suspended");
     weft_status status =
-        agree(transition, weft_inbox_suspend_restore(transition->inbox, transition->stream,
+        agree(transition, weft_inbox_suspend_restore(transition->inbox, comm->copy_stream,
                                                      &transition->own.name));
     if (status == WEFT_OK)
         status = agree(transition, relink(transition));
@@ -136,7 +135,6 @@ static weft_status run_steps_on_gpu(struct transition *transition,
 {
     CUstreamCaptureMode saved;
 
-    transition->stream = transition->comm->gpu->internal_stream;
     WEFT_TRY(weft_device_enter(transition->comm->rank, transition->comm->device, &saved));
     weft_status status = steps(transition);
     weft_device_leave(saved);
@@ -151,7 +149,7 @@ static weft_status run_steps(struct weft_comm *comm, weft_status (*steps)(struct
                                     .all = malloc((size_t)comm->nranks * sizeof *transition.all)};
     if (!transition.all)
         return weft_fail(WEFT_ERR_SYSTEM, comm->rank, "out of memory");
-    weft_status status = comm->gpu ? run_steps_on_gpu(&transition, steps) : steps(&transition);
+    weft_status status = comm->device ? run_steps_on_gpu(&transition, steps) : steps(&transition);
     free(transition.all);
     return status;
 }
