@@ -208,17 +208,14 @@ void weft_comm_abort_calls(struct weft_comm *comm)
 
 weft_status weft_comm_abort(weft_handle handle)
 {
-    struct weft_comm *comm = NULL;
-
     if (weft_comm_is_inherited(handle))
         return WEFT_OK;
-    WEFT_TRY(weft_comm_find(handle, &comm));
+    WEFT_FIND_COMM(comm, handle);
     weft_comm_abort_calls(comm);
     weft_comm_close(comm);
     int64_t deadline = weft_now_ns() + ABORT_WAIT_NS;
     while (weft_comm_is_in_progress(comm) && weft_now_ns() < deadline)
         weft_comm_nap();
-    weft_comm_release(comm);
     return WEFT_OK;
 }
 
@@ -247,13 +244,6 @@ weft_status weft_comm_error(const struct weft_comm *comm)
                : weft_connections_fault(comm->connections);
 }
 
-static weft_status explain_failure(const struct weft_comm *comm, weft_status error)
-{
-    if (comm->monitor && weft_monitor_explain(comm->monitor))
-        return error;
-    return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
-}
-
 weft_status weft_comm_check_made(const struct weft_comm *comm)
 {
     if (atomic_load(&comm->aborted) & ABORTED)
@@ -273,7 +263,11 @@ weft_status weft_comm_check_healthy(const struct weft_comm *comm)
 {
     WEFT_TRY(weft_comm_check_made(comm));
     weft_status error = weft_comm_error(comm);
-    return error == WEFT_OK || atomic_load(&comm->stopped) ? WEFT_OK : explain_failure(comm, error);
+    if (error == WEFT_OK || atomic_load(&comm->stopped))
+        return WEFT_OK;
+    if (comm->monitor && weft_monitor_explain(comm->monitor))
+        return error;
+    return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
 }
 
 weft_status weft_comm_check_usable(const struct weft_comm *comm)
@@ -325,21 +319,12 @@ weft_status weft_comm_end(struct weft_comm *comm)
 weft_status weft_premul_create(weft_handle handle, weft_datatype datatype, const void *scalar,
                                bool deferred, int *premul)
 {
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status =
-        weft_premuls_add(&comm->premuls, comm->rank, datatype, scalar, deferred, premul);
-    weft_comm_release(comm);
-    return status;
+    WEFT_FIND_COMM(comm, handle);
+    return weft_premuls_add(&comm->premuls, comm->rank, datatype, scalar, deferred, premul);
 }
 
 weft_status weft_premul_destroy(weft_handle handle, int premul)
 {
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = weft_premuls_remove(&comm->premuls, comm->rank, premul);
-    weft_comm_release(comm);
-    return status;
+    WEFT_FIND_COMM(comm, handle);
+    return weft_premuls_remove(&comm->premuls, comm->rank, premul);
 }

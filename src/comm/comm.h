@@ -61,6 +61,17 @@ bool weft_comm_is_inherited(weft_handle handle);
 weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm);
 void weft_comm_release(struct weft_comm *comm);
 
+/* Declares `comm` as a reference that is released at the end of its scope, or returns the error. */
+#define WEFT_FIND_COMM(comm, handle)                                                               \
+    struct weft_comm *(comm) __attribute__((cleanup(weft_comm_release_at))) = NULL;                \
+    WEFT_TRY(weft_comm_find(handle, &(comm)))
+
+static inline void weft_comm_release_at(struct weft_comm **comm)
+{
+    if (*comm)
+        weft_comm_release(*comm);
+}
+
 /* Makes the rank's handle invalid, and drops the handle's reference. May be called again. */
 void weft_comm_close(struct weft_comm *comm);
 

@@ -22,26 +22,19 @@ static struct weft_comm_info info_of(const struct weft_comm *comm)
                                    .error = state_of(comm)};
 }
 
-static weft_status query(weft_handle handle, struct weft_comm_info *info, bool explains)
-{
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    *info = info_of(comm);
-    if (explains)
-        weft_comm_restore_last_error(comm, info->error);
-    weft_comm_release(comm);
-    return WEFT_OK;
-}
-
 weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
 {
-    return query(handle, info, false);
+    WEFT_FIND_COMM(comm, handle);
+    *info = info_of(comm);
+    return WEFT_OK;
 }
 
 weft_status weft_comm_poll(weft_handle handle, struct weft_comm_info *info)
 {
-    return query(handle, info, true);
+    WEFT_FIND_COMM(comm, handle);
+    *info = info_of(comm);
+    weft_comm_restore_last_error(comm, info->error);
+    return WEFT_OK;
 }
 
 /* NVML counts GPUs in bus order, those that CUDA_VISIBLE_DEVICES hides among them. */
@@ -75,8 +68,9 @@ static size_t lasting_bytes(const struct weft_comm *comm)
     return bytes;
 }
 
-static weft_status describe(const struct weft_comm *comm, struct weft_comm_properties *facts)
+weft_status weft_comm_describe(weft_handle handle, struct weft_comm_properties *facts)
 {
+    WEFT_FIND_COMM(comm, handle);
     if (!atomic_load(&comm->ready)) {
         WEFT_TRY(weft_comm_check_idle(comm));
         WEFT_TRY(weft_comm_check_made(comm));
@@ -90,14 +84,4 @@ static weft_status describe(const struct weft_comm *comm, struct weft_comm_prope
         .lasting_bytes = lasting_bytes(comm),
     };
     return WEFT_OK;
-}
-
-weft_status weft_comm_describe(weft_handle handle, struct weft_comm_properties *facts)
-{
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = describe(comm, facts);
-    weft_comm_release(comm);
-    return status;
 }

@@ -49,15 +49,11 @@ weft_status weft_window_register(weft_handle handle, void *at, size_t bytes, wef
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "CommWindowRegister: a window cannot be empty");
     WEFT_TRY(weft_call_check_range("CommWindowRegister", WEFT_NO_RANK, at, bytes));
-    struct weft_comm *comm = NULL;
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status =
-        weft_call_check_buffer("CommWindowRegister", "window's", at, comm->rank, comm->device);
-    weft_comm_release(comm);
+    WEFT_FIND_COMM(comm, handle);
+    WEFT_TRY(
+        weft_call_check_buffer("CommWindowRegister", "window's", at, comm->rank, comm->device));
     /* As in NCCL, a window that may not be made gets no handle, and that is no error. */
-    if (status != WEFT_OK || !weft_config_number(WEFT_SETTING_WIN_ENABLE))
-        return status;
-    return defer(handle, at, bytes, window);
+    return weft_config_number(WEFT_SETTING_WIN_ENABLE) ? defer(handle, at, bytes, window) : WEFT_OK;
 }
 
 static weft_status check_has_windows(const struct weft_comm *comm, const char *function)
@@ -70,28 +66,21 @@ static weft_status check_has_windows(const struct weft_comm *comm, const char *f
 
 weft_status weft_window_deregister(weft_handle handle, weft_handle window)
 {
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = window ? check_has_windows(comm, "CommWindowDeregister") : WEFT_OK;
-    if (window && status == WEFT_OK)
-        status = weft_windows_remove(comm->windows, window);
-    if (window && status == WEFT_OK && comm->executor->release_buffers)
+    WEFT_FIND_COMM(comm, handle);
+    if (!window)
+        return WEFT_OK;
+    WEFT_TRY(check_has_windows(comm, "CommWindowDeregister"));
+    WEFT_TRY(weft_windows_remove(comm->windows, window));
+    if (comm->executor->release_buffers)
         comm->executor->release_buffers(comm);
-    weft_comm_release(comm);
-    return status;
+    return WEFT_OK;
 }
 
 weft_status weft_window_locate(weft_handle handle, weft_handle window, void **at)
 {
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = check_has_windows(comm, "WinGetUserPtr");
-    if (status == WEFT_OK)
-        status = weft_windows_locate(comm->windows, window, at);
-    weft_comm_release(comm);
-    return status;
+    WEFT_FIND_COMM(comm, handle);
+    WEFT_TRY(check_has_windows(comm, "WinGetUserPtr"));
+    return weft_windows_locate(comm->windows, window, at);
 }
 
 static weft_status check_index(const struct weft_comm *comm, const struct weft_one_sided *call,

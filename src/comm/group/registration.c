@@ -44,35 +44,28 @@ weft_status weft_buffer_register(weft_handle handle, const void *at, size_t byte
                                                 .number = weft_registry_new_number(),
                                                 .at = at,
                                                 .bytes = bytes};
-    struct weft_comm *comm = NULL;
 
     *registration = 0;
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = weft_call_check_range("CommRegister", comm->rank, at, bytes);
+    WEFT_FIND_COMM(comm, handle);
+    WEFT_TRY(weft_call_check_range("CommRegister", comm->rank, at, bytes));
     /* As in NCCL, a buffer that may not be registered gets no handle, and that is no error. */
     if (!weft_config_number(WEFT_SETTING_LOCAL_REGISTER))
-        registration_job.number = 0;
-    else if (status == WEFT_OK)
-        status = register_now_or_later(comm, registration_job);
-    weft_comm_release(comm);
-    if (status == WEFT_OK)
-        *registration = registration_job.number;
-    return status;
+        return WEFT_OK;
+    WEFT_TRY(register_now_or_later(comm, registration_job));
+    *registration = registration_job.number;
+    return WEFT_OK;
 }
 
 weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
 {
-    struct weft_comm *comm = NULL;
-    weft_status status = WEFT_OK;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    if (registration &&
-        !(atomic_load(&comm->ready) && weft_registry_remove(comm->registry, registration)))
-        status = weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
-                           "CommDeregister: the handle is deregistered already, or is not from "
-                           "this communicator");
-    else if (registration && comm->executor->release_buffers)
+    WEFT_FIND_COMM(comm, handle);
+    if (!registration)
+        return WEFT_OK;
+    if (!atomic_load(&comm->ready) || !weft_registry_remove(comm->registry, registration))
+        return weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
+                         "CommDeregister: the handle is deregistered already, or is not from "
+                         "this communicator");
+    if (comm->executor->release_buffers)
         comm->executor->release_buffers(comm);
-    weft_comm_release(comm);
-    return status;
+    return WEFT_OK;
 }

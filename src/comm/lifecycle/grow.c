@@ -27,20 +27,13 @@ struct proposal {
 /* New ranks may be on any host, so this ID's root listens on more than loopback. */
 weft_status weft_comm_make_grow_id(weft_handle parent, struct weft_id *id)
 {
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(parent, &comm));
-    weft_status status = weft_comm_check_idle(comm);
-    if (status == WEFT_OK)
-        status = weft_comm_check_healthy(comm);
-    if (status == WEFT_OK)
-        status = weft_bootstrap_make_secret_id(id, false);
-    if (status == WEFT_OK) {
-        weft_bootstrap_retire_id(&comm->grow_id);
-        comm->grow_id = *id;
-    }
-    weft_comm_release(comm);
-    return status;
+    WEFT_FIND_COMM(comm, parent);
+    WEFT_TRY(weft_comm_check_idle(comm));
+    WEFT_TRY(weft_comm_check_healthy(comm));
+    WEFT_TRY(weft_bootstrap_make_secret_id(id, false));
+    weft_bootstrap_retire_id(&comm->grow_id);
+    comm->grow_id = *id;
+    return WEFT_OK;
 }
 
 static weft_status adopt_proposal(struct weft_comm *child, const struct proposal *all, int count)
@@ -118,33 +111,23 @@ static weft_status start_growth(struct weft_comm *parent, const struct weft_comm
     return weft_group_defer(child->handle, &growth->job);
 }
 
-static weft_status grow(struct weft_comm *parent, int nranks, const struct weft_id *id,
-                        const struct weft_comm_options *options, weft_handle *handle)
-{
-    struct weft_comm *child = NULL;
-
-    WEFT_TRY(weft_comm_check_idle(parent));
-    WEFT_TRY(weft_comm_check_healthy(parent));
-    if (nranks <= parent->nranks || nranks > WEFT_MAX_JOB_RANKS)
-        return weft_fail(
-            WEFT_ERR_ARGUMENT, parent->rank,
-            "a communicator of %d ranks can grow to at least %d and at most %d, not %d",
-            parent->nranks, parent->nranks + 1, WEFT_MAX_JOB_RANKS, nranks);
-    WEFT_TRY(weft_comm_create(id ? id : &parent->grow_id, parent->rank, nranks,
-                              options ? options : &parent->options, parent->device, &child));
-    if (memcmp(&parent->grow_id, &child->id, WEFT_ID_BYTES) == 0)
-        parent->grow_id = (struct weft_id){0};
-    *handle = child->handle;
-    return weft_comm_init_started(child, start_growth(parent, child), handle);
-}
-
 weft_status weft_comm_grow(weft_handle parent, int nranks, const struct weft_id *id,
                            const struct weft_comm_options *options, weft_handle *child)
 {
-    struct weft_comm *comm = NULL;
+    struct weft_comm *grown = NULL;
 
-    WEFT_TRY(weft_comm_find(parent, &comm));
-    weft_status status = grow(comm, nranks, id, options, child);
-    weft_comm_release(comm);
-    return status;
+    WEFT_FIND_COMM(comm, parent);
+    WEFT_TRY(weft_comm_check_idle(comm));
+    WEFT_TRY(weft_comm_check_healthy(comm));
+    if (nranks <= comm->nranks || nranks > WEFT_MAX_JOB_RANKS)
+        return weft_fail(
+            WEFT_ERR_ARGUMENT, comm->rank,
+            "a communicator of %d ranks can grow to at least %d and at most %d, not %d",
+            comm->nranks, comm->nranks + 1, WEFT_MAX_JOB_RANKS, nranks);
+    WEFT_TRY(weft_comm_create(id ? id : &comm->grow_id, comm->rank, nranks,
+                              options ? options : &comm->options, comm->device, &grown));
+    if (memcmp(&comm->grow_id, &grown->id, WEFT_ID_BYTES) == 0)
+        comm->grow_id = (struct weft_id){0};
+    *child = grown->handle;
+    return weft_comm_init_started(grown, start_growth(comm, grown), child);
 }

@@ -34,27 +34,18 @@ static weft_status run_revoke(struct weft_comm *comm, struct weft_async_job *job
 {
     (void)job;
     WEFT_TRY(weft_comm_check_made(comm));
-    /* The same call in revoke_now() did nothing if the rank's init was in this group. */
+    /* The same call in weft_comm_revoke() did nothing if the rank's init was in this group. */
     weft_revoke_calls(comm);
     return weft_revoke_settle(comm);
 }
 
-static weft_status revoke_now(struct weft_comm *comm)
+weft_status weft_comm_revoke(weft_handle handle)
 {
+    WEFT_FIND_COMM(comm, handle);
     if (atomic_load(&comm->finalized) || atomic_exchange(&comm->revoked, true))
         return weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
                          "the communicator has been revoked or finalized already");
     weft_revoke_calls(comm);
     weft_comm_interrupt(comm);
-    return weft_group_run(comm->handle, run_revoke);
-}
-
-weft_status weft_comm_revoke(weft_handle handle)
-{
-    struct weft_comm *comm = NULL;
-
-    WEFT_TRY(weft_comm_find(handle, &comm));
-    weft_status status = revoke_now(comm);
-    weft_comm_release(comm);
-    return status;
+    return weft_group_run(handle, run_revoke);
 }

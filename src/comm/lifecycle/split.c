@@ -155,13 +155,10 @@ static weft_status run_split(struct weft_comm *parent, struct weft_async_job *jo
 weft_status weft_comm_split(weft_handle parent, int colour, int key,
                             const struct weft_comm_options *options, weft_handle *child)
 {
-    struct weft_comm *comm = NULL;
     struct child_job *request = NULL;
 
-    WEFT_TRY(weft_comm_find(parent, &comm));
-    weft_status status = make_child_job(comm, options, child, &request);
-    weft_comm_release(comm);
-    WEFT_TRY(status);
+    WEFT_FIND_COMM(comm, parent);
+    WEFT_TRY(make_child_job(comm, options, child, &request));
     request->job.run = run_split;
     request->colour = colour;
     request->key = key;
@@ -203,21 +200,18 @@ static weft_status list_survivors(const struct weft_comm *parent, const int *exc
 weft_status weft_comm_shrink(weft_handle parent, const int *excluded, int count, bool aborts,
                              const struct weft_comm_options *options, weft_handle *child)
 {
-    struct weft_comm *comm = NULL;
     struct child_job *request = NULL;
 
-    WEFT_TRY(weft_comm_find(parent, &comm));
-    weft_status status = make_child_job(comm, options, child, &request);
-    if (status == WEFT_OK)
-        status = list_survivors(comm, excluded, count, request);
-    if (status == WEFT_OK && aborts) {
-        weft_revoke_calls(comm);
-        weft_comm_interrupt(comm);
-    }
-    weft_comm_release(comm);
+    WEFT_FIND_COMM(comm, parent);
+    WEFT_TRY(make_child_job(comm, options, child, &request));
+    weft_status status = list_survivors(comm, excluded, count, request);
     if (status != WEFT_OK) {
         free(request);
         return status;
+    }
+    if (aborts) {
+        weft_revoke_calls(comm);
+        weft_comm_interrupt(comm);
     }
     request->job.run = run_shrink;
     return weft_group_defer(parent, &request->job);
