@@ -159,6 +159,33 @@ JOB_TEST(each_graph_holds_only_its_own_ranks_work, COLOCATED(2))
     mock_destroy_graph(graphs[1]);
 }
 
+/* The wait is called first, and on another branch of the graph. */
+JOB_TEST(a_captured_wait_follows_the_put_that_it_needs, COLOCATED(2))
+{
+    ncclWaitSignalDesc_t wait = {.opCnt = 1, .peer = 1};
+    ncclWindow_t windows[2];
+
+    mock_forbid_allocation(false);
+    OK(ncclGroupStart());
+    for (int i = 0; i < 2; i++)
+        OK(ncclCommWindowRegister(rank[i].comm, rank[i].output, BUFFER_BYTES, &windows[i], 0));
+    OK(ncclGroupEnd());
+    mock_forbid_allocation(true);
+    mock_begin_capture(rank[0].stream);
+    mock_stream_follows(rank[1].stream, rank[0].stream);
+    OK(ncclGroupStart());
+    OK(ncclWaitSignal(1, &wait, rank[0].comm, rank[0].stream));
+    OK(ncclPutSignal(rank[1].input, 64, ncclChar, 0, windows[1], 0, 0, 0, 0, rank[1].comm,
+                     rank[1].stream));
+    OK(ncclGroupEnd());
+    mock_stream_follows(rank[0].stream, rank[1].stream);
+    const struct work *work = new_work();
+
+    assert_string_equal(work->names, "put wait");
+    assert_true(mock_precedes(work->of[0], work->of[1]));
+    mock_destroy_graph(mock_end_capture(rank[0].stream));
+}
+
 static void *call_until_aborted(void *argument)
 {
     const struct rank *rank = argument;
@@ -192,6 +219,7 @@ int main(void)
         TEST(ranks_of_separate_threads_share_a_launch),
         TEST(a_send_is_launched_with_its_receive_and_other_peers_go_aside),
         TEST(each_graph_holds_only_its_own_ranks_work),
+        TEST(a_captured_wait_follows_the_put_that_it_needs),
         TEST(an_abort_ends_the_wait_for_a_rank_that_never_calls),
     };
 

@@ -108,6 +108,20 @@ JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends, MPS_C
     EVENTUALLY(!mock_memory_at(peers_output));
 }
 
+JOB_TEST(a_window_that_a_collective_has_used_is_unmapped_once_deregistered, MPS_CLIENTS)
+{
+    ncclWindow_t window = NULL;
+
+    mock_forbid_allocation(false);
+    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
+    mock_forbid_allocation(true);
+    void *peers_output = offer_output(rank);
+
+    assert_non_null(mock_memory_at(peers_output));
+    OK(ncclCommWindowDeregister(rank->comm, window));
+    EVENTUALLY(!mock_memory_at(peers_output));
+}
+
 JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_while_a_graph_offers_it, MPS_CLIENTS)
 {
     void *handle = register_output(rank);
@@ -159,6 +173,27 @@ JOB_TEST(a_put_writes_to_the_peers_window_and_a_wait_follows_it, .processes = 2,
 
     assert_ptr_equal(put->from, rank->input);
     assert_int_equal(*(int *)mock_memory_at(put->to), 100 + !rank->rank);
+    barrier();
+    OK(ncclCommWindowDeregister(rank->comm, window));
+}
+
+/* The mock aborts if the rings are pinned with another GPU's context current. */
+JOB_TEST(a_put_to_a_window_that_is_not_mapped_goes_through_the_rings, .processes = 2,
+         .setting = "WEFT_ZERO_COPY=0")
+{
+    ncclWindow_t window = NULL;
+
+    mock_forbid_allocation(false);
+    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
+    mock_forbid_allocation(true);
+    new_work();
+    OK(ncclPutSignal(rank->input, 64, ncclChar, !rank->rank, window, 8, 0, 0, 0, rank->comm,
+                     rank->stream));
+    const struct weft_rma_args *args = last_of(new_work())->args;
+
+    assert_null(args->of->to);
+    assert_non_null(mock_memory_at(args->outbound));
+    assert_non_null(mock_memory_at(args->signal_table->inbound));
     barrier();
     OK(ncclCommWindowDeregister(rank->comm, window));
 }
@@ -256,9 +291,11 @@ int main(void)
         TEST(peers_write_to_host_memory_if_peer_access_loses_writes),
         TEST(pageable_memory_is_refused),
         TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends),
+        TEST(a_window_that_a_collective_has_used_is_unmapped_once_deregistered),
         TEST(a_registered_buffer_stays_mapped_at_the_peer_while_a_graph_offers_it),
         TEST(a_time_sliced_zero_copy_call_waits_for_offers_and_then_for_the_end),
         TEST(a_put_writes_to_the_peers_window_and_a_wait_follows_it),
+        TEST(a_put_to_a_window_that_is_not_mapped_goes_through_the_rings),
         TEST(destroy_waits_for_the_ranks_work),
         TEST(abort_returns_at_once_and_frees_when_the_work_has_ended),
         TEST(a_graph_keeps_a_destroyed_ranks_memory),

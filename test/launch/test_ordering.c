@@ -183,6 +183,32 @@ JOB_TEST(communicators_that_cannot_both_be_resident_take_turns_and_then_share, .
     OK(ncclCommDestroy(second.comm));
 }
 
+/* One group of two all-reduces that write the same buffer. */
+static ncclResult_t write_twice(const struct rank *first, const struct rank *second)
+{
+    OK(ncclGroupStart());
+    all_reduce(first, 64);
+    all_reduce(second, 64);
+    return ncclGroupEnd();
+}
+
+JOB_TEST(calls_that_share_a_buffer_get_a_launch_each_and_need_one_stream, .processes = 2)
+{
+    struct rank second = *rank;
+
+    assert_int_equal(write_twice(rank, rank), ncclSuccess);
+    assert_int_equal(new_work()->count, 2);
+    mock_forbid_allocation(false);
+    OK(ncclCommSplit(rank->comm, 0, rank->rank, &second.comm, NULL));
+    mock_forbid_allocation(true);
+    assert_int_equal(write_twice(rank, &second), ncclSuccess);
+    second.stream = mock_stream(rank->gpu);
+    begin_capture();
+    assert_int_equal(write_twice(rank, &second), ncclInvalidArgument);
+    assert_contains(end_capture(), "buffers overlap in a group");
+    OK(ncclCommDestroy(second.comm));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -194,6 +220,7 @@ int main(void)
         TEST(a_program_that_orders_its_graphs_gets_only_kernels),
         TEST(a_group_cannot_be_half_captured),
         TEST(communicators_that_cannot_both_be_resident_take_turns_and_then_share),
+        TEST(calls_that_share_a_buffer_get_a_launch_each_and_need_one_stream),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
