@@ -2,7 +2,6 @@
 #include "bootstrap/bootstrap.h"
 
 #include "bootstrap/comm_id_setting.h"
-#include "bootstrap/dial_root.h"
 #include "bootstrap/id.h"
 #include "io/timeout.h"
 

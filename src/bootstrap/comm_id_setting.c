@@ -107,10 +107,7 @@ weft_status weft_root_address_resolve(const char *text, int rank, struct weft_en
     if (!weft_root_address_is_local(endpoint) || strstr(parsed.host, "localhost"))
         return WEFT_OK;
 
-    /*
-     * Many hosts resolve their own name to loopback, which others cannot reach: add the real
-     * addresses.
-     */
+    /* Many hosts resolve their name to loopback, which others cannot reach: add real addresses. */
     WEFT_TRY(weft_address_find(false, &own));
     for (unsigned i = 0; i < own.count; i++)
         add_address(endpoint, &own.addresses[i]);

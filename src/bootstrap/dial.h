@@ -43,4 +43,12 @@ weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id
 weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short events,
                            int milliseconds);
 
+/*
+ * dial_root.c. Gives a socket on which the root, whose addresses are `root`, has welcomed `id`. For
+ * a static ID, rank 0 first starts that root, which turns its `*id` into the root's own ID, and the
+ * other ranks retry until it has.
+ */
+weft_status weft_dial_root(const struct weft_caller *caller, struct weft_id *id,
+                           const struct weft_endpoint *root, int *fd);
+
 #endif

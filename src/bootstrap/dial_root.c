@@ -1,5 +1,5 @@
-#include "bootstrap/dial_root.h"
-
+/* Makes a rank's first connection, to the root of the bootstrap tree. */
+#include "bootstrap/dial.h"
 #include "bootstrap/id.h"
 #include "bootstrap/server.h"
 #include "weft/log.h"

@@ -7,10 +7,7 @@
 /* Makes an ID with a new secret. `version` is WEFT_WIRE_VERSION. */
 weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id);
 
-/*
- * Makes the *static* ID for a value of NCCL_COMM_ID: it has no secret, and all processes get the
- * same.
- */
+/* Makes the *static* ID for a value of NCCL_COMM_ID: the same in all processes, with no secret. */
 weft_status weft_id_make_static(const char *text, struct weft_id *id);
 bool weft_id_is_static(const struct weft_id *id);
 

@@ -23,10 +23,7 @@ struct weft_job {
     char name[WEFT_JOB_NAME_BYTES]; /* padded with zeros, so a full name has no terminator */
 };
 
-/*
- * Reads this process's job from WEFT_JOB, or else from the launcher's variables. `rank` is for
- * messages.
- */
+/* Reads this process's job from WEFT_JOB, or else the launcher's variables. Logs as `rank`. */
 weft_status weft_job_find(int rank, struct weft_job *job);
 
 /*

@@ -189,8 +189,7 @@ static weft_status add_node(struct weft_loop_listener *listener, int owner, int 
     listener->acceptor.grace_ns = GRACE_NS;
     node->listener = listener;
     LIST_INSERT_HEAD(&unused, node, link);
-    weft_status status =
-        weft_id_make(WEFT_WIRE_VERSION, &listener->acceptor.listener->bound, &node->id);
+    weft_status status = weft_id_make(WEFT_WIRE_VERSION, &listener->acceptor.bound, &node->id);
     if (status != WEFT_OK)
         remove_node(node);
     return status;
@@ -239,7 +238,7 @@ static struct weft_loop_listener *listen_static(const struct weft_id *id,
                                                 const struct weft_endpoint *wanted)
 {
     for (struct weft_node *node = LIST_FIRST(&active); node; node = LIST_NEXT(node, link)) {
-        if (has_static_id(node, id->bytes) && node->listener->acceptor.listener->bound.count > 0) {
+        if (has_static_id(node, id->bytes) && node->listener->acceptor.bound.count > 0) {
             node->static_id = (struct weft_id){0};
             node->retired |= !node->result;
             node->listener->users++;

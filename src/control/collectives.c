@@ -304,9 +304,7 @@ static int index_among(const struct weft_control *control, const int *members, i
     return index;
 }
 
-/*
- * Uses a binomial tree. Members first report towards the root, so that all fail if one is missing.
- */
+/* Uses a binomial tree. Members first report towards the root, so all fail if one is missing. */
 weft_status weft_control_broadcast(struct weft_control *control, weft_topic topic,
                                    const int *members, int count, void *record, size_t bytes,
                                    const atomic_uint *cancel)

@@ -22,7 +22,7 @@ void weft_control_write_address(const struct weft_control *control,
         gethostname(host, sizeof host - 1);
     *address = (struct weft_control_address){{0}};
     if (control->listener)
-        weft_endpoint_pack(&control->listener->acceptor.listener->bound, address->bytes);
+        weft_endpoint_pack(&control->listener->acceptor.bound, address->bytes);
     weft_put32(address->bytes + PID_AT, (uint32_t)getpid());
     memcpy(address->bytes + HOST_AT, host, strnlen(host, WEFT_CONTROL_HOST_BYTES));
     memcpy(address->bytes + KEY_AT, control->key, WEFT_KEY_BYTES);

@@ -46,8 +46,8 @@ static bool take_frame(struct weft_rx_conn *rx, struct weft_frame *frame)
         valid = take_serial(rx, frame);
     } else if (frame->kind >= WEFT_TOPIC_COUNT) {
         valid = frame->kind == WEFT_FRAME_NOTE && frame->bytes <= WEFT_CONTROL_NOTE_MAX;
-        if (valid && control->user.on_note &&
-            frame->bytes > 0) /* an empty note only wants an ack */
+        /* An empty note only wants an ack. */
+        if (valid && control->user.on_note && frame->bytes > 0)
             control->user.on_note(control->user.context, rx->peer, frame->body, frame->bytes);
     } else if (unwanted[frame->kind] > 0) {
         unwanted[frame->kind]--;

@@ -35,37 +35,37 @@ static bool is_listener(const struct epoll_event *event)
 
 static bool watch_listener(struct weft_acceptor *acceptor, int operation)
 {
-    for (unsigned i = 0; i < acceptor->listener->bound.count; i++) {
+    for (unsigned i = 0; i < acceptor->bound.count; i++) {
         struct epoll_event event = {acceptor->paused || acceptor->stalled ? 0 : EPOLLIN,
                                     {.u64 = i}};
 
-        if (epoll_ctl(acceptor->epoll, operation, acceptor->listener->fds[i], &event) != 0)
+        if (epoll_ctl(acceptor->epoll, operation, acceptor->fds[i], &event) != 0)
             return false;
     }
     return true;
 }
 
-static void close_listener(struct weft_listener *listener)
+static void close_listeners(struct weft_acceptor *acceptor)
 {
-    for (unsigned i = 0; i < listener->bound.count; i++)
-        weft_descriptor_close(listener->fds[i]);
-    listener->bound = (struct weft_endpoint){0};
+    for (unsigned i = 0; i < acceptor->bound.count; i++)
+        weft_descriptor_close(acceptor->fds[i]);
+    acceptor->bound = (struct weft_endpoint){0};
 }
 
 /* Skips an address that cannot be bound, such as a tentative IPv6 one. Sets errno on failure. */
-static bool bind_all(struct weft_listener *listener)
+static bool bind_all(struct weft_acceptor *acceptor)
 {
-    struct weft_endpoint *bound = &listener->bound;
+    struct weft_endpoint *bound = &acceptor->bound;
 
-    bound->port = listener->wanted.port;
-    for (unsigned i = 0; i < listener->wanted.count; i++) {
-        int fd = weft_tcp_listen(&listener->wanted.addresses[i], &bound->port);
+    bound->port = acceptor->wanted.port;
+    for (unsigned i = 0; i < acceptor->wanted.count; i++) {
+        int fd = weft_tcp_listen(&acceptor->wanted.addresses[i], &bound->port);
         if (fd >= 0) {
-            listener->fds[bound->count] = fd;
-            bound->addresses[bound->count++] = listener->wanted.addresses[i];
+            acceptor->fds[bound->count] = fd;
+            bound->addresses[bound->count++] = acceptor->wanted.addresses[i];
         } else if (errno == EADDRINUSE || weft_descriptor_exhausted(errno) ||
-                   (errno == EACCES && listener->wanted.port)) {
-            close_listener(listener);
+                   (errno == EACCES && acceptor->wanted.port)) {
+            close_listeners(acceptor);
             return false;
         }
     }
@@ -83,10 +83,9 @@ weft_status weft_acceptor_addresses(bool local_only, struct weft_endpoint *wante
 
 static bool create(struct weft_acceptor *acceptor)
 {
-    *acceptor = (struct weft_acceptor){.listener = calloc(1, sizeof *acceptor->listener),
-                                       .handshake_bytes = WEFT_HANDSHAKE_BYTES};
+    *acceptor = (struct weft_acceptor){
+        .epoll = weft_descriptor_epoll(), .handshake_bytes = WEFT_HANDSHAKE_BYTES, .is_open = true};
     TAILQ_INIT(&acceptor->pending);
-    acceptor->epoll = acceptor->listener ? weft_descriptor_epoll() : -1;
     return acceptor->epoll >= 0;
 }
 
@@ -94,8 +93,8 @@ bool weft_acceptor_listen(struct weft_acceptor *acceptor, const struct weft_endp
 {
     if (!create(acceptor))
         return false;
-    acceptor->listener->wanted = *wanted;
-    for (int tries = 1; !bind_all(acceptor->listener); tries++)
+    acceptor->wanted = *wanted;
+    for (int tries = 1; !bind_all(acceptor); tries++)
         if (errno != EADDRINUSE || wanted->port || tries == PORT_TRIES)
             return false;
     return watch_listener(acceptor, EPOLL_CTL_ADD);
@@ -110,7 +109,7 @@ bool weft_acceptor_listen_unix(struct weft_acceptor *acceptor, int fd)
     acceptor->is_unix = true;
     acceptor->handshake_bytes = 0;
     acceptor->grace_ns = WEFT_NS_PER_S; /* an evicted Unix client does not connect again */
-    acceptor->listener->fds[acceptor->listener->bound.count++] = fd;
+    acceptor->fds[acceptor->bound.count++] = fd;
     return watch_listener(acceptor, EPOLL_CTL_ADD);
 }
 
@@ -118,12 +117,6 @@ weft_status weft_acceptor_fail(int rank)
 {
     return weft_fail(WEFT_ERR_SYSTEM, rank, "cannot listen for other ranks: %m; check %s",
                      weft_descriptor_exhausted(errno) ? "`ulimit -n`" : "`ip address`");
-}
-
-weft_status weft_acceptor_open(struct weft_acceptor *acceptor, int rank,
-                               const struct weft_endpoint *wanted)
-{
-    return weft_acceptor_listen(acceptor, wanted) ? WEFT_OK : weft_acceptor_fail(rank);
 }
 
 /* Frees `pending`, and returns its socket. */
@@ -248,7 +241,7 @@ bool weft_acceptor_serve(struct weft_acceptor *acceptor, weft_acceptor_admit *ad
         if (!is_listener(&events[i]))
             continue;
         struct weft_acceptor_pending fresh = {
-            .fd = accept_one(acceptor, acceptor->listener->fds[events[i].data.u64])};
+            .fd = accept_one(acceptor, acceptor->fds[events[i].data.u64])};
         if (fresh.fd < 0) /* so that one retry adds at most 1 to starved_checks */
             break;
         if (acceptor->is_unix ? poll(&(struct pollfd){fresh.fd, POLLIN, 0}, 1, 0) == 1
@@ -277,19 +270,18 @@ void weft_acceptor_pause(struct weft_acceptor *acceptor, bool paused)
 void weft_acceptor_shut(struct weft_acceptor *acceptor)
 {
     watch_listener(acceptor, EPOLL_CTL_DEL);
-    close_listener(acceptor->listener);
+    close_listeners(acceptor);
     acceptor->starved_checks = 0;
     acceptor->stalled = false;
 }
 
 void weft_acceptor_close(struct weft_acceptor *acceptor)
 {
-    if (!acceptor->listener)
+    if (!acceptor->is_open)
         return;
     while (evict_oldest(acceptor, 0))
         continue;
-    close_listener(acceptor->listener);
-    free(acceptor->listener);
-    acceptor->listener = NULL;
+    close_listeners(acceptor);
+    acceptor->is_open = false;
     weft_descriptor_close(acceptor->epoll);
 }

@@ -10,16 +10,11 @@
 
 #include <sys/queue.h>
 
-/* The listening sockets: one port, on several addresses. */
-struct weft_listener {
-    struct weft_endpoint wanted;
-    struct weft_endpoint bound; /* those of the wanted addresses that could be bound */
-    int fds[WEFT_ADDRESSES_MAX];
-};
-
 struct weft_acceptor {
-    struct weft_listener *listener;
-    int epoll;                                   /* readable when weft_acceptor_serve() has work */
+    struct weft_endpoint wanted; /* one port, on several addresses */
+    struct weft_endpoint bound;  /* those of the wanted addresses that could be bound */
+    int fds[WEFT_ADDRESSES_MAX]; /* their listening sockets */
+    int epoll;                   /* readable when weft_acceptor_serve() has work */
     TAILQ_HEAD(, weft_acceptor_pending) pending; /* the oldest first */
     int pending_count;
     int expected;            /* how many ranks may connect at once; raises the limit on `pending` */
@@ -27,7 +22,7 @@ struct weft_acceptor {
     int64_t grace_ns;        /* a pending connection is not evicted while it is younger than this */
     unsigned starved_checks; /* accept() calls in a row with no descriptor free and none pending */
     bool stalled;            /* it had no room for a connection, and awaits weft_acceptor_retry() */
-    bool is_unix, paused;
+    bool is_open, is_unix, paused;
 };
 
 /* Takes over `socket` if the handshake is valid. On false, the acceptor resets the connection. */
@@ -50,10 +45,6 @@ bool weft_acceptor_listen_unix(struct weft_acceptor *acceptor, int fd);
 
 /* Logs, from errno, why listening failed, and returns the error. */
 weft_status weft_acceptor_fail(int rank);
-
-/* As weft_acceptor_listen(), but logs a failure for `rank`. */
-weft_status weft_acceptor_open(struct weft_acceptor *acceptor, int rank,
-                               const struct weft_endpoint *wanted);
 
 /* Does a bounded amount of work, and returns whether there was any. */
 bool weft_acceptor_serve(struct weft_acceptor *acceptor, weft_acceptor_admit *admit, void *context);

@@ -14,9 +14,7 @@
 #define WEFT_ADDRESS_ROOM 66
 #define WEFT_ADDRESSES_MAX (WEFT_ADDRESS_ROOM / (1 + WEFT_IPV4_BYTES))
 
-/*
- * Name prefixes of container bridges. These come last, as they have the same address on every host.
- */
+/* Name prefixes of container bridges, which come last: every host has the same address there. */
 #define WEFT_CONTAINER_BRIDGES "docker,virbr,br-,cni"
 
 struct weft_address {

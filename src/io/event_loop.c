@@ -72,7 +72,7 @@ struct weft_loop_listener *weft_loop_listen(struct weft_loop *loop,
 {
     for (struct weft_loop_listener *at = LIST_FIRST(&loop->listeners); at;
          at = LIST_NEXT(at, link)) {
-        const struct weft_listener *sockets = at->acceptor.listener;
+        const struct weft_acceptor *sockets = &at->acceptor;
 
         if (at->group == group && sockets->bound.count > 0 &&
             sockets->wanted.port == wanted->port && sockets->wanted.count == wanted->count &&

@@ -209,9 +209,7 @@ ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
 {
     ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
 
-    /*
-     * Callers treat any error as a broken connection, and may wait for a read to fail: make it so.
-     */
+    /* Callers take any error for a broken connection, and may wait for a read to fail too. */
     if (sent < 0 && weft_descriptor_exhausted(errno))
         shutdown(fd, SHUT_RDWR);
     return sent < 0 && errno == EAGAIN ? 0 : sent;

@@ -55,10 +55,7 @@ static int count_ranks(const struct weft_status_table *table, unsigned rows)
     return count;
 }
 
-/*
- * Appends `before`, the ranks in `rows` and the verb `one` or `many`; nothing if there are no
- * ranks.
- */
+/* If `rows` has any ranks, appends `before`, those ranks, and the verb `one` or `many`. */
 static void add_ranks(struct weft_text *text, const char *before,
                       const struct weft_status_table *table, unsigned rows, const char *one,
                       const char *many)
@@ -74,10 +71,7 @@ static void add_ranks(struct weft_text *text, const char *before,
                       count == 1 ? one : many);
 }
 
-/*
- * Lists the hosts of the ranks in `rows`. Stops at HOSTS_NAMED + 1, which shows that there are
- * more.
- */
+/* Lists the hosts of the ranks in `rows`. Stops at HOSTS_NAMED + 1, to show there are more. */
 static int find_hosts(const struct weft_control *control, const struct weft_status_table *table,
                       unsigned rows, char hosts[HOSTS_NAMED + 1][WEFT_CONTROL_HOST_BYTES + 1])
 {

@@ -131,10 +131,7 @@ static struct weft_region_ref copy_block(struct weft_region_ref block)
     return block;
 }
 
-/*
- * A new reference to the same memory if some rank on this device has it mapped, else an empty
- * block.
- */
+/* A new reference to the same memory if a rank on this device has it mapped, or an empty block. */
 static struct weft_region_ref find_same_memory(const struct weft_peer_mapping *wanted)
 {
     for (const struct weft_registry *registry = registries; registry; registry = registry->next)

@@ -62,9 +62,7 @@ struct weft_export {
     struct weft_segment segments[];
 };
 
-/*
- * Asks rank `target` to map an export of rank `owner`, or with no allocation, to drop its mapping.
- */
+/* Asks rank `target` to map an export of rank `owner`, or with no allocation, to unmap it. */
 struct weft_import_request {
     int target, owner; /* positions */
     uint64_t number, process;

@@ -1,5 +1,4 @@
-/* Retires exports and releases mappings, which may block, on a thread that lives while there are
- * any. */
+/* Retires exports and releases mappings, which may block, on a thread that ends when done. */
 #include "registry/internal.h"
 
 #include <stdlib.h>

@@ -30,7 +30,7 @@ static void connect_clients(const struct weft_acceptor *to)
 {
     for (int i = 0; i < CLIENTS; i++) {
         unsigned char handshake[WEFT_HANDSHAKE_BYTES] = {(unsigned char)i};
-        int fd = weft_tcp_connect(&loopback.addresses[0], to->listener->bound.port);
+        int fd = weft_tcp_connect(&loopback.addresses[0], to->bound.port);
 
         if (poll(&(struct pollfd){fd, POLLOUT, 0}, 1, 10000) != 1 ||
             weft_tcp_send(fd, handshake, sizeof handshake) != sizeof handshake)

@@ -6,8 +6,7 @@
 #include "comm/group/group.h"
 
 #include "comm/group/planning.h"
-#include "comm/group/run_async_jobs.h"
-#include "comm/group/run_calls.h"
+#include "comm/group/stages.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,7 @@
-#include "comm/group/overlap.h"
-
+/* Finds calls of a group whose buffers overlap, and either orders them or refuses the group. */
 #include "base/config.h"
 #include "comm/group/call_check.h"
-#include "comm/group/p2p_deps.h"
+#include "comm/group/stages.h"
 
 #include <stdio.h>
 #include <stdlib.h>

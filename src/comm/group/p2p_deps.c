@@ -1,11 +1,12 @@
 /*
+ * Orders the sends and receives of a group that use the same buffer, where that cannot deadlock.
+ *
  * Collectives use a shared buffer in the order of their calls, which all ranks share.
  * Sends and receives have no such order, so only the patterns below are served. In each, a receive
  * waits for the sends, which therefore carry what the buffer held before it.
  */
-#include "comm/group/p2p_deps.h"
-
 #include "format/p2p_deps.h"
+#include "comm/group/stages.h"
 #include "plan/planner.h"
 #include "plan/schedule.h"
 

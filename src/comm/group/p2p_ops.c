@@ -141,10 +141,7 @@ static weft_status plan_sorted(const struct weft_connections *connections, const
             return weft_fail(WEFT_ERR_USAGE, rank,
                              "a Send of %zu bytes to self meets a Recv of %zu", message->bytes,
                              receive->bytes);
-        /*
-         * A copy onto itself must write nothing, since other calls of the group may use that
-         * buffer.
-         */
+        /* A copy onto itself must write nothing: the group's other calls may use that buffer. */
         bool is_in_place = peer == rank && message->input == receive->output;
 
         callers[*count] = (struct weft_callers){message->call, receive->call};

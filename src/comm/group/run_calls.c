@@ -1,7 +1,6 @@
-#include "comm/group/run_calls.h"
-
-#include "comm/group/overlap.h"
+/* Plans a group's collectives, sends, receives and one-sided calls, and hands them to executors. */
 #include "comm/group/planning.h"
+#include "comm/group/stages.h"
 #include "rma/windows.h"
 
 #include <stdlib.h>

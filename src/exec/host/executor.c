@@ -2,11 +2,7 @@
 
 #include "base/clock.h"
 #include "base/futex.h"
-#include "exec/host/ll.h"
-#include "exec/host/multihost.h"
-#include "exec/host/p2p.h"
-#include "exec/host/simple.h"
-#include "exec/host/zcopy.h"
+#include "exec/host/protocols.h"
 #include "plan/schedule.h"
 #include "recorder/recorder.h"
 
@@ -80,8 +76,6 @@ void weft_host_abort(struct weft_host *host)
 
 void weft_host_destroy(struct weft_host *host)
 {
-    if (!host)
-        return;
     weft_connections_destroy(host->connections);
     free(host->state);
     free(host);

@@ -25,7 +25,7 @@ weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *p
 
 void weft_host_abort(struct weft_host *host);
 
-/* Also destroys the rank's connections. `host` may be NULL. */
+/* Also destroys the rank's connections. */
 void weft_host_destroy(struct weft_host *host);
 
 #endif

@@ -1,6 +1,10 @@
-#include "exec/host/ll.h"
-
+/*
+ * The LL protocol on host memory. Each slot starts with a header word that says that it is full, so
+ * a small slice crosses between cores as one cache line. The header also returns credits, so ranks
+ * that exchange slices in both directions seldom touch the FIFO's counters.
+ */
 #include "base/futex.h"
+#include "exec/host/protocols.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
-#include "exec/host/multihost.h"
-
+/* Runs multihost plans on host memory. */
 #include "base/futex.h"
-#include "exec/host/simple.h"
+#include "exec/host/protocols.h"
 
 #include <string.h>
 

@@ -1,7 +1,6 @@
-#include "exec/host/p2p.h"
-
+/* Sends and receives on host memory. */
 #include "base/futex.h"
-#include "exec/host/simple.h"
+#include "exec/host/protocols.h"
 #include "format/p2p_deps.h"
 #include "format/p2p_slot_placement.h"
 

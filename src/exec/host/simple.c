@@ -1,6 +1,6 @@
-#include "exec/host/simple.h"
-
+/* The Simple protocol on host memory, and the helpers that the other protocols share with it. */
 #include "base/futex.h"
+#include "exec/host/protocols.h"
 
 #include <string.h>
 
@@ -14,16 +14,16 @@ struct lane {
     uint64_t mark;
 };
 
-static struct lane lane_of(const struct weft_host *host, int protocol, uint64_t mark)
+static struct lane lane_of(const struct weft_host *host, const struct weft_plan *plan)
 {
-    const struct weft_links *links = &host->dev_comm.protocols[protocol];
+    const struct weft_links *links = &host->dev_comm.protocols[plan->protocol];
 
     return (struct lane){.host = host,
                          .links = links->of,
                          .counts = links->counts,
                          .depth = links->depth,
                          .own = host->dev_comm.own,
-                         .mark = mark};
+                         .mark = weft_host_mark(host, plan)};
 }
 
 /* The acquires pair with the releases in the peer's publish(), or the proxy's. */
@@ -207,22 +207,17 @@ uint64_t weft_host_scalar(const struct weft_plan *plan)
     return scalar;
 }
 
-static struct lane lane_of_plan(const struct weft_host *host, const struct weft_plan *plan)
-{
-    return lane_of(host, plan->protocol, weft_host_mark(host, plan));
-}
-
 bool weft_host_round_awaits(const struct weft_host *host, const struct weft_plan *plan,
                             uint32_t round, int link)
 {
-    struct lane lane = lane_of_plan(host, plan);
+    struct lane lane = lane_of(host, plan);
 
     return link != lane.own && !can_move(&lane, link, weft_plan_traffic(plan, round, link));
 }
 
 bool weft_host_try_round(struct weft_host *host, const struct weft_plan *plan, uint32_t round)
 {
-    struct lane lane = lane_of_plan(host, plan);
+    struct lane lane = lane_of(host, plan);
     struct weft_traffic traffic[WEFT_MAX_LINKS];
     int link_count = (int)host->dev_comm.protocols[plan->protocol].count;
 

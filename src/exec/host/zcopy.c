@@ -1,7 +1,9 @@
-#include "exec/host/zcopy.h"
-
+/*
+ * Zero-copy calls on host memory. Each rank offers its registered buffers, moves its share of the
+ * data once all peers have offered theirs, and waits until all are done: three phases.
+ */
 #include "base/futex.h"
-#include "exec/host/simple.h"
+#include "exec/host/protocols.h"
 
 #include <errno.h>
 #include <pthread.h>

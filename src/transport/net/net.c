@@ -5,11 +5,9 @@
 #include "base/descriptor.h"
 #include "base/random.h"
 #include "base/sizes.h"
-#include "io/acceptor.h"
 #include "io/tcp.h"
 #include "transport/net/carrier_select.h"
-#include "transport/net/interface_pairs.h"
-#include "transport/net/peer_connections.h"
+#include "transport/net/internal.h"
 #include "weft/log.h"
 
 #include <errno.h>
@@ -21,23 +19,6 @@
 
 /* How often a poll looks for new connections, which takes too many system calls for every poll. */
 #define ACCEPT_EVERY_NS (WEFT_NS_PER_MS / 5)
-
-struct weft_net {
-    struct weft_net_self self; /* its strings are NULL, since the caller's may not last */
-    struct weft_net_info info;
-    struct weft_net_handle *handles;
-    void *candidates[WEFT_CARRIER_COUNT]; /* open carriers; after the selection, only one */
-    struct weft_carrier_offer offers[WEFT_CARRIER_COUNT];
-    enum weft_carrier_id chosen;
-    char description[96];
-    struct weft_interfaces interfaces;
-    struct weft_acceptor acceptor;
-    struct weft_acceptor shadowed_acceptor; /* not opened unless an interface is shadowed */
-    struct weft_peers peers;
-    int wake;
-    bool started;
-    int64_t next_accept, next_check;
-};
 
 /* Opens each allowed carrier but the fallback. The best goes last, so `why_not` is about it. */
 static weft_status open_candidates(struct weft_net *net, const struct weft_net_self *self)
@@ -63,6 +44,7 @@ static weft_status open_candidates(struct weft_net *net, const struct weft_net_s
 static weft_status open_shadowed_acceptor(struct weft_net *net)
 {
     const struct weft_interfaces *interfaces = &net->interfaces;
+    struct weft_acceptor *acceptor = &net->shadowed_acceptor;
     struct weft_endpoint wanted = {0};
 
     for (unsigned i = 0; i < interfaces->count; i++) {
@@ -74,14 +56,13 @@ static weft_status open_shadowed_acceptor(struct weft_net *net)
     }
     if (wanted.count == 0)
         return WEFT_OK;
-    WEFT_TRY(weft_acceptor_open(&net->shadowed_acceptor, net->self.rank, &wanted));
-    const struct weft_listener *listener = net->shadowed_acceptor.listener;
-
-    for (unsigned i = 0; i < listener->bound.count; i++)
+    if (!weft_acceptor_listen(acceptor, &wanted))
+        return weft_acceptor_fail(net->self.rank);
+    for (unsigned i = 0; i < acceptor->bound.count; i++)
         weft_tcp_bind_device(
-            listener->fds[i],
-            weft_interfaces_find(interfaces, &listener->bound.addresses[i])->device);
-    net->info.shadowed_port = listener->bound.port;
+            acceptor->fds[i],
+            weft_interfaces_find(interfaces, &acceptor->bound.addresses[i])->device);
+    net->info.shadowed_port = acceptor->bound.port;
     return WEFT_OK;
 }
 
@@ -91,19 +72,21 @@ static weft_status open_parts(struct weft_net *net, const struct weft_net_self *
 
     WEFT_TRY(weft_random(net->info.key, sizeof net->info.key));
     WEFT_TRY(weft_acceptor_addresses(false, &wanted));
-    WEFT_TRY(weft_acceptor_open(&net->acceptor, self->rank, &wanted));
+    if (!weft_acceptor_listen(&net->acceptor, &wanted))
+        return weft_acceptor_fail(self->rank);
     net->acceptor.expected = self->nranks;
-    net->info.endpoint = net->acceptor.listener->bound;
+    net->info.endpoint = net->acceptor.bound;
     WEFT_TRY(weft_interfaces_probe(self->rank, &net->info.endpoint, &net->interfaces));
     WEFT_TRY(open_shadowed_acceptor(net));
     net->shadowed_acceptor.expected = self->nranks;
-    WEFT_TRY(weft_peers_open(&net->peers, &net->self));
-    net->peers.env.interfaces = &net->interfaces;
+    WEFT_TRY(weft_peers_open(net));
     net->wake = weft_descriptor_event();
     if (net->wake < 0)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot make an eventfd: %m; check `ulimit -n`");
-    net->peers.env.timeout_s = net->info.timeout_s = weft_settings_net_timeout_s();
+    net->info.timeout_s = weft_settings_net_timeout_s();
+    net->env = (struct weft_carrier_env){
+        .self = &net->self, .interfaces = &net->interfaces, .timeout_s = net->info.timeout_s};
     return open_candidates(net, self);
 }
 
@@ -115,7 +98,7 @@ weft_status weft_net_open(const struct weft_net_self *self, struct weft_net_hand
     *net = NULL;
     if (!opened)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory for the network");
-    *opened = (struct weft_net){.self = *self, .peers.epoll = -1, .wake = -1};
+    *opened = (struct weft_net){.self = *self, .epoll = -1, .due = INT64_MAX, .wake = -1};
     opened->self.gpu_bus = opened->self.wanted = NULL;
 
     weft_status status = open_parts(opened, self);
@@ -144,21 +127,21 @@ weft_status weft_net_choose(struct weft_net *net, const struct weft_net_handle *
     size_t bytes = (size_t)net->self.nranks * sizeof *handles;
 
     WEFT_TRY(weft_carrier_select(&net->self, &net->info, handles, &net->chosen));
-    net->peers.env.handles = net->handles = malloc(bytes);
+    net->env.handles = net->handles = malloc(bytes);
     if (!net->handles)
         return weft_fail(WEFT_ERR_SYSTEM, net->self.rank, "out of memory for the ranks' addresses");
     memcpy(net->handles, handles, bytes);
 
-    const struct weft_carrier_ops *ops = net->peers.ops = weft_carriers[net->chosen];
+    const struct weft_carrier_ops *ops = net->ops = weft_carriers[net->chosen];
     struct weft_carrier_offer *offer = &net->offers[net->chosen];
     void **carrier = &net->candidates[net->chosen];
 
     close_candidates(net, *carrier);
     if (!*carrier)
         WEFT_TRY(ops->open(&net->self, offer, carrier));
-    net->peers.carrier = *carrier;
+    net->carrier = *carrier;
     if (ops->stripes)
-        ops->stripes->configure(*carrier, &net->peers.env, offer);
+        ops->stripes->configure(*carrier, &net->env, offer);
     snprintf(net->description, sizeof net->description, "%s (%s)", ops->name, offer->device);
     return WEFT_OK;
 }
@@ -170,7 +153,7 @@ const char *weft_net_describe(const struct weft_net *net)
 
 bool weft_net_is_rdma(const struct weft_net *net)
 {
-    return net->peers.ops->is_rdma;
+    return net->ops->is_rdma;
 }
 
 bool weft_net_reaches_gpu(const struct weft_net *net)
@@ -178,14 +161,21 @@ bool weft_net_reaches_gpu(const struct weft_net *net)
     return net->offers[net->chosen].reaches_gpu;
 }
 
+static struct weft_net_peer_range forward_range(void *context, int rank)
+{
+    const struct weft_net *net = context;
+
+    return net->callbacks.range(net->callbacks.context, rank);
+}
+
 weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *inbox,
                            const struct weft_net_memory *outbox,
                            const struct weft_net_callbacks *callbacks, bool *accepted)
 {
-    struct weft_net_callbacks forwarding = weft_peers_callbacks(&net->peers);
+    struct weft_net_callbacks forwarding = {net, forward_range, weft_peers_on_event};
 
-    net->peers.callbacks = *callbacks;
-    WEFT_TRY(net->peers.ops->start(net->peers.carrier, inbox, outbox, &forwarding, accepted));
+    net->callbacks = *callbacks;
+    WEFT_TRY(net->ops->start(net->carrier, inbox, outbox, &forwarding, accepted));
     net->started = *accepted;
     return WEFT_OK;
 }
@@ -194,48 +184,33 @@ struct weft_net_region *weft_net_register(struct weft_net *net,
                                           const struct weft_net_memory *memory)
 {
     errno = EOPNOTSUPP;
-    return memory->on_gpu ? NULL : net->peers.ops->register_region(net->peers.carrier, memory);
+    return memory->on_gpu ? NULL : net->ops->register_region(net->carrier, memory);
 }
 
 void weft_net_deregister(struct weft_net *net, struct weft_net_region *region)
 {
     if (region)
-        net->peers.ops->deregister_region(net->peers.carrier, region);
+        net->ops->deregister_region(net->carrier, region);
 }
 
 int64_t weft_net_round_trip(const struct weft_net *net)
 {
-    return net->peers.round_trip;
-}
-
-void weft_net_connect(struct weft_net *net, int peer)
-{
-    weft_peers_connect(&net->peers, peer);
-}
-
-void weft_net_disconnect(struct weft_net *net, int peer)
-{
-    weft_peers_disconnect(&net->peers, peer);
+    return net->round_trip;
 }
 
 uint64_t weft_net_queued(const struct weft_net *net, int peer)
 {
-    const struct weft_carrier_stripe_ops *stripes = net->peers.ops->stripes;
+    const struct weft_carrier_stripe_ops *stripes = net->ops->stripes;
 
-    return stripes ? stripes->queued(net->peers.carrier, peer) : 0;
-}
-
-void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put)
-{
-    weft_peers_put(&net->peers, peer, put);
+    return stripes ? stripes->queued(net->carrier, peer) : 0;
 }
 
 /* The time at which there is work that no descriptor will announce, or INT64_MAX. */
 static int64_t next_deadline(const struct weft_net *net)
 {
-    bool checking = net->peers.count > 0 || net->acceptor.starved_checks > 0;
+    bool checking = net->peer_count > 0 || net->acceptor.starved_checks > 0;
 
-    return checking ? (int64_t)weft_min(net->peers.due, net->next_check) : net->peers.due;
+    return checking ? (int64_t)weft_min(net->due, net->next_check) : net->due;
 }
 
 /* We are out of descriptors. After a timeout we stop listening, or peers would wait for ever. */
@@ -255,16 +230,16 @@ static bool serve_connections(struct weft_net *net, int64_t now)
 {
     if (now >= net->next_check) {
         net->next_check = now + net->info.timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
-        weft_peers_check(&net->peers);
+        weft_peers_check(net);
         if (net->acceptor.starved_checks > 0)
             retry_acceptor(net);
         if (net->shadowed_acceptor.starved_checks > 0)
             weft_acceptor_retry(&net->shadowed_acceptor);
     }
-    bool moved = weft_acceptor_serve(&net->acceptor, weft_peers_admit, &net->peers);
-    if (net->shadowed_acceptor.listener)
-        moved |= weft_acceptor_serve(&net->shadowed_acceptor, weft_peers_admit, &net->peers);
-    moved |= weft_peers_advance(&net->peers, now);
+    bool moved = weft_acceptor_serve(&net->acceptor, weft_peers_admit, net);
+    if (net->shadowed_acceptor.is_open)
+        moved |= weft_acceptor_serve(&net->shadowed_acceptor, weft_peers_admit, net);
+    moved |= weft_peers_advance(net, now);
     net->next_accept = moved ? now : now + ACCEPT_EVERY_NS;
     return moved;
 }
@@ -273,30 +248,30 @@ bool weft_net_poll(struct weft_net *net)
 {
     if (!net->started)
         return false;
-    weft_log_withhold(net->peers.withholds_log = atomic_load(&net->peers.keeps_failures));
+    weft_log_withhold(net->withholds_log = atomic_load(&net->keeps_failures));
     int64_t now = weft_now_ns();
     bool moved =
         (now >= net->next_accept || now >= next_deadline(net)) && serve_connections(net, now);
 
-    moved |= net->peers.ops->poll(net->peers.carrier);
-    moved |= weft_peers_report_failures(&net->peers);
-    weft_log_withhold(net->peers.withholds_log = false);
+    moved |= net->ops->poll(net->carrier);
+    moved |= weft_peers_report_failures(net);
+    weft_log_withhold(net->withholds_log = false);
     return moved;
 }
 
 void weft_net_keep_failures(struct weft_net *net)
 {
-    atomic_store(&net->peers.keeps_failures, true);
+    atomic_store(&net->keeps_failures, true);
 }
 
 bool weft_net_has_failures(const struct weft_net *net)
 {
-    return atomic_load(&net->peers.has_failures);
+    return atomic_load(&net->has_failures);
 }
 
 const char *weft_net_failure(const struct weft_net *net, int peer)
 {
-    return atomic_load(&net->peers.failures[peer]);
+    return atomic_load(&net->failures[peer]);
 }
 
 /* Shortens a sleep so that it ends by the next deadline. A negative duration means for ever. */
@@ -304,8 +279,8 @@ static int64_t shorten_to_deadline(const struct weft_net *net, int64_t nanosecon
 {
     int64_t deadline = next_deadline(net);
 
-    if (net->peers.ops->stripes)
-        deadline = (int64_t)weft_min(deadline, net->peers.ops->stripes->due(net->peers.carrier));
+    if (net->ops->stripes)
+        deadline = (int64_t)weft_min(deadline, net->ops->stripes->due(net->carrier));
     if (deadline == INT64_MAX)
         return nanoseconds;
     int64_t left = deadline - weft_now_ns();
@@ -320,15 +295,15 @@ void weft_net_sleep(struct weft_net *net, int64_t nanoseconds)
     struct pollfd fds[FD_COUNT] = {
         [WAKE] = {net->wake, POLLIN, 0},
         [ACCEPTOR] = {net->acceptor.epoll, POLLIN, 0},
-        [SHADOWED_ACCEPTOR] = {net->shadowed_acceptor.listener ? net->shadowed_acceptor.epoll : -1,
+        [SHADOWED_ACCEPTOR] = {net->shadowed_acceptor.is_open ? net->shadowed_acceptor.epoll : -1,
                                POLLIN, 0},
-        [ATTEMPTS] = {net->peers.epoll, POLLIN, 0},
+        [ATTEMPTS] = {net->epoll, POLLIN, 0},
         [CARRIER] = {-1, POLLIN, 0}};
     eventfd_t wakes;
 
     if (net->started) {
-        fds[CARRIER].fd = net->peers.ops->arm(net->peers.carrier);
-        if (fds[CARRIER].fd < 0 || net->peers.has_unreported)
+        fds[CARRIER].fd = net->ops->arm(net->carrier);
+        if (fds[CARRIER].fd < 0 || net->has_unreported)
             return;
         nanoseconds = shorten_to_deadline(net, nanoseconds);
     }
@@ -350,7 +325,7 @@ void weft_net_close(struct weft_net *net)
     if (!net)
         return;
     close_candidates(net, NULL);
-    weft_peers_close(&net->peers);
+    weft_peers_close(net);
     weft_acceptor_close(&net->acceptor);
     weft_acceptor_close(&net->shadowed_acceptor);
     weft_descriptor_close(net->wake);

@@ -1,17 +1,17 @@
 /*
+ * Gives each peer exactly one main TCP connection, hands it to the carrier, and tracks it.
+ *
  * The side that connects sends a handshake, and the connection stands once the other side has
  * answered with its own. Each side answers at most one connection from a peer, and then stops its
  * own attempt. If both sides have sent handshakes, both could answer. So the lower rank then defers
  * the other's connection, and answers it only if its own attempt fails.
  */
-#include "transport/net/peer_connections.h"
-
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
 #include "io/connector.h"
-#include "io/handshake.h"
-#include "transport/net/handle.h"
+#include "transport/net/internal.h"
+#include "transport/net/net.h"
 #include "transport/net/put_queue.h"
 #include "weft/log.h"
 
@@ -38,17 +38,17 @@ struct weft_peer {
     char address[WEFT_ADDRESS_TEXT_MAX];
 };
 
-weft_status weft_peers_open(struct weft_peers *peers, const struct weft_net_self *self)
+weft_status weft_peers_open(struct weft_net *net)
 {
-    *peers =
-        (struct weft_peers){.env.self = self, .epoll = weft_descriptor_epoll(), .due = INT64_MAX};
-    if (peers->epoll >= 0) {
-        peers->phases = calloc((size_t)self->nranks, sizeof *peers->phases);
-        peers->by_rank = calloc((size_t)self->nranks, sizeof(struct weft_peer *));
-        peers->failures = calloc((size_t)self->nranks, sizeof *peers->failures);
+    size_t nranks = (size_t)net->self.nranks;
+
+    if ((net->epoll = weft_descriptor_epoll()) >= 0) {
+        net->phases = calloc(nranks, sizeof *net->phases);
+        net->peers = calloc(nranks, sizeof(struct weft_peer *));
+        net->failures = calloc(nranks, sizeof *net->failures);
     }
-    if (!peers->phases || !peers->by_rank || !peers->failures)
-        return weft_fail(WEFT_ERR_SYSTEM, self->rank,
+    if (!net->phases || !net->peers || !net->failures)
+        return weft_fail(WEFT_ERR_SYSTEM, net->self.rank,
                          "cannot prepare to reach other hosts: %m; check `ulimit -n`");
     return WEFT_OK;
 }
@@ -64,312 +64,298 @@ static void stop_attempt(struct weft_peer *peer)
     peer->attempt = NULL;
 }
 
-static void forget(struct weft_peers *peers, int rank)
+static void forget(struct weft_net *net, int rank)
 {
-    struct weft_peer *peer = peers->by_rank[rank];
+    struct weft_peer *peer = net->peers[rank];
 
-    peers->phases[rank] = ENDED;
+    net->phases[rank] = ENDED;
     if (!peer)
         return;
     stop_attempt(peer);
     weft_put_queue_clear(&peer->early_puts);
     free(peer);
-    peers->by_rank[rank] = NULL;
-    peers->count--;
+    net->peers[rank] = NULL;
+    net->peer_count--;
 }
 
 /* Only marks the peer: FAILED is reported by the next poll, since we may be inside a callback. */
-static void fail(struct weft_peers *peers, int rank)
+static void fail(struct weft_net *net, int rank)
 {
-    if (peers->by_rank[rank] && peers->by_rank[rank]->socket >= 0)
-        shutdown(peers->by_rank[rank]->socket, SHUT_RDWR);
-    if (peers->by_rank[rank])
-        peers->by_rank[rank]->socket = -1;
-    peers->phases[rank] = FAILING;
-    peers->has_unreported = true;
+    if (net->peers[rank] && net->peers[rank]->socket >= 0)
+        shutdown(net->peers[rank]->socket, SHUT_RDWR);
+    if (net->peers[rank])
+        net->peers[rank]->socket = -1;
+    net->phases[rank] = FAILING;
+    net->has_unreported = true;
 }
 
-static void fail_for_memory(struct weft_peers *peers, int rank)
+static void fail_for_memory(struct weft_net *net, int rank)
 {
-    weft_log_error(peers->env.self->rank, "out of memory for the connection to rank %d", rank);
-    fail(peers, rank);
+    weft_log_error(net->self.rank, "out of memory for the connection to rank %d", rank);
+    fail(net, rank);
 }
 
 /* Keeps this thread's last logged error as why `rank` failed. Returns false if out of memory. */
-static bool keep_failure(struct weft_peers *peers, int rank)
+static bool keep_failure(struct weft_net *net, int rank)
 {
     char *reason = strdup(weft_thread_error());
 
     if (!reason)
         return false;
-    atomic_store(&peers->failures[rank], reason);
-    atomic_store(&peers->has_failures, true);
+    atomic_store(&net->failures[rank], reason);
+    atomic_store(&net->has_failures, true);
     return true;
 }
 
-static void report_event(struct weft_peers *peers, weft_net_event event, int rank, uint32_t tag)
+static void report_event(struct weft_net *net, weft_net_event event, int rank, uint32_t tag)
 {
-    if (event == WEFT_NET_FAILED && peers->withholds_log && keep_failure(peers, rank))
+    if (event == WEFT_NET_FAILED && net->withholds_log && keep_failure(net, rank))
         return;
     weft_log_withhold(false);
-    peers->callbacks.on_event(peers->callbacks.context, event, rank, tag);
-    weft_log_withhold(peers->withholds_log);
+    net->callbacks.on_event(net->callbacks.context, event, rank, tag);
+    weft_log_withhold(net->withholds_log);
 }
 
-bool weft_peers_report_failures(struct weft_peers *peers)
+bool weft_peers_report_failures(struct weft_net *net)
 {
-    if (!peers->has_unreported)
+    if (!net->has_unreported)
         return false;
-    peers->has_unreported = false;
-    for (int rank = 0; rank < peers->env.self->nranks; rank++) {
-        if (peers->phases[rank] == FAILING) {
-            forget(peers, rank);
-            report_event(peers, WEFT_NET_FAILED, rank, 0);
+    net->has_unreported = false;
+    for (int rank = 0; rank < net->self.nranks; rank++) {
+        if (net->phases[rank] == FAILING) {
+            forget(net, rank);
+            report_event(net, WEFT_NET_FAILED, rank, 0);
         }
     }
     return true;
 }
 
-static struct weft_net_peer_range forward_range(void *context, int rank)
+static void release_early_puts(struct weft_net *net, int rank)
 {
-    const struct weft_peers *peers = context;
+    struct weft_put_queue puts = net->peers[rank]->early_puts;
 
-    return peers->callbacks.range(peers->callbacks.context, rank);
-}
-
-static void release_early_puts(struct weft_peers *peers, int rank)
-{
-    struct weft_put_queue puts = peers->by_rank[rank]->early_puts;
-
-    peers->by_rank[rank]->early_puts = (struct weft_put_queue){0};
-    peers->phases[rank] = CONNECTED;
+    net->peers[rank]->early_puts = (struct weft_put_queue){0};
+    net->phases[rank] = CONNECTED;
     for (size_t i = 0; i < puts.count; i++)
-        weft_peers_put(peers, rank, weft_put_queue_at(&puts, i));
+        weft_net_put(net, rank, weft_put_queue_at(&puts, i));
     weft_put_queue_clear(&puts);
 }
 
-static void forward_event(void *context, weft_net_event event, int rank, uint32_t tag)
+void weft_peers_on_event(void *context, weft_net_event event, int rank, uint32_t tag)
 {
-    struct weft_peers *peers = context;
+    struct weft_net *net = context;
 
-    if (peers->phases[rank] >= FAILING)
+    if (net->phases[rank] >= FAILING)
         return;
     if (event == WEFT_NET_CONNECTED)
-        release_early_puts(peers, rank);
+        release_early_puts(net, rank);
     else if (event == WEFT_NET_CLOSED || event == WEFT_NET_FAILED)
-        forget(peers, rank);
-    report_event(peers, event, rank, tag);
-}
-
-struct weft_net_callbacks weft_peers_callbacks(struct weft_peers *peers)
-{
-    return (struct weft_net_callbacks){peers, forward_range, forward_event};
+        forget(net, rank);
+    report_event(net, event, rank, tag);
 }
 
 /* Returns NULL if there is no memory. */
-static struct weft_peer *find_or_add(struct weft_peers *peers, int rank)
+static struct weft_peer *find_or_add(struct weft_net *net, int rank)
 {
-    if (!peers->by_rank[rank] && (peers->by_rank[rank] = malloc(sizeof(struct weft_peer)))) {
-        *peers->by_rank[rank] = (struct weft_peer){.socket = -1};
-        peers->count++;
+    if (!net->peers[rank] && (net->peers[rank] = malloc(sizeof(struct weft_peer)))) {
+        *net->peers[rank] = (struct weft_peer){.socket = -1};
+        net->peer_count++;
     }
-    return peers->by_rank[rank];
+    return net->peers[rank];
 }
 
 /* Starts to connect to `rank`. Returns false if there is no memory. */
-static bool start_attempt(struct weft_peers *peers, int rank)
+static bool start_attempt(struct weft_net *net, int rank)
 {
     struct weft_net_info info;
-    struct weft_peer *peer = find_or_add(peers, rank);
+    struct weft_peer *peer = find_or_add(net, rank);
     struct weft_connect_attempt *attempt = peer ? malloc(sizeof *attempt) : NULL;
 
     if (!attempt)
         return false;
     *attempt = (struct weft_connect_attempt){.rank = rank, .deferred_socket = -1};
     /* This cannot fail: every handle was read when the carrier was selected. */
-    weft_net_handle_read(&peers->env.handles[rank], &info);
-    weft_handshake_write(info.key, peers->env.self->rank, rank, attempt->handshake);
-    weft_handshake_write(weft_carrier_key(&peers->env, peers->env.self->rank), rank,
-                         peers->env.self->rank, attempt->answer);
+    weft_net_handle_read(&net->env.handles[rank], &info);
+    weft_handshake_write(info.key, net->self.rank, rank, attempt->handshake);
+    weft_handshake_write(weft_carrier_key(&net->env, net->self.rank), rank, net->self.rank,
+                         attempt->answer);
     attempt->connector = (struct weft_connector){.endpoint = info.endpoint,
                                                  .handshake = attempt->handshake,
                                                  .answer = attempt->answer,
                                                  .handshake_bytes = WEFT_HANDSHAKE_BYTES,
                                                  .answer_bytes = WEFT_HANDSHAKE_BYTES,
-                                                 .timeout_s = peers->env.timeout_s,
-                                                 .epoll = peers->epoll,
+                                                 .timeout_s = net->env.timeout_s,
+                                                 .epoll = net->epoll,
                                                  .cookie = (uint64_t)rank};
-    LIST_INSERT_HEAD(&peers->attempts, attempt, link);
+    LIST_INSERT_HEAD(&net->attempts, attempt, link);
     peer->attempt = attempt;
-    peers->due = 0;
+    net->due = 0;
     return true;
 }
 
-void weft_peers_connect(struct weft_peers *peers, int rank)
+void weft_net_connect(struct weft_net *net, int peer)
 {
-    if (peers->phases[rank] != UNUSED)
+    if (net->phases[peer] != UNUSED)
         return;
-    peers->phases[rank] = CONNECTING;
-    if (!start_attempt(peers, rank))
-        fail_for_memory(peers, rank);
+    net->phases[peer] = CONNECTING;
+    if (!start_attempt(net, peer))
+        fail_for_memory(net, peer);
 }
 
-void weft_peers_disconnect(struct weft_peers *peers, int rank)
+void weft_net_disconnect(struct weft_net *net, int peer)
 {
-    forget(peers, rank);
-    peers->ops->detach(peers->carrier, rank);
+    forget(net, peer);
+    net->ops->detach(net->carrier, peer);
 }
 
-void weft_peers_put(struct weft_peers *peers, int rank, const struct weft_net_put *put)
+void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put)
 {
-    weft_peers_connect(peers, rank);
-    if (peers->phases[rank] == CONNECTED)
-        peers->ops->put(peers->carrier, rank, put);
-    else if (peers->phases[rank] < CONNECTED &&
-             !weft_put_queue_push(&peers->by_rank[rank]->early_puts, put))
-        fail_for_memory(peers, rank);
+    weft_net_connect(net, peer);
+    if (net->phases[peer] == CONNECTED)
+        net->ops->put(net->carrier, peer, put);
+    else if (net->phases[peer] < CONNECTED &&
+             !weft_put_queue_push(&net->peers[peer]->early_puts, put))
+        fail_for_memory(net, peer);
 }
 
-static void attach(struct weft_peers *peers, int rank, int socket)
+static void attach(struct weft_net *net, int rank, int socket)
 {
-    struct weft_peer *peer = peers->by_rank[rank];
+    struct weft_peer *peer = net->peers[rank];
 
     stop_attempt(peer);
     peer->socket = socket;
     weft_tcp_peer_text(socket, peer->address);
-    weft_carrier_tune(&peers->env, rank, socket);
-    peers->round_trip = (int64_t)weft_max(peers->round_trip, weft_tcp_round_trip(socket));
-    peers->phases[rank] = ATTACHED;
-    peers->ops->attach(peers->carrier, rank, socket);
+    weft_carrier_tune(&net->env, rank, socket);
+    net->round_trip = (int64_t)weft_max(net->round_trip, weft_tcp_round_trip(socket));
+    net->phases[rank] = ATTACHED;
+    net->ops->attach(net->carrier, rank, socket);
 }
 
-static bool answer(struct weft_peers *peers, int rank, int socket)
+static bool answer(struct weft_net *net, int rank, int socket)
 {
-    if (!find_or_add(peers, rank) || !weft_carrier_answer_handshake(&peers->env, rank, socket)) {
+    if (!find_or_add(net, rank) || !weft_carrier_answer_handshake(&net->env, rank, socket)) {
         weft_tcp_reset(socket);
         return false;
     }
-    attach(peers, rank, socket);
+    attach(net, rank, socket);
     return true;
 }
 
-static void give_up(struct weft_peers *peers, struct weft_connect_attempt *attempt)
+static void give_up(struct weft_net *net, struct weft_connect_attempt *attempt)
 {
     char report[WEFT_CONNECTOR_REPORT_BYTES];
     int deferred_socket = attempt->deferred_socket;
 
     attempt->deferred_socket = -1;
-    if (deferred_socket >= 0 && answer(peers, attempt->rank, deferred_socket))
+    if (deferred_socket >= 0 && answer(net, attempt->rank, deferred_socket))
         return;
-    weft_log_error(peers->env.self->rank,
+    weft_log_error(net->self.rank,
                    "cannot connect to rank %d: its process has gone, or its host is out of reach; "
                    "tried %s; check NCCL_SOCKET_IFNAME there, and any firewall",
                    attempt->rank, weft_connector_report(&attempt->connector, report));
-    fail(peers, attempt->rank);
+    fail(net, attempt->rank);
 }
 
 /* May free `attempt` and start others, but frees no other, so a caller can walk the list. */
-static void advance(struct weft_peers *peers, struct weft_connect_attempt *attempt, int64_t now)
+static void advance(struct weft_net *net, struct weft_connect_attempt *attempt, int64_t now)
 {
-    if (peers->phases[attempt->rank] >= FAILING)
+    if (net->phases[attempt->rank] >= FAILING)
         return;
     int result = weft_connector_advance(&attempt->connector, now);
     if (result == WEFT_CONNECTOR_WAITING)
-        peers->due = weft_min(peers->due, weft_connector_due(&attempt->connector));
+        net->due = weft_min(net->due, weft_connector_due(&attempt->connector));
     else if (result == WEFT_CONNECTOR_FAILED)
-        give_up(peers, attempt);
+        give_up(net, attempt);
     else
-        attach(peers, attempt->rank, result);
+        attach(net, attempt->rank, result);
 }
 
 /* A peer that has answered our attempt may open a stripe before we have read that answer. */
-static bool admit_stripe(struct weft_peers *peers, const unsigned char *handshake, int socket)
+static bool admit_stripe(struct weft_net *net, const unsigned char *handshake, int socket)
 {
-    const struct weft_net_self *self = peers->env.self;
-    int rank = weft_handshake_read(weft_carrier_key(&peers->env, self->rank),
-                                   self->rank | WEFT_CARRIER_STRIPE_FLAG, self->nranks, handshake);
+    int rank =
+        weft_handshake_read(weft_carrier_key(&net->env, net->self.rank),
+                            net->self.rank | WEFT_CARRIER_STRIPE_FLAG, net->self.nranks, handshake);
 
-    if (rank < 0 || !peers->ops->stripes)
+    if (rank < 0 || !net->ops->stripes)
         return false;
-    if (peers->phases[rank] == CONNECTING)
-        advance(peers, peers->by_rank[rank]->attempt, weft_now_ns());
-    return peers->phases[rank] == CONNECTED &&
-           peers->ops->stripes->admit(peers->carrier, rank, socket);
+    if (net->phases[rank] == CONNECTING)
+        advance(net, net->peers[rank]->attempt, weft_now_ns());
+    return net->phases[rank] == CONNECTED && net->ops->stripes->admit(net->carrier, rank, socket);
 }
 
 bool weft_peers_admit(void *context, const unsigned char handshake[WEFT_HANDSHAKE_BYTES],
                       int socket)
 {
-    struct weft_peers *peers = context;
-    const struct weft_net_self *self = peers->env.self;
-    int rank = weft_handshake_read(weft_carrier_key(&peers->env, self->rank), self->rank,
-                                   self->nranks, handshake);
+    struct weft_net *net = context;
+    int rank = weft_handshake_read(weft_carrier_key(&net->env, net->self.rank), net->self.rank,
+                                   net->self.nranks, handshake);
 
     if (rank < 0)
-        return admit_stripe(peers, handshake, socket);
+        return admit_stripe(net, handshake, socket);
     struct weft_connect_attempt *attempt =
-        peers->phases[rank] == CONNECTING ? peers->by_rank[rank]->attempt : NULL;
-    bool ours_wins = attempt && peers->env.self->rank < rank &&
-                     weft_connector_has_sent_handshake(&attempt->connector);
+        net->phases[rank] == CONNECTING ? net->peers[rank]->attempt : NULL;
+    bool ours_wins =
+        attempt && net->self.rank < rank && weft_connector_has_sent_handshake(&attempt->connector);
 
     if (ours_wins && attempt->deferred_socket < 0)
         attempt->deferred_socket = socket;
-    else if (ours_wins || peers->phases[rank] > CONNECTING)
+    else if (ours_wins || net->phases[rank] > CONNECTING)
         return false;
     else
-        answer(peers, rank, socket);
+        answer(net, rank, socket);
     return true;
 }
 
-bool weft_peers_advance(struct weft_peers *peers, int64_t now)
+bool weft_peers_advance(struct weft_net *net, int64_t now)
 {
     struct epoll_event events[EVENTS_MAX];
 
-    if (now >= peers->due) {
-        peers->due = INT64_MAX;
-        for (struct weft_connect_attempt *attempt = LIST_FIRST(&peers->attempts), *next; attempt;
+    if (now >= net->due) {
+        net->due = INT64_MAX;
+        for (struct weft_connect_attempt *attempt = LIST_FIRST(&net->attempts), *next; attempt;
              attempt = next) {
             next = LIST_NEXT(attempt, link);
-            advance(peers, attempt, now);
+            advance(net, attempt, now);
         }
     }
-    int count = LIST_EMPTY(&peers->attempts) ? 0 : epoll_wait(peers->epoll, events, EVENTS_MAX, 0);
+    int count = LIST_EMPTY(&net->attempts) ? 0 : epoll_wait(net->epoll, events, EVENTS_MAX, 0);
     for (int i = 0; i < count; i++) {
-        const struct weft_peer *peer = peers->by_rank[events[i].data.u64];
+        const struct weft_peer *peer = net->peers[events[i].data.u64];
         if (peer && peer->attempt)
-            advance(peers, peer->attempt, now);
+            advance(net, peer->attempt, now);
     }
     return count > 0;
 }
 
-void weft_peers_check(struct weft_peers *peers)
+void weft_peers_check(struct weft_net *net)
 {
-    for (int rank = 0; rank < peers->env.self->nranks; rank++) {
-        struct weft_peer *peer = peers->by_rank[rank];
-        if (!peer || peers->phases[rank] >= FAILING)
+    for (int rank = 0; rank < net->self.nranks; rank++) {
+        struct weft_peer *peer = net->peers[rank];
+        if (!peer || net->phases[rank] >= FAILING)
             continue;
         if (peer->attempt) {
             weft_connector_check(&peer->attempt->connector);
-            peers->due = 0;
+            net->due = 0;
         }
         if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
-            weft_log_error(peers->env.self->rank, WEFT_CARRIER_SILENCE, rank, peer->address,
-                           peers->env.timeout_s);
-            fail(peers, rank);
+            weft_log_error(net->self.rank, WEFT_CARRIER_SILENCE, rank, peer->address,
+                           net->env.timeout_s);
+            fail(net, rank);
         }
     }
-    if (peers->ops->stripes)
-        peers->ops->stripes->check(peers->carrier);
+    if (net->ops->stripes)
+        net->ops->stripes->check(net->carrier);
 }
 
-void weft_peers_close(struct weft_peers *peers)
+void weft_peers_close(struct weft_net *net)
 {
-    for (int rank = 0; peers->count > 0; rank++)
-        forget(peers, rank);
-    for (int rank = 0; peers->has_failures && rank < peers->env.self->nranks; rank++)
-        free(peers->failures[rank]);
-    free((void *)peers->failures);
-    free(peers->by_rank);
-    free(peers->phases);
-    weft_descriptor_close(peers->epoll);
+    for (int rank = 0; net->peer_count > 0; rank++)
+        forget(net, rank);
+    for (int rank = 0; net->has_failures && rank < net->self.nranks; rank++)
+        free(net->failures[rank]);
+    free((void *)net->failures);
+    free(net->peers);
+    free(net->phases);
+    weft_descriptor_close(net->epoll);
 }

@@ -419,18 +419,6 @@ static void tcp_configure(void *carrier, struct weft_carrier_env *env,
     weft_interfaces_describe(env->interfaces, offer->device, sizeof offer->device);
 }
 
-static bool tcp_admit(void *carrier, int peer, int socket)
-{
-    struct weft_tcp *tcp = carrier;
-
-    return weft_striping_admit(tcp, tcp->links[peer], socket);
-}
-
-static void tcp_check(void *carrier)
-{
-    weft_striping_check(carrier);
-}
-
 static int64_t tcp_due(const void *carrier)
 {
     return ((const struct weft_tcp *)carrier)->due;
@@ -444,8 +432,8 @@ static uint64_t tcp_queued(const void *carrier, int peer)
 }
 
 static const struct weft_carrier_stripe_ops stripe_ops = {.configure = tcp_configure,
-                                                          .admit = tcp_admit,
-                                                          .check = tcp_check,
+                                                          .admit = weft_striping_admit,
+                                                          .check = weft_striping_check,
                                                           .due = tcp_due,
                                                           .queued = tcp_queued};
 

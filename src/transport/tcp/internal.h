@@ -63,7 +63,6 @@ void weft_tcp_link_follow_up(struct weft_tcp *tcp, struct weft_tcp_link *link, i
 
 /* stripe_scaling.c */
 void weft_striping_open(struct weft_tcp *tcp);
-bool weft_striping_admit(struct weft_tcp *tcp, struct weft_tcp_link *link, int socket);
 
 /* Call before a large put is queued. The link's first may start its stripes. */
 void weft_striping_count_put(struct weft_tcp *tcp, struct weft_tcp_link *link, uint32_t bytes);
@@ -82,6 +81,8 @@ bool weft_striping_poll(struct weft_tcp *tcp);
 bool weft_striping_watches_load(const struct weft_tcp *tcp);
 void weft_striping_count_work(struct weft_tcp *tcp, int64_t start, int64_t end);
 
-void weft_striping_check(struct weft_tcp *tcp);
+/* The carrier's `admit` and `check`. */
+bool weft_striping_admit(void *carrier, int peer, int socket);
+void weft_striping_check(void *carrier);
 
 #endif

@@ -54,9 +54,11 @@ static bool add_stripe_set(struct weft_tcp *tcp, struct weft_tcp_link *link)
     return true;
 }
 
-bool weft_striping_admit(struct weft_tcp *tcp, struct weft_tcp_link *link, int socket)
+bool weft_striping_admit(void *carrier, int peer, int socket)
 {
-    return add_stripe_set(tcp, link) && weft_stripe_set_answer(link->stripes, socket);
+    struct weft_tcp_link *link = ((struct weft_tcp *)carrier)->links[peer];
+
+    return add_stripe_set(carrier, link) && weft_stripe_set_answer(link->stripes, socket);
 }
 
 void weft_striping_connect(struct weft_tcp *tcp, struct weft_tcp_link *link)
@@ -224,8 +226,10 @@ void weft_striping_count_work(struct weft_tcp *tcp, int64_t start, int64_t end)
     tcp->large_bytes = 0;
 }
 
-void weft_striping_check(struct weft_tcp *tcp)
+void weft_striping_check(void *carrier)
 {
+    struct weft_tcp *tcp = carrier;
+
     for (int peer = 0; peer < tcp->nranks; peer++) {
         struct weft_tcp_link *link = tcp->links[peer];
 

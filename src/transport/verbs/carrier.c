@@ -148,11 +148,6 @@ static void verbs_deregister(void *carrier, struct weft_net_region *region)
     free(region);
 }
 
-static void verbs_attach(void *carrier, int peer, int socket)
-{
-    weft_verbs_link_attach(carrier, peer, socket);
-}
-
 static void verbs_detach(void *carrier, int peer)
 {
     struct weft_verbs_link *link = ((struct weft_verbs *)carrier)->links[peer];
@@ -359,7 +354,7 @@ const struct weft_carrier_ops weft_carrier_verbs = {
     .start = verbs_start,
     .register_region = verbs_register,
     .deregister_region = verbs_deregister,
-    .attach = verbs_attach,
+    .attach = weft_verbs_link_attach,
     .detach = verbs_detach,
     .put = verbs_put,
     .poll = verbs_poll,

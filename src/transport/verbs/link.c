@@ -144,8 +144,9 @@ static void send_conn_info(struct weft_verbs_link *link)
     send_on_socket(link, bytes, sizeof bytes);
 }
 
-void weft_verbs_link_attach(struct weft_verbs *verbs, int peer, int socket)
+void weft_verbs_link_attach(void *carrier, int peer, int socket)
 {
+    struct weft_verbs *verbs = carrier;
     struct weft_verbs_link *link = calloc(1, sizeof *link + verbs->qp_count * sizeof *link->qps);
     struct epoll_event event = {EPOLLIN, {.ptr = link}};
 

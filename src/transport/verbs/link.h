@@ -102,7 +102,7 @@ enum weft_verbs_wr_kind {
 };
 
 /* link.c */
-void weft_verbs_link_attach(struct weft_verbs *verbs, int peer, int socket);
+void weft_verbs_link_attach(void *carrier, int peer, int socket);
 void weft_verbs_link_read_socket(struct weft_verbs_link *link);
 void weft_verbs_link_mark_busy(struct weft_verbs_link *link);
 void weft_verbs_link_serve(struct weft_verbs_link *link);
