@@ -68,7 +68,17 @@ static void *register_output(const struct rank *rank)
     return handle;
 }
 
-/* An all-reduce in place, on the buffer that register_output() registers. */
+static ncclWindow_t make_window(const struct rank *rank)
+{
+    ncclWindow_t window = NULL;
+
+    mock_forbid_allocation(false);
+    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
+    mock_forbid_allocation(true);
+    return window;
+}
+
+/* An all-reduce in place, on the buffer that those two functions register. */
 static const struct work *launch_on_output(const struct rank *rank)
 {
     struct rank in_place = *rank;
@@ -110,11 +120,7 @@ JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends, MPS_C
 
 JOB_TEST(a_window_that_a_collective_has_used_is_unmapped_once_deregistered, MPS_CLIENTS)
 {
-    ncclWindow_t window = NULL;
-
-    mock_forbid_allocation(false);
-    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
-    mock_forbid_allocation(true);
+    ncclWindow_t window = make_window(rank);
     void *peers_output = offer_output(rank);
 
     assert_non_null(mock_memory_at(peers_output));
@@ -156,12 +162,9 @@ JOB_TEST(a_put_writes_to_the_peers_window_and_a_wait_follows_it, .processes = 2,
          .share_a_gpu = true)
 {
     ncclWaitSignalDesc_t wait = {.opCnt = 1, .peer = !rank->rank};
-    ncclWindow_t window = NULL;
 
     *(int *)mock_memory_at(rank->output + 8) = 100 + rank->rank;
-    mock_forbid_allocation(false);
-    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
-    mock_forbid_allocation(true);
+    ncclWindow_t window = make_window(rank);
     new_work();
     OK(ncclPutSignal(rank->input, 64, ncclChar, !rank->rank, window, 8, 0, 0, 0, rank->comm,
                      rank->stream));
@@ -181,11 +184,8 @@ JOB_TEST(a_put_writes_to_the_peers_window_and_a_wait_follows_it, .processes = 2,
 JOB_TEST(a_put_to_a_window_that_is_not_mapped_goes_through_the_rings, .processes = 2,
          .setting = "WEFT_ZERO_COPY=0")
 {
-    ncclWindow_t window = NULL;
+    ncclWindow_t window = make_window(rank);
 
-    mock_forbid_allocation(false);
-    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
-    mock_forbid_allocation(true);
     new_work();
     OK(ncclPutSignal(rank->input, 64, ncclChar, !rank->rank, window, 8, 0, 0, 0, rank->comm,
                      rank->stream));
