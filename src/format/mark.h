@@ -54,20 +54,27 @@ WEFT_INLINE uint32_t weft_mark_high(uint64_t mark)
     return (uint32_t)(mark >> WEFT_MARK_LOW_BITS);
 }
 
+/* `sequence` is a call's number, perhaps plus a hash of the calls before it. */
+WEFT_INLINE uint64_t weft_sequence_hash(uint32_t sequence)
+{
+    return sequence * UINT64_C(0x94d049bb133111eb);
+}
+
 /*
- * A collective that runs as P2P ops only copies, so its kind has no datatype or op. Those bits of
- * its label hold the low bits of its index in its group instead. weft_p2p_hash() adds the number of
- * collectives before the group, which gives the same value however ranks group their calls.
+ * A collective that runs as P2P ops only copies, and each op's direction shows who the root is. So
+ * the label's bits for datatype, op and root hold the collective's index in its group instead.
+ * weft_p2p_hash() adds the number of collectives before the group, which gives the same value
+ * however ranks group their calls.
  */
-#define WEFT_LABEL_INDEX_MASK ((1u << WEFT_KIND_BITS) - (1u << WEFT_KIND_TYPE_AT))
+#define WEFT_LABEL_INDEX_MASK ((1u << WEFT_LABEL_SHARED_BITS) - (1u << WEFT_KIND_TYPE_AT))
 
 WEFT_INLINE uint64_t weft_p2p_hash(const struct weft_p2p_op *p2p_op, uint32_t calls_before)
 {
-    uint32_t label = p2p_op->label, numbered = label + (calls_before << WEFT_KIND_TYPE_AT);
+    uint32_t collective = p2p_op->label % (1u << WEFT_KIND_TYPE_AT);
+    uint32_t number = calls_before + ((p2p_op->label & WEFT_LABEL_INDEX_MASK) >> WEFT_KIND_TYPE_AT);
 
-    if (label % (1u << WEFT_KIND_TYPE_AT) != WEFT_SEND)
-        label = (label & ~WEFT_LABEL_INDEX_MASK) | (numbered & WEFT_LABEL_INDEX_MASK);
-    return weft_call_hash(p2p_op->bytes, label);
+    return weft_call_hash(p2p_op->bytes, collective) +
+           weft_sequence_hash(collective == WEFT_SEND ? 0 : number);
 }
 
 /*
@@ -124,8 +131,7 @@ WEFT_INLINE uint64_t weft_plan_mark(const struct weft_plan *plan, struct weft_op
 {
     uint32_t sequence = plan->history + op_count.history + (uint32_t)op_count.calls + index;
 
-    return (weft_call_hash(plan->call_bytes, plan->label) +
-            sequence * UINT64_C(0x94d049bb133111eb)) &
+    return (weft_call_hash(plan->call_bytes, plan->label) + weft_sequence_hash(sequence)) &
            WEFT_MARK_MASK;
 }
 

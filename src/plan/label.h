@@ -24,7 +24,7 @@ uint32_t weft_label_make(const struct weft_call *call);
 /*
  * Between hosts, AlltoAll, Gather and Scatter run as sends and receives. This gives those P2P ops
  * their label, which includes `index`, the number of collectives before theirs in its group. So the
- * slices of one such collective cannot pass for those of another.
+ * slices of one such collective cannot pass for those of another. `index` must be below 2^21.
  */
 uint32_t weft_label_in_group(uint32_t label, uint32_t index);
 

@@ -121,6 +121,22 @@ static void mismatch_of_an_empty_call(struct driver *driver)
     differ_by_an_empty_call(driver, no_sum, blocks);
 }
 
+/* A call's number must be compared whole, also between hosts, where an AlltoAll runs as sends. */
+static void mismatch_of_128_empty_calls(struct driver *driver)
+{
+    struct variant empty = {ALL_TO_ALL, 0, ncclInt8, ncclSum, 0, "AlltoAll(0 x int8)"};
+    struct variant blocks = {ALL_TO_ALL, 20, ncclInt8, ncclSum, 0, "AlltoAll(20 x int8)"};
+    struct victim victim;
+
+    victim_open(driver, &victim);
+    for (int i = 0; victim.rank == ODD_RANK && i < 128; i++)
+        NCCL(make(&victim, &empty));
+    board_meet();
+    ncclResult_t result = make(&victim, &blocks);
+    expect_mismatch(&victim, result, 1, empty.text, blocks.text);
+    abort_unfinished(&victim, result);
+}
+
 static void mismatch_in_type(struct driver *driver)
 {
     differ(
@@ -402,6 +418,7 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_in_count, TROUBLE | SIBLING_TROUBLE | CROWD, NULL),
     CASE(mismatch_in_count_by_a_power_of_two, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_an_empty_call, TROUBLE | SIBLING_TROUBLE, NULL),
+    CASE(mismatch_of_128_empty_calls, TROUBLE, NULL),
     CASE(mismatch_of_roots_that_leave_at_once, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_in_type, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_in_op, MORE_TROUBLE, NULL),

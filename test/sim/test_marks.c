@@ -162,10 +162,10 @@ static void p2p_ops_of_a_collective_have_its_number_however_it_is_grouped(void *
                                    weft_label_make(&(struct weft_call){.collective = WEFT_RECV})};
 
     (void)state;
-    for (uint32_t in_group = 0; in_group <= 300; in_group++)
-        assert_int_equal(gather_hash(300 - in_group, in_group), gather_hash(300, 0));
-    for (uint32_t more = 1; more < 128; more++)
-        assert_int_not_equal(gather_hash(300 + more, 0), gather_hash(300, 0));
+    for (uint32_t in_group = 1; in_group <= 1 << 20; in_group++)
+        assert_int_equal(gather_hash((1 << 20) - in_group, in_group), gather_hash(1 << 20, 0));
+    for (uint32_t more = 1; more; more *= 2)
+        assert_true((gather_hash(300 + more, 0) ^ gather_hash(300, 0)) & WEFT_MARK_MASK);
     assert_int_equal(weft_p2p_hash(&send, 5), weft_p2p_hash(&send, 0));
 }
 
