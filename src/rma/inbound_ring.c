@@ -7,20 +7,23 @@
  * Senders cannot simply be made to wait for the ring. Two ranks may each put much to the other
  * before either waits, and the kernel weft_deliver may be stuck behind those very puts in a
  * hardware queue. So senders wait only while the overflow queue is over a limit and kernels are
- * seen to drain the ring. That bounds the queue unless the GPU cannot run weft_deliver. Each such
- * stall costs the senders time, so it raises the limit: a program that repeats the same puts does
- * not pay again.
+ * seen to drain the ring. Each stall costs the senders time, so it raises the limit: a program that
+ * repeats the same puts does not pay again.
+ *
+ * Even in a stall the queue holds each byte of a window at most once, since a new piece overwrites
+ * the queued bytes that it overlaps. Those then land early, as a put's bytes may.
  */
 #include "base/clock.h"
 #include "rma/internal.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 struct weft_overflow_piece {
     struct weft_overflow_piece *next;
     struct weft_piece piece;
-    size_t size; /* of this allocation; `piece.bytes` becomes 0 if the piece is discarded */
+    uint64_t end; /* the address after its bytes, though a discard sets `piece.bytes` to 0 */
     char bytes[];
 };
 
@@ -42,22 +45,79 @@ static void push_to_ring(struct weft_windows *windows, const struct weft_piece *
     __atomic_store_n(&table->pushed, table->pushed + 1, __ATOMIC_RELEASE);
 }
 
-static weft_status push_to_overflow(struct weft_windows *windows, struct weft_piece piece,
-                                    const char *bytes)
+static size_t size_of(const struct weft_overflow_piece *queued)
+{
+    return sizeof *queued + (queued->end - queued->piece.at);
+}
+
+/* Pieces of one window that overlap compare as equal. No two in the queue do. */
+static int compare(const void *left, const void *right)
+{
+    const struct weft_overflow_piece *a = left, *b = right;
+
+    if (a->piece.window != b->piece.window)
+        return a->piece.window < b->piece.window ? -1 : 1;
+    return (a->piece.at >= b->end) - (b->piece.at >= a->end);
+}
+
+/*
+ * The queued piece that has address `at` of a window, or NULL. Lowers `*end` to where that piece
+ * ends, or else to where the next begins.
+ */
+static struct weft_overflow_piece *find_queued(const struct weft_windows *windows, uint64_t serial,
+                                               uint64_t at, uint64_t *end)
+{
+    struct weft_overflow_piece key = {.piece = {.window = serial, .at = at}, .end = *end}, **found;
+
+    while ((found = tfind(&key, &windows->overflow_index, compare)) && (*found)->piece.at > at)
+        key.end = (*found)->piece.at;
+    *end = found ? weft_min(key.end, (*found)->end) : key.end;
+    return found ? *found : NULL;
+}
+
+/* Pairs with the wait kernel's acquire of `received_pieces`, after that of the signal. */
+static void count_received(struct weft_signal_table *table)
+{
+    __atomic_store_n(&table->received_pieces, table->received_pieces + 1, __ATOMIC_RELEASE);
+}
+
+static weft_status append(struct weft_windows *windows, struct weft_piece piece, const char *bytes)
 {
     struct weft_overflow_piece *queued = malloc(sizeof *queued + piece.bytes);
 
-    if (!queued)
+    if (queued)
+        *queued = (struct weft_overflow_piece){.piece = piece, .end = piece.at + piece.bytes};
+    if (!queued || !tsearch(queued, &windows->overflow_index, compare)) {
+        free(queued);
         return weft_fail(WEFT_ERR_SYSTEM, windows->rank,
                          "out of memory for rank %u's puts: call ncclWaitSignal sooner",
                          piece.peer);
-    *queued = (struct weft_overflow_piece){.piece = piece, .size = sizeof *queued + piece.bytes};
+    }
     memcpy(queued->bytes, bytes, piece.bytes);
     if (!windows->overflow)
         windows->overflow_moved_at = weft_now_ns();
     *windows->overflow_end = queued;
     windows->overflow_end = &queued->next;
-    windows->overflow_bytes += queued->size;
+    windows->overflow_bytes += size_of(queued);
+    count_received(windows->signal_table);
+    return WEFT_OK;
+}
+
+/* Windows may share memory, so the bytes that are queued for any of them are overwritten. */
+static weft_status push_to_overflow(struct weft_windows *windows, struct weft_piece piece,
+                                    const char *bytes)
+{
+    for (const struct weft_window *window = windows->list; window; window = window->next)
+        for (uint64_t at = piece.at, end; at < (end = piece.at + piece.bytes); at = end) {
+            struct weft_overflow_piece *queued = find_queued(windows, window->serial, at, &end);
+            struct weft_piece part = {piece.window, at, (uint32_t)(end - at), piece.peer, 0};
+
+            if (queued)
+                memcpy(queued->bytes + (at - queued->piece.at), bytes + (at - piece.at),
+                       part.bytes);
+            else if (window->serial == piece.window)
+                WEFT_TRY(append(windows, part, bytes + (at - piece.at)));
+        }
     return WEFT_OK;
 }
 
@@ -76,12 +136,10 @@ static weft_status accept_into(struct weft_windows *windows, const struct weft_w
         return WEFT_OK;
     }
     piece.at = (uintptr_t)to;
-    if (!windows->overflow && ring_has_room(table))
-        push_to_ring(windows, &piece, bytes);
-    else
-        WEFT_TRY(push_to_overflow(windows, piece, bytes));
-    /* Pairs with the wait kernel's acquire of `received_pieces`, after that of the signal. */
-    __atomic_store_n(&table->received_pieces, table->received_pieces + 1, __ATOMIC_RELEASE);
+    if (windows->overflow || !ring_has_room(table))
+        return push_to_overflow(windows, piece, bytes);
+    push_to_ring(windows, &piece, bytes);
+    count_received(table);
     return WEFT_OK;
 }
 
@@ -104,7 +162,8 @@ static void pop_overflow(struct weft_windows *windows)
     windows->overflow = first->next;
     if (!windows->overflow)
         windows->overflow_end = &windows->overflow;
-    windows->overflow_bytes -= first->size;
+    tdelete(first, &windows->overflow_index, compare);
+    windows->overflow_bytes -= size_of(first);
     free(first);
 }
 

@@ -78,6 +78,7 @@ struct weft_windows {
     pthread_mutex_t lock;
     struct weft_window *list;
     struct weft_overflow_piece *overflow, **overflow_end; /* a queue behind the inbound ring */
+    void *overflow_index; /* the same pieces in a tsearch() tree, by window and then by address */
 };
 
 /* The windows on which a running put holds references. */

@@ -90,11 +90,48 @@ static void a_stall_lets_senders_go_on_and_raises_the_limit(void **state)
     }
 }
 
+/* Two windows share some memory, and the GPU drains only after every thousand puts. */
+static void the_queue_holds_each_byte_of_a_window_once(void **state)
+{
+    enum { BYTES = 64, SHIFT = 21 };
+    static struct weft_gpu gpu;
+    char ring[WEFT_RING_PIECES * PIECE], memory[BYTES + SHIFT] = "", expected[sizeof memory] = "";
+    struct weft_window second = {.serial = 2, .base = memory + SHIFT, .bytes = BYTES};
+    struct weft_window first = {.next = &second, .serial = 1, .base = memory, .bytes = BYTES};
+    struct weft_signal_table signal_table = {0};
+    struct weft_windows windows = {.params.gpu = &gpu,
+                                   .piece_bytes = PIECE,
+                                   .signal_table = &signal_table,
+                                   .inbound.region = &(struct weft_region){.base = ring},
+                                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .list = &first,
+                                   .overflow_end = &windows.overflow};
+    uint32_t random = 1;
+
+    (void)state;
+    for (int i = 1; i <= 100000; i++) {
+        random = random * 1664525 + 1013904223;
+        const struct weft_window *window = random >> 31 ? &first : &second;
+        struct weft_piece piece = {window->serial, (random >> 16) % (BYTES - PIECE + 1),
+                                   1 + (random >> 8) % PIECE, 0, 0};
+
+        memcpy(expected + (window->base - memory) + piece.at, &random, piece.bytes);
+        assert_int_equal(weft_inbound_accept(&windows, piece, (const char *)&random), WEFT_OK);
+        assert_true(signal_table.received_pieces - signal_table.pushed <= 2 * BYTES);
+        if (i % 1000 == 0) {
+            drain(&windows);
+            assert_memory_equal(memory, expected, sizeof memory);
+            assert_int_equal(windows.overflow_bytes, 0);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(pieces_keep_their_order_and_skip_a_removed_window),
         cmocka_unit_test(a_stall_lets_senders_go_on_and_raises_the_limit),
+        cmocka_unit_test(the_queue_holds_each_byte_of_a_window_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
