@@ -31,33 +31,33 @@
 
 /* The frames of one sendmsg(): the rest of the frame that is under way, and those after it. */
 struct batch {
-    struct weft_frame frames[1 + BATCH_FRAMES];
+    struct weft_tcp_frame frames[1 + BATCH_FRAMES];
     struct iovec parts[2 * (1 + BATCH_FRAMES)];
     size_t frame_count, part_count, bytes;
 };
 
-static size_t bytes_left(const struct weft_frame *frame)
+static size_t bytes_left(const struct weft_tcp_frame *frame)
 {
     return frame->header_left + frame->payload_left;
 }
 
-static unsigned char *header_rest(struct weft_frame *frame)
+static unsigned char *header_rest(struct weft_tcp_frame *frame)
 {
     return frame->header + WEFT_FRAME_HEADER_BYTES - frame->header_left;
 }
 
-static uint32_t kind_of(const struct weft_frame *frame)
+static uint32_t kind_of(const struct weft_tcp_frame *frame)
 {
     return weft_get32(frame->header + WEFT_FRAME_KIND);
 }
 
-static uint64_t place_of(const struct weft_frame *frame)
+static uint64_t place_of(const struct weft_tcp_frame *frame)
 {
     return weft_get64(frame->header + WEFT_FRAME_AT);
 }
 
 /* Advances the frame by up to `bytes`, and returns how many of them were part of it. */
-static size_t pass(struct weft_frame *frame, size_t bytes)
+static size_t pass(struct weft_tcp_frame *frame, size_t bytes)
 {
     size_t of_header = weft_min(bytes, frame->header_left);
     size_t of_payload = weft_min(bytes - of_header, frame->payload_left);
@@ -135,9 +135,9 @@ static void add_part(struct batch *batch, void *start, size_t bytes)
     batch->bytes += bytes;
 }
 
-static void add_frame(struct batch *batch, const struct weft_frame *frame)
+static void add_frame(struct batch *batch, const struct weft_tcp_frame *frame)
 {
-    struct weft_frame *added = &batch->frames[batch->frame_count++];
+    struct weft_tcp_frame *added = &batch->frames[batch->frame_count++];
 
     *added = *frame;
     add_part(batch, header_rest(added), added->header_left);
@@ -147,9 +147,9 @@ static void add_frame(struct batch *batch, const struct weft_frame *frame)
 static void add_new_frame(struct batch *batch, const struct weft_framer *framer,
                           enum weft_frame_kind kind, const struct weft_net_put *put)
 {
-    struct weft_frame frame = {.header_left = WEFT_FRAME_HEADER_BYTES,
-                               .payload = weft_link_memory_source(&framer->memory, put),
-                               .payload_left = kind == WEFT_FRAME_PUT_STRIPED ? 0 : put->bytes};
+    struct weft_tcp_frame frame = {.header_left = WEFT_FRAME_HEADER_BYTES,
+                                   .payload = weft_link_memory_source(&framer->memory, put),
+                                   .payload_left = kind == WEFT_FRAME_PUT_STRIPED ? 0 : put->bytes};
 
     weft_put64(frame.header + WEFT_FRAME_AT, weft_link_memory_place(put));
     weft_put32(frame.header + WEFT_FRAME_BYTES, put->bytes);
@@ -215,7 +215,7 @@ static void gather(const struct weft_framer *framer, struct batch *batch)
 }
 
 /* Call when a frame's first byte has left, to dequeue its put. Returns false if out of memory. */
-static bool begin_to_send(struct weft_framer *framer, const struct weft_frame *frame)
+static bool begin_to_send(struct weft_framer *framer, const struct weft_tcp_frame *frame)
 {
     uint32_t kind = kind_of(frame);
 
@@ -395,7 +395,7 @@ static bool lock_payload(struct weft_framer *framer)
 /* Consumes bytes that were read ahead, as headers and payloads. Returns 0 or an errno value. */
 static int parse(struct weft_framer *framer, const unsigned char *bytes, size_t count)
 {
-    struct weft_frame *frame = &framer->in;
+    struct weft_tcp_frame *frame = &framer->in;
 
     while (count > 0) {
         if (bytes_left(frame) == 0)

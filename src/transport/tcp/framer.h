@@ -49,7 +49,7 @@ enum weft_large_puts {
 };
 
 /* A frame that is being sent or received. */
-struct weft_frame {
+struct weft_tcp_frame {
     unsigned char header[WEFT_FRAME_HEADER_BYTES];
     size_t header_left;
     char *payload; /* the part that is yet to move; NULL if an incoming one is being dropped */
@@ -84,7 +84,7 @@ struct weft_framer {
      * those that are not striped.
      */
     struct weft_put_queue unconfirmed;
-    struct weft_frame out, in;
+    struct weft_tcp_frame out, in;
     uint64_t begun;            /* the total size of all frames that have begun to leave */
     uint64_t ack_requested_to; /* an ACK frame will confirm the puts that end by this offset */
     uint32_t acks_due, acks_received, confirmed;
