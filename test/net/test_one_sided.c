@@ -458,7 +458,7 @@ static void await_counter(const uint32_t *counter, uint32_t goal)
         usleep(50);
 }
 
-/* As the kernel weft_put. Every piece has the same target, and starts with its number. */
+/* As the kernel weft_put. Each piece has a target of its own, and starts with its number. */
 static void kernel_put(uint32_t pieces, bool with_collectives)
 {
     struct weft_signal_table *table = windows->signal_table;
@@ -469,7 +469,7 @@ static void kernel_put(uint32_t pieces, bool with_collectives)
                sizeof i);
         table->outbound_pieces[table->posted % WEFT_RING_PIECES] =
             (struct weft_piece){.window = windows->last_serial,
-                                .at = 5,
+                                .at = 5 + (uint64_t)i * windows->piece_bytes,
                                 .bytes = windows->piece_bytes,
                                 .peer = (uint32_t)peer,
                                 .signal = i + 1 == pieces ? 0 : WEFT_NO_SIGNAL};
@@ -490,7 +490,8 @@ static uint32_t kernel_drain(uint32_t pieces, unsigned pause_us)
         await_counter(&table->pushed, table->drained + 1);
         const struct weft_piece *piece = &table->inbound_pieces[table->drained % WEFT_RING_PIECES];
 
-        assert_true(piece->at == (uintptr_t)memory + 5 && piece->bytes == windows->piece_bytes);
+        assert_int_equal(piece->at, (uintptr_t)memory + 5 + (uint64_t)i * windows->piece_bytes);
+        assert_int_equal(piece->bytes, windows->piece_bytes);
         assert_memory_equal(
             weft_ring_slot(windows->inbound.region->base, windows->piece_bytes, table->drained), &i,
             sizeof i);
@@ -513,6 +514,7 @@ static void a_gpu_target_that_never_waits_holds_its_sender_back(void)
     static struct weft_gpu gpu;
     uint32_t pieces = 2 * pieces_at_limit();
 
+    open_window(5 + (size_t)pieces * windows->piece_bytes);
     weft_proxy_call(windows->rma->proxy, set_gpu, &gpu);
     meet();
     if (rank == 0)
@@ -532,6 +534,7 @@ static void gpus_that_put_to_each_other_first_do_not_deadlock(void)
     const struct weft_counter *counter =
         weft_signal_table_counter(windows->signal_table, windows->signals, peer, 0);
 
+    open_window(5 + (size_t)pieces * windows->piece_bytes);
     weft_proxy_call(windows->rma->proxy, set_gpu, &gpu);
     meet();
     kernel_put(pieces, true);
