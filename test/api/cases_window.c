@@ -61,8 +61,30 @@ static void window_puts_arrive_with_no_wait(struct driver *driver)
     close_window(driver, &window);
 }
 
-/* The first put is slow and goes through the proxy. The quick ones after it must not be taken for
- * it. */
+/*
+ * Before either rank waits, each puts more than may queue for a GPU. Every put takes its bytes from
+ * another offset, and those of the last must stay.
+ */
+static void window_puts_flood_both_ranks(struct driver *driver)
+{
+    enum { PUTS = 32 };
+    struct window window;
+
+    open_window(driver, &window, &driver->everyone, PRIVATE);
+    start_round(driver, &window, 0, WINDOW_BYTES);
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver) {
+        for (int offset = PUTS; offset >= 1; offset--)
+            put(&window, rank, source_of(rank) + offset, ahead(driver, rank), 1, BIG);
+        wait_for(window.team, rank, behind(driver, rank), PUTS);
+    }
+    NCCL(ncclGroupEnd());
+    FOR_EACH_RANK (rank, driver)
+        expect_put(look(&window, rank, WINDOW_BYTES) + 1, BIG, behind(driver, rank), 0);
+    close_window(driver, &window);
+}
+
+/* The first put is slow, since it goes through the proxy. Later ones must not be taken for it. */
 static void window_signals_keep_order_across_paths(struct driver *driver)
 {
     const struct team *team = &driver->everyone;
@@ -402,10 +424,16 @@ static bool is_sampled(const struct world *world)
     return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0];
 }
 
+static bool has_two_ranks(const struct world *world)
+{
+    return world_ranks(world) == 2;
+}
+
 const struct test_case window_cases[] = {
     CASE(window_puts_of_many_sizes, BASIC, is_sampled),
     CASE(window_puts_need_no_call_by_the_target, BASIC, is_sampled),
     CASE(window_puts_arrive_with_no_wait, BASIC, is_sampled),
+    CASE(window_puts_flood_both_ranks, BASIC | MANY_COMMS, has_two_ranks),
     CASE(window_signals_keep_order_across_paths, THOROUGH, is_sampled),
     CASE(window_calls_keep_their_order_in_a_group, BASIC, NULL),
     CASE(window_calls_replay_between_eager_ones, BASIC, world_on_gpu),
