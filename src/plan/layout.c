@@ -271,6 +271,8 @@ static weft_link_class local_link_class(const struct weft_layout_params *params)
     if (params->exec_mode != WEFT_EXEC_CONCURRENT)
         return params->exec_mode == WEFT_EXEC_HOST ? WEFT_LINK_CLASS_HOST
                                                    : WEFT_LINK_CLASS_SLICED_GPU;
+    if (params->machine.reach != WEFT_REACH_NVLINK)
+        return WEFT_LINK_CLASS_PCIE;
     return params->sharers >= params->local_ranks ? WEFT_LINK_CLASS_SHARED_GPU
                                                   : WEFT_LINK_CLASS_NVLINK;
 }

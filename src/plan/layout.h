@@ -6,6 +6,7 @@
 #include "format/multihost.h"
 #include "plan/cost.h"
 #include "plan/host_tree.h"
+#include "plan/machine.h"
 
 /* How the ranks wait for each other. The cost of a wait decides how large chunks should be. */
 typedef enum {
@@ -54,6 +55,7 @@ struct weft_layout_params {
     int blocks;                 /* the lowest of the ranks' limits on blocks in a launch */
     int sharers;                /* the most ranks that run on one GPU at once */
     bool all_time_sliced; /* all ranks time-slice one GPU, and none is co-located with another */
+    struct weft_machine machine;           /* of all hosts combined */
     const struct weft_host_tree *topology; /* this and the rest matter only on several hosts */
     weft_link_class network;
     uint64_t send_bytes; /* for P2P with remote peers, inbox plus outbox; 0 for the default */

@@ -46,7 +46,6 @@ static weft_status agree_on_layout(struct weft_setup *setup)
             proxy && weft_net_is_rdma(proxy->net) ? WEFT_LINK_CLASS_VERBS : WEFT_LINK_CLASS_TCP};
     struct layout_request *requests = NULL;
     weft_status status = WEFT_OK;
-    bool over_pcie = false;
 
     if (gpu) {
         struct layout_request own = {
@@ -66,13 +65,11 @@ static weft_status agree_on_layout(struct weft_setup *setup)
             (int)weft_clamp(requests[rank].sharers, (uint64_t)params.sharers, WEFT_MAX_JOB_RANKS);
         params.exec_mode = requests[rank].sliced ? WEFT_EXEC_TIME_SLICED : params.exec_mode;
         params.all_time_sliced &= requests[rank].all_time_sliced;
-        over_pcie |= requests[rank].over_pcie;
+        if (requests[rank].over_pcie)
+            params.machine.reach = WEFT_REACH_PCIE;
     }
     free(requests);
     setup->connections->layout = weft_layout_make(&params);
-    if (over_pcie && params.exec_mode == WEFT_EXEC_CONCURRENT)
-        setup->connections->layout.local =
-            weft_costs_of(WEFT_LINK_CLASS_PCIE, params.local_ranks, params.sharers);
     return status;
 }
 

@@ -1,0 +1,86 @@
+/*
+ * How the ranks of a host reach each other: as much of its topology as layouts and plans depend on.
+ * Each host makes its account from its own ranks, and all ranks then combine those of all hosts.
+ */
+#ifndef WEFT_PLAN_MACHINE_H
+#define WEFT_PLAN_MACHINE_H
+
+#include "weft/types.h"
+
+/* How a rank's stores reach a local peer's inbox, from the quickest way to the slowest. */
+typedef enum {
+    WEFT_REACH_NVLINK, /* or the two ranks share a GPU and its memory */
+    WEFT_REACH_PCIE,   /* peer stores */
+    WEFT_REACH_STAGED, /* the inbox is in host memory */
+} weft_reach;
+
+/* Where one rank is. `island` and `socket` are only compared, so any numbering will do. */
+struct weft_rank_place {
+    uint32_t island; /* equal for ranks that reach each other by WEFT_REACH_NVLINK */
+    uint32_t socket; /* the CPU package that its GPU is attached to; all equal if unknown */
+    uint32_t reach;  /* a weft_reach: the slowest by which it reaches any local peer */
+    /* What all its GPU's links of a kind carry in one direction, as data, in MB/s; 0 if unknown. */
+    uint32_t nvlink_mbs, pcie_mbs;
+};
+
+/* A host with more ranks is taken to be one island on one socket. */
+#define WEFT_MACHINE_RANKS 32
+
+/*
+ * All zeros describe ranks on one GPU, or on NVLink of unknown speed. There is no padding, so it
+ * can be all-gathered as it is. Local ranks are numbered in rank order.
+ */
+struct weft_machine {
+    uint32_t reach;                /* a weft_reach: the slowest of any pair */
+    uint32_t nvlink_mbs, pcie_mbs; /* the lowest that are known, or 0 */
+    /* Bit r is set if local rank r is on another island, or socket, than local rank r - 1. */
+    uint32_t island_starts, socket_starts;
+};
+
+static inline uint32_t weft_lower_known_speed(uint32_t a, uint32_t b)
+{
+    return a && (a < b || !b) ? a : b;
+}
+
+/*
+ * The account for a job on two unlike hosts, or sets of hosts: the slower of everything, and only
+ * the boundaries that both have. The order in which hosts are combined does not matter.
+ */
+static inline struct weft_machine weft_machine_combine(struct weft_machine a, struct weft_machine b)
+{
+    return (struct weft_machine){.reach = a.reach > b.reach ? a.reach : b.reach,
+                                 .nvlink_mbs = weft_lower_known_speed(a.nvlink_mbs, b.nvlink_mbs),
+                                 .pcie_mbs = weft_lower_known_speed(a.pcie_mbs, b.pcie_mbs),
+                                 .island_starts = a.island_starts & b.island_starts,
+                                 .socket_starts = a.socket_starts & b.socket_starts};
+}
+
+/* The account of one host, from the places of its `ranks` ranks, in rank order. */
+static inline struct weft_machine weft_machine_of(const struct weft_rank_place *places, int ranks)
+{
+    struct weft_machine machine = {0};
+
+    for (int rank = 0; rank < ranks; rank++)
+        machine = weft_machine_combine(machine,
+                                       (struct weft_machine){.reach = places[rank].reach,
+                                                             .nvlink_mbs = places[rank].nvlink_mbs,
+                                                             .pcie_mbs = places[rank].pcie_mbs});
+    for (int rank = 1; rank < ranks && ranks <= WEFT_MACHINE_RANKS; rank++) {
+        machine.island_starts |= (uint32_t)(places[rank].island != places[rank - 1].island) << rank;
+        machine.socket_starts |= (uint32_t)(places[rank].socket != places[rank - 1].socket) << rank;
+    }
+    return machine;
+}
+
+/*
+ * The blocks that a rank on a GPU of its own takes, unless minCTAs or maxCTAs say otherwise: enough
+ * to fill its links, while most of the GPU goes on computing.
+ */
+static inline int weft_machine_blocks(const struct weft_machine *machine, bool on_one_host)
+{
+    bool has_nvlink = machine->reach == WEFT_REACH_NVLINK || machine->nvlink_mbs;
+
+    return on_one_host && !has_nvlink ? 8 : 32;
+}
+
+#endif
