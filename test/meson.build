@@ -1,4 +1,5 @@
 subdir('reference')
+subdir('rig')
 subdir('unit')
 subdir('kernels')
 subdir('sim')
