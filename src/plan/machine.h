@@ -14,16 +14,17 @@ typedef enum {
     WEFT_REACH_STAGED, /* the inbox is in host memory */
 } weft_reach;
 
-/* Where one rank is. `island` and `socket` are only compared, so any numbering will do. */
+/* Where one rank is. The first three are only compared, so any numbering will do. */
 struct weft_rank_place {
     uint32_t island; /* equal for ranks that reach each other by WEFT_REACH_NVLINK */
+    uint32_t uplink; /* its GPU's PCIe root port, which a switch's GPUs share; equal if unknown */
     uint32_t socket; /* the CPU package that its GPU is attached to; all equal if unknown */
     uint32_t reach;  /* a weft_reach: the slowest by which it reaches any local peer */
     /* What all its GPU's links of a kind carry in one direction, as data, in MB/s; 0 if unknown. */
     uint32_t nvlink_mbs, pcie_mbs;
 };
 
-/* A host with more ranks is taken to be one island on one socket. */
+/* A host with more ranks is taken to be one island, on one uplink and socket. */
 #define WEFT_MACHINE_RANKS 32
 
 /*
@@ -33,8 +34,8 @@ struct weft_rank_place {
 struct weft_machine {
     uint32_t reach;                /* a weft_reach: the slowest of any pair */
     uint32_t nvlink_mbs, pcie_mbs; /* the lowest that are known, or 0 */
-    /* Bit r is set if local rank r is on another island, or socket, than local rank r - 1. */
-    uint32_t island_starts, socket_starts;
+    /* Bit r is set if local rank r is on another island, uplink or socket than local rank r - 1. */
+    uint32_t island_starts, uplink_starts, socket_starts;
 };
 
 static inline uint32_t weft_lower_known_speed(uint32_t a, uint32_t b)
@@ -52,6 +53,7 @@ static inline struct weft_machine weft_machine_combine(struct weft_machine a, st
                                  .nvlink_mbs = weft_lower_known_speed(a.nvlink_mbs, b.nvlink_mbs),
                                  .pcie_mbs = weft_lower_known_speed(a.pcie_mbs, b.pcie_mbs),
                                  .island_starts = a.island_starts & b.island_starts,
+                                 .uplink_starts = a.uplink_starts & b.uplink_starts,
                                  .socket_starts = a.socket_starts & b.socket_starts};
 }
 
@@ -67,8 +69,12 @@ static inline struct weft_machine weft_machine_of(const struct weft_rank_place *
                                                              .pcie_mbs = places[rank].pcie_mbs});
     for (int rank = 1; rank < ranks && ranks <= WEFT_MACHINE_RANKS; rank++) {
         machine.island_starts |= (uint32_t)(places[rank].island != places[rank - 1].island) << rank;
+        machine.uplink_starts |= (uint32_t)(places[rank].uplink != places[rank - 1].uplink) << rank;
         machine.socket_starts |= (uint32_t)(places[rank].socket != places[rank - 1].socket) << rank;
     }
+    /* NVLinks that lead to no rank of ours are of no use. */
+    if (__builtin_popcount(machine.island_starts) == ranks - 1)
+        machine.nvlink_mbs = 0;
     return machine;
 }
 
