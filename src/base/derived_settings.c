@@ -4,9 +4,11 @@
 
 enum weft_pci_distance weft_settings_peer_level(void)
 {
-    return weft_config_number(WEFT_SETTING_P2P_DISABLE)
-               ? WEFT_PCI_SAME_DEVICE
-               : (enum weft_pci_distance)weft_config_number(WEFT_SETTING_P2P_LEVEL);
+    int64_t level = weft_config_number(WEFT_SETTING_P2P_LEVEL);
+
+    if (weft_config_number(WEFT_SETTING_P2P_DISABLE))
+        return WEFT_PCI_SAME_DEVICE;
+    return level < 0 ? WEFT_PCI_ANYWHERE : (enum weft_pci_distance)level;
 }
 
 /* How long NCCL would retry a connection: its Nth sleep lasts N times the setting's length. */

@@ -4,7 +4,7 @@
 
 #include "base/config.h"
 
-/* How far apart GPUs may be to use peer access. WEFT_PCI_SAME_DEVICE means never. */
+/* How far apart the settings let GPUs be for peer access. WEFT_PCI_SAME_DEVICE means never. */
 enum weft_pci_distance weft_settings_peer_level(void);
 
 /* The seconds that another host may be silent or unreachable before its ranks count as lost. */

@@ -8,10 +8,12 @@ engine_sources += files(
   'log.c',
   'name_filter.c',
   'pci.c',
+  'pci_address.c',
   'random.c',
   'rank_ranges.c',
   'setting_list.c',
   'thread.c',
+  'topo_file.c',
 )
 
 cuda_version = cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: header_args).to_int()

@@ -30,7 +30,9 @@
     CHOICE(WEFT_SETTING_HOST_SIMD, "WEFT_HOST_SIMD", WEFT_SIMD_AUTO, simd_kinds)                   \
     /* The first value of flags and counters, so that tests can cross their wrap. */               \
     NUMBER(WEFT_SETTING_FIRST_EPOCH, "WEFT_FIRST_EPOCH", 0, 0, UINT32_MAX)                         \
-    CHOICE(WEFT_SETTING_P2P_LEVEL, "NCCL_P2P_LEVEL", WEFT_PCI_ANYWHERE, distances)                 \
+    CHOICE(WEFT_SETTING_P2P_LEVEL, "NCCL_P2P_LEVEL", -1, distances) \
+    TEXT(WEFT_SETTING_TOPO_FILE, "NCCL_TOPO_FILE") \
+    CHOICE(WEFT_SETTING_IGNORE_CPU_AFFINITY, "NCCL_IGNORE_CPU_AFFINITY", 0, booleans) \
     CHOICE(WEFT_SETTING_P2P_DIRECT_DISABLE, "NCCL_P2P_DIRECT_DISABLE", 0, booleans)                \
     CHOICE(WEFT_SETTING_SHM_DISABLE, "NCCL_SHM_DISABLE", 0, booleans)                              \
     CHOICE(WEFT_SETTING_LOCAL_REGISTER, "NCCL_LOCAL_REGISTER", 1, booleans)                        \

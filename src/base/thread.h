@@ -5,6 +5,7 @@
 #include "weft/types.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 /*
  * Starts a thread with all signals blocked, so that the program's handlers never run on it. Only
@@ -12,5 +13,12 @@
  */
 weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                               void *argument);
+
+/*
+ * Confines the calling thread, and those that it starts, to the `cpus` that it is allowed, or to
+ * all of them under NCCL_IGNORE_CPU_AFFINITY. Returns false, and does nothing, if there are none.
+ * Otherwise `*before` is what to give to sched_setaffinity() to undo it.
+ */
+bool weft_thread_confine(const cpu_set_t *cpus, cpu_set_t *before);
 
 #endif

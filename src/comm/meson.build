@@ -29,6 +29,7 @@ engine_sources += files(
   'init/setup_monitor.c',
   'init/setup_no_shm.c',
   'init/setup_remote.c',
+  'init/setup_topology.c',
   'lifecycle/grow.c',
   'lifecycle/revoke.c',
   'lifecycle/split.c',

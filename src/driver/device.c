@@ -96,27 +96,6 @@ static weft_status open_device(int rank, int ordinal, struct weft_device **devic
     return status;
 }
 
-/* Native atomics between two GPUs mean NVLink, since PCIe does not carry them. */
-bool weft_device_has_nvlink_to(const struct weft_device *device, CUdevice other)
-{
-    int atomics = 0;
-
-    weft_cuda.DeviceGetP2PAttribute(&atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
-                                    device->ordinal, other);
-    return atomics;
-}
-
-bool weft_device_lacks_nvlink(const struct weft_device *device)
-{
-    int count = 0;
-
-    weft_cuda.DeviceGetCount(&count);
-    for (CUdevice other = 0; other < count; other++)
-        if (other != device->ordinal && weft_device_has_nvlink_to(device, other))
-            return false;
-    return count > 1;
-}
-
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device)
 {
     int64_t choice = weft_config_number(WEFT_SETTING_DEVICE);

@@ -26,6 +26,9 @@ struct weft_device {
     CUfunction run, run_multihost, run_ll, gate, begin_group, upload, arm, arm_p2p_queues,
         find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
+    /* Where its host memory should be. Init sets these once a job has several GPUs. */
+    atomic_int numa_node;
+    atomic_bool has_numa_node;
     /* How many of our ranks, and how many MPS clients, may have kernels spinning here at once. */
     atomic_int ranks, processes;
     /* A list of those ranks, among which exec/gpu/sm_budget.c divides the SMs. */
@@ -38,11 +41,6 @@ struct weft_device {
  * use host memory, because WEFT_DEVICE says so or there is no GPU.
  */
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
-
-bool weft_device_has_nvlink_to(const struct weft_device *device, CUdevice other);
-
-/* Whether the process sees other GPUs, and this one has NVLink to none of them. */
-bool weft_device_lacks_nvlink(const struct weft_device *device);
 
 /* Loads our kernels, unless that has been done. Call with the device's context current. */
 weft_status weft_device_load(int rank, struct weft_device *device);

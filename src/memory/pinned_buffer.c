@@ -14,6 +14,7 @@ weft_status weft_pinned_buffer_create(int rank, const struct weft_device *device
     if (fd >= 0)
         close(fd);
     WEFT_TRY(status);
+    weft_shm_place(*region, device);
     *address = (*region)->base;
     return device ? weft_shm_pin(rank, *region, 0, (*region)->bytes, address) : WEFT_OK;
 }

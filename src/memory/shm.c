@@ -1,9 +1,13 @@
 #include "memory/shm.h"
 
+#include <linux/mempolicy.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#define MAX_NUMA_NODES 1024
 
 struct weft_pin {
     struct weft_pin *next;
@@ -45,6 +49,21 @@ weft_status weft_shm_create(int rank, size_t bytes, struct weft_region **region,
             "cannot make %zu KiB of shared memory: %m; check `ulimit -n` and `ulimit -f`",
             bytes >> 10);
     return weft_shm_import(rank, *fd, bytes, region);
+}
+
+/* Containers often forbid mbind. A page then comes from the node of the CPU that first pins it. */
+void weft_shm_place(const struct weft_region *region, const struct weft_device *device)
+{
+    uint64_t nodes[MAX_NUMA_NODES / 64] = {0};
+
+    if (!device || !atomic_load(&device->has_numa_node))
+        return;
+    int node = atomic_load(&device->numa_node);
+    if (node >= MAX_NUMA_NODES)
+        return;
+    nodes[node / 64] = (uint64_t)1 << node % 64;
+    /* The kernel reads one bit fewer than it is told to. */
+    syscall(SYS_mbind, region->base, region->bytes, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1UL, 0);
 }
 
 static weft_status pin_once(int rank, struct weft_region *region, char *start, size_t bytes)

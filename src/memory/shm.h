@@ -10,6 +10,12 @@ weft_status weft_shm_create(int rank, size_t bytes, struct weft_region **region,
 weft_status weft_shm_import(int rank, int fd, size_t bytes, struct weft_region **region);
 
 /*
+ * Has the region's pages come from the NUMA node of `device`, if that is known and has room,
+ * whichever process touches them first. Call before any is touched. `device` may be NULL.
+ */
+void weft_shm_place(const struct weft_region *region, const struct weft_device *device);
+
+/*
  * Pins whole pages of the region for GPUs, which see them at `*address`. A range may be pinned
  * twice, but two different ranges must not overlap.
  */

@@ -4,14 +4,13 @@
 
 #include "bootstrap/dial.h"
 #include "comm/init/setup.h"
-#include "driver/peer_access.h"
 #include "weft/buffers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* How each GPU stands to the first. Its number is also its UUID. */
+/* How each GPU stands to the first. Sysfs has none of them. */
 enum gpu { SAME, OVER_NVLINK, OVER_PCIE, UNREACHABLE, HIDDEN };
 
 static struct weft_device *device;
@@ -33,9 +32,10 @@ static CUresult count_gpus(int *count)
     return CUDA_SUCCESS;
 }
 
-static CUresult get_uuid(CUuuid *uuid, CUdevice gpu)
+static CUresult get_attribute(int *value, CUdevice_attribute which, CUdevice gpu)
 {
-    memcpy(uuid, (uint64_t[2]){(uint64_t)gpu}, sizeof *uuid);
+    (void)gpu;
+    *value = which == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
     return CUDA_SUCCESS;
 }
 
@@ -64,7 +64,7 @@ static int start_gpus(void **state)
     device = fake_driver_start();
     device->exports_memory = true;
     weft_cuda.DeviceGetCount = count_gpus;
-    weft_cuda.DeviceGetUuid = get_uuid;
+    weft_cuda.DeviceGetAttribute = get_attribute;
     weft_cuda.DeviceGetPCIBusId = get_bus;
     weft_cuda.DeviceGetP2PAttribute = get_p2p_attribute;
     weft_cuda.DeviceCanAccessPeer = can_access;
@@ -128,44 +128,44 @@ static void more_retries_lengthen_the_timeout(void **state)
     }
 }
 
-static void peer_access_goes_as_remote_as_the_level_says(void **state)
+/* The first GPU as the driver shows it, with no NVML, and another that says nothing of itself. */
+static void describe_pair(const char *own, const char *other, enum gpu gpu,
+                          struct weft_site sites[2])
 {
-    static const struct {
-        const char *settings;
-        int allowed; /* how many of the GPUs, from the first */
-    } cases[] = {
-        {"", HIDDEN + 1},
-        {"NCCL_P2P_LEVEL=SYS", HIDDEN + 1},
-        {"NCCL_P2P_LEVEL=PHB", OVER_NVLINK + 1}, /* sysfs has none of these */
-        {"NCCL_P2P_LEVEL=NVL", OVER_NVLINK + 1},
-        {"NCCL_P2P_LEVEL=LOC", 0},
-        {"NCCL_P2P_LEVEL=0", 0},
-        {"NCCL_P2P_LEVEL=SYS NCCL_P2P_DISABLE=1", 0},
-    };
+    cpu_set_t cpus;
 
-    (void)state;
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        struct weft_peer_info card = card_with(cases[i].settings, (struct weft_comm_options){0});
-
-        assert_int_equal(card.shares_gpu_memory, cases[i].allowed > 0);
-        for (int gpu = SAME; gpu <= HIDDEN; gpu++)
-            assert_int_equal(weft_peer_is_allowed(0, device, (uint64_t[2]){(uint64_t)gpu}),
-                             gpu < cases[i].allowed);
-    }
+    use_settings(other);
+    sites[1] = (struct weft_site){.rules = weft_path_rules_read(true),
+                                  .pci.address = weft_pci_address(0xffff, gpu, 0, 0)};
+    use_settings(own);
+    assert_int_equal(weft_site_describe(0, SAME, false, &sites[0], &cpus), WEFT_OK);
 }
 
-/* The probe then goes unheard, which moves both ends to host memory. */
-static void a_gpu_that_is_too_remote_is_not_mapped(void **state)
+static void peer_access_goes_as_far_as_both_ranks_allow(void **state)
 {
-    static const struct weft_inbox_address nowhere;
-    char mailbox[8];
-    struct weft_inbox inbox = {.params = {.count = 2, .device = device},
-                               .peers = {{.gpu = &(struct weft_region){.base = mailbox}}}};
-    struct weft_inbox_target target = {1, 1, &nowhere, .forbids_peer_access = true};
+    static const struct {
+        const char *own, *other;
+        const char *allowed; /* for each GPU */
+    } cases[] = {
+        {"", "", "yynny"},
+        {"NCCL_P2P_LEVEL=SYS", "NCCL_P2P_LEVEL=SYS", "yyyny"},
+        {"NCCL_P2P_LEVEL=SYS", "", "yynny"},
+        {"NCCL_P2P_LEVEL=SYS", "NCCL_P2P_LEVEL=PHB", "yynnn"},
+        {"NCCL_P2P_LEVEL=NVL", "", "yynnn"},
+        {"NCCL_P2P_LEVEL=LOC", "", "nnnnn"},
+        {"", "NCCL_P2P_LEVEL=0", "nnnnn"},
+        {"NCCL_P2P_LEVEL=SYS NCCL_P2P_DISABLE=1", "NCCL_P2P_LEVEL=SYS", "nnnnn"},
+    };
+    struct weft_site sites[2];
 
     (void)state;
-    assert_int_equal(weft_inbox_link(&inbox, &target, true), WEFT_OK);
-    assert_null(inbox.peers[1].out);
+    for (size_t i = 0; i < COUNT(cases); i++)
+        for (int gpu = SAME; gpu <= HIDDEN; gpu++) {
+            describe_pair(cases[i].own, cases[i].other, gpu, sites);
+            weft_detour detour = weft_path_between(sites, 2, 0, 1).detour;
+            assert_int_equal(detour ? 'n' : 'y', cases[i].allowed[gpu]);
+            assert_int_equal(weft_path_between(sites, 2, 1, 0).detour, detour);
+        }
 }
 
 static void without_shm_ranks_that_lack_peer_access_leave_the_host(void **state)
@@ -177,7 +177,8 @@ static void without_shm_ranks_that_lack_peer_access_leave_the_host(void **state)
     } cases[] = {
         {"", "", UNREACHABLE, false},
         {"NCCL_SHM_DISABLE=1", "", SAME, false},
-        {"NCCL_SHM_DISABLE=1", "", OVER_PCIE, false},
+        {"NCCL_SHM_DISABLE=1", "", OVER_PCIE, true},
+        {"NCCL_SHM_DISABLE=1 NCCL_P2P_LEVEL=SYS", "NCCL_P2P_LEVEL=SYS", OVER_PCIE, false},
         {"NCCL_SHM_DISABLE=1", "", HIDDEN, false},
         {"NCCL_SHM_DISABLE=1", "", UNREACHABLE, true},
         {"", "NCCL_SHM_DISABLE=1", UNREACHABLE, true},
@@ -188,14 +189,17 @@ static void without_shm_ranks_that_lack_peer_access_leave_the_host(void **state)
         {"NCCL_SHM_DISABLE=1 NCCL_P2P_LEVEL=NVL", "", OVER_PCIE, true},
     };
     struct weft_peer_info peers[2];
-    struct weft_setup setup = {.comm = &(struct weft_comm){.device = device}, .peers = {2, peers}};
+    struct weft_site sites[2];
+    struct weft_setup setup = {
+        .comm = &(struct weft_comm){.device = device}, .peers = {2, peers}, .sites = sites};
 
     (void)state;
     for (size_t i = 0; i < COUNT(cases); i++) {
         peers[1] = card_with(cases[i].other, (struct weft_comm_options){0});
-        peers[1].uuid[0] = cases[i].gpu;
         peers[1].process++;
         peers[0] = card_with(cases[i].own, (struct weft_comm_options){0});
+        describe_pair(cases[i].own, cases[i].other, cases[i].gpu, sites);
+        setup.site_count = peers[0].host == peers[1].host ? 2 : 1;
         assert_int_equal(weft_setup_must_leave_host(&setup), cases[i].leaves);
     }
 }
@@ -264,8 +268,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(protocol_limits_tighten_the_limits_on_blocks),
         cmocka_unit_test(more_retries_lengthen_the_timeout),
-        cmocka_unit_test(peer_access_goes_as_remote_as_the_level_says),
-        cmocka_unit_test(a_gpu_that_is_too_remote_is_not_mapped),
+        cmocka_unit_test(peer_access_goes_as_far_as_both_ranks_allow),
         cmocka_unit_test(without_shm_ranks_that_lack_peer_access_leave_the_host),
         cmocka_unit_test(a_buffer_is_shared_only_where_that_is_allowed),
         cmocka_unit_test(windows_can_be_turned_off),

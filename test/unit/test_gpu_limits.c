@@ -9,6 +9,7 @@
 
 #define RANKS 4
 #define SMS 132
+#define BLOCKS_ON_OWN_GPU 24
 
 /* Each rank is a process. */
 static struct weft_gpu_limits terms_of(bool one_gpu, bool under_mps)
@@ -21,7 +22,11 @@ static struct weft_gpu_limits terms_of(bool one_gpu, bool under_mps)
                                               .sms = SMS,
                                               .under_mps = under_mps,
                                               .executor = WEFT_EXECUTOR_AUTO};
-    return weft_gpu_limits_of(&(struct weft_peer_infos){.of = peers, .count = RANKS}, 0);
+    struct weft_peer_infos infos = {.of = peers, .count = RANKS};
+    struct weft_gpu_limits limits = weft_gpu_limits_of(&infos, 0);
+
+    limits.blocks = weft_gpu_blocks_of(&infos, 0, BLOCKS_ON_OWN_GPU);
+    return limits;
 }
 
 static void a_time_sliced_rank_leaves_an_sm_free(void **state)
@@ -43,7 +48,7 @@ static void ranks_under_mps_divide_the_sms(void **state)
 static void a_gpu_of_its_own_is_mostly_left_to_compute(void **state)
 {
     (void)state;
-    assert_int_equal(terms_of(false, false).blocks, 32);
+    assert_int_equal(terms_of(false, false).blocks, BLOCKS_ON_OWN_GPU);
     assert_false(terms_of(false, false).uses_stream_waits);
 }
 

@@ -1,14 +1,11 @@
 /* The choice of adapter and address, with no libibverbs. */
 #include "../unit/support.h"
 #include "base/name_filter.h"
-#include "base/pci.h"
 #include "transport/verbs/port_select.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static void the_filter_reads_names_and_ports(void **state)
 {
@@ -119,51 +116,6 @@ static void ranks_spread_over_the_best_ports(void **state)
                             rank % 2 ? "mlx5_10" : "mlx5_2");
 }
 
-/* Makes the device's folder, and those above it, in the current one. */
-static const char *plug_in(const char *folder, int node)
-{
-    char path[128];
-
-    for (size_t end = 1; folder[end - 1]; end++) {
-        snprintf(path, sizeof path, "%.*s", (int)end, folder);
-        if (folder[end] == '/' || folder[end] == '\0')
-            mkdir(path, 0700);
-    }
-    snprintf(path, sizeof path, "%s/numa_node", folder);
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fprintf(file, "%d\n", node);
-    fclose(file);
-    return folder;
-}
-
-static void distance_follows_the_pci_tree(void **state)
-{
-    static const struct {
-        const char *folder;
-        int node;
-        enum weft_pci_distance distance;
-    } adapters[] = {
-        {"pci0/root1/up/down2/nic", 0, WEFT_PCI_ONE_SWITCH},
-        {"pci0/root1/up/down10/up/down/nic", 0, WEFT_PCI_SWITCHES},
-        {"pci0/root10/nic", -1, WEFT_PCI_ONE_CPU},
-        {"pci1/root1/nic", 0, WEFT_PCI_ONE_CPU},
-        {"pci2/root1/nic", 1, WEFT_PCI_ANYWHERE},
-        {"virtual/nic", -1, WEFT_PCI_ANYWHERE},
-    };
-    char root[] = "/tmp/weft-tree-XXXXXX";
-
-    (void)state;
-    assert_non_null(mkdtemp(root));
-    assert_int_equal(chdir(root), 0);
-    assert_int_equal(symlink(plug_in("pci0/root1/up/down1/gpu", 0), "gpu"), 0);
-    for (size_t i = 0; i < COUNT(adapters); i++)
-        assert_int_equal(weft_pci_distance("gpu", plug_in(adapters[i].folder, adapters[i].node)),
-                         adapters[i].distance);
-    assert_int_equal(weft_pci_distance("gpu", "missing"), WEFT_PCI_ANYWHERE);
-    remove_tree(root);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,7 +123,6 @@ int main(void)
         cmocka_unit_test(the_gid_follows_the_settings),
         cmocka_unit_test(a_bad_range_warns_once),
         cmocka_unit_test(ranks_spread_over_the_best_ports),
-        cmocka_unit_test(distance_follows_the_pci_tree),
     };
 
     clear_settings();

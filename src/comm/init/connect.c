@@ -99,6 +99,7 @@ weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_parent_m
     if (status == WEFT_ERR_REMOTE && setup.bootstrap)
         weft_bootstrap_check(setup.bootstrap);
     weft_bootstrap_leave(setup.bootstrap, status, weft_thread_error());
+    free(setup.sites);
     free(setup.addresses);
     free(setup.peers.of);
     WEFT_TRY(status);

@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-/* Enough to fill NVLink, while most of the GPU goes on computing. */
-#define BLOCKS_ON_OWN_GPU 32
-
 weft_status weft_peer_infos_check(const struct weft_peer_infos *peers, int rank)
 {
     const struct weft_peer_info *first = &peers->of[0];
@@ -60,24 +57,11 @@ struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, i
 {
     const struct weft_peer_info *info = &peers->of[rank];
     struct sharers sharers = sharers_of(peers, rank);
-    /*
-     * Without MPS, contexts take turns, and each has the whole GPU for its turn. A call that fails
-     * may spin until it is aborted, so it leaves an SM for the process's other work.
-     */
     bool is_time_sliced = sharers.contexts > 1 && !info->under_mps;
-    int at_once = info->under_mps ? sharers.ranks : sharers.colocated;
-    uint64_t share = weft_max((info->sms - is_time_sliced) / weft_max((uint64_t)at_once, 1), 1);
-    /* Co-located ranks' sends and receives with other ranks may run beside their merged launch. */
-    if (sharers.colocated > 1 && sharers.colocated < peers->count)
-        share = weft_max(share / 2, 1);
-    uint64_t usual = sharers.ranks == 1 && peers->count > 1 ? BLOCKS_ON_OWN_GPU : share;
-    uint64_t blocks =
-        weft_clamp(usual, info->min_blocks, info->max_blocks ? info->max_blocks : share);
 
     return (struct weft_gpu_limits){
-        .blocks = (int)weft_min(blocks, share),
         .least_blocks = (int)info->min_blocks,
-        .ranks = at_once,
+        .ranks = info->under_mps ? sharers.ranks : sharers.colocated,
         .processes = info->under_mps ? sharers.contexts : 1,
         .uses_stream_waits = info->executor == WEFT_EXECUTOR_AUTO
                                  ? is_time_sliced
@@ -85,6 +69,27 @@ struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, i
         .is_time_sliced = is_time_sliced,
         .all_time_sliced = is_time_sliced && sharers.contexts == peers->count,
     };
+}
+
+int weft_gpu_blocks_of(const struct weft_peer_infos *peers, int rank, int blocks_on_own_gpu)
+{
+    const struct weft_peer_info *info = &peers->of[rank];
+    struct sharers sharers = sharers_of(peers, rank);
+    struct weft_gpu_limits limits = weft_gpu_limits_of(peers, rank);
+    /*
+     * Without MPS, contexts take turns, and each has the whole GPU for its turn. A call that fails
+     * may spin until it is aborted, so it leaves an SM for the process's other work.
+     */
+    uint64_t share =
+        weft_max((info->sms - limits.is_time_sliced) / weft_max((uint64_t)limits.ranks, 1), 1);
+    /* Co-located ranks' sends and receives with other ranks may run beside their merged launch. */
+    if (sharers.colocated > 1 && sharers.colocated < peers->count)
+        share = weft_max(share / 2, 1);
+    uint64_t usual = sharers.ranks == 1 && peers->count > 1 ? (uint64_t)blocks_on_own_gpu : share;
+    uint64_t blocks =
+        weft_clamp(usual, info->min_blocks, info->max_blocks ? info->max_blocks : share);
+
+    return (int)weft_min(blocks, share);
 }
 
 unsigned weft_spare_cores(const struct weft_peer_infos *peers, int rank, int cores_each)

@@ -17,7 +17,11 @@ bool weft_ranks_share_process(const struct weft_peer_infos *peers, int a, int b)
 /* Whether two ranks share a process and a CUDA context. */
 bool weft_ranks_are_colocated(const struct weft_peer_infos *peers, int a, int b);
 
+/* All but `blocks`, which must wait until the links are known. */
 struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, int rank);
+
+/* The most blocks in a launch. `blocks_on_own_gpu` is the default for a rank that shares none. */
+int weft_gpu_blocks_of(const struct weft_peer_infos *peers, int rank, int blocks_on_own_gpu);
 
 /* If the machine's cores were divided among its ranks, how many each has beyond `cores_each`. */
 unsigned weft_spare_cores(const struct weft_peer_infos *peers, int rank, int cores_each);

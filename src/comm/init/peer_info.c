@@ -112,7 +112,7 @@ weft_status weft_peer_info_make(const struct weft_comm *comm, struct weft_peer_i
         .machine = machine_identity(hostname),
         .first_epoch = (uint64_t)weft_config_number(WEFT_SETTING_FIRST_EPOCH),
         .send_mib = (uint64_t)weft_config_number(WEFT_SETTING_SEND_MIB),
-        .forbids_shm = (uint64_t)weft_config_number(WEFT_SETTING_SHM_DISABLE),
+        .rules = weft_path_rules_read(device && device->exports_memory),
     };
     list_cpus(info);
     if (device) {
@@ -124,8 +124,6 @@ weft_status weft_peer_info_make(const struct weft_comm *comm, struct weft_peer_i
         memcpy(info->uuid, &device->uuid, sizeof info->uuid);
         info->sms = (uint64_t)device->sms;
         info->under_mps = device->under_mps;
-        info->shares_gpu_memory =
-            device->exports_memory && weft_settings_peer_level() != WEFT_PCI_SAME_DEVICE;
         info->executor = (uint64_t)weft_config_number(WEFT_SETTING_EXECUTOR);
         info->min_blocks = (uint64_t)limits.least;
         info->max_blocks = (uint64_t)limits.most;

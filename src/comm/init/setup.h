@@ -11,6 +11,12 @@ struct weft_setup {
     struct weft_connections *connections;
     struct weft_peer_infos peers;
     struct weft_inbox_address *addresses; /* by rank */
+    bool has_several_gpus;                /* in the job. If not, nothing is read of the topology */
+    cpu_set_t near_cpus;                  /* those of our GPU's NUMA node, or none */
+    struct weft_site *sites;              /* of our host's ranks, by position */
+    int site_count;
+    weft_detour detours[WEFT_MAX_LOCAL_RANKS]; /* why our GPU uses host memory, by position */
+    struct weft_layout_params layout_params;
 };
 
 /*
@@ -27,11 +33,11 @@ static inline uint32_t weft_setup_first_epoch(const struct weft_setup *setup)
     return (uint32_t)setup->peers.of[0].first_epoch;
 }
 
-/* Whether data between us and `peer` may pass through host shared memory. */
-static inline bool weft_setup_may_use_shm(const struct weft_setup *setup, int peer)
-{
-    return !setup->peers.of[setup->comm->rank].forbids_shm && !setup->peers.of[peer].forbids_shm;
-}
+/* Exchanges what each rank knows of its GPU's place, and sets `sites`. */
+weft_status weft_setup_topology(struct weft_setup *setup);
+
+/* Says which local peers our GPU reaches through host memory, and why. */
+void weft_setup_log_detours(const struct weft_setup *setup);
 
 /* Whether our host has a rank with which we may use neither shared memory nor peer access. */
 bool weft_setup_must_leave_host(const struct weft_setup *setup);
@@ -44,6 +50,9 @@ weft_status weft_setup_local(struct weft_setup *setup);
 
 /* Writes to each local peer from the GPU, and moves the links that lose writes to host memory. */
 weft_status weft_setup_probe(struct weft_setup *setup);
+
+/* Corrects the layout's costs once a probe has failed. Every rank of the job must call it. */
+void weft_setup_price_as_staged(struct weft_setup *setup);
 
 /* Picks a carrier to the other hosts, if there are any. The layout depends on that choice. */
 weft_status weft_setup_network(struct weft_setup *setup);

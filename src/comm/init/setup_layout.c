@@ -1,12 +1,14 @@
 /* The stages of init that place the ranks on hosts, agree on a layout, and make the links. */
 #include "base/sizes.h"
+#include "base/thread.h"
 #include "comm/init/setup.h"
 
 #include <stdlib.h>
 
 /* What one rank's GPU requires of the layout, which all ranks must compute alike. */
 struct layout_request {
-    uint64_t blocks, sharers, sliced, all_time_sliced, over_pcie;
+    uint64_t blocks, sharers, sliced, all_time_sliced;
+    struct weft_machine machine; /* of its host */
 };
 
 static weft_status place_ranks(struct weft_setup *setup)
@@ -29,56 +31,96 @@ static weft_status place_ranks(struct weft_setup *setup)
     return WEFT_OK;
 }
 
+static struct layout_request make_request(const struct weft_setup *setup)
+{
+    struct weft_gpu_limits *limits = &setup->comm->gpu->limits;
+    struct weft_machine machine = weft_sites_machine(setup->sites, setup->site_count);
+
+    limits->blocks =
+        weft_gpu_blocks_of(&setup->peers, setup->comm->rank,
+                           weft_machine_blocks(&machine, setup->connections->tree.hosts == 1));
+    return (struct layout_request){.blocks = (uint64_t)limits->blocks,
+                                   .sharers = (uint64_t)limits->ranks,
+                                   .sliced = limits->uses_stream_waits || limits->is_time_sliced,
+                                   .all_time_sliced = limits->all_time_sliced,
+                                   .machine = machine};
+}
+
+static weft_status combine_requests(struct weft_setup *setup, struct weft_layout_params *params)
+{
+    struct layout_request own = make_request(setup), *requests = NULL;
+    weft_status status = weft_setup_allgather(setup, &own, sizeof own, &requests);
+
+    params->blocks = (int)own.blocks;
+    params->machine = own.machine;
+    for (int rank = 0; status == WEFT_OK && rank < params->job_ranks; rank++) {
+        const struct layout_request *request = &requests[rank];
+
+        params->blocks = (int)weft_clamp(request->blocks, 1, (uint64_t)params->blocks);
+        params->sharers =
+            (int)weft_clamp(request->sharers, (uint64_t)params->sharers, WEFT_MAX_JOB_RANKS);
+        params->exec_mode = request->sliced ? WEFT_EXEC_TIME_SLICED : params->exec_mode;
+        params->all_time_sliced &= request->all_time_sliced;
+        params->machine = weft_machine_combine(params->machine, request->machine);
+    }
+    params->machine.reach = (uint32_t)weft_min(params->machine.reach, WEFT_REACH_STAGED);
+    free(requests);
+    return status;
+}
+
 static weft_status agree_on_layout(struct weft_setup *setup)
 {
-    const struct weft_gpu *gpu = setup->comm->gpu;
+    bool has_gpu = setup->comm->gpu;
     const struct weft_proxy *proxy = setup->connections->proxy;
-    struct weft_layout_params params = {
-        .exec_mode = gpu ? WEFT_EXEC_CONCURRENT : WEFT_EXEC_HOST,
+
+    setup->layout_params = (struct weft_layout_params){
+        .exec_mode = has_gpu ? WEFT_EXEC_CONCURRENT : WEFT_EXEC_HOST,
         .local_ranks = setup->connections->tree.most_local,
         .job_ranks = setup->peers.count,
-        .blocks = gpu ? gpu->limits.blocks : 1,
+        .blocks = 1,
         .sharers = 1,
-        .all_time_sliced = gpu != NULL,
+        .all_time_sliced = has_gpu,
         .topology = &setup->connections->tree,
         .send_bytes = weft_clamp(setup->peers.of[0].send_mib, 2, 256) * WEFT_MIB,
         .network =
             proxy && weft_net_is_rdma(proxy->net) ? WEFT_LINK_CLASS_VERBS : WEFT_LINK_CLASS_TCP};
-    struct layout_request *requests = NULL;
-    weft_status status = WEFT_OK;
-
-    if (gpu) {
-        struct layout_request own = {
-            .blocks = (uint64_t)gpu->limits.blocks,
-            .sharers = (uint64_t)gpu->limits.ranks,
-            .sliced = gpu->limits.uses_stream_waits || gpu->limits.is_time_sliced,
-            .all_time_sliced = gpu->limits.all_time_sliced,
-            .over_pcie =
-                !setup->peers.of[setup->comm->rank].shares_gpu_memory ||
-                (gpu->limits.ranks < params.local_ranks && weft_device_lacks_nvlink(gpu->device))};
-
-        status = weft_setup_allgather(setup, &own, sizeof own, &requests);
-    }
-    for (int rank = 0; gpu && status == WEFT_OK && rank < params.job_ranks; rank++) {
-        params.blocks = (int)weft_clamp(requests[rank].blocks, 1, (uint64_t)params.blocks);
-        params.sharers =
-            (int)weft_clamp(requests[rank].sharers, (uint64_t)params.sharers, WEFT_MAX_JOB_RANKS);
-        params.exec_mode = requests[rank].sliced ? WEFT_EXEC_TIME_SLICED : params.exec_mode;
-        params.all_time_sliced &= requests[rank].all_time_sliced;
-        if (requests[rank].over_pcie)
-            params.machine.reach = WEFT_REACH_PCIE;
-    }
-    free(requests);
-    setup->connections->layout = weft_layout_make(&params);
-    return status;
+    if (has_gpu)
+        WEFT_TRY(combine_requests(setup, &setup->layout_params));
+    setup->connections->layout = weft_layout_make(&setup->layout_params);
+    return WEFT_OK;
 }
 
-weft_status weft_setup_links(struct weft_setup *setup)
+/* The inboxes exist by now, and freeing them could wait on a kernel, so their FIFOs stay as they
+ * are. */
+void weft_setup_price_as_staged(struct weft_setup *setup)
 {
-    WEFT_TRY(weft_setup_no_shm(setup));
-    WEFT_TRY(place_ranks(setup));
+    struct weft_layout_params params = setup->layout_params;
+
+    params.machine.reach = WEFT_REACH_STAGED;
+    params.machine.nvlink_mbs = params.machine.island_starts = 0;
+    if (setup->has_several_gpus)
+        setup->connections->layout.local = weft_layout_make(&params).local;
+}
+
+static weft_status make_links(struct weft_setup *setup)
+{
     WEFT_TRY(weft_setup_network(setup));
     WEFT_TRY(agree_on_layout(setup));
     WEFT_TRY(weft_setup_local(setup));
     return weft_setup_remote(setup);
+}
+
+weft_status weft_setup_links(struct weft_setup *setup)
+{
+    cpu_set_t before;
+
+    WEFT_TRY(weft_setup_topology(setup));
+    WEFT_TRY(weft_setup_no_shm(setup));
+    WEFT_TRY(place_ranks(setup));
+    /* The proxy inherits these CPUs, and its copy threads inherit them in turn. */
+    bool confined = weft_thread_confine(&setup->near_cpus, &before);
+    weft_status status = make_links(setup);
+    if (confined)
+        sched_setaffinity(0, sizeof before, &before);
+    return status;
 }

@@ -1,41 +1,69 @@
 /* The stage of init that sends ranks of one machine to the network, under NCCL_SHM_DISABLE. */
 #include "comm/init/setup.h"
-#include "driver/peer_access.h"
 
 #include <stdlib.h>
 
-static bool has_peer_access(const struct weft_setup *setup, const struct weft_peer_info *other)
+static bool is_local(const struct weft_setup *setup, int rank)
 {
-    const struct weft_comm *comm = setup->comm;
-
-    return setup->peers.of[comm->rank].shares_gpu_memory && other->shares_gpu_memory &&
-           weft_peer_is_allowed(comm->rank, comm->device, other->uuid) &&
-           !weft_peer_is_unreachable(comm->device, other->uuid);
+    return setup->peers.of[rank].host == setup->peers.of[setup->comm->rank].host;
 }
 
 /* Co-located ranks share an address space, so they need neither shared memory nor peer access. */
 bool weft_setup_must_leave_host(const struct weft_setup *setup)
 {
-    const struct weft_peer_infos *peers = &setup->peers;
-    int rank = setup->comm->rank;
+    int own = 0, position = 0;
 
-    for (int other = 0; other < peers->count; other++)
-        if (peers->of[other].host == peers->of[rank].host &&
-            !weft_ranks_are_colocated(peers, rank, other) &&
-            !weft_setup_may_use_shm(setup, other) && !has_peer_access(setup, &peers->of[other]))
-            return true;
+    for (int rank = 0; rank < setup->comm->rank; rank++)
+        own += is_local(setup, rank);
+    for (int rank = 0; rank < setup->peers.count; rank++) {
+        if (!is_local(setup, rank))
+            continue;
+        struct weft_path path = weft_path_between(setup->sites, setup->site_count, own, position++);
+        if (!path.needs_network || weft_ranks_are_colocated(&setup->peers, setup->comm->rank, rank))
+            continue;
+        if (setup->comm->device)
+            weft_log_info(setup->comm->rank,
+                          "using the network within the host, since NCCL_SHM_DISABLE is set and "
+                          "rank %d is out of reach, because %s",
+                          rank, weft_detour_reasons[path.detour]);
+        return true;
+    }
     return false;
 }
 
 static bool any_forbids_shm(const struct weft_peer_infos *peers)
 {
     for (int rank = 0; rank < peers->count; rank++)
-        if (peers->of[rank].forbids_shm)
+        if (peers->of[rank].rules.forbids_shm)
             return true;
     return false;
 }
 
-/* Only a rank itself can ask the driver about its GPU's peers, so each decides for itself. */
+/* Makes up a host ID for each process and context. `process` is random, and `context` small. */
+static uint64_t new_host(const struct weft_peer_info *info, bool leaves)
+{
+    return leaves ? info->host ^ info->process ^ info->context << 32 : info->host;
+}
+
+static void split_hosts(struct weft_setup *setup, const uint64_t *leaving)
+{
+    struct weft_peer_info *peers = setup->peers.of;
+    uint64_t was = peers[setup->comm->rank].host;
+    uint64_t is = new_host(&peers[setup->comm->rank], leaving[setup->comm->rank]);
+    int position = 0;
+
+    setup->site_count = 0;
+    for (int rank = 0; rank < setup->peers.count; rank++) {
+        bool was_local = peers[rank].host == was;
+
+        peers[rank].host = new_host(&peers[rank], leaving[rank]);
+        if (was_local && peers[rank].host == is)
+            setup->sites[setup->site_count++] = setup->sites[position];
+        position += was_local;
+    }
+}
+
+/* A rank keeps only the sites of its own host, so each decides for itself. */
 weft_status weft_setup_no_shm(struct weft_setup *setup)
 {
     if (!any_forbids_shm(&setup->peers))
@@ -43,13 +71,8 @@ weft_status weft_setup_no_shm(struct weft_setup *setup)
     uint64_t own = weft_setup_must_leave_host(setup), *leaving = NULL;
     weft_status status = weft_setup_allgather(setup, &own, sizeof own, &leaving);
 
-    for (int rank = 0; status == WEFT_OK && rank < setup->peers.count; rank++) {
-        struct weft_peer_info *info = &setup->peers.of[rank];
-
-        /* Make up a host ID for each process and context. `process` is random, `context` small. */
-        if (leaving[rank])
-            info->host ^= info->process ^ info->context << 32;
-    }
+    if (status == WEFT_OK)
+        split_hosts(setup, leaving);
     free(leaving);
     return status;
 }

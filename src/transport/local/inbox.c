@@ -62,6 +62,7 @@ static weft_status create_regions(struct weft_inbox *inbox, struct weft_inbox_ad
 
     WEFT_TRY(weft_shm_create(rank, HOST_FLAGS_BYTES + mailboxes_bytes(inbox), &own->host,
                              &inbox->host_fd));
+    weft_shm_place(own->host, inbox->params.device);
     WEFT_TRY(executor_address(inbox, inbox->params.position, 0, HOST_FLAGS_BYTES, &host_flags));
     inbox->host_flags = (struct weft_host_flags *)own->host->base;
     inbox->gpu_host_flags = (struct weft_host_flags *)host_flags;
@@ -127,8 +128,6 @@ static weft_status map_gpu(struct weft_inbox *inbox, const struct weft_device *d
     const struct weft_inbox_address *address = target->address;
     int fd = -1;
 
-    if (target->forbids_peer_access)
-        return WEFT_OK;
     if (!target->same_process) {
         WEFT_TRY(weft_inbox_fetch_gpu(inbox, target->rank, &address->fd_exchange, &fd));
         weft_status status = weft_gpu_region_import(inbox->params.rank, device, &fd,

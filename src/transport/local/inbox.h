@@ -52,7 +52,6 @@ struct weft_inbox_target {
     int position, rank;
     const struct weft_inbox_address *address;
     bool same_process;
-    bool forbids_peer_access; /* NCCL_P2P_LEVEL or NCCL_P2P_DISABLE forbids peer access */
 };
 
 /*
@@ -77,7 +76,7 @@ weft_status weft_inbox_create(const struct weft_inbox_params *params, const stru
 
 /*
  * Links to a peer, replacing any earlier link. With `through_gpu`, the peer's `out` is left NULL if
- * our GPU cannot or may not access the peer's, and the caller should link again through host
+ * our GPU cannot access the peer's, and the caller should link again through host
  * memory.
  */
 weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_target *target,

@@ -1,0 +1,5 @@
+engine_sources += files(
+  'nvml.c',
+  'paths.c',
+  'site.c',
+)

@@ -1,0 +1,112 @@
+#include "topology/nvml.h"
+
+#include "base/pci_address.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+/* Not every CUDA toolkit has nvml.h, so we declare the little that we use. Calls return 0 if OK. */
+enum { REMOTE_GPU = 0, REMOTE_SWITCH = 2, REMOTE_UNKNOWN = 0xff };
+
+struct pci_info {
+    char short_bus[16];
+    unsigned domain, bus, device, ids[2];
+    char long_bus[32];
+};
+
+static struct {
+    int (*find_gpu)(const char *bus, void **gpu);
+    int (*link_state)(void *gpu, unsigned link, int *is_active);
+    int (*remote_type)(void *gpu, unsigned link, int *type);
+    int (*remote_pci)(void *gpu, unsigned link, struct pci_info *info);
+} nvml;
+
+struct answer {
+    struct answer *next;
+    uint64_t address;
+    struct weft_nvlinks nvlinks;
+};
+
+static pthread_once_t opened = PTHREAD_ONCE_INIT;
+static const char *problem;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct answer *answers;
+
+static bool resolve(void *library, const char *name, void *slot)
+{
+    return (*(void **)slot = dlsym(library, name));
+}
+
+static void open_nvml(void)
+{
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+    int (*init)(void) = NULL;
+
+    if (!library)
+        problem = "libnvidia-ml.so.1 cannot be loaded";
+    else if (!resolve(library, "nvmlInit_v2", &init) ||
+             !resolve(library, "nvmlDeviceGetHandleByPciBusId_v2", &nvml.find_gpu) ||
+             !resolve(library, "nvmlDeviceGetNvLinkState", &nvml.link_state) ||
+             !resolve(library, "nvmlDeviceGetNvLinkRemoteDeviceType", &nvml.remote_type) ||
+             !resolve(library, "nvmlDeviceGetNvLinkRemotePciInfo_v2", &nvml.remote_pci))
+        problem = "libnvidia-ml.so.1 is too old";
+    else if (init() != 0)
+        problem = "NVML does not start";
+}
+
+/* A virtual machine is often not shown its NVSwitches, whose address then has all bits set. */
+static uint64_t far_end(void *gpu, unsigned link)
+{
+    struct pci_info info = {0};
+    int type = REMOTE_UNKNOWN;
+
+    if (nvml.remote_type(gpu, link, &type) != 0)
+        type = REMOTE_UNKNOWN;
+    if (type == REMOTE_SWITCH)
+        return WEFT_NVSWITCH;
+    if ((type != REMOTE_GPU && type != REMOTE_UNKNOWN) || nvml.remote_pci(gpu, link, &info) != 0)
+        return 0;
+    if (info.device > 31)
+        return type == REMOTE_UNKNOWN ? WEFT_NVSWITCH : 0;
+    return weft_pci_address(info.domain, info.bus, info.device, 0);
+}
+
+static const char *ask(const char *bus, struct weft_nvlinks *nvlinks)
+{
+    uint64_t address = weft_pci_address_parse(bus);
+    struct answer *answer = answers;
+    void *gpu = NULL;
+
+    while (answer && answer->address != address)
+        answer = answer->next;
+    if (answer) {
+        *nvlinks = answer->nvlinks;
+        return NULL;
+    }
+    if (nvml.find_gpu(bus, &gpu) != 0)
+        return "NVML does not find the GPU";
+    for (unsigned link = 0; link < WEFT_MAX_NVLINKS; link++) {
+        int is_active = 0;
+
+        if (nvml.link_state(gpu, link, &is_active) == 0 && is_active)
+            weft_nvlinks_add(nvlinks, address, far_end(gpu, link));
+    }
+    if ((answer = malloc(sizeof *answer))) {
+        *answer = (struct answer){answers, address, *nvlinks};
+        answers = answer;
+    }
+    return NULL;
+}
+
+const char *weft_nvml_list_nvlinks(const char *bus, struct weft_nvlinks *nvlinks)
+{
+    nvlinks->count = 0;
+    pthread_once(&opened, open_nvml);
+    if (problem)
+        return problem;
+    pthread_mutex_lock(&lock);
+    const char *why_not = ask(bus, nvlinks);
+    pthread_mutex_unlock(&lock);
+    return why_not;
+}
