@@ -46,6 +46,8 @@ doctor = static_library(
   'src/doctor/binary.c', 'src/doctor/child.c', 'src/doctor/doctor.c', 'src/doctor/findings.c',
   'src/doctor/gpus.c', 'src/doctor/network.c', 'src/doctor/paths.c', 'src/doctor/process.c',
   'src/doctor/program.c',
-  dependencies: engine)
+  'src/doctor/verify/report.c', 'src/doctor/verify/schedule.c', 'src/doctor/verify/sizing.c',
+  'src/doctor/verify/verify.c', 'src/doctor/verify/watchdog.c',
+  dependencies: tool_dep)
 
 weft_tool = executable('weft', 'src/main.c', link_with: doctor, dependencies: tool_dep, install: true)

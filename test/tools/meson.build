@@ -24,3 +24,9 @@ test('bench_links', find_program('links.sh'),
 test('compare', find_program('python3'),
      args: ['-B', files('test_compare.py'), meson.project_build_root()],
      depends: [weft_tool, libnccl], suite: 'tools', timeout: 120)
+
+pair_shim = shared_module('pair_shim', 'pair_shim.c', link_with: libnccl,
+                          c_args: '-DSHIM_TARGET="@0@"'.format(libnccl.full_path()),
+                          dependencies: [nvidia_headers, system_deps])
+test('doctor_verify', find_program('verify.sh'), args: [weft_tool, pair_shim], depends: libnccl,
+     suite: 'tools', timeout: 300)

@@ -97,16 +97,21 @@ void tool_device_open(struct tool_device *device, const struct tool_world *world
     if (!device->gpus)
         return;
     CUdevice gpu;
-    CUcontext context;
     int mps = 0;
     CUDA(cuDeviceGet, &gpu, world->local_rank % device->gpus);
     CUDA(cuDeviceGetName, device->name, sizeof device->name, gpu);
     device->mps = driver.cuDeviceGetAttribute(&mps, MPS_ENABLED, gpu) == CUDA_SUCCESS && mps;
     if (world->oversubscribed)
         CUDA(cuDevicePrimaryCtxSetFlags, gpu, CU_CTX_SCHED_BLOCKING_SYNC);
-    CUDA(cuDevicePrimaryCtxRetain, &context, gpu);
-    CUDA(cuCtxSetCurrent, context);
+    CUDA(cuDevicePrimaryCtxRetain, &device->context, gpu);
+    tool_device_enter(device);
     CUDA(cuStreamCreate, &device->stream, CU_STREAM_NON_BLOCKING);
+}
+
+void tool_device_enter(const struct tool_device *device)
+{
+    if (device->gpus)
+        CUDA(cuCtxSetCurrent, device->context);
 }
 
 /* The context stays until exit, since a library's threads may still be freeing memory in it. */

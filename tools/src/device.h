@@ -10,15 +10,19 @@
 #include <cuda.h>
 
 struct tool_device {
-    int gpus;        /* how many are visible; 0 means host memory */
-    bool mps;        /* processes run on the GPU concurrently */
-    char name[128];  /* of this rank's GPU */
+    int gpus;       /* how many are visible; 0 means host memory */
+    bool mps;       /* processes run on the GPU concurrently */
+    char name[128]; /* of this rank's GPU */
+    CUcontext context;
     CUstream stream; /* NULL on the host */
 };
 
 /* Local rank r takes GPU r % gpus, and makes its primary context current. */
 void tool_device_open(struct tool_device *device, const struct tool_world *world);
 void tool_device_close(const struct tool_device *device);
+
+/* Lets another thread use the device too. */
+void tool_device_enter(const struct tool_device *device);
 
 /* A buffer is for the library to work on. Staging is host memory for fast copies of buffers. */
 enum tool_memory { TOOL_MEMORY_BUFFER, TOOL_MEMORY_STAGING };

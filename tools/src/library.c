@@ -1,5 +1,6 @@
 #include "library.h"
 
+#include "../../compat/abi_types.h"
 #include "fail.h"
 
 #include <dlfcn.h>
@@ -9,10 +10,21 @@
 
 _Static_assert(sizeof(ncclUniqueId) <= TOOL_WORLD_MAX_MESSAGE, "the ID must fit one message");
 
+bool tool_library_set_failure(const struct tool_library *library, enum tool_failure failure)
+{
+    int none = TOOL_FAILURE_NONE;
+    return atomic_compare_exchange_strong(library->failure, &none, (int)failure);
+}
+
 void tool_library_check(const struct tool_library *library, const char *call, ncclResult_t result)
 {
     if (result == ncclSuccess)
         return;
+    if (library->failure) {
+        if (tool_library_set_failure(library, TOOL_FAILURE_ERROR))
+            tool_print_error("%s failed: %s", call, library->ncclGetErrorString(result));
+        return;
+    }
     const char *detail = library->ncclGetLastError(NULL);
     TOOL_FAIL("%s of %s failed: %s: %s", call, library->path, library->ncclGetErrorString(result),
               detail && *detail ? detail : "set NCCL_DEBUG=WARN to see why");
@@ -37,6 +49,7 @@ static void load(struct tool_library *library)
     FIND(ncclMemFree)
     FIND(ncclCommRegister)
     FIND(ncclCommDeregister)
+    FIND(ncclGroupSimulateEnd)
     FIND(ncclCommWindowRegister)
     FIND(ncclCommWindowDeregister)
     if (missing)
@@ -54,7 +67,7 @@ void tool_library_load(struct tool_library *library, const char *path,
 void tool_library_join(struct tool_library *library)
 {
     const struct tool_world *world = library->world;
-    ncclUniqueId id;
+    ncclUniqueId id = {0};
     if (world->rank == 0)
         TOOL_NCCL(library, ncclGetUniqueId, &id);
     tool_world_broadcast(world, &id, sizeof id);
@@ -69,6 +82,15 @@ void tool_library_begin_group(const struct tool_library *library)
 void tool_library_end_group(const struct tool_library *library)
 {
     tool_library_check(library, "ncclGroupEnd", library->ncclGroupEnd());
+}
+
+double tool_library_simulate_group(const struct tool_library *library)
+{
+    struct weft_nccl_sim_info info = WEFT_NCCL_SIM_INFO_INITIALIZER;
+    if (!library->ncclGroupSimulateEnd)
+        TOOL_FAIL("the library lacks ncclGroupSimulateEnd; install Weft again");
+    tool_library_check(library, "ncclGroupSimulateEnd", library->ncclGroupSimulateEnd(&info));
+    return info.estimatedTime * 1e-6;
 }
 
 struct tool_allocation tool_library_alloc(const struct tool_library *library,
@@ -133,7 +155,7 @@ void tool_library_check_apart(const struct tool_library *one, const struct tool_
 void tool_library_wait(const struct tool_library *library)
 {
     while (!tool_device_is_idle(library->device)) {
-        ncclResult_t state;
+        ncclResult_t state = ncclSuccess;
         TOOL_NCCL(library, ncclCommGetAsyncError, library->comm, &state);
         if (state != ncclInProgress)
             tool_library_check(library, "an enqueued call", state);

@@ -20,7 +20,10 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Anonymous memory that the ranks and their parent share. */
+/* How long ranks get to end after each signal. */
+#define ENDING_SECONDS 3
+
+/* Anonymous memory that the ranks and their parent share. One for each rank's pair follows it. */
 struct tool_shared_memory {
     atomic_int arrived;
     atomic_int round;
@@ -132,6 +135,16 @@ static int count_cores(void)
     return CPU_COUNT(&cores);
 }
 
+struct tool_world tool_world_pair(const struct tool_world *world, int other)
+{
+    struct tool_world pair = *world;
+    pair.rank = pair.local_rank = world->rank > other;
+    pair.size = pair.local_size = world->rank == other ? 1 : 2;
+    pair.oversubscribed = pair.size > count_cores();
+    pair.shared = world->shared + 1 + (pair.rank ? other : world->rank);
+    return pair;
+}
+
 static _Noreturn void run_rank(const struct tool_world *world, pid_t parent, tool_world_body *body,
                                const void *context)
 {
@@ -185,15 +198,23 @@ static int supervise(const struct tool_world *world, pid_t *pids, const sigset_t
     return worst;
 }
 
-static void end_ranks(const pid_t *pids, int size)
+/* A rank that is stuck in the GPU's driver outlasts even SIGKILL, so the wait has a limit. */
+static void end_ranks(pid_t *pids, int size, int signal_number)
 {
+    double deadline = tool_world_clock() + ENDING_SECONDS;
     for (int rank = 0; rank < size; rank++) {
         if (pids[rank])
-            kill(pids[rank], SIGKILL);
+            kill(pids[rank], signal_number);
     }
     for (int rank = 0; rank < size; rank++) {
-        if (pids[rank])
-            waitpid(pids[rank], NULL, 0);
+        while (pids[rank]) {
+            if (waitpid(pids[rank], NULL, WNOHANG) != 0)
+                pids[rank] = 0;
+            else if (tool_world_clock() > deadline)
+                break;
+            else
+                nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        }
     }
 }
 
@@ -201,8 +222,9 @@ int tool_world_run(int size, tool_world_body *body, const void *context)
 {
     struct tool_world world = {
         .size = size, .local_size = size, .hosts = 1, .oversubscribed = size > count_cores()};
+    size_t shared_bytes = (1 + (size_t)size) * sizeof *world.shared;
     world.shared =
-        mmap(NULL, sizeof *world.shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, shared_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (world.shared == MAP_FAILED)
         TOOL_FAIL("cannot map memory for the ranks to share: %s", strerror(errno));
 
@@ -232,9 +254,10 @@ int tool_world_run(int size, tool_world_body *body, const void *context)
         pids[world.rank] = pid;
     }
     int status = world.rank == size ? supervise(&world, pids, &signals) : TOOL_EXIT_FAILED;
-    end_ranks(pids, size);
+    end_ranks(pids, size, SIGTERM);
+    end_ranks(pids, size, SIGKILL);
     sigprocmask(SIG_SETMASK, &old_mask, NULL);
-    munmap(world.shared, sizeof *world.shared);
+    munmap(world.shared, shared_bytes);
     return status;
 }
 

@@ -28,7 +28,8 @@ typedef int tool_world_body(const struct tool_world *world, const void *context)
 
 /*
  * Runs `body` in `size` forked processes and returns the highest status that it returned. If a rank
- * ends in any other way, or a signal asks to stop, it kills the rest and returns non-zero.
+ * ends in any other way, or a signal asks to stop, it ends the rest, by SIGTERM and soon after by
+ * SIGKILL, and returns non-zero.
  * CUDA does not survive a fork, so the caller must not have used it.
  */
 int tool_world_run(int size, tool_world_body *body, const void *context);
@@ -36,6 +37,12 @@ int tool_world_run(int size, tool_world_body *body, const void *context);
 /* Runs `body` in this process, as one of the ranks that a launcher has started. */
 int tool_world_join(const struct tool_launch_info *launch, tool_world_body *body,
                     const void *context);
+
+/*
+ * A world of this rank and `other`, or of this rank alone if `other` is itself. It needs forked
+ * ranks, and a barrier of the whole world before either rank takes another partner.
+ */
+struct tool_world tool_world_pair(const struct tool_world *world, int other);
 
 /* Every rank makes each of these calls, in the same order. */
 void tool_world_barrier(const struct tool_world *world);

@@ -113,6 +113,18 @@ static void sendrecv(const struct tool_library *library, const struct bench_call
     tool_library_end_group(library);
 }
 
+static void send_to_root(const struct tool_library *library, const struct bench_call *call,
+                         const char *send, char *recv)
+{
+    if (library->world->rank == call->root)
+        receive_block(library, call, recv, 1 - call->root);
+    else
+        send_block(library, call, send, call->root);
+}
+
+const struct bench_collective bench_send_to_root = {
+    "send", BENCH_FROM_PREVIOUS_RANK, BENCH_OUTPUT_AT_ROOT | BENCH_NO_IN_PLACE, 0, send_to_root};
+
 const struct bench_collective bench_collectives[BENCH_COLLECTIVES] = {
     {"all_reduce", BENCH_FROM_REDUCTION, 0, 2, all_reduce},
     {"reduce_scatter", BENCH_FROM_REDUCTION, BENCH_SPLIT_INPUT, 1, reduce_scatter},

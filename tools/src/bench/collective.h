@@ -42,6 +42,9 @@ struct bench_collective {
 enum { BENCH_COLLECTIVES = 9 };
 extern const struct bench_collective bench_collectives[BENCH_COLLECTIVES];
 
+/* One send, in a world of two ranks. */
+extern const struct bench_collective bench_send_to_root;
+
 bool bench_collective_has_root(const struct bench_collective *collective);
 
 /* Sets `count` and `bytes` to the most that fits in `bytes`, which may be nothing. */

@@ -14,7 +14,7 @@ const struct bench_type bench_types[BENCH_TYPES] = {
     {{"int64"}, ncclInt64, 8, 0, true, 0},
     {{"uint64"}, ncclUint64, 8, 0, false, 0},
     {{"half", "float16", "fp16"}, ncclFloat16, 2, 11, true, 0},
-    {{"float", "float32", "fp32"}, ncclFloat32, 4, 24, true, 0},
+    [BENCH_TYPE_FLOAT] = {{"float", "float32", "fp32"}, ncclFloat32, 4, 24, true, 0},
     {{"double", "float64", "fp64"}, ncclFloat64, 8, 53, true, 0},
     /* By number, since not every nccl.h names these three. */
     {{"bfloat16", "bf16"}, (ncclDataType_t)9, 2, 8, true, 0},

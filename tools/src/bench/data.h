@@ -24,7 +24,7 @@ struct bench_op {
     ncclRedOp_t id;
 };
 
-enum { BENCH_TYPES = 12, BENCH_OPS = 5 };
+enum { BENCH_TYPES = 12, BENCH_TYPE_FLOAT = 7, BENCH_OPS = 5 };
 extern const struct bench_type bench_types[BENCH_TYPES];
 extern const struct bench_op bench_ops[BENCH_OPS];
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { DOCTOR_MAX_GPUS = 64 };
+enum { DOCTOR_MAX_GPUS = 64, DOCTOR_USUAL_BYTES = 4 << 20 };
 
 /* What earlier checks have found, for later ones. */
 struct doctor_machine {
@@ -15,11 +15,13 @@ struct doctor_machine {
 };
 
 struct doctor_trial_limits {
-    size_t bytes;
+    size_t bytes; /* 0 if not given */
     int seconds;
 };
 
-void doctor_settings(void);
+/* A report that is `shareable` leaves out all that could name a host, an address or a job. */
+void doctor_settings(bool shareable);
+
 void doctor_gpus(struct doctor_machine *machine);
 void doctor_rdma(struct doctor_machine *machine);
 void doctor_interfaces(void);

@@ -2,8 +2,10 @@
 
 #include "../fail.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,6 +17,7 @@ static char problems[REMEMBERED][TEXT_BYTES];
 static int problem_count;
 static FILE *overheard;
 static int real_stderr;
+static bool is_shareable;
 
 FILE *doctor_findings_scratch(void)
 {
@@ -36,23 +39,60 @@ static void print_problem(const char *text)
     fflush(stdout);
 }
 
+/* The library quotes a line of a settings file that it cannot use, at the end of its warning. */
+static void hide_quoted_line(char *text)
+{
+    static const char *const leads[] = {", which is not NAME=VALUE", ": an earlier line sets "};
+
+    for (size_t i = 0; i < sizeof leads / sizeof *leads; i++) {
+        char *quote = strstr(text, leads[i]);
+        if (!quote)
+            continue;
+        quote += strlen(leads[i]);
+        quote[strcspn(quote, ":=")] = '\0';
+    }
+}
+
+static void hide_host_name(char text[TEXT_BYTES])
+{
+    char host[HOST_NAME_MAX + 1] = "", rest[TEXT_BYTES];
+
+    gethostname(host, sizeof host - 1);
+    size_t length = strcspn(host, ".");
+    host[length] = '\0';
+    for (char *at = text; length && (at = strstr(at, host));) {
+        if ((at > text && isalnum((unsigned char)at[-1])) || isalnum((unsigned char)at[length])) {
+            at++;
+            continue;
+        }
+        snprintf(rest, sizeof rest, "%s", at + length);
+        snprintf(at, (size_t)(text + TEXT_BYTES - at), DOCTOR_HIDDEN "%s", rest);
+        at += strnlen(at, strlen(DOCTOR_HIDDEN));
+    }
+}
+
 void doctor_findings_adopt(FILE *messages)
 {
     char line[TEXT_BYTES];
     rewind(messages);
     while (fgets(line, sizeof line, messages)) {
+        line[strcspn(line, "\n")] = '\0';
+        if (is_shareable) {
+            hide_quoted_line(line);
+            hide_host_name(line);
+        }
         /* Without the speaker, so that what every rank says is one problem. */
         int speaker = 0;
         sscanf(line, "weft: %nrank %*[0-9]: %n", &speaker, &speaker);
-        line[strcspn(line, "\n")] = '\0';
         print_problem(line + speaker);
     }
     if (ftruncate(fileno(messages), 0) != 0)
         print_problem("cannot empty a file in memory");
 }
 
-void doctor_findings_listen(void)
+void doctor_findings_listen(bool shareable)
 {
+    is_shareable = shareable;
     overheard = doctor_findings_scratch();
     real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
     dup2(fileno(overheard), STDERR_FILENO);
@@ -109,5 +149,5 @@ int doctor_findings_conclude(void)
         doctor_findings_section("No problems found.");
     else
         doctor_findings_section("%d problem%s found.", problem_count, problem_count > 1 ? "s" : "");
-    return problem_count ? TOOL_EXIT_FAILED : TOOL_EXIT_OK;
+    return problem_count;
 }

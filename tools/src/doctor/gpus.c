@@ -22,7 +22,8 @@ static void explain_absence(void)
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 
     if (visible)
-        doctor_findings_fact("CUDA_VISIBLE_DEVICES=%s", visible);
+        doctor_findings_fact("CUDA_VISIBLE_DEVICES=%s",
+                             visible[strspn(visible, "0123456789,- ")] ? DOCTOR_HIDDEN : visible);
     doctor_findings_fact("none, so buffers are host memory");
     if (weft_config_number(WEFT_SETTING_DEVICE) == WEFT_DEVICE_GPU)
         doctor_findings_problem("WEFT_DEVICE is gpu, but there is no GPU; unset it, or check "

@@ -2,6 +2,7 @@
 #include "checks.h"
 #include "findings.h"
 
+#include "base/config.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
 #include "weft/settings.h"
@@ -18,17 +19,24 @@
 /* The usual default. Each peer takes descriptors for its memory or its sockets. */
 #define ENOUGH_FILES 1024
 
-static void list_ignored(void)
+/* Other text can hold a secret, an address or a host's name, as can an interface's name. */
+static bool is_shareable(int setting, const struct weft_setting_value *value)
+{
+    return value->type != WEFT_SETTING_IS_TEXT || setting == WEFT_SETTING_NET ||
+           setting == WEFT_SETTING_IB_HCA || setting == WEFT_SETTING_TCP_CONGESTION;
+}
+
+static void list_ignored(bool shareable)
 {
     char name[128];
     for (char **variable = environ; *variable; variable++) {
         snprintf(name, sizeof name, "%.*s", (int)strcspn(*variable, "="), *variable);
         if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0 && weft_settings_find(name) < 0)
-            doctor_findings_fact("%s has no effect on Weft", *variable);
+            doctor_findings_fact("%s has no effect on Weft", shareable ? name : *variable);
     }
 }
 
-void doctor_settings(void)
+void doctor_settings(bool shareable)
 {
     struct weft_setting_value value;
     int count, defaults = 0;
@@ -37,12 +45,15 @@ void doctor_settings(void)
     weft_settings_names(&count);
     for (int setting = 0; setting < count; setting++) {
         weft_settings_read(setting, &value);
+        bool hides = setting == WEFT_SETTING_JOB || (shareable && !is_shareable(setting, &value));
         if (strcmp(value.origin, "default") == 0)
             defaults++;
         else
-            doctor_findings_fact("%s=%s (%s)", value.name, value.text, value.origin);
+            doctor_findings_fact(
+                "%s=%s (%s)", value.name, hides ? DOCTOR_HIDDEN : value.text,
+                shareable && strcmp(value.origin, "environment") != 0 ? "a file" : value.origin);
     }
-    list_ignored();
+    list_ignored(shareable);
     doctor_findings_fact("%d of %d settings have their defaults", defaults, count);
 }
 
