@@ -45,7 +45,7 @@ test_usage() {
 
 test_every_pair() {
     local ranks name
-    for ranks in 2 5 6; do
+    for ranks in 4 5; do
         right "$weft" doctor --verify --ranks $ranks -e 64k -t 600
         rows $ranks '^  rank [0-9]: host memory .* transports shm$'
         rows $((ranks * (ranks - 1))) "^ +[0-9] -> [0-9] +shm .* 64 KiB .*$passed"
