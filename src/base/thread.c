@@ -35,13 +35,13 @@ weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(
     return WEFT_OK;
 }
 
-bool weft_thread_confine(const cpu_set_t *cpus, cpu_set_t *before)
+bool weft_thread_confine(const cpu_set_t *cpus, int least, cpu_set_t *before)
 {
     cpu_set_t wanted = *cpus;
 
-    if (CPU_COUNT(cpus) == 0 || sched_getaffinity(0, sizeof *before, before) != 0)
+    if (CPU_COUNT(cpus) < least || sched_getaffinity(0, sizeof *before, before) != 0)
         return false;
     if (!weft_config_number(WEFT_SETTING_IGNORE_CPU_AFFINITY))
         CPU_AND(&wanted, cpus, before);
-    return sched_setaffinity(0, sizeof wanted, &wanted) == 0;
+    return CPU_COUNT(&wanted) >= least && sched_setaffinity(0, sizeof wanted, &wanted) == 0;
 }

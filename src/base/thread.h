@@ -16,9 +16,9 @@ weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(
 
 /*
  * Confines the calling thread, and those that it starts, to the `cpus` that it is allowed, or to
- * all of them under NCCL_IGNORE_CPU_AFFINITY. Returns false, and does nothing, if there are none.
- * Otherwise `*before` is what to give to sched_setaffinity() to undo it.
+ * all of them under NCCL_IGNORE_CPU_AFFINITY. Returns false, and does nothing, if those are fewer
+ * than `least`, which is above 0. Otherwise sched_setaffinity() with `*before` undoes it.
  */
-bool weft_thread_confine(const cpu_set_t *cpus, cpu_set_t *before);
+bool weft_thread_confine(const cpu_set_t *cpus, int least, cpu_set_t *before);
 
 #endif

@@ -47,11 +47,13 @@ struct weft_nvlinks {
     uint64_t ends[WEFT_MAX_NVLINKS];
 };
 
-/* Skips an `end` that is 0, or the GPU's `own` address, which some virtual machines report. */
-static inline void weft_nvlinks_add(struct weft_nvlinks *nvlinks, uint64_t own, uint64_t end)
+/* Refuses an `end` that is 0, or the GPU's `own` address, which some virtual machines report. */
+static inline bool weft_nvlinks_add(struct weft_nvlinks *nvlinks, uint64_t own, uint64_t end)
 {
-    if (end && end != own && nvlinks->count < WEFT_MAX_NVLINKS)
-        nvlinks->ends[nvlinks->count++] = end;
+    if (!end || end == own || nvlinks->count == WEFT_MAX_NVLINKS)
+        return false;
+    nvlinks->ends[nvlinks->count++] = end;
+    return true;
 }
 
 void weft_topo_file_list_nvlinks(const struct weft_topo_file *file, uint64_t address,

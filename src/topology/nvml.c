@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 /* Not every CUDA toolkit has nvml.h, so we declare the little that we use. Calls return 0 if OK. */
-enum { REMOTE_GPU = 0, REMOTE_SWITCH = 2, REMOTE_UNKNOWN = 0xff };
+enum { REMOTE_GPU = 0, REMOTE_CPU = 1, REMOTE_SWITCH = 2, REMOTE_UNKNOWN = 0xff };
 
 struct pci_info {
     char short_bus[16];
@@ -26,6 +26,7 @@ struct answer {
     struct answer *next;
     uint64_t address;
     struct weft_nvlinks nvlinks;
+    const char *problem;
 };
 
 static pthread_once_t opened = PTHREAD_ONCE_INIT;
@@ -55,48 +56,57 @@ static void open_nvml(void)
         problem = "NVML does not start";
 }
 
-/* A virtual machine is often not shown its NVSwitches, whose address then has all bits set. */
-static uint64_t far_end(void *gpu, unsigned link)
+/*
+ * Returns false if the link is active and may lead to a GPU, but NVML does not say which. A virtual
+ * machine is often not shown its NVSwitches, whose address then has all bits set.
+ */
+static bool add_link(void *gpu, unsigned link, uint64_t own, struct weft_nvlinks *nvlinks)
 {
     struct pci_info info = {0};
-    int type = REMOTE_UNKNOWN;
+    int is_active = 0, type = REMOTE_UNKNOWN;
+    bool has_state = nvml.link_state(gpu, link, &is_active) == 0;
 
+    if (has_state && !is_active)
+        return true;
     if (nvml.remote_type(gpu, link, &type) != 0)
         type = REMOTE_UNKNOWN;
-    if (type == REMOTE_SWITCH)
-        return WEFT_NVSWITCH;
-    if ((type != REMOTE_GPU && type != REMOTE_UNKNOWN) || nvml.remote_pci(gpu, link, &info) != 0)
-        return 0;
-    if (info.device > 31)
-        return type == REMOTE_UNKNOWN ? WEFT_NVSWITCH : 0;
-    return weft_pci_address(info.domain, info.bus, info.device, 0);
+    if (type == REMOTE_CPU || (type == REMOTE_UNKNOWN && !has_state))
+        return true;
+    if (type != REMOTE_SWITCH && nvml.remote_pci(gpu, link, &info) != 0)
+        return false;
+    if (type == REMOTE_SWITCH || (type == REMOTE_UNKNOWN && info.device > 31))
+        return weft_nvlinks_add(nvlinks, own, WEFT_NVSWITCH);
+    return type == REMOTE_GPU && info.device <= 31 && (info.domain || info.bus || info.device) &&
+           weft_nvlinks_add(nvlinks, own, weft_pci_address(info.domain, info.bus, info.device, 0));
 }
 
-static const char *ask(const char *bus, struct weft_nvlinks *nvlinks)
+static void ask(const char *bus, struct answer *answer)
+{
+    void *gpu = NULL;
+
+    if (nvml.find_gpu(bus, &gpu) != 0) {
+        answer->problem = "NVML does not find the GPU";
+        return;
+    }
+    for (unsigned link = 0; link < WEFT_MAX_NVLINKS; link++)
+        if (!add_link(gpu, link, answer->address, &answer->nvlinks))
+            answer->problem = "NVML does not say where the GPU's NVLinks lead";
+}
+
+/* NULL if there is no memory. */
+static const struct answer *answer_for(const char *bus)
 {
     uint64_t address = weft_pci_address_parse(bus);
     struct answer *answer = answers;
-    void *gpu = NULL;
 
     while (answer && answer->address != address)
         answer = answer->next;
-    if (answer) {
-        *nvlinks = answer->nvlinks;
-        return NULL;
-    }
-    if (nvml.find_gpu(bus, &gpu) != 0)
-        return "NVML does not find the GPU";
-    for (unsigned link = 0; link < WEFT_MAX_NVLINKS; link++) {
-        int is_active = 0;
-
-        if (nvml.link_state(gpu, link, &is_active) == 0 && is_active)
-            weft_nvlinks_add(nvlinks, address, far_end(gpu, link));
-    }
-    if ((answer = malloc(sizeof *answer))) {
-        *answer = (struct answer){answers, address, *nvlinks};
+    if (!answer && (answer = malloc(sizeof *answer))) {
+        *answer = (struct answer){.next = answers, .address = address};
+        ask(bus, answer);
         answers = answer;
     }
-    return NULL;
+    return answer;
 }
 
 const char *weft_nvml_list_nvlinks(const char *bus, struct weft_nvlinks *nvlinks)
@@ -106,7 +116,10 @@ const char *weft_nvml_list_nvlinks(const char *bus, struct weft_nvlinks *nvlinks
     if (problem)
         return problem;
     pthread_mutex_lock(&lock);
-    const char *why_not = ask(bus, nvlinks);
+    const struct answer *answer = answer_for(bus);
     pthread_mutex_unlock(&lock);
-    return why_not;
+    if (!answer)
+        return "there is no memory to ask NVML";
+    *nvlinks = answer->nvlinks;
+    return answer->problem;
 }

@@ -5,8 +5,8 @@
 #include "base/topo_file.h"
 
 /*
- * Lists the active NVLinks of the GPU at PCI address `bus`. Returns NULL, or why NVML could not say.
- * NVML is started once in a process, and asked once about each GPU.
+ * Lists the active NVLinks of the GPU at PCI address `bus`. Returns NULL, or why the list may lack
+ * some. NVML is started once in a process, and asked once about each GPU.
  */
 const char *weft_nvml_list_nvlinks(const char *bus, struct weft_nvlinks *nvlinks);
 

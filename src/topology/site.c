@@ -32,7 +32,6 @@ static void note_peer(struct weft_site *site, uint64_t address, uint64_t fields)
 
 static void note_nvlinks(struct weft_site *site, const struct weft_nvlinks *nvlinks)
 {
-    site->lists_nvlinks = true;
     for (int link = 0; link < nvlinks->count; link++)
         if (nvlinks->ends[link] == WEFT_NVSWITCH)
             site->switch_nvlinks++;
@@ -71,8 +70,8 @@ void weft_site_read(const char *sysfs, const struct weft_topo_file *file, const 
     site->has_amd_cpu = cpu && cpu->vendor ? strcasecmp(cpu->vendor, "AuthenticAMD") == 0
                                            : strstr(text, "x86,ven0002") != NULL;
     weft_topo_file_list_nvlinks(file, site->pci.address, &nvlinks);
-    if (nvlinks.count)
-        note_nvlinks(site, &nvlinks);
+    note_nvlinks(site, &nvlinks);
+    site->lists_nvlinks = nvlinks.count > 0;
 }
 
 /* Returns 0 if the driver does not know the attribute. */
@@ -124,8 +123,8 @@ static void ask_nvml(int rank, const char *bus, struct weft_site *site)
 
     if (why_not)
         weft_log_info(rank, "%s, so NVLink is found only to GPUs that this process sees", why_not);
-    else
-        note_nvlinks(site, &nvlinks);
+    note_nvlinks(site, &nvlinks);
+    site->lists_nvlinks = !why_not;
 }
 
 weft_status weft_site_describe(int rank, int ordinal, bool with_nvml, struct weft_site *site,

@@ -5,7 +5,7 @@ settings_page = '-DSETTINGS_PAGE="@0@"'.format(meson.project_source_root() / 'do
 foreach name : ['acceptor', 'base', 'config', 'log', 'id', 'bootstrap', 'bootstrap_faults',
                 'bootstrap_node', 'bootstrap_wire', 'bootstrap_tree', 'comm_id', 'init',
                 'fd_exchange', 'gpu_limits', 'launch_log', 'pacing', 'pool', 'delivery',
-                'sm_budget', 'gate', 'derived_settings', 'p2p_deps', 'topo_file']
+                'sm_budget', 'gate', 'derived_settings', 'p2p_deps', 'topo_file', 'nvml']
   program = executable('test_' + name, 'test_@0@.c'.format(name), c_args: settings_page,
                        link_with: unit_support, dependencies: [engine, cmocka])
   test(name, program, suite: name == 'bootstrap_tree' ? ['unit', 'large'] : 'unit', timeout: 120)

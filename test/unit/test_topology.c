@@ -280,18 +280,19 @@ static void threads_keep_to_the_cpus_that_are_near_and_allowed(void **state)
     while (!CPU_ISSET(first, &all))
         first++;
     CPU_ZERO(&near);
-    assert_false(weft_thread_confine(&near, &before));
+    assert_false(weft_thread_confine(&near, 1, &before));
     CPU_SET(first, &near);
-    assert_true(weft_thread_confine(&near, &before));
+    assert_false(weft_thread_confine(&near, 2, &before));
+    assert_true(weft_thread_confine(&near, 1, &before));
     assert_true(CPU_EQUAL(&before, &all));
     assert_int_equal(weft_thread_start(&thread, "proxy", read_affinity, &got), WEFT_OK);
     pthread_join(thread, NULL);
     assert_true(CPU_EQUAL(&got, &near));
 
     CPU_XOR(&near, &near, &all);
-    assert_false(weft_thread_confine(&near, &before));
+    assert_false(weft_thread_confine(&near, 1, &before));
     setenv("NCCL_IGNORE_CPU_AFFINITY", "1", 1);
-    assert_true(weft_thread_confine(&near, &before));
+    assert_true(weft_thread_confine(&near, 1, &before));
     read_affinity(&got);
     sched_setaffinity(0, sizeof all, &all);
     assert_true(CPU_EQUAL(&got, &near));

@@ -110,6 +110,17 @@ static weft_status make_links(struct weft_setup *setup)
     return weft_setup_remote(setup);
 }
 
+static int count_ranks_on_our_node(const struct weft_setup *setup)
+{
+    const struct weft_site *own =
+        &setup->sites[weft_position(setup->connections->route.address, 0)];
+    int ranks = 0;
+
+    for (int position = 0; position < setup->site_count; position++)
+        ranks += setup->sites[position].pci.numa_node == own->pci.numa_node;
+    return ranks;
+}
+
 weft_status weft_setup_links(struct weft_setup *setup)
 {
     cpu_set_t before;
@@ -117,8 +128,8 @@ weft_status weft_setup_links(struct weft_setup *setup)
     WEFT_TRY(weft_setup_topology(setup));
     WEFT_TRY(weft_setup_no_shm(setup));
     WEFT_TRY(place_ranks(setup));
-    /* The proxy inherits these CPUs, and its copy threads inherit them in turn. */
-    bool confined = weft_thread_confine(&setup->near_cpus, &before);
+    /* The proxy and its copy threads inherit these CPUs. Proxies spin, so each needs its own. */
+    bool confined = weft_thread_confine(&setup->near_cpus, count_ranks_on_our_node(setup), &before);
     weft_status status = make_links(setup);
     if (confined)
         sched_setaffinity(0, sizeof before, &before);
