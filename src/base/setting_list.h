@@ -47,6 +47,7 @@
     CHOICE(WEFT_SETTING_PACING, "WEFT_PACING", 1, booleans)                                        \
     CHOICE(WEFT_SETTING_GRAPH_MIXING, "NCCL_GRAPH_MIXING_SUPPORT", -1, booleans)                   \
     CHOICE(WEFT_SETTING_GRAPH_ORDERING, "NCCL_GRAPH_STREAM_ORDERING", 1, booleans)                 \
+    CHOICE(WEFT_SETTING_SYNC_DOMAIN, "NCCL_MEM_SYNC_DOMAIN", -1, booleans) \
     /* These two are in seconds, with 0 for never. */                                              \
     NUMBER(WEFT_SETTING_STALL_REPORT, "WEFT_STALL_REPORT", 60, 0, INT32_MAX)                       \
     NUMBER(WEFT_SETTING_TIMEOUT, "WEFT_TIMEOUT", 0, 0, INT32_MAX)                                  \

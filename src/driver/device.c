@@ -9,6 +9,7 @@ extern const unsigned char weft_kernels_fatbin[], weft_rma_fatbin[];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_device *devices;
+static atomic_bool uses_remote_domain;
 
 /* Returns 0 if the driver does not know the attribute. */
 static int attribute(CUdevice ordinal, CUdevice_attribute which)
@@ -179,11 +180,21 @@ weft_status weft_device_load(int rank, struct weft_device *device)
     return status;
 }
 
+void weft_device_use_remote_domain(const struct weft_device *device)
+{
+    if (attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT) > 1)
+        atomic_store(&uses_remote_domain, true);
+}
+
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args)
 {
-    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                 .value.programmaticStreamSerializationAllowed = 1};
+    static CUlaunchAttribute attributes[] = {
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+         .value.programmaticStreamSerializationAllowed = 1},
+        {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+         .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE}};
+    bool is_remote = atomic_load_explicit(&uses_remote_domain, memory_order_relaxed);
     CUlaunchConfig config = {.gridDimX = grid.blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -191,8 +202,8 @@ weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid gri
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .hStream = stream,
-                             .attrs = &overlap,
-                             .numAttrs = grid.overlaps};
+                             .attrs = grid.overlaps ? attributes : attributes + 1,
+                             .numAttrs = grid.overlaps + is_remote};
 
     return WEFT_CUDA(rank, LaunchKernelEx, &config, kernel, &args, NULL);
 }

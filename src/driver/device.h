@@ -50,6 +50,14 @@ struct weft_grid {
     bool overlaps; /* it may start before the previous kernel ends, and waits for that itself */
 };
 
+/*
+ * From now on, puts the process's launches in the remote memory synchronisation domain, if the GPU
+ * has domains. A fence waits only for the stores of its own domain, so ours and the program's then
+ * do not wait for each other's. Kernels of different domains need fences of system scope between
+ * them, which the driver supplies wherever a stream or a graph orders them.
+ */
+void weft_device_use_remote_domain(const struct weft_device *device);
+
 /* `args` is the kernel's only parameter. Call with the kernel's context current. */
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args);

@@ -7,6 +7,7 @@ engine_sources += files(
   'gpu/colocated_match.c',
   'gpu/enqueue.c',
   'gpu/gpu_state.c',
+  'gpu/interleave.c',
   'gpu/launch.c',
   'gpu/lifecycle.c',
   'gpu/p2p_deps_reset.c',

@@ -80,11 +80,12 @@ JOB_TEST(a_graph_waits_for_the_ranks_event_once_and_records_it_last, .processes 
 {
     cudaStream_t branch = mock_stream(rank->gpu);
     const struct mock_op *calls[3];
-
-    launch_on(rank, rank->stream, 64);
-    const struct mock_op *eager_record = only_op(0, MOCK_RECORD_EVENT);
     size_t start = mock_op_count();
 
+    launch_on(rank, rank->stream, 64);
+    const struct mock_op *eager_record = only_op(start, MOCK_RECORD_EVENT);
+
+    start = mock_op_count();
     mock_begin_capture(rank->stream);
     mock_stream_follows(branch, rank->stream);
     calls[0] = launch_on(rank, rank->stream, 64);

@@ -161,7 +161,7 @@ static weft_status wait_for_replays(const struct weft_gpu_batch *batches, size_t
     return WEFT_OK;
 }
 
-weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, size_t count,
+weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, const struct weft_gpu_batch *group, size_t count,
                                   const struct weft_stream *stream, bool may_wait,
                                   struct weft_launch_rendezvous **rendezvous)
 {
@@ -174,8 +174,8 @@ weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, size_t c
         WEFT_TRY(wait_for_replays(batches, count));
     pthread_mutex_lock(&colocated->lock);
     weft_status status = WEFT_OK;
-    for (size_t i = 0; i < count && status == WEFT_OK; i++)
-        status = weft_launch_begin_group(&batches[i], stream);
+    for (size_t i = 0; group && i < count && status == WEFT_OK; i++)
+        status = weft_launch_begin_group(&group[i], stream);
     if (status == WEFT_OK)
         status = needs_other_threads
                      ? start_rendezvous(batches, count, stream, may_wait, rendezvous)

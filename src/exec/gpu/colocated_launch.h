@@ -17,8 +17,12 @@ struct weft_launch_rendezvous;
  * `*rendezvous` may be set, and the batches must then stay valid until weft_colocated_finish() has
  * waited for that rank's thread. Either way, `stream` ends up waiting for all of the batches' work.
  * Call both functions from one thread, with the device's context current.
+ *
+ * The batches may be one piece of a group. `group` has the ranks' whole work with the first piece,
+ * and is NULL with the others.
  */
-weft_status weft_colocated_submit(const struct weft_gpu_batch *batches, size_t count,
+weft_status weft_colocated_submit(const struct weft_gpu_batch *batches,
+                                  const struct weft_gpu_batch *group, size_t count,
                                   const struct weft_stream *stream, bool may_wait,
                                   struct weft_launch_rendezvous **rendezvous);
 weft_status weft_colocated_finish(struct weft_launch_rendezvous *rendezvous);

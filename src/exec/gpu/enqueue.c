@@ -1,6 +1,8 @@
 #include "exec/gpu/enqueue.h"
 
+#include "exec/gpu/colocated.h"
 #include "exec/gpu/colocated_launch.h"
+#include "exec/gpu/interleave.h"
 #include "exec/gpu/launch.h"
 #include "exec/gpu/pacing.h"
 #include "exec/gpu/stream_order.h"
@@ -16,6 +18,7 @@ struct entry {
     struct weft_stream stream;                 /* the first of the request's streams */
     struct entry *leader;                      /* on whose stream the merged launch goes */
     struct weft_launch_rendezvous *rendezvous; /* set in a leader that awaits other threads */
+    struct weft_progress *progress; /* NULL unless the leaders' launches are interleaved */
     bool submitted;
 };
 
@@ -69,18 +72,21 @@ static weft_status join_streams(const struct entry *leader, const struct entry *
     return WEFT_OK;
 }
 
-static weft_status submit(struct entry *leader, struct entry *end)
+static size_t list_batches(const struct entry *leader, const struct entry *end,
+                           struct weft_gpu_batch *batches)
 {
-    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
     size_t count = 0;
-    bool has_later_leader = false;
 
-    for (struct entry *entry = leader; entry < end; entry++) {
-        has_later_leader |= entry->leader > leader;
+    for (const struct entry *entry = leader; entry < end; entry++)
         if (entry->leader == leader)
             batches[count++] = entry->request->batch;
-    }
-    bool may_wait = !has_later_leader || weft_launch_is_short(&leader->request->batch.work);
+    return count;
+}
+
+/* What comes before a leader's first launch. */
+static weft_status begin(struct entry *leader, struct entry *end,
+                         const struct weft_gpu_batch *batches, size_t count)
+{
     WEFT_TRY(weft_launch_check(batches, count));
     WEFT_TRY(join_streams(leader, end, true));
     for (struct entry *entry = leader; entry < end; entry++)
@@ -91,7 +97,39 @@ static weft_status submit(struct entry *leader, struct entry *end)
         if (entry->leader == leader)
             *entry->request->started = true;
     leader->submitted = true;
-    return weft_colocated_submit(batches, count, &leader->stream, may_wait, &leader->rendezvous);
+    return WEFT_OK;
+}
+
+static weft_status submit(struct entry *leader, struct entry *end)
+{
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
+    size_t count = list_batches(leader, end, batches);
+    bool has_later_leader = false;
+
+    for (const struct entry *entry = leader; entry < end; entry++)
+        has_later_leader |= entry->leader > leader;
+    bool may_wait = !has_later_leader || weft_launch_is_short(&leader->request->batch.work);
+    WEFT_TRY(begin(leader, end, batches, count));
+    return weft_colocated_submit(batches, batches, count, &leader->stream, may_wait,
+                                 &leader->rendezvous);
+}
+
+/*
+ * Launches the next piece of a leader's work. The work stays whole if it is being captured, which
+ * fills no queue, or if it must be matched with that of other threads.
+ */
+static weft_status submit_piece(struct entry *leader, struct entry *end)
+{
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS], pieces[WEFT_MAX_LOCAL_RANKS];
+    size_t count = list_batches(leader, end, batches);
+    bool is_first = !leader->submitted;
+    bool stays_whole = leader->stream.capturing || count < gpu_of(leader)->colocated->members.count;
+
+    if (is_first)
+        WEFT_TRY(begin(leader, end, batches, count));
+    weft_interleave_cut(leader->progress, batches, count, stays_whole, pieces);
+    return weft_colocated_submit(pieces, is_first ? batches : NULL, count, &leader->stream,
+                                 weft_launch_is_short(&pieces->work), &leader->rendezvous);
 }
 
 static weft_status finish(struct entry *leader, struct entry *end)
@@ -139,6 +177,51 @@ static struct entry *find_leader(struct entry *first, struct entry *entry)
     return first;
 }
 
+/* Whether the thread drives several GPUs, and has so many calls that one's queue might fill. */
+static bool needs_interleaving(const struct entry *entries, const struct entry *end)
+{
+    bool has_several_gpus = false;
+    size_t calls = 0;
+
+    for (const struct entry *entry = entries; entry < end; entry++) {
+        has_several_gpus |= gpu_of(entry)->device != gpu_of(entries)->device;
+        calls += entry->request->batch.work.plan_count + entry->request->batch.work.p2p_op_count;
+    }
+    return has_several_gpus && calls > WEFT_PIECE_LAUNCHES;
+}
+
+static weft_status submit_interleaved(struct current_context *context, struct entry *entries,
+                                      struct entry *end)
+{
+    size_t count = (size_t)(end - entries);
+    struct weft_progress *all = malloc(count * sizeof *all);
+    weft_status status = WEFT_OK;
+
+    if (!all)
+        return weft_fail(WEFT_ERR_SYSTEM, gpu_of(entries)->dev_comm.rank, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        entries[i].progress = &all[i];
+        all[i] = (struct weft_progress){
+            .gpu = entries[i].leader == &entries[i] ? gpu_of(&entries[i]) : NULL};
+    }
+    weft_interleave_start(all, count);
+    for (size_t next; status == WEFT_OK && (next = weft_interleave_next(all, count)) < count;)
+        status = with_context(context, submit_piece, &entries[next], end);
+    free(all);
+    return status;
+}
+
+static weft_status submit_all(struct current_context *context, struct entry *entries,
+                              struct entry *end)
+{
+    if (end - entries > 1 && needs_interleaving(entries, end))
+        return submit_interleaved(context, entries, end);
+    for (struct entry *entry = entries; entry < end; entry++)
+        if (entry->leader == entry)
+            WEFT_TRY(with_context(context, submit, entry, end));
+    return WEFT_OK;
+}
+
 /*
  * All launches are submitted before any waits for other threads, since those threads may list the
  * communicators in another order.
@@ -152,9 +235,8 @@ static weft_status enqueue_entries(struct entry *entries, struct entry *end)
         status = with_context(&context, inspect, entry, end);
         entry->leader = find_leader(entries, entry);
     }
-    for (struct entry *entry = entries; entry < end && status == WEFT_OK; entry++)
-        if (entry->leader == entry)
-            status = with_context(&context, submit, entry, end);
+    if (status == WEFT_OK)
+        status = submit_all(&context, entries, end);
     for (struct entry *entry = entries; entry < end; entry++) {
         weft_status finished =
             entry->submitted ? with_context(&context, finish, entry, end) : WEFT_OK;

@@ -1,5 +1,7 @@
 #include "exec/gpu/lifecycle.h"
 
+#include "base/clock.h"
+#include "base/config.h"
 #include "base/sizes.h"
 #include "exec/gpu/background_call.h"
 #include "exec/gpu/colocated.h"
@@ -7,8 +9,25 @@
 #include "exec/gpu/sm_budget.h"
 #include "memory/gpu_region.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Unless WEFT_TIMEOUT is set. The program's kernels may rightly hold the probe up for a while. */
+#define PROBE_TIMEOUT_S 300
+#define PROBE_SPIN_NS (5 * WEFT_NS_PER_MS)
+#define PROBE_POLL_NS 50000
+
+/* The remote domain is for stores that leave the GPU, so ranks that share one do without. */
+static bool wants_remote_domain(const struct weft_gpu *gpu)
+{
+    int64_t chosen = weft_config_number(WEFT_SETTING_SYNC_DOMAIN);
+
+    if (chosen >= 0)
+        return chosen;
+    return gpu->connections->route.nranks > 1 && gpu->limits.ranks == 1 &&
+           !gpu->limits.is_time_sliced;
+}
 
 weft_status weft_gpu_allocate(struct weft_gpu *gpu)
 {
@@ -26,8 +45,39 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->order.done, CU_EVENT_DISABLE_TIMING));
     if (gpu->limits.is_paced)
         WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->pacing.last_wait, CU_EVENT_DISABLE_TIMING));
+    if (wants_remote_domain(gpu))
+        weft_device_use_remote_domain(gpu->device);
     weft_quiescence_add_rank(gpu);
     return WEFT_OK;
+}
+
+/* If this gives up, the rank's `done` event keeps its memory from being freed under the kernel. */
+static weft_status await_probe(const struct weft_gpu *gpu)
+{
+    const atomic_uint *cancel = gpu->connections->inbox->params.cancel;
+    int64_t seconds = weft_config_number(WEFT_SETTING_TIMEOUT), start = weft_now_ns();
+    int rank = gpu->connections->rank;
+    CUresult result = CUDA_SUCCESS;
+
+    seconds = seconds ? seconds : PROBE_TIMEOUT_S;
+    WEFT_TRY(WEFT_CUDA(rank, EventRecord, gpu->order.done, gpu->internal_stream));
+    while ((result = weft_cuda.EventQuery(gpu->order.done)) == CUDA_ERROR_NOT_READY) {
+        int64_t waited_ns = weft_now_ns() - start;
+
+        if (cancel && atomic_load(cancel))
+            return weft_fail(WEFT_ERR_USAGE, rank, "init was aborted while it waited for its GPU");
+        if (waited_ns >= seconds * WEFT_NS_PER_S)
+            return weft_fail(WEFT_ERR_TIMEOUT, rank,
+                             "the test write from GPU %d to its peers has not ended after %lld s: "
+                             "either other work is blocking that GPU, or peer access hangs, which "
+                             "NCCL_P2P_DISABLE=1 avoids (WEFT_TIMEOUT sets this limit)",
+                             gpu->device->ordinal, (long long)seconds);
+        if (waited_ns < PROBE_SPIN_NS)
+            sched_yield();
+        else
+            nanosleep(&(struct timespec){.tv_nsec = PROBE_POLL_NS}, NULL);
+    }
+    return weft_cuda_check(rank, "EventQuery", result);
 }
 
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
@@ -47,7 +97,7 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
         .dev_comm = gpu->dev_comm, .phase = phase, .first_epoch = first_epoch, .probe = probe};
     WEFT_TRY(weft_device_launch(connections->rank, gpu->device->prepare, grid, gpu->internal_stream,
                                 &args));
-    return WEFT_CUDA(connections->rank, StreamSynchronize, gpu->internal_stream);
+    return await_probe(gpu);
 }
 
 static weft_status upload_links(struct weft_gpu *gpu, const char *tables, bool abort_latch)

@@ -10,7 +10,10 @@
  */
 weft_status weft_gpu_allocate(struct weft_gpu *gpu);
 
-/* Runs one phase of the kernel that resets the rank's links and probes them, and waits for it. */
+/*
+ * Runs one phase of the kernel that resets the rank's links and probes them, and waits for it. An
+ * abort or a timeout ends the wait with an error.
+ */
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
                              uint32_t first_epoch, uint64_t probe);
 

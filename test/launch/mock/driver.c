@@ -45,6 +45,16 @@ static int gpu_of(CUcontext context)
     return context ? (int)((char *)context - contexts) : -1;
 }
 
+static int count_gpus(void)
+{
+    return mock_settings.has_one_gpu ? 1 : MOCK_GPUS;
+}
+
+void mock_check_gpu(CUdevice gpu)
+{
+    MOCK_REQUIRE(gpu >= 0 && gpu < count_gpus(), "there is no GPU %d", gpu);
+}
+
 int mock_current_gpu(void)
 {
     return gpu_of(thread.contexts[thread.pushed]);
@@ -188,7 +198,7 @@ CUresult mock_cuCtxGetCurrent(CUcontext *context)
 CUresult mock_cuCtxGetDevice(CUdevice *gpu)
 {
     MOCK_ENTER(MOCK_MAY_FAIL | MOCK_NEEDS_CONTEXT);
-    *gpu = mock_current_gpu();
+    *gpu = mock_current_gpu() % count_gpus();
     return CUDA_SUCCESS;
 }
 
@@ -209,8 +219,20 @@ CUresult mock_cuCtxGetExecAffinity(CUexecAffinityParam *affinity, CUexecAffinity
 CUresult mock_cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice gpu)
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
+    mock_check_gpu(gpu);
     *context = (CUcontext)&contexts[gpu];
     return CUDA_SUCCESS;
+}
+
+/* Only the rig calls this. */
+static CUresult create_context(CUcontext *context, unsigned flags, CUdevice gpu)
+{
+    static int created;
+
+    MOCK_REQUIRE(mock_settings.has_one_gpu && !gpu && !flags && ++created < MOCK_GPUS,
+                 "not modelled");
+    *context = (CUcontext)&contexts[created];
+    return mock_cuCtxPushCurrent(*context);
 }
 
 CUresult mock_cuDevicePrimaryCtxRelease(CUdevice gpu)
@@ -221,14 +243,14 @@ CUresult mock_cuDevicePrimaryCtxRelease(CUdevice gpu)
 CUresult mock_cuDeviceGetCount(int *count)
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
-    *count = MOCK_GPUS;
+    *count = count_gpus();
     return CUDA_SUCCESS;
 }
 
 CUresult mock_cuDeviceGet(CUdevice *gpu, int ordinal)
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
-    MOCK_REQUIRE(ordinal >= 0 && ordinal < MOCK_GPUS, "there is no GPU %d", ordinal);
+    mock_check_gpu(ordinal);
     *gpu = ordinal;
     return CUDA_SUCCESS;
 }
@@ -257,9 +279,11 @@ CUresult mock_cuDeviceGetUuid(CUuuid *uuid, CUdevice gpu)
 CUresult mock_cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice gpu)
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
-    (void)gpu;
+    mock_check_gpu(gpu);
     if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         *value = MOCK_SMS;
+    else if (which == CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT)
+        *value = 4;
     else if (which == WEFT_CUDA_MPS_ENABLED)
         *value = mock_settings.under_mps;
     else
@@ -311,7 +335,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
     static const struct {
         const char *name;
         void *function;
-    } known[] = {WEFT_CUDA_FUNCTIONS(ROW)};
+    } known[] = {{"cuCtxCreate", (void *)create_context}, WEFT_CUDA_FUNCTIONS(ROW)};
 
     (void)version, (void)flags;
     *function = NULL;

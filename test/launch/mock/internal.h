@@ -47,6 +47,9 @@ void mock_leave(const bool *unused);
 __attribute__((format(printf, 1, 2))) _Noreturn void mock_abort(const char *format, ...);
 #define MOCK_REQUIRE(condition, ...) ((condition) ? (void)0 : mock_abort(__VA_ARGS__))
 
+/* Aborts if the library names a GPU that the mock does not have. */
+void mock_check_gpu(CUdevice gpu);
+
 /* The GPU of this thread's context, or -1. */
 int mock_current_gpu(void);
 

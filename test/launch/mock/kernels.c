@@ -295,15 +295,21 @@ CUresult mock_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function
                      !config->sharedMemBytes && !extra,
                  "not modelled");
     for (unsigned i = 0; i < config->numAttrs; i++) {
-        MOCK_REQUIRE(config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                     "attribute %d is not modelled", config->attrs[i].id);
-        op->overlaps = config->attrs[i].value.programmaticStreamSerializationAllowed;
+        const CUlaunchAttribute *attribute = &config->attrs[i];
+
+        if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+            op->overlaps = attribute->value.programmaticStreamSerializationAllowed;
+        else if (attribute->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)
+            op->is_remote = attribute->value.memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+        else
+            mock_abort("attribute %d is not modelled", attribute->id);
     }
     op->kernel = function->kernel->name;
     op->blocks = config->gridDimX;
     op->threads = config->blockDimX;
     op->args = copy_of(args[0], function->kernel->args_bytes);
-    mock_trace(" %s<<<%u,%u>>> overlaps=%d", op->kernel, op->blocks, op->threads, op->overlaps);
+    mock_trace(" %s<<<%u,%u>>> overlaps=%d remote=%d", op->kernel, op->blocks, op->threads,
+               op->overlaps, op->is_remote);
     function->kernel->inspect(op);
     return CUDA_SUCCESS;
 }

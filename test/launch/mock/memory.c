@@ -120,7 +120,8 @@ CUresult mock_cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocation
                                             CUmemAllocationGranularity_flags option)
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
-    (void)properties, (void)option;
+    (void)option;
+    mock_check_gpu(properties->location.id);
     *bytes = GRANULE;
     return CUDA_SUCCESS;
 }
@@ -133,6 +134,7 @@ CUresult mock_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
 
     MOCK_REQUIRE(bytes > 0 && bytes % GRANULE == 0 && !flags, "%zu bytes are no granules", bytes);
     MOCK_REQUIRE(ftruncate(fd, (off_t)bytes) == 0, "no memory: %m");
+    mock_check_gpu(properties->location.id);
     *handle = add_allocation(fd, properties->location.id);
     return CUDA_SUCCESS;
 }
@@ -253,8 +255,10 @@ CUresult mock_cuMemSetAccess(CUdeviceptr base, size_t bytes, const CUmemAccessDe
         struct mock_mapping *mapping = mock_mapping_at((char *)base + at);
 
         MOCK_REQUIRE(mapping, "the range is not all mapped");
-        for (size_t i = 0; i < count; i++)
-            mapping->gpus |= 1u << access[i].location.id;
+        for (size_t i = 0; i < count; i++) {
+            mock_check_gpu(access[i].location.id);
+            mapping->gpus |= mock_settings.has_one_gpu ? ~0u : 1u << access[i].location.id;
+        }
     }
     return CUDA_SUCCESS;
 }

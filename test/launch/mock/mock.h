@@ -33,7 +33,8 @@ struct mock_op {
 
     const char *kernel; /* its name, or "" if this is no launch */
     unsigned blocks, threads;
-    bool overlaps; /* has programmatic stream serialization */
+    bool overlaps;  /* has programmatic stream serialization */
+    bool is_remote; /* is in the remote memory synchronisation domain */
     const void *args;
     /* A copy of what weft_run or weft_run_multihost reads, from its arguments or from its table. */
     const struct weft_block_range *work_list;
@@ -45,6 +46,7 @@ struct mock_op {
 
 struct mock_settings {
     bool under_mps;
+    bool has_one_gpu;       /* for the rig: what are otherwise GPUs are then contexts of GPU 0 */
     bool loses_peer_writes; /* to another GPU's memory */
 };
 

@@ -1,0 +1,33 @@
+/*
+ * Orders the launches of one thread that has a large group for several GPUs. A launch blocks while
+ * its GPU's queue is full, and the kernels in that queue may be waiting for another GPU's, which
+ * the thread has yet to launch. So the work is cut into pieces, and no GPU gets a further piece
+ * until its peers have been given all that its earlier ones wait for.
+ */
+#ifndef WEFT_EXEC_GPU_INTERLEAVE_H
+#define WEFT_EXEC_GPU_INTERLEAVE_H
+
+#include "exec/gpu/gpu_state.h"
+
+/* With their uploads and gates, this many launches stay well below a queue's room for 1,024. */
+#define WEFT_PIECE_LAUNCHES 64
+
+/* How far the launches of one rank, or of merged co-located ranks, have come. */
+struct weft_progress {
+    const struct weft_gpu *gpu;       /* NULL if there is nothing to launch */
+    size_t plans;                     /* launched so far; SIZE_MAX once all the work has been */
+    const struct weft_progress *peer; /* the next of the same communicator, in a ring */
+    const struct weft_progress *before; /* the previous one of the same GPU, or NULL */
+};
+
+/* Fills in all fields but `gpu`. */
+void weft_interleave_start(struct weft_progress *all, size_t count);
+
+/* The index of the one to launch next, or `count` at the end. Each GPU's keep their order. */
+size_t weft_interleave_next(const struct weft_progress *all, size_t count);
+
+/* Writes the next piece of each batch, or with `stays_whole` all of it, and notes the progress. */
+void weft_interleave_cut(struct weft_progress *progress, const struct weft_gpu_batch *batches,
+                         size_t count, bool stays_whole, struct weft_gpu_batch *pieces);
+
+#endif
