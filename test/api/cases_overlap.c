@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <fnmatch.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* Longer than any FIFO between two of the worlds' ranks, unless the world limits its calls. */
@@ -384,6 +385,54 @@ static void overlap_runs_if_not_checked(struct driver *driver)
     exercise(driver, NULL);
 }
 
+#define CHAINS 6
+#define CHAIN_CALLS 250
+
+/*
+ * Each call reads the output of the one before, and so is a kernel of its own. Together they are
+ * more than a GPU's queue holds, and all of one rank's are listed before any of the next's.
+ */
+static void overlap_in_more_launches_than_a_queue_holds(struct driver *driver)
+{
+    const size_t chain_bytes = (CHAIN_CALLS + 1) * sizeof(int32_t);
+    struct team *teams = allocate_zeroed(CHAINS, sizeof *teams);
+
+    for (int chain = 0; chain < CHAINS; chain++)
+        team_open(driver, &teams[chain], 0, driver->world_size);
+    FOR_EACH_RANK (rank, driver)
+        arena_repeat(rank, MIRROR_BYTES, CHAINS * chain_bytes, &rank->index, sizeof rank->index);
+    NCCL(ncclGroupStart());
+    FOR_EACH_RANK (rank, driver)
+        for (int chain = 0; chain < CHAINS; chain++) {
+            int32_t *at = (int32_t *)(rank->arena.base + MIRROR_BYTES + chain * chain_bytes);
+
+            for (int i = 0; i < CHAIN_CALLS; i++)
+                NCCL(ncclAllReduce(at + i, at + i + 1, 1, ncclInt32, ncclSum,
+                                   team_comm(&teams[chain], rank), rank->streams[0]));
+        }
+    NCCL(ncclGroupEnd());
+    FOR_EACH_RANK (rank, driver) {
+        const uint32_t *got =
+            (const uint32_t *)arena_view(rank, MIRROR_BYTES, CHAINS * chain_bytes);
+        uint32_t size = (uint32_t)driver->world_size, wanted = size * (size - 1) / 2;
+        int wrong = 0;
+
+        for (int i = 1; i <= CHAIN_CALLS; i++, wanted *= size)
+            for (int chain = 0; chain < CHAINS; chain++)
+                wrong += got[chain * (CHAIN_CALLS + 1) + i] != wanted;
+        EXPECT(wrong == 0);
+    }
+    for (int chain = 0; chain < CHAINS; chain++)
+        team_close(driver, &teams[chain]);
+    free(teams);
+}
+
+/* With an even number of ranks, the sums would soon be 0. */
+static bool has_a_thread_with_three_ranks(const struct world *world)
+{
+    return world_drivers(world) == 1 && world_ranks(world) == 3;
+}
+
 static bool has_a_thread_on_host_memory(const struct world *world)
 {
     return !world->gpu && world_drivers(world) == 1;
@@ -397,6 +446,7 @@ const struct test_case overlap_cases[] = {
     CASE(overlap_of_unused_buffers_is_none, BASIC, NULL),
     CASE(overlap_is_refused, BASIC, NULL),
     CASE(overlap_is_found_among_a_million_calls, THOROUGH, has_a_thread_on_host_memory),
+    CASE(overlap_in_more_launches_than_a_queue_holds, BASIC, has_a_thread_with_three_ranks),
     CASE(overlap_runs_if_not_checked, THOROUGH, NULL),
     {0},
 };

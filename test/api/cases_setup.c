@@ -45,7 +45,8 @@ static const char *expected_executor(const struct driver *driver, const struct r
         return "host";
     if (forced && (strcmp(forced, "spin") == 0 || strcmp(forced, "stream") == 0))
         return forced;
-    for (int peer = rank->device; peer < driver->world_size; peer += gpu.count)
+    int gpus = gpu.rig.machine ? gpu.rig.count : gpu.count;
+    for (int peer = rank->index % gpus; peer < driver->world_size; peer += gpus)
         if (peer / per_process != rank->index / per_process && !gpu_under_mps())
             return "stream";
     return "spin";
@@ -72,6 +73,26 @@ static int processes_on_host_of(const struct rank *rank)
     return count;
 }
 
+/* On the rig it is known which pairs of GPUs should use peer access. */
+static bool local_transports_fit_rig(const struct rank *rank, bool process, bool ipc, bool shm)
+{
+    const struct world *world = rank->world;
+    int own = world_process_of(world, rank->index);
+    bool wants_process = false, wants_ipc = false, wants_shm = false;
+
+    for (int peer = 0; peer < world_ranks(world); peer++) {
+        int other = world_process_of(world, peer);
+
+        if (peer == rank->index || world_host_of(world, other) != world_host_of(world, own))
+            continue;
+        bool stores = rig_job_expects_peer_stores(&gpu.rig, rank->index, peer);
+        wants_process |= stores && other == own;
+        wants_ipc |= stores && other != own;
+        wants_shm |= !stores;
+    }
+    return process == wants_process && ipc == wants_ipc && shm == wants_shm;
+}
+
 static bool transports_fit(const struct driver *driver, const struct rank *rank, const char *list)
 {
     const struct world *world = driver->world;
@@ -84,6 +105,8 @@ static bool transports_fit(const struct driver *driver, const struct rank *rank,
         return false;
     if (gpu.count && disabled && strcmp(disabled, "1") == 0)
         return shm && !ipc;
+    if (gpu.rig.machine)
+        return local_transports_fit_rig(rank, process, ipc, shm);
     if (gpu.count > 1 && shm) /* some of the GPUs may lack peer access */
         return true;
     if (driver->world_size > world->processes && !process)

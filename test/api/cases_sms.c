@@ -130,6 +130,10 @@ static void run_in_a_green_context(struct driver *driver, bool captures)
         report_skipped("the driver has no streams for green contexts");
         return;
     }
+    if (gpu.count > 1) {
+        report_skipped("ranks on different GPUs cannot share a green context");
+        return;
+    }
     if (driver == driver->leader) {
         CUdevResource all, part;
         CUdevResourceDesc description = NULL;

@@ -218,10 +218,10 @@ static void apply_settings(const struct world *world, int process)
         putenv(world->settings[i]);
 }
 
-static void open_gpu(void)
+static void open_gpu(int process)
 {
     report_doing("starting CUDA");
-    const char *missing = gpu_open();
+    const char *missing = gpu_open(process);
     if (missing)
         report_unavailable(missing);
     if (options.expect_mps && !gpu_under_mps())
@@ -237,7 +237,7 @@ void drivers_run(const struct world *world, int process)
     place_enter(world, process);
     apply_settings(world, process);
     if (world->gpu)
-        open_gpu();
+        open_gpu(process);
     for (int i = 0; i < count; i++) {
         drivers[i] = (struct driver){.world = world,
                                      .index = process * count + i,

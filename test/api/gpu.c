@@ -3,6 +3,8 @@
 #include "board.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which early CUDA 12 headers lack. */
 #define ATTRIBUTE_MPS_ENABLED 133
@@ -21,8 +23,13 @@ static void *look_up(void *library, const char *name)
     return function;
 }
 
-const char *gpu_open(void)
+const char *gpu_open(int process)
 {
+    char number[16];
+
+    snprintf(number, sizeof number, "%d", process);
+    if (rig_job_of_process(&gpu.rig) && gpu.rig.machine->view != RIG_SEES_ALL)
+        setenv(RIG_RANK_VARIABLE, number, 1);
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
         return "there is no CUDA driver";

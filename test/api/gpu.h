@@ -2,6 +2,8 @@
 #ifndef TEST_GPU_H
 #define TEST_GPU_H
 
+#include "rig/job.h"
+
 #include <cuda.h>
 #include <stdbool.h>
 
@@ -71,13 +73,14 @@
 #define GPU_FIELD(name) __typeof__(name) *(name);
 
 extern struct gpu {
-    int count; /* 0 in a world on host memory */
+    int count;          /* 0 in a world on host memory */
+    struct rig_job rig; /* its machine is NULL unless the suite runs under test/rig/rig */
     GPU_FUNCTIONS(GPU_FIELD)
     LATER_GPU_FUNCTIONS(GPU_FIELD)
 } gpu;
 
 /* Returns NULL, or why there is no GPU to use. */
-const char *gpu_open(void);
+const char *gpu_open(int process);
 
 bool gpu_under_mps(void);
 

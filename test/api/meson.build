@@ -1,4 +1,4 @@
-api_deps = [nvidia_headers, reference, cmocka, system_deps]
+api_deps = [nvidia_headers, reference, rig_machines, cmocka, system_deps]
 api_harness = static_library(
   'api_harness',
   'batch.c', 'board.c', 'buffers.c', 'call.c', 'crew.c', 'driver.c', 'gpu.c', 'place.c', 'rank.c',
@@ -55,6 +55,3 @@ test('api_logging', api_logging, suite: 'host', timeout: 120)
 
 sanitizer_runtimes = get_option('b_sanitize') == 'none' ? [] : ['lib[a-z]*san|libm|libgcc_s']
 test('library_file', find_program('library.sh'), args: [libnccl, sanitizer_runtimes], suite: 'host')
-
-# For tools/gpu-test to preload.
-shared_module('lossy_peer', 'lossy_peer.c', name_prefix: '', dependencies: [nvidia_headers, system_deps])

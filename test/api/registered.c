@@ -26,7 +26,7 @@ void registered_drop(struct driver *driver, struct registered *scene, int index)
     scene->handles[index] = NULL;
 }
 
-/* A rank on a GPU logs this in the background. The watchdog ends a wait for the wrong number. */
+/* A rank on a GPU logs this in the background. */
 static void await_report(size_t log_start, int index, int direct)
 {
     char line[64];
@@ -34,13 +34,26 @@ static void await_report(size_t log_start, int index, int direct)
 
     snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
     report_doing("waiting for the log to say \"%s\"", line);
-    while (!found) {
+    for (int waited_ms = 0; !found && waited_ms < options.watchdog_seconds * 250; waited_ms++) {
         char *log = read_whole_file(STDERR_FILENO);
 
         found = strstr(log + log_start, line);
         free(log);
         usleep(found ? 0 : 1000);
     }
+    if (!found)
+        report_wrong("the log does not say \"%s\"", line);
+}
+
+/* Elsewhere on the rig, whether a call is zero-copy is up to the cost model. */
+static bool all_go_direct(const struct driver *driver)
+{
+    for (int rank = 1; gpu.rig.machine && rank < driver->world_size; rank++)
+        if (!rig_job_expects_peer_stores(&gpu.rig, 0, rank) ||
+            rig_distance(gpu.rig.machine, gpu.rig.gpus[0], gpu.rig.gpus[rank % gpu.rig.count]) >
+                RIG_NVLINK)
+            return false;
+    return true;
 }
 
 void registered_close(struct driver *driver, struct registered *scene, int direct)
@@ -54,7 +67,7 @@ void registered_close(struct driver *driver, struct registered *scene, int direc
         registered_drop(driver, scene, index);
     team_close(driver, &scene->team);
     FOR_EACH_RANK (rank, driver) {
-        if (direct >= 0)
+        if (direct >= 0 && all_go_direct(driver))
             await_report(log_start, rank->index, direct);
         rank_select(rank);
         NCCL(ncclMemFree(rank->arena.base));

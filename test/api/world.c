@@ -4,6 +4,7 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
 
 #define HOST(title, ...) {.name = "host-" title, .gpu = false, __VA_ARGS__},
 #define GPU(title, ...) {.name = "gpu-" title, .gpu = true, __VA_ARGS__},
+#define RIG(title, ...) {.name = "rig-" title, .gpu = true, __VA_ARGS__},
 #define SHAPE(p, t, r) .processes = (p), .threads = (t), .ranks_per_thread = (r)
 
 #define USUAL (BASIC | THOROUGH)
@@ -131,6 +132,15 @@ const struct world worlds[] = {
     GPU("init-all-16",           SHAPE(1, 1, 16), .topics = RANK_COUNTS, .init_all = true)
     GPU("footprint-processes",   SHAPE(2, 1, 1),  .topics = FOOTPRINT)
     GPU("footprint",             SHAPE(1, 1, 4),  .topics = FOOTPRINT, .init_all = true)
+
+    /* For tools/gpu-test --machine, which gives each as many GPUs as the number in its name. */
+    RIG("processes-2",           SHAPE(2, 1, 1),  .topics = EVERYTHING)
+    RIG("processes-4",           SHAPE(4, 1, 1),  .topics = USUAL | MANY_COMMS)
+    RIG("processes-8",           SHAPE(8, 1, 1),  .topics = USUAL)
+    RIG("hosts-4",               HOSTS("aabb", 1, 1), TCP, .topics = BASIC, .max_bytes = 6 * MIB)
+    RIG("threads-2",             SHAPE(1, 2, 1),  .topics = BASIC | MANY_COMMS)
+    RIG("init-all-3",            SHAPE(1, 1, 3),  .topics = USUAL, .init_all = true)
+    RIG("faults-3",              SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=spin", MANY_QUEUES})
     {0},
 };
 // clang-format on

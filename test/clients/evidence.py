@@ -8,7 +8,7 @@ import re
 COMMUNICATOR = re.compile(r"^weft: rank \d+: communicator of (\d+) ranks on GPU .*$", re.MULTILINE)
 
 
-def objection(log, size, between_hosts):
+def objection(log, size, between_hosts, transports=None):
     """Why the log does not show Weft serving a communicator of that size, or None if it does."""
     if "NCCL INFO" in log:
         return "NVIDIA's library wrote to the log"
@@ -17,4 +17,6 @@ def objection(log, size, between_hosts):
         return f"Weft's log shows no communicator of {size} ranks on a GPU"
     if between_hosts and not any("tcp" in line.lower() for line in lines):
         return f"no communicator of {size} ranks used TCP between the pretend hosts"
+    if transports and not any(line.endswith(f", transports {transports}") for line in lines):
+        return f"the transports should be {transports}, but Weft logged: {lines[0]}"
     return None

@@ -22,9 +22,11 @@ SKIPPED = 77
 class Layout:
     ranks: int
     hosts: int
+    machine: str = ""  # that the rig describes, or else the ranks share the real GPU
 
     def __str__(self):
-        return f"{self.ranks}" + (f"-on-{self.hosts}" if self.hosts > 1 else "")
+        hosts = f"-on-{self.hosts}" if self.hosts > 1 else ""
+        return f"{self.ranks}{hosts}" + (f"-{self.machine}" if self.machine else "")
 
     def settings(self, library, rank, folder):
         """The variables that put a rank on Weft, and keep its traffic on loopback."""
@@ -50,7 +52,7 @@ def make_parser(description):
     )
     add = parser.add_argument
     add("build", type=Path, help="Weft's build folder")
-    add("--ranks", type=numbers, default=[2, 4], metavar="LIST", help="ranks in a job (2,4)")
+    add("--ranks", type=numbers, metavar="LIST", help="ranks in a job (2,4)")
     add("--hosts", type=numbers, default=[1], metavar="LIST", help="pretend hosts, as in 1,2 (1)")
     add("--jobs", type=int, metavar="N", help="jobs to run at once")
     add("--watchdog", type=float, default=30, metavar="S", help="seconds for one step (30)")
@@ -76,6 +78,8 @@ class Run:
         self.library = (options.build / "compat/libnccl.so.2").resolve()
         if not self.library.exists():
             parser.error(f"there is no {self.library}: build it, or name another build folder")
+        self.has_default_ranks = not options.ranks
+        options.ranks = options.ranks or [2, 4]
         if not set(options.ranks) <= {2, 4, 8}:
             parser.error("--ranks takes 2, 4 and 8")
         if not all(1 <= hosts <= min(options.ranks) for hosts in options.hosts):
@@ -107,12 +111,12 @@ class Run:
                 print("    |", line[:240])
             sys.stdout.flush()
 
-    def side_by_side(self, jobs, at_once):
-        def give_up(*_):
-            self._deadline = 0
+    def give_up(self, *_):
+        self._deadline = 0
 
+    def side_by_side(self, jobs, at_once):
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, give_up)
+            signal.signal(number, self.give_up)
         with ThreadPoolExecutor(self.options.jobs or at_once) as pool:
             for future in [pool.submit(job) for job in jobs]:
                 future.result()

@@ -49,7 +49,9 @@ class Rank:
         if size == 1:
             return  # It connects nothing, so Weft logs nothing.
         log = self._log.read_bytes()[self._log_start :].decode(errors="replace")
-        problem = evidence.objection(log, size, self.hosts > 1 and size == self.size)
+        is_whole = size == self.size
+        transports = os.environ.get("EXPECTED_TRANSPORTS") if is_whole else None
+        problem = evidence.objection(log, size, self.hosts > 1 and is_whole, transports)
         self.expect(problem is None, problem)
 
     def record(self, **fields):

@@ -146,6 +146,8 @@ static void start_ranks(struct rank *ranks)
         rank->rank = process * job.ranks_in_process + i;
         rank->nranks = job.processes * job.ranks_in_process;
         rank->gpu = job.share_a_gpu ? process * job.hosts / job.processes : rank->rank;
+        if (job.open_gpu)
+            rank->gpu = job.open_gpu(rank->rank);
         rank->stream = mock_stream(rank->gpu);
         rank->next = i + 1 < job.ranks_in_process ? rank + 1 : NULL;
         mock_set_current(rank->gpu);

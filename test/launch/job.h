@@ -13,8 +13,9 @@
 /* Fields that are 0 mean one. */
 struct job {
     int processes, ranks_in_process;
-    int hosts;        /* which are all this machine, and talk over loopback */
-    bool share_a_gpu; /* on each host, or else every rank has its own */
+    int hosts;                 /* which are all this machine, and talk over loopback */
+    bool share_a_gpu;          /* on each host, or else every rank has its own */
+    int (*open_gpu)(int rank); /* if set, it gives each rank its GPU instead */
     struct mock_settings mock;
     const char *setting; /* NAME=VALUE, or NULL */
 };

@@ -12,3 +12,10 @@ foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'o
                   dependencies: [engine, cmocka]),
        suite: name == 'failures' ? 'launch' : ['launch', 'race'], timeout: 120)
 endforeach
+
+on_rig = executable('test_machines', 'test_machines.c',
+                    link_with: [launch_job, unit_support, libnccl, mock_cuda],
+                    dependencies: [engine, cmocka, rig_machines])
+foreach machine : ['nvswitch', 'nvlink-pairs', 'pcie', 'consumer', 'containers', 'masked', 'lossy']
+  test('launch_on_' + machine, rig, args: [machine, on_rig], suite: 'launch', timeout: 120)
+endforeach

@@ -1,5 +1,6 @@
 #include "machines.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define BRIDGE(bus, port) "pci0000:" #bus "/0000:" #bus ":" #port ".0"
@@ -110,6 +111,11 @@ const char *rig_nvswitch_bus_id(int nvswitch)
                                                     "0000:0a:00.0"};
 
     return ids[nvswitch];
+}
+
+unsigned rig_bus_of(const char *bus_id)
+{
+    return (unsigned)strtoul(strchr(bus_id, ':') + 1, NULL, 16);
 }
 
 void rig_uuid(int gpu, unsigned char uuid[16])

@@ -79,6 +79,7 @@ const struct rig_machine *rig_machine_named(const char *name);
 /* As sysfs spells it, such as 0000:1b:00.0. CUDA and NVML use capitals. */
 const char *rig_bus_id(const struct rig_machine *machine, int gpu);
 const char *rig_nvswitch_bus_id(int nvswitch);
+unsigned rig_bus_of(const char *bus_id); /* 0x1b */
 void rig_uuid(int gpu, unsigned char uuid[16]);
 
 /* The NVSwitch to which a GPU's `link` leads. */

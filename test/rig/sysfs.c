@@ -48,7 +48,20 @@ __attribute__((format(printf, 3, 4))) static bool write_line(const char *folder,
     return fclose(file) == 0;
 }
 
-/* Writes a node's CPUs as a list and as a mask. Nodes share CPUs only if there are too few. */
+/* Nodes share CPUs only if there are too few. */
+static bool is_on_node(const struct rig_machine *machine, const cpu_set_t *allowed, int cpu,
+                       int node)
+{
+    int count = CPU_COUNT(allowed), before = 0;
+
+    if (!CPU_ISSET(cpu, allowed))
+        return false;
+    while (cpu-- > 0)
+        before += CPU_ISSET(cpu, allowed) != 0;
+    return count < machine->sockets || before * machine->sockets / count == node;
+}
+
+/* Writes a node's CPUs as a list and as a mask. */
 static bool write_cpus(const struct rig_machine *machine, int node, const char *folder,
                        const char *list_name, const char *mask_name)
 {
@@ -59,11 +72,8 @@ static bool write_cpus(const struct rig_machine *machine, int node, const char *
 
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return false;
-    int count = CPU_COUNT(&allowed);
-    for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed))
-            continue;
-        if (seen++ * machine->sockets / count != node && count >= machine->sockets)
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!is_on_node(machine, &allowed, cpu, node))
             continue;
         used += sprintf(list + used, used ? ",%d" : "%d", cpu);
         top = cpu / 32;
@@ -127,9 +137,30 @@ static bool write_nodes(const struct rig_machine *machine, const char *root)
     return write_line(root, "devices/system/node/online", machine->sockets > 1 ? "0-1" : "0");
 }
 
+/* A CPU that nodes share is given no package. */
+static bool write_packages(const struct rig_machine *machine, const char *root)
+{
+    cpu_set_t allowed;
+    bool written = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+
+    for (int cpu = 0; written && CPU_COUNT(&allowed) >= machine->sockets && cpu < CPU_SETSIZE;
+         cpu++) {
+        char name[80];
+
+        snprintf(name, sizeof name, "devices/system/cpu/cpu%d/topology/physical_package_id", cpu);
+        for (int node = 0; node < machine->sockets; node++)
+            if (is_on_node(machine, &allowed, cpu, node))
+                written = write_line(root, name, "%d", node);
+    }
+    return written &&
+           write_line(root, "devices/system/cpu/modalias", "cpu:type:x86,%s:feature:,0000",
+                      strcmp(machine->cpu_vendor, "AuthenticAMD") == 0 ? "ven0002fam0019mod0061"
+                                                                       : "ven0000fam0006mod008F");
+}
+
 bool rig_write_sysfs(const struct rig_machine *machine, const char *root)
 {
-    bool written = write_nodes(machine, root);
+    bool written = write_nodes(machine, root) && write_packages(machine, root);
 
     for (int i = 0; i < machine->gpu_count; i++)
         written &= write_branch(machine, root, machine->gpus[i].path, machine->gpus[i].numa_node,
