@@ -29,3 +29,8 @@ said() {
 never_said() {
     [[ $output != *"$1"* ]] || fail "$last_command said '$1':"$'\n'"$output"
 }
+
+# rows COUNT PATTERN: that many lines of the last command's output match.
+rows() {
+    (($(grep -cE -- "$2" <<<"$output") == $1)) || fail "not $1 lines match '$2':"$'\n'"$output"
+}

@@ -45,7 +45,7 @@ doctor = static_library(
   'weft-doctor',
   'src/doctor/binary.c', 'src/doctor/child.c', 'src/doctor/doctor.c', 'src/doctor/findings.c',
   'src/doctor/gpus.c', 'src/doctor/network.c', 'src/doctor/paths.c', 'src/doctor/process.c',
-  'src/doctor/program.c',
+  'src/doctor/program.c', 'src/doctor/pairs.c', 'src/doctor/pci_tree.c',
   'src/doctor/verify/report.c', 'src/doctor/verify/schedule.c', 'src/doctor/verify/sizing.c',
   'src/doctor/verify/verify.c', 'src/doctor/verify/watchdog.c',
   dependencies: tool_dep)

@@ -69,9 +69,10 @@ test_run() {
 test_machine() {
     echo WEFT_TIMEOUT=600 >nccl.conf
     expect 0 env NCCL_IB_DISABLE=1 NCCL_CONF_FILE=nccl.conf NCCL_ALGO=Ring RANK=3 WORLD_SIZE=8 \
-        "$weft" doctor -e 64KiB
+        WEFT_JOB=secret "$weft" doctor -e 64KiB
     said "WEFT_TIMEOUT=600 (nccl.conf)" "NCCL_ALGO=Ring has no effect" "lo: 127.0.0.1, for ranks" \
         "of 8 and 65536 bytes" "transports shm" "transports tcp (lo)" "No problems found"
+    never_said secret
 
     expect 1 env NCCL_IB_DISABLE=1 WEFT_TIMOUT=1 "$weft" doctor -e 1k
     said "PROBLEM: ignoring WEFT_TIMOUT" "1 problem found"
@@ -97,7 +98,8 @@ test_rdma() {
 test_gpus() {
     WEFT_DEVICE=auto double=$double:$driver on_double 'ib0; ib1'
     said "GPU 2: Fake 2, sm_80, 108 SMs, bus FFFF:02:00.0, MPS off" "GPU 2 cannot export" \
-        "GPU 0 has peer access to: 1"$'\n' "GPU 2 has peer access to: none" \
+        "not in sysfs or a topology file" "2 of 3 pairs, because the driver cannot export" \
+        "1 of 3 pairs, because the PCIe tree is unknown" "NVML does not list" \
         "picks ib1:1 for GPU 1, at distance SYS" "too far for GPUDirect" "host memory: ok" \
         "PROBLEM: GPU to GPU: failed" "PROBLEM: GPU through the host: failed"
 }

@@ -1,6 +1,10 @@
-/* A libcuda.so.1 that only describes GPUs: three, of which the first two are peers. */
+/*
+ * A libcuda.so.1 that describes three GPUs, of which the first two are peers. It runs no kernel, but
+ * has what the weft command itself uses, with host memory for the GPUs'.
+ */
 #include <cuda.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static CUresult count_gpus(int *count)
@@ -50,6 +54,92 @@ static CUresult refuse(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static CUresult succeed(void)
+{
+    return CUDA_SUCCESS;
+}
+
+static CUresult describe(CUresult error, const char **text)
+{
+    *text = error == CUDA_ERROR_NOT_SUPPORTED ? "not supported" : "another error";
+    return CUDA_SUCCESS;
+}
+
+static _Thread_local CUcontext current;
+
+static CUresult retain_context(CUcontext *context, CUdevice gpu)
+{
+    static char contexts[3];
+
+    *context = (CUcontext)&contexts[gpu];
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_context(CUcontext context)
+{
+    current = context;
+    return CUDA_SUCCESS;
+}
+
+static CUresult need_context(void)
+{
+    return current ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+static CUresult allocate(void **memory, size_t bytes)
+{
+    *memory = malloc(bytes);
+    return need_context();
+}
+
+static CUresult release(void *memory)
+{
+    free(memory);
+    return need_context();
+}
+
+static CUresult copy(void *to, const void *from, size_t bytes)
+{
+    memcpy(to, from, bytes);
+    return need_context();
+}
+
+static CUresult set(void *to, unsigned char byte, size_t bytes)
+{
+    memset(to, byte, bytes);
+    return need_context();
+}
+
+/* The command finds these by dlsym. Each may ignore the last of its arguments. */
+#define EXPORT(symbol, function) \
+    extern __typeof__(function) export_##symbol __asm__(#symbol) __attribute__((alias(#function)))
+EXPORT(cuGetErrorString, describe);
+EXPORT(cuDeviceGetCount, count_gpus);
+EXPORT(cuDeviceGet, get_gpu);
+EXPORT(cuDeviceGetName, get_name);
+EXPORT(cuDeviceGetAttribute, get_attribute);
+EXPORT(cuDevicePrimaryCtxSetFlags_v2, succeed);
+EXPORT(cuDevicePrimaryCtxRetain, retain_context);
+EXPORT(cuCtxSetCurrent, set_context);
+EXPORT(cuStreamCreate, need_context);
+EXPORT(cuStreamDestroy_v2, need_context);
+EXPORT(cuStreamQuery, need_context);
+EXPORT(cuStreamSynchronize, need_context);
+EXPORT(cuStreamBeginCapture_v2, refuse);
+EXPORT(cuStreamEndCapture, refuse);
+EXPORT(cuGraphInstantiateWithFlags, refuse);
+EXPORT(cuGraphUpload, refuse);
+EXPORT(cuGraphLaunch, refuse);
+EXPORT(cuGraphDestroy, refuse);
+EXPORT(cuGraphExecDestroy, refuse);
+EXPORT(cuMemGetInfo_v2, refuse);
+EXPORT(cuMemAlloc_v2, allocate);
+EXPORT(cuMemFree_v2, release);
+EXPORT(cuMemAllocHost_v2, allocate);
+EXPORT(cuMemFreeHost, release);
+EXPORT(cuMemcpyAsync, copy);
+EXPORT(cuMemsetD8Async, set);
+
 CUresult cuInit(unsigned Flags)
 {
     return Flags ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
@@ -75,6 +165,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
                  {"cuDeviceGetName", (void *)get_name},
                  {"cuDeviceGetPCIBusId", (void *)get_bus},
                  {"cuDeviceGetAttribute", (void *)get_attribute},
+                 {"cuDevicePrimaryCtxRetain", (void *)retain_context},
+                 {"cuDevicePrimaryCtxSetFlags", (void *)succeed},
                  {"cuDeviceCanAccessPeer", (void *)are_peers}};
 
     (void)version;

@@ -7,6 +7,9 @@ fake_driver = shared_library('cuda', 'fake_driver.c', soversion: '1', dependenci
 if get_option('b_sanitize') == 'none'
   test('commands', find_program('commands.sh'),
        args: [weft_tool, libnccl, verbs_double, fake_driver], suite: 'tools', timeout: 120)
+  test('doctor_topology', find_program('topology.sh'),
+       args: [weft_tool, rig, fake_driver, verbs_double, pair_shim], depends: libnccl,
+       suite: 'tools', timeout: 120)
   test('install', find_program('run'), args: meson.project_build_root(),
        env: {'NVCC': nvcc.full_path()}, depends: [weft_tool, libnccl], suite: 'tools', timeout: 180)
 endif

@@ -49,6 +49,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     long from = strtol(fault + length, &fault, 10), to = strtol(fault, NULL, 10);
     own_rank = (int)strtol(getenv("LOCAL_RANK"), NULL, 10);
     spoils_sends = spoils_receives = false;
+    /* The command may have taken its buffers from a fake driver, which can run no kernel. */
+    setenv("WEFT_DEVICE", "host", 1);
+    if (getenv("NCCL_P2P_DISABLE")[0] == '1')
+        note("has no peer access");
     if (kind_is("absent") && nranks > 2 && own_rank == from)
         return ncclSuccess;
     ncclResult_t result = REAL(ncclCommInitRank)(comm, nranks, commId, rank);

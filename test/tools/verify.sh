@@ -19,11 +19,6 @@ spoiled() {
     SHIM_FAULT=$1 expect "$2" tools/weft doctor --verify --ranks 3 -e 64k "${@:3}"
 }
 
-# rows COUNT PATTERN: that many lines of the report match.
-rows() {
-    (($(grep -cE -- "$2" <<<"$output") == $1)) || fail "not $1 lines match '$2':"$'\n'"$output"
-}
-
 # A busy machine makes any call slow, so a test that passes may say either.
 passed='[0-9]  (fine|SLOW at .*)$'
 
@@ -103,6 +98,13 @@ test_hang() {
     said "rank 1 aborts" "rank 2 aborts"
 }
 
+test_rank_that_always_hangs() {
+    spoiled "drop -1 3" 1 -t 36 --ranks 4
+    said "hung, and was aborted: 0 -> 3, 2 -> 3; rank 3 has a part"
+    rows 1 '1 -> 3 .* not run$'
+    rows 15 "$passed"
+}
+
 test_hang_in_init() {
     spoiled "absent 1 0" 1 -t 24
     rows 9 'HUNG at init$'
@@ -138,7 +140,7 @@ test_killed_doctor() {
 
 # These mostly wait, so they run beside the rest.
 waiting=()
-for name in hang hang_in_init stuck_rank slow sizes_fit_the_time; do
+for name in hang rank_that_always_hangs hang_in_init stuck_rank slow sizes_fit_the_time; do
     "test_$name" &
     waiting+=($!)
 done

@@ -15,9 +15,9 @@ static const char help[] =
     "Usage: weft doctor [FLAGS]\n"
     "       weft doctor --verify [FLAGS]\n"
     "       weft doctor PROGRAM\n\n"
-    "Shows the settings in force and this machine's GPUs, RDMA ports, interfaces and limits,\n"
-    "with what Weft would pick. Then it runs a checked all-reduce on each path that the\n"
-    "machine has.\n\n"
+    "Shows the settings in force and this machine's GPUs, topology, RDMA ports, interfaces\n"
+    "and limits, with what Weft would pick. Then it runs a checked all-reduce on each path\n"
+    "that the machine has.\n\n"
     "With --verify, it checks and times every pair of GPUs and every collective, beside the\n"
     "times that Weft predicts. That report has no secret, host name or network address, so\n"
     "you can attach it to a bug report.\n\n"
@@ -91,6 +91,8 @@ static void check_machine(struct doctor_trial_limits limits)
     doctor_findings_listen(false);
     doctor_settings(false);
     doctor_gpus(&machine);
+    doctor_pci_tree(machine.sites, machine.gpus);
+    doctor_pairs(machine.sites, machine.gpus);
     doctor_rdma(&machine);
     doctor_interfaces();
     doctor_limits(&machine);

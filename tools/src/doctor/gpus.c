@@ -2,7 +2,6 @@
 #include "checks.h"
 #include "findings.h"
 
-#include "base/derived_settings.h"
 #include "driver/cuda.h"
 
 #include <stdlib.h>
@@ -34,6 +33,19 @@ static void explain_absence(void)
                                 "toolkit's stub, or for Docker pass `--gpus all`");
 }
 
+/* The kernel module's line is like "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06 ...". */
+static void show_driver(void)
+{
+    char line[WEFT_SYSFS_TEXT_BYTES];
+    const char *release = strchr(weft_sysfs_read(line, "/proc/driver/nvidia/version"), '.');
+
+    while (release && release > line && release[-1] != ' ')
+        release--;
+    release = release ? release : "unknown";
+    doctor_findings_fact("driver: %.*s, which serves this build's CUDA %d",
+                         (int)strcspn(release, " "), release, CUDA_VERSION / 1000);
+}
+
 static void show_gpu(int ordinal, CUdevice gpu, char bus[16])
 {
     char name[128] = "";
@@ -53,43 +65,6 @@ static void show_gpu(int ordinal, CUdevice gpu, char bus[16])
                                 ordinal);
 }
 
-static void show_peers(const CUdevice *gpus, int count)
-{
-    const char *detour =
-        weft_config_number(WEFT_SETTING_SHM_DISABLE) ? "the network" : "host memory";
-    enum weft_pci_distance level = weft_settings_peer_level();
-    bool complete = true;
-
-    for (int from = 0; from < count; from++) {
-        char list[4 * DOCTOR_MAX_GPUS] = "";
-        for (int to = 0; to < count; to++) {
-            int can = 0;
-            if (to == from)
-                continue;
-            WEFT_CUDA(WEFT_NO_RANK, DeviceCanAccessPeer, &can, gpus[from], gpus[to]);
-            if (can)
-                snprintf(list + strlen(list), sizeof list - strlen(list), " %d", to);
-            complete = complete && can;
-        }
-        doctor_findings_fact("GPU %d has peer access to:%s", from, *list ? list : " none");
-    }
-    if (level == WEFT_PCI_SAME_DEVICE)
-        doctor_findings_fact(
-            "picks %s between GPUs, because NCCL_P2P_DISABLE or NCCL_P2P_LEVEL forbids peer access",
-            detour);
-    else if (level != WEFT_PCI_ANYWHERE)
-        doctor_findings_fact(
-            "picks direct writes between GPUs that have peer access and are within "
-            "NCCL_P2P_LEVEL, and %s between the rest",
-            detour);
-    else if (complete)
-        doctor_findings_fact("picks direct writes between GPUs, because all have peer access");
-    else
-        doctor_findings_fact("picks %s between GPUs without peer access, and direct writes "
-                             "between the rest; `nvidia-smi topo -p2p w` says why",
-                             detour);
-}
-
 static void show_sharing(CUdevice gpu)
 {
     if (weft_config_number(WEFT_SETTING_EXECUTOR) != WEFT_EXECUTOR_AUTO)
@@ -105,6 +80,7 @@ static void show_sharing(CUdevice gpu)
 void doctor_gpus(struct doctor_machine *machine)
 {
     CUdevice gpus[DOCTOR_MAX_GPUS];
+    cpu_set_t cpus;
     bool has_gpu = false;
     int count = 0;
 
@@ -120,13 +96,12 @@ void doctor_gpus(struct doctor_machine *machine)
         explain_absence();
         return;
     }
-    doctor_findings_fact("this build needs a driver for CUDA %d, and has one", CUDA_VERSION / 1000);
+    show_driver();
     for (int ordinal = 0; ordinal < count && ordinal < DOCTOR_MAX_GPUS; ordinal++) {
-        if (WEFT_CUDA(WEFT_NO_RANK, DeviceGet, &gpus[ordinal], ordinal) != WEFT_OK)
+        if (WEFT_CUDA(WEFT_NO_RANK, DeviceGet, &gpus[ordinal], ordinal) != WEFT_OK ||
+            weft_site_describe(WEFT_NO_RANK, ordinal, true, &machine->sites[ordinal], &cpus) != WEFT_OK)
             return;
         show_gpu(ordinal, gpus[ordinal], machine->buses[machine->gpus++]);
     }
-    if (machine->gpus > 1)
-        show_peers(gpus, machine->gpus);
     show_sharing(gpus[0]);
 }

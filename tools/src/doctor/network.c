@@ -69,11 +69,6 @@ static bool show_devices(void)
 static void show_choice(const struct weft_net_self *self, const struct weft_verbs_adapter *adapter,
                         bool reaches_gpu)
 {
-    static const char *const distances[] = {[WEFT_PCI_SAME_DEVICE] = "LOC",
-                                            [WEFT_PCI_ONE_SWITCH] = "PIX",
-                                            [WEFT_PCI_SWITCHES] = "PXB",
-                                            [WEFT_PCI_ONE_CPU] = "PHB",
-                                            [WEFT_PCI_ANYWHERE] = "SYS"};
     bool is_near = adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL);
     bool may_read = weft_config_number(WEFT_SETTING_GDR_READ);
 
@@ -84,7 +79,7 @@ static void show_choice(const struct weft_net_self *self, const struct weft_verb
         return;
     }
     doctor_findings_fact("picks %s for GPU %d, at distance %s, %s", adapter->name, self->local_rank,
-                         distances[adapter->port.distance],
+                         doctor_distance_names[adapter->port.distance],
                          reaches_gpu ? "with GPUDirect"
                          : !may_read ? "without GPUDirect, because NCCL_NET_GDR_READ is 0"
                          : is_near   ? "without GPUDirect"

@@ -184,10 +184,15 @@ bool verify_report(struct verify_run *run)
     struct report report = {.run = run};
     int tests = run->size * (run->size - 1) + BENCH_COLLECTIVES;
 
+    doctor_findings_section("Ranks");
     for (int i = 0; i < run->size; i++) {
         const struct verify_rank *rank = &run->ranks[i];
-        doctor_findings_fact("rank %d: %s%s%s%s", i, *rank->bus ? "bus " : "", rank->bus,
-                             *rank->bus ? ", " : "",
+        char bus[WEFT_PCI_ADDRESS_BYTES] = "";
+
+        if (run->sites[i].pci.address)
+            weft_pci_address_text(run->sites[i].pci.address, bus);
+        doctor_findings_fact("rank %d: %s%s%s%s", i, *bus ? "bus " : "", bus,
+                             *bus ? ", " : "",
                              *rank->description ? rank->description : "did not start");
     }
     doctor_findings_section("Sends between each pair of ranks");

@@ -45,7 +45,6 @@ struct verify_peer {
 };
 
 struct verify_rank {
-    char bus[16];          /* of its GPU */
     char description[200]; /* the library's, of its device, executor and transports */
     atomic_int hangs;
     struct verify_peer peers[DOCTOR_MAX_GPUS];
@@ -60,6 +59,7 @@ struct verify_run {
     struct verify_comm everyone;
     struct verify_test collectives[BENCH_COLLECTIVES];
     struct verify_rank ranks[DOCTOR_MAX_GPUS];
+    struct weft_site sites[DOCTOR_MAX_GPUS]; /* of their GPUs, as they see them; zeros for none */
 };
 
 static inline struct verify_comm *verify_pair_comm(struct verify_run *run, int one, int other)

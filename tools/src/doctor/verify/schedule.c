@@ -62,11 +62,11 @@ static void set_variables(const struct schedule *schedule)
 
     for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++)
         setenv(fixed[i][0], fixed[i][1], 1);
+    /* open_pair() may change this one, but adding it then would race with the library's getenv. */
+    set_number("NCCL_P2P_DISABLE", "", (int)weft_config_number(WEFT_SETTING_P2P_DISABLE));
     set_number("NCCL_DEBUG_FILE", "/proc/self/fd/", fileno(schedule->log));
     /* For profilers and other preloaded libraries, which tell ranks apart as under torchrun. */
-    set_number("RANK", "", schedule->world->rank);
     set_number("LOCAL_RANK", "", schedule->world->rank);
-    set_number("WORLD_SIZE", "", schedule->world->size);
 }
 
 /* Takes what the library has logged of its latest init, as in "GPU 0 (...), transports ipc". */
@@ -149,6 +149,15 @@ static int partner_in(int round, int rank, int size)
     return partner == rank && circle < size ? circle : partner;
 }
 
+/* Two GPUs alone may get peer access that they are denied in a job on all, which is our subject. */
+static bool gains_peer_access(const struct verify_run *run, int one, int other)
+{
+    struct weft_site alone[] = {run->sites[one], run->sites[other]};
+
+    return weft_path_between(run->sites, run->size, one, other).detour &&
+           !weft_path_between(alone, 2, 0, 1).detour;
+}
+
 static bool open_pair(struct schedule *schedule, int partner)
 {
     struct verify_run *run = schedule->run;
@@ -158,8 +167,13 @@ static bool open_pair(struct schedule *schedule, int partner)
     if (pair.size == 1 ||
         tool_world_max(&pair, own->hangs >= MOST_HANGS || tool_world_clock() > schedule->tests_end))
         return false;
+    bool gains = gains_peer_access(run, schedule->world->rank, partner);
+    if (gains)
+        setenv("NCCL_P2P_DISABLE", "1", 1);
     open_comm(schedule, pair, verify_pair_comm(run, schedule->world->rank, partner),
               2 * hang_seconds(run));
+    if (gains)
+        setenv("NCCL_P2P_DISABLE", "0", 1);
     const char *transports = strstr(schedule->description, ", transports ");
     if (transports)
         sscanf(transports, ", transports %23[a-z]", own->peers[partner].transport);
@@ -240,11 +254,11 @@ static void introduce_rank(struct schedule *schedule)
     struct verify_rank *own = &schedule->run->ranks[world->rank];
     int gpus = schedule->rank.device.gpus;
     bool has_gpu = false;
-    CUdevice gpu;
+    cpu_set_t cpus;
 
-    if (gpus && weft_cuda_open(WEFT_NO_RANK, &has_gpu) == WEFT_OK && has_gpu &&
-        weft_cuda.DeviceGet(&gpu, world->rank % gpus) == CUDA_SUCCESS)
-        weft_cuda.DeviceGetPCIBusId(own->bus, sizeof own->bus, gpu);
+    if (gpus && weft_cuda_open(WEFT_NO_RANK, &has_gpu) == WEFT_OK && has_gpu)
+        weft_site_describe(WEFT_NO_RANK, world->rank % gpus, true,
+                           &schedule->run->sites[world->rank], &cpus);
     open_comm(schedule, tool_world_pair(world, world->rank), &own->peers[world->rank].comm,
               INFINITY);
     memcpy(own->description, schedule->description, sizeof own->description);

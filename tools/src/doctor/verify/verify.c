@@ -82,6 +82,24 @@ static void show_versions(void)
            system.sysname, system.release, system.machine, gnu_get_libc_version());
 }
 
+/* Draws the GPUs as the ranks saw them, or as the doctor does if it sees more. */
+static void show_topology(const struct verify_run *run, const struct doctor_machine *machine)
+{
+    const struct weft_site *sites = run->sites;
+    int gpus = 0;
+
+    /* Ranks take the GPUs in turn, so the first to come again is rank 0's. */
+    while (gpus < run->size && sites[gpus].pci.address &&
+           (gpus == 0 || sites[gpus].pci.address != sites[0].pci.address))
+        gpus++;
+    if (gpus < machine->gpus) {
+        sites = machine->sites;
+        gpus = machine->gpus;
+    }
+    doctor_pci_tree(sites, gpus);
+    doctor_pairs(sites, gpus);
+}
+
 int doctor_verify(const char *library, int ranks, struct doctor_trial_limits limits)
 {
     struct doctor_machine machine = {0};
@@ -102,8 +120,8 @@ int doctor_verify(const char *library, int ranks, struct doctor_trial_limits lim
     doctor_limits(&machine);
     run->size = ranks ? ranks : MAX(machine.gpus, 2);
     run->max_bytes = limits.bytes ? limits.bytes : machine.gpus ? GPU_BYTES : DOCTOR_USUAL_BYTES;
-    doctor_findings_section("Ranks");
     bool ended = run_ranks(&launcher, run);
+    show_topology(run, &machine);
     bool is_slow = verify_report(run);
 
     doctor_findings_adopt(launcher.errors);
