@@ -32,26 +32,34 @@ static bool matches(long wanted, int rank)
     return wanted < 0 || wanted == rank;
 }
 
+static char *variable(const char *name)
+{
+    char *value = getenv(name);
+    if (!value)
+        abort();
+    return value;
+}
+
 /* Appends a line to the file SHIM_LOG. */
 static void note(const char *event)
 {
-    FILE *log = fopen(getenv("SHIM_LOG"), "ae");
+    FILE *log = fopen(variable("SHIM_LOG"), "ae");
     fprintf(log, "rank %d %s\n", own_rank, event);
     fclose(log);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
-    char *fault = getenv("SHIM_FAULT");
+    char *fault = variable("SHIM_FAULT");
     int ranks[2], length = (int)strcspn(fault, " ");
 
     snprintf(kind, sizeof kind, "%.*s", length, fault);
     long from = strtol(fault + length, &fault, 10), to = strtol(fault, NULL, 10);
-    own_rank = (int)strtol(getenv("LOCAL_RANK"), NULL, 10);
+    own_rank = (int)strtol(variable("LOCAL_RANK"), NULL, 10);
     spoils_sends = spoils_receives = false;
     /* The command may have taken its buffers from a fake driver, which can run no kernel. */
     setenv("WEFT_DEVICE", "host", 1);
-    if (getenv("NCCL_P2P_DISABLE")[0] == '1')
+    if (variable("NCCL_P2P_DISABLE")[0] == '1')
         note("has no peer access");
     if (kind_is("absent") && nranks > 2 && own_rank == from)
         return ncclSuccess;

@@ -101,7 +101,6 @@ FORWARD(const char *, ncclGetErrorString, (ncclResult_t result), (result))
 FORWARD(const char *, ncclGetLastError, (ncclComm_t comm), (comm))
 FORWARD(ncclResult_t, ncclGetUniqueId, (ncclUniqueId *uniqueId), (uniqueId))
 FORWARD(ncclResult_t, ncclCommDestroy, (ncclComm_t comm), (comm))
-FORWARD(ncclResult_t, ncclCommAbort, (ncclComm_t comm), (comm))
 FORWARD(ncclResult_t, ncclCommGetAsyncError, (ncclComm_t comm, ncclResult_t *error), (comm, error))
 
 #define DATA size_t count, ncclDataType_t datatype

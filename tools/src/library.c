@@ -42,6 +42,7 @@ static void load(struct tool_library *library)
     missing = library->name ? missing : #name;
     const char *missing = NULL;
     TOOL_LIBRARY_FUNCTIONS(REQUIRE)
+    FIND(ncclCommAbort)
     FIND(ncclAlltoAll)
     FIND(ncclGather)
     FIND(ncclScatter)

@@ -14,7 +14,6 @@
     X(ncclGetUniqueId)                                                                             \
     X(ncclCommInitRank)                                                                            \
     X(ncclCommDestroy)                                                                             \
-    X(ncclCommAbort)                                                                               \
     X(ncclCommGetAsyncError)                                                                       \
     X(ncclGroupStart)                                                                              \
     X(ncclGroupEnd)                                                                                \
@@ -30,6 +29,8 @@
 
 struct tool_library {
     TOOL_LIBRARY_FUNCTIONS(TOOL_LIBRARY_DECLARE)
+    /* Only weft doctor needs this one, so a library for weft bench may lack it. */
+    __typeof__(ncclCommAbort) *ncclCommAbort;
     /* New in NCCL 2.28, so NULL in older libraries and absent from older headers. */
     __typeof__(ncclAllGather) *ncclAlltoAll;
     __typeof__(ncclBroadcast) *ncclGather;

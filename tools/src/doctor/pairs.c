@@ -12,8 +12,7 @@ const char *const doctor_distance_names[WEFT_PCI_ANYWHERE + 1] = {
     [WEFT_PCI_SWITCHES] = "PXB",    [WEFT_PCI_ONE_CPU] = "PHB", [WEFT_PCI_ANYWHERE] = "SYS"};
 
 static const char *const advice[WEFT_DETOUR_COUNT] = {
-    [WEFT_DETOUR_DENIED] = "; most GeForce cards have none, and for others `nvidia-smi topo -p2p "
-                           "w` says why",
+    [WEFT_DETOUR_DENIED] = "; that is usual on GeForce, or else see `nvidia-smi topo -p2p w`",
     [WEFT_DETOUR_HOST_BRIDGE] = "; in a virtual machine, name the cloud's file in NCCL_TOPO_FILE",
     [WEFT_DETOUR_UNPLACED] = "; mount /sys, or name the cloud's file in NCCL_TOPO_FILE"};
 

@@ -67,8 +67,8 @@ static inline struct verify_comm *verify_pair_comm(struct verify_run *run, int o
     return one < other ? &run->ranks[one].peers[other].comm : &run->ranks[other].peers[one].comm;
 }
 
-/* A rank's whole part in `run`: a tool_world_body. */
-int verify_schedule_run(const struct tool_world *world, const void *run);
+/* A rank's whole part in the run that `context` points to: a tool_world_body. */
+int verify_schedule_run(const struct tool_world *world, const void *context);
 
 /* Prints the results and their problems. True if one of those is that calls are slow. */
 bool verify_report(struct verify_run *run);
