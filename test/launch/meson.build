@@ -5,7 +5,8 @@ mock_cuda = shared_library('cuda', 'mock/driver.c', 'mock/graphs.c', 'mock/kerne
                            dependencies: [nvidia_headers, system_deps])
 launch_job = static_library('launch_job', 'job.c', dependencies: [engine, cmocka])
 
-foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'own_gpu', 'failures']
+foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'paths', 'own_gpu',
+                'failures']
   test('launch_' + name,
        executable('test_' + name, 'test_@0@.c'.format(name),
                   link_with: [launch_job, unit_support, libnccl, mock_cuda],
