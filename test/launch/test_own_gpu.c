@@ -130,6 +130,7 @@ JOB_TEST(a_thread_gives_its_gpus_their_launches_in_turn, .ranks_in_process = 3)
 JOB_TEST(sends_and_receives_go_with_the_last_launch, .ranks_in_process = 2)
 {
     size_t first = mock_op_count(), count = CHAIN, with_queues = 0;
+    const char *outputs[] = {rank->output, rank->next->output};
 
     OK(ncclGroupStart());
     for (const struct rank *each = rank; each; each = each->next) {
@@ -144,8 +145,7 @@ JOB_TEST(sends_and_receives_go_with_the_last_launch, .ranks_in_process = 2)
         if (work->of[i]->work_list) {
             const struct weft_plan *plan = items_of(work->of[i], 0);
 
-            assert_ptr_equal(plan->output,
-                             (work->of[i]->gpu ? rank->next : rank)->output + 64 * (count - 1));
+            assert_ptr_equal(plan->output, outputs[work->of[i]->gpu] + 64 * (count - 1));
             with_queues += work->of[i]->work_list[1].queue_count == 2;
         }
     assert_int_equal(with_queues, 2);

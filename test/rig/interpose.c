@@ -69,7 +69,8 @@ __attribute__((constructor)) static void start(void)
         fputs("rig: this library is for the program `rig` to preload\n", stderr);
         abort();
     }
-    memcpy(build_folder, own_file, strlen(own_file) - strlen("test/rig/librig.so"));
+    snprintf(build_folder, sizeof build_folder, "%.*s",
+             (int)(strlen(own_file) - strlen("test/rig/librig.so")), own_file);
 }
 
 static bool is_wefts(const void *caller)
