@@ -37,7 +37,9 @@ struct sim_block_range sim_stream_block_range(const struct sim_executors *execut
     for (size_t at = launch->first_p2p_op; at < end; items += lanes)
         at = weft_queue_end(stream->work->p2p_ops, end, at);
     budget = weft_max(budget, weft_divide_up(items, WEFT_BLOCK_TEAMS * WEFT_TEAM_THREADS));
-    if (launch->plan_count) {
+    if (launch->plan_count && !scenario->layout.has_tree) {
+        items = sim_turns_plan_lanes(executors, stream);
+    } else if (launch->plan_count) {
         struct weft_multihost_grid grid =
             weft_multihost_grid_of(&scenario->places[stream->task.rank].route,
                                    stream->work->plans + launch->first_plan, launch->plan_count);

@@ -79,7 +79,7 @@ struct sim_block_range {
     uint32_t blocks, teams;
 };
 
-/* The grid of the current launch, which has either multihost plans or P2P ops. */
+/* The grid of the current launch, which has either plans or P2P ops. */
 struct sim_block_range sim_stream_block_range(const struct sim_executors *executors,
                                               const struct sim_stream *stream);
 

@@ -300,10 +300,14 @@ void sim_port_fill(const struct sim_port *port, struct sim_fifo *out, uint32_t b
                                      .kind = SIM_NEWS_SLICE});
 }
 
-void sim_port_free(const struct sim_port *port, struct sim_fifo *in)
+void sim_port_free(const struct sim_port *port, struct sim_fifo *in, uint32_t bytes)
 {
     const struct sim_medium *medium = &port->inbox->medium;
 
     in->freed.own++;
-    medium->signal(medium->context, (struct sim_news){.fifo = in, .kind = SIM_NEWS_CREDIT});
+    medium->signal(
+        medium->context,
+        (struct sim_news){.fifo = in,
+                          .bytes = in->remote ? 0 : sim_stored_bytes(in->protocol, bytes),
+                          .kind = SIM_NEWS_CREDIT});
 }

@@ -43,7 +43,7 @@ enum sim_news_kind {
 
 struct sim_news {
     struct sim_fifo *fifo;
-    uint32_t bytes; /* of a slice, as stored */
+    uint32_t bytes; /* of a slice, as stored; in a local credit, of the slice that was read */
     uint8_t kind;
     uint8_t slot;   /* of the receiver's pool, where it has one */
     bool overtakes; /* it may pass earlier news for its peer, of other FIFOs */
@@ -115,9 +115,9 @@ void sim_port_put(const struct sim_port *port, struct sim_fifo *out, uint32_t po
 struct sim_data sim_port_get(const struct sim_port *port, struct sim_fifo *in, uint32_t position,
                              uint32_t bytes);
 
-/* Each signals one slice. */
+/* Each signals one slice, of `bytes`. */
 void sim_port_fill(const struct sim_port *port, struct sim_fifo *out, uint32_t bytes);
-void sim_port_free(const struct sim_port *port, struct sim_fifo *in);
+void sim_port_free(const struct sim_port *port, struct sim_fifo *in, uint32_t bytes);
 
 /* How many slices could be received, or sent, at once. */
 static inline uint32_t sim_fifo_ready(const struct sim_fifo *fifo, bool receiving)

@@ -3,8 +3,15 @@
 #include "p2p_deps.h"
 #include "proxy.h"
 
+/* The bytes that a round has written to a link's slots, and read from them. */
+struct link_bytes {
+    uint32_t sent, received;
+};
+
 struct move {
     const struct sim_lane *lane;
+    struct link_bytes *links;
+    uint64_t read, written; /* by this step, in slots and buffers */
     /* Cut short before this step. Slots go to steps in order, whatever order the steps run in. */
     const struct weft_plan *plan;
     const struct weft_step *step;
@@ -26,11 +33,13 @@ static struct weft_traffic position_of(const struct move *move, int link)
     return weft_plan_traffic(move->plan, move->round, link);
 }
 
-static struct sim_data load(const struct move *move, int source, struct weft_slice slice)
+static struct sim_data load(struct move *move, int source, struct weft_slice slice)
 {
     const struct sim_lane *lane = move->lane;
     uint64_t address = (uintptr_t)move->plan->input + move->step->input_at + slice.at;
 
+    move->read += slice.bytes;
+    move->links[source].received += slice.bytes;
     if (source == lane->place->own)
         return sim_oracle_read(lane->oracle, lane->party, address, slice.bytes);
     uint32_t position = position_of(move, source).receives;
@@ -43,12 +52,13 @@ static struct sim_data load(const struct move *move, int source, struct weft_sli
     return sim_port_get(&lane->port, sim_port_in(&lane->port, source), position, slice.bytes);
 }
 
-static void store(const struct move *move, int target, struct weft_slice slice,
-                  struct sim_data data)
+static void store(struct move *move, int target, struct weft_slice slice, struct sim_data data)
 {
     const struct sim_lane *lane = move->lane;
     uint64_t address = (uintptr_t)move->plan->output + move->step->output_at + slice.at;
 
+    move->written += slice.bytes;
+    move->links[target].sent += slice.bytes;
     if (target == lane->place->own)
         sim_oracle_write(lane->oracle, lane->party, address, data);
     else
@@ -56,7 +66,7 @@ static void store(const struct move *move, int target, struct weft_slice slice,
                      position_of(move, target).sends, data);
 }
 
-static void move_parts(const struct move *move)
+static void move_parts(struct move *move)
 {
     const struct weft_step *step = move->step;
     int own = move->lane->place->own;
@@ -75,7 +85,7 @@ static void move_parts(const struct move *move)
     }
 }
 
-static struct sim_data reduction(const struct move *move, struct weft_slice slice)
+static struct sim_data reduction(struct move *move, struct weft_slice slice)
 {
     const struct weft_step *step = move->step;
     struct sim_data terms[WEFT_MAX_LOCAL_RANKS];
@@ -94,7 +104,7 @@ static struct sim_data reduction(const struct move *move, struct weft_slice slic
                                                   .beneath = beneath});
 }
 
-static void move_whole(const struct move *move)
+static void move_whole(struct move *move)
 {
     const struct weft_step *step = move->step;
     struct weft_slice slice = slice_of(move, 0);
@@ -121,24 +131,28 @@ static bool await_ll(const struct move *move)
     return true;
 }
 
-static bool try_step(const struct move *move)
+static bool try_step(struct move *move)
 {
+    const struct sim_medium *medium = &move->lane->port.inbox->medium;
+
     if (is_ll(move->lane) && !await_ll(move))
         return false;
     if (move->step->parts)
         move_parts(move);
     else
         move_whole(move);
+    medium->move(medium->context, move->read, move->written);
     return true;
 }
 
-/* Rounds are never timed, so the lengths of their slices do not matter here. */
-static void signal_link(const struct sim_port *port, int link, struct weft_traffic traffic)
+/* A round's slices are signalled together, so the first can stand for the bytes of all. */
+static void signal_link(const struct sim_port *port, int link, struct weft_traffic traffic,
+                        struct link_bytes bytes)
 {
     for (uint32_t i = 0; i < traffic.sends; i++)
-        sim_port_fill(port, sim_port_out(port, link), 0);
+        sim_port_fill(port, sim_port_out(port, link), i ? 0 : bytes.sent);
     for (uint32_t i = 0; i < traffic.receives; i++)
-        sim_port_free(port, sim_port_in(port, link));
+        sim_port_free(port, sim_port_in(port, link), i ? 0 : bytes.received);
 }
 
 static bool try_round(const struct sim_lane *lane, const struct weft_plan *whole, uint32_t round,
@@ -146,11 +160,13 @@ static bool try_round(const struct sim_lane *lane, const struct weft_plan *whole
 {
     int links = lane->place->neighbours.count, own = lane->place->own, count = whole->step_count;
     struct weft_traffic traffic[WEFT_MAX_LOCAL_RANKS];
+    struct link_bytes bytes[WEFT_MAX_LOCAL_RANKS];
     struct weft_plan plan = *whole;
 
     for (int link = 0; link < links; link++) {
         struct weft_traffic needed = traffic[link] = weft_plan_traffic(whole, round, link);
 
+        bytes[link] = (struct link_bytes){0};
         if (is_ll(lane))
             needed.receives = 0;
         if (link != own && !sim_port_await(&lane->port, link, needed))
@@ -158,8 +174,11 @@ static bool try_round(const struct sim_lane *lane, const struct weft_plan *whole
     }
     for (; *steps_done < count; ++*steps_done) {
         plan.step_count = (uint8_t)(lane->backwards ? count - 1 - *steps_done : *steps_done);
-        struct move move = {
-            .lane = lane, .plan = &plan, .step = &whole->steps[plan.step_count], .round = round};
+        struct move move = {.lane = lane,
+                            .links = bytes,
+                            .plan = &plan,
+                            .step = &whole->steps[plan.step_count],
+                            .round = round};
 
         if (weft_step_runs_in_part(whole, move.step, round) && !try_step(&move))
             return false;
@@ -167,7 +186,7 @@ static bool try_round(const struct sim_lane *lane, const struct weft_plan *whole
     *steps_done = 0;
     for (int link = 0; link < links; link++)
         if (link != own)
-            signal_link(&lane->port, link, traffic[link]);
+            signal_link(&lane->port, link, traffic[link], bytes[link]);
     return true;
 }
 
@@ -241,7 +260,7 @@ uint32_t sim_lane_try_chunks(struct sim_lane *lane, const struct weft_p2p_op *p2
     sim_deps_note(lane, p2p_op, slice, chunk + chunks);
     port->inbox->medium.move(port->inbox->medium.context, slice.bytes, slice.bytes);
     if (fifo && receiving)
-        sim_port_free(port, fifo);
+        sim_port_free(port, fifo, slice.bytes);
     else if (fifo)
         sim_port_fill(port, fifo, slice.bytes);
     *begun = chunk + chunks < p2p_op->chunks;

@@ -162,7 +162,7 @@ static void run(const struct move *move)
             sim_port_fill(port, move->fifos[end], move->hop->bytes);
     for (int end = 0; end < move->sources; end++)
         if (move->fifos[end])
-            sim_port_free(port, move->fifos[end]);
+            sim_port_free(port, move->fifos[end], 0);
 }
 
 /* A hop that is malformed is passed over, once the fault is noted. */

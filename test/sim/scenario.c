@@ -75,6 +75,7 @@ struct sim_scenario sim_scenario_make(struct sim_shape shape)
         .blocks = shape.blocks,
         .sharers = shape.sharers,
         .all_time_sliced = shape.all_time_sliced,
+        .machine = shape.machine,
         .topology = &scenario.topology,
         .send_bytes = shape.send_bytes,
         .network = shape.over_verbs ? WEFT_LINK_CLASS_VERBS : WEFT_LINK_CLASS_TCP});

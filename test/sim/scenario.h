@@ -52,6 +52,7 @@ struct sim_shape {
     bool all_time_sliced;
     bool over_verbs;     /* or else TCP */
     uint64_t send_bytes; /* as in a layout's facts */
+    struct weft_machine machine;
 };
 
 /* A rank's links for collectives. */

@@ -8,6 +8,10 @@
 void sim_turns_add_teams(const struct sim_executors *executors, struct sim_stream *stream);
 void sim_turns_add_queues(const struct sim_executors *executors, struct sim_stream *stream);
 
+/* How many of the launch's lanes its plans on one host reach. */
+uint32_t sim_turns_plan_lanes(const struct sim_executors *executors,
+                              const struct sim_stream *stream);
+
 /* The most lanes that any of the launch's transfers has. */
 uint32_t sim_turns_queue_lanes(const struct sim_stream *stream);
 

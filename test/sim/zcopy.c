@@ -59,8 +59,8 @@ bool sim_turns_seek(const struct sim_executors *executors, const struct sim_stre
     return false;
 }
 
-static uint32_t places_reached(const struct sim_executors *executors,
-                               const struct sim_stream *stream)
+uint32_t sim_turns_plan_lanes(const struct sim_executors *executors,
+                              const struct sim_stream *stream)
 {
     const struct sim_launch *launch = sim_launch_of(stream);
     uint64_t most = 0;
@@ -99,7 +99,7 @@ void sim_turns_add_teams(const struct sim_executors *executors, struct sim_strea
 {
     const struct sim_launch *launch = sim_launch_of(stream);
     size_t first = launch->first_plan, end = first + launch->plan_count;
-    uint32_t lanes = places_reached(executors, stream);
+    uint32_t lanes = sim_turns_plan_lanes(executors, stream);
 
     add_workers(
         executors, stream,

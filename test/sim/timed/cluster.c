@@ -29,6 +29,16 @@ struct sim_cluster sim_cluster_of_gpus(uint64_t adapters)
     };
 }
 
+struct sim_cluster sim_cluster_of_machine(const struct rig_machine *machine)
+{
+    struct sim_cluster cluster = sim_cluster_of_gpus(1);
+
+    cluster.processor.team_percent = 67;
+    cluster.processor.pass_ns = 6000;
+    cluster.machine = machine;
+    return cluster;
+}
+
 void sim_cluster_use_pcie(struct sim_cluster *cluster)
 {
     cluster->processor.local_rate = 52 * SIM_GB_S;

@@ -3,8 +3,7 @@
 #ifndef SIM_TIMED_CLUSTER_H
 #define SIM_TIMED_CLUSTER_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "rig/machines.h"
 
 /* Rates are in bytes a millisecond. */
 #define SIM_MB_S ((uint64_t)1000)
@@ -43,10 +42,14 @@ struct sim_processor {
 struct sim_cluster {
     struct sim_processor processor;
     struct sim_network network;
+    const struct rig_machine *machine; /* if the job is on one host, or else NULL */
 };
 
 /* H100s on NVLink 4, with 400 Gb/s adapters. */
 struct sim_cluster sim_cluster_of_gpus(uint64_t adapters);
+
+/* One of the rig's machines. Its teams are as slow as the kernel was measured to be. */
+struct sim_cluster sim_cluster_of_machine(const struct rig_machine *machine);
 
 /* Gives the GPUs PCIe 5 x16 in place of NVLink. */
 void sim_cluster_use_pcie(struct sim_cluster *cluster);

@@ -14,7 +14,7 @@
 #define MOST_SIZES 64
 
 static const char usage[] =
-    "usage: figures --hosts HOSTS [OPTION]... [COLLECTIVE]... [SIZE]...\n"
+    "usage: figures {--hosts HOSTS | --machine NAME} [OPTION]... [COLLECTIVE]... [SIZE]...\n"
     "\n"
     "Simulates each collective at each size, and prints a Markdown table. Collectives are named "
     "as\n"
@@ -22,6 +22,8 @@ static const char usage[] =
     "all eight, and 1GiB.\n"
     "\n"
     "  --hosts HOSTS       hosts x ranks (16x8), or each host's ranks (4,2,1,1)\n"
+    "  --machine NAME      one host, as test/rig/machines.c describes it\n"
+    "  --bfloat16          the data is bfloat16, and not float32\n"
     "  --link-rate RATE    host memory on shaped links (100Mb/s), in place of GPUs\n"
     "  --pcie              the GPUs of a host have PCIe 5 x16, and no NVLink\n"
     "  --tcp               the layout and plans are those for TCP\n"
@@ -31,7 +33,8 @@ static const char usage[] =
 struct options {
     int host_ranks[WEFT_MAX_JOB_RANKS], hosts, nranks;
     double link_rate;
-    bool pcie, tcp, streams;
+    const struct rig_machine *machine;
+    bool pcie, tcp, streams, bfloat16;
     bool collectives[WEFT_SEND + 1];
     size_t sizes[MOST_SIZES], size_count;
     char **settings;
@@ -140,6 +143,8 @@ static void read_option(struct options *options, int letter)
         read_hosts(options, optarg);
     if (letter == 'L' && !tool_parse_rate(optarg, &options->link_rate, &cause))
         REFUSE("--link-rate %s: %s", optarg, cause);
+    if (letter == 'M' && !(options->machine = rig_machine_named(optarg)))
+        REFUSE("test/rig/machines.c has no machine \"%s\": try nvswitch or pcie", optarg);
     if (letter == 's')
         SIM_APPEND(options->settings, options->setting_count, optarg);
     if (letter == 'h' || letter == '?') {
@@ -147,6 +152,7 @@ static void read_option(struct options *options, int letter)
         exit(letter == 'h' ? 0 : 2);
     }
     options->pcie |= letter == 'P';
+    options->bfloat16 |= letter == 'B';
     options->tcp |= letter == 'T';
     options->streams |= letter == 'S';
 }
@@ -158,6 +164,10 @@ static void describe_job(struct options *options)
     *job = options->link_rate ? sim_job_on_shaped_links(options->host_ranks, options->hosts,
                                                         (uint64_t)options->link_rate)
                               : sim_job_on_gpus(options->host_ranks, options->hosts, 8);
+    if (options->machine) {
+        *job = sim_job_on_machine(options->machine);
+        options->nranks = options->machine->gpu_count;
+    }
     job->over_verbs &= !options->tcp;
     if (options->streams)
         job->exec_mode = WEFT_EXEC_TIME_SLICED;
@@ -175,7 +185,10 @@ static void check_job(const struct options *options)
 {
     const struct sim_network *network = &options->job.cluster.network;
 
-    if (options->hosts < 2)
+    if (options->machine &&
+        (options->hosts || options->link_rate || options->pcie || options->tcp || options->streams))
+        REFUSE("%s describes the whole job, and takes no option for hosts or links", "--machine");
+    if (!options->machine && options->hosts < 2)
         REFUSE("%s must describe at least two hosts, as 2x8 or 4,2 does", "--hosts");
     if (options->link_rate && (options->pcie || options->streams))
         REFUSE("%s is for GPUs, and --link-rate for host memory",
@@ -184,7 +197,9 @@ static void check_job(const struct options *options)
         REFUSE("%s takes from 1 Mb/s to 1000 Gb/s", "--link-rate");
     if (options->root >= (uint64_t)options->nranks)
         REFUSE("root %" PRIu64 " is not among the ranks", options->root);
-    if (options->collectives[WEFT_SEND] &&
+    if (options->collectives[WEFT_SEND] && options->machine && options->root)
+        REFUSE("a send within a machine is from rank 0, and not from %" PRIu64, options->root);
+    if (options->collectives[WEFT_SEND] && !options->machine &&
         options->root >= (uint64_t)(options->nranks - options->host_ranks[options->hosts - 1]))
         REFUSE("a send goes to the last rank, so root %" PRIu64 " must be on another host",
                options->root);
@@ -195,10 +210,11 @@ static void check_job(const struct options *options)
 static void read_options(int argc, char **argv, struct options *options)
 {
     static const struct option known[] = {
-        {"hosts", required_argument, NULL, 'H'}, {"link-rate", required_argument, NULL, 'L'},
-        {"pcie", no_argument, NULL, 'P'},        {"tcp", no_argument, NULL, 'T'},
-        {"streams", no_argument, NULL, 'S'},     {"set", required_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},        {0}};
+        {"hosts", required_argument, NULL, 'H'},   {"link-rate", required_argument, NULL, 'L'},
+        {"pcie", no_argument, NULL, 'P'},          {"tcp", no_argument, NULL, 'T'},
+        {"streams", no_argument, NULL, 'S'},       {"set", required_argument, NULL, 's'},
+        {"machine", required_argument, NULL, 'M'}, {"bfloat16", no_argument, NULL, 'B'},
+        {"help", no_argument, NULL, 'h'},          {0}};
 
     for (int letter = 0; (letter = getopt_long(argc, argv, "h", known, NULL)) != -1;)
         read_option(options, letter);
@@ -219,7 +235,8 @@ static bool print_row(const struct options *options, weft_collective collective,
         sim_measure(&options->job, (struct sim_measurement){.collective = collective,
                                                             .bytes = bytes,
                                                             .root = (int)options->root,
-                                                            .calls = (int)options->calls});
+                                                            .calls = (int)options->calls,
+                                                            .in_bfloat16 = options->bfloat16});
 
     if (figures.verdict.fault) {
         fprintf(stderr, "figures: %s of %" PRIu64 " bytes: %s: %s\n",
@@ -230,8 +247,9 @@ static bool print_row(const struct options *options, weft_collective collective,
     printf("| %s | %" PRIu64 " | %.1f | %.4g | %.3f | %.3f | %u | %.1f |\n",
            sim_collective_names[collective], bytes, (double)figures.ns / 1000, figures.bus_gbs,
            (double)figures.ns / (double)figures.least_ns,
-           (double)figures.host_bytes / (double)figures.least_host_bytes, figures.sms,
-           (double)figures.memory / WEFT_MIB);
+           options->machine ? (double)figures.ns / (double)figures.ring_ns
+                            : (double)figures.host_bytes / (double)figures.least_host_bytes,
+           figures.sms, (double)figures.memory / WEFT_MIB);
     fflush(stdout);
     return true;
 }
@@ -242,8 +260,9 @@ int main(int argc, char **argv)
     bool sound = true;
 
     read_options(argc, argv, &options);
-    puts("| Simulated | Bytes | µs | Bus GB/s | Time/least | Bytes/least | SMs | MiB a rank |\n"
-         "|---|---:|---:|---:|---:|---:|---:|---:|");
+    printf("| Simulated | Bytes | µs | Bus GB/s | Time/least | %s | SMs | MiB a rank |\n"
+           "|---|---:|---:|---:|---:|---:|---:|---:|\n",
+           options.machine ? "Time/ring" : "Bytes/least");
     for (weft_collective collective = 0; collective <= WEFT_SEND; collective++)
         for (size_t i = 0; options.collectives[collective] && i < options.size_count; i++)
             sound &= print_row(&options, collective, options.sizes[i]);

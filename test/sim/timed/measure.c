@@ -4,6 +4,7 @@
 #include "../support.h"
 #include "base/sizes.h"
 #include "clock.h"
+#include "host_links.h"
 
 #include <stdlib.h>
 
@@ -29,6 +30,17 @@ struct sim_job sim_job_on_gpus(const int *host_ranks, int hosts, uint64_t adapte
                             .cluster = sim_cluster_of_gpus(adapters)};
 }
 
+struct sim_job sim_job_on_machine(const struct rig_machine *machine)
+{
+    struct weft_machine account = sim_host_links_account(machine);
+
+    return (struct sim_job){.host_ranks = &machine->gpu_count,
+                            .hosts = 1,
+                            .exec_mode = WEFT_EXEC_CONCURRENT,
+                            .blocks = weft_machine_blocks(&account, true),
+                            .cluster = sim_cluster_of_machine(machine)};
+}
+
 struct sim_job sim_job_on_shaped_links(const int *host_ranks, int hosts, uint64_t bits_a_second)
 {
     return (struct sim_job){.host_ranks = host_ranks,
@@ -40,19 +52,21 @@ struct sim_job sim_job_on_shaped_links(const int *host_ranks, int hosts, uint64_
 
 static struct sim_scenario scenario_of(const struct sim_job *job)
 {
+    const struct rig_machine *machine = job->cluster.machine;
     int *labels = NULL;
     size_t nranks = 0;
 
     for (int host = 0; host < job->hosts; host++)
         for (int i = 0; i < job->host_ranks[host]; i++)
             SIM_APPEND(labels, nranks, host);
-    struct sim_scenario scenario =
-        sim_scenario_make((struct sim_shape){.exec_mode = job->exec_mode,
-                                             .nranks = (int)nranks,
-                                             .blocks = job->blocks,
-                                             .sharers = 1,
-                                             .hosts = labels,
-                                             .over_verbs = job->over_verbs});
+    struct sim_scenario scenario = sim_scenario_make((struct sim_shape){
+        .exec_mode = job->exec_mode,
+        .nranks = (int)nranks,
+        .blocks = job->blocks,
+        .sharers = 1,
+        .hosts = labels,
+        .over_verbs = job->over_verbs,
+        .machine = machine ? sim_host_links_account(machine) : (struct weft_machine){0}});
 
     free(labels);
     return scenario;
@@ -71,6 +85,13 @@ static void find_least(const struct sim_job *job, const struct sim_scenario *sce
     const struct sim_operation *operation = scenario->operations;
     const struct sim_cluster *cluster = &job->cluster;
 
+    if (cluster->machine) {
+        struct sim_bounds bounds = sim_host_links_bounds(cluster->machine, operation);
+
+        figures->least_ns = bounds.least_ns;
+        figures->ring_ns = bounds.ring_ns;
+        return;
+    }
     for (int host = 0; host < job->hosts; host++) {
         uint64_t ranks = job->host_ranks[host],
                  adapters = weft_clamp(ranks, 1, cluster->network.adapters);
@@ -102,12 +123,13 @@ struct sim_figures sim_measure(const struct sim_job *job, struct sim_measurement
     struct sim_scenario scenario = scenario_of(job);
     int nranks = scenario.shape.nranks;
     uint64_t blocks = has_blocks(measurement.collective) ? nranks : 1;
-    struct sim_operation operation = {.collective = measurement.collective,
-                                      .datatype = WEFT_FLOAT32,
-                                      .root = measurement.root,
-                                      .receiver = nranks - 1,
-                                      .count =
-                                          weft_max(measurement.bytes / blocks / sizeof(float), 1)};
+    weft_datatype datatype = measurement.in_bfloat16 ? WEFT_BFLOAT16 : WEFT_FLOAT32;
+    struct sim_operation operation = {
+        .collective = measurement.collective,
+        .datatype = datatype,
+        .root = measurement.root,
+        .receiver = nranks - 1,
+        .count = weft_max(measurement.bytes / blocks / weft_datatypes[datatype].bytes, 1)};
 
     for (int call = 0; call < measurement.calls; call++) {
         sim_scenario_add(&scenario, operation);

@@ -18,23 +18,27 @@ struct sim_measurement {
     uint64_t bytes;             /* of the larger buffer, as in nccl-tests */
     int root;
     int calls; /* back to back */
+    bool in_bfloat16;
 };
 
 /* For one call. */
 struct sim_figures {
     struct sim_verdict verdict;
     uint64_t ns, least_ns;
+    uint64_t ring_ns;                      /* on a machine: the least for rings */
     uint64_t host_bytes, least_host_bytes; /* of the busiest host, in its busier direction */
     double bus_gbs;                        /* as nccl-tests defines it */
     uint32_t sms;
     uint64_t memory; /* of the mailboxes of the rank with the most */
 };
 
-/* GPUs take verbs and up to 32 SMs, which is the default. */
+/* GPUs take verbs, and the SMs that they do by default. */
 struct sim_job sim_job_on_gpus(const int *host_ranks, int hosts, uint64_t adapters);
+struct sim_job sim_job_on_machine(const struct rig_machine *machine);
 struct sim_job sim_job_on_shaped_links(const int *host_ranks, int hosts, uint64_t bits_a_second);
 
-/* The data is float32. A block is rounded down to whole elements, but has at least one. */
+/* The data is float32, unless it is bfloat16. A block is rounded down to whole elements, but has at
+ * least one. */
 struct sim_figures sim_measure(const struct sim_job *job, struct sim_measurement measurement);
 
 /* As `weft bench` spells them. */

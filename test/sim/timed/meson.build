@@ -1,8 +1,9 @@
-timed_library = static_library('timed', 'clock.c', 'cluster.c', 'fabric.c', 'measure.c', 'run.c',
-                               '../../../tools/src/parse.c', dependencies: simulator,
-                               override_options: optimised)
+timed_library = static_library('timed', 'clock.c', 'cluster.c', 'fabric.c', 'host_links.c',
+                               'measure.c', 'run.c', '../../../tools/src/parse.c',
+                               dependencies: [simulator, rig_machines], override_options: optimised)
 timed = declare_dependency(link_with: timed_library, include_directories: '../../../tools/src',
-                           dependencies: [simulator, cc.find_library('m', required: false)])
+                           dependencies: [simulator, rig_machines,
+                                          cc.find_library('m', required: false)])
 
 executable('figures', 'figures.c', dependencies: timed)
 

@@ -6,6 +6,7 @@
 #include "base/sizes.h"
 #include "fabric.h"
 #include "format/kernel_args.h"
+#include "host_links.h"
 
 #include <stdlib.h>
 
@@ -50,11 +51,19 @@ struct acknowledgement {
     struct sim_fifo *fifo;
 };
 
+/* A flag on its way within a machine. */
+struct flag {
+    struct sim_event event;
+    struct run *run;
+    struct sim_news news;
+};
+
 struct run {
     struct sim_executors executors;
     const struct sim_cluster *cluster;
     struct sim_clock clock;
     struct sim_fabric *fabric;
+    struct sim_host_links host_links;
     struct rank *ranks;
     struct team *passing; /* whose workers are being tried */
     struct sim_timing timing;
@@ -78,6 +87,30 @@ static uint64_t end_of_pass(const struct team *team)
            (team->moving_ns || team->news_count ? processor->pass_ns : processor->look_ns);
 }
 
+static void show_flag(struct sim_event *event)
+{
+    struct flag *flag = (struct flag *)event;
+
+    sim_proxy_publish(&flag->run->executors.inbox, flag->news);
+    free(flag);
+}
+
+static void publish(struct run *run, struct sim_news news)
+{
+    const struct rig_machine *machine = run->cluster->machine;
+
+    if (!machine) {
+        sim_proxy_publish(&run->executors.inbox, news);
+        return;
+    }
+    struct flag *flag = sim_allocate(1, sizeof *flag);
+
+    *flag = (struct flag){.event = {show_flag}, .run = run, .news = news};
+    sim_clock_set(&run->clock,
+                  run->clock.now + sim_host_links_latency(machine, news.fifo->from, news.fifo->to),
+                  &flag->event);
+}
+
 static void end_pass(struct sim_event *event)
 {
     struct team *team = (struct team *)event;
@@ -88,7 +121,7 @@ static void end_pass(struct sim_event *event)
         return;
     }
     for (uint32_t i = 0; i < team->news_count; i++)
-        sim_proxy_publish(&executors->inbox, team->news[i]);
+        publish(team->rank->run, team->news[i]);
     for (struct sim_worker *worker; (worker = team->moved);) {
         team->moved = worker->next_woken;
         sim_worker_go_on(executors, worker);
@@ -111,6 +144,19 @@ static uint64_t store_local(struct run *run, struct sim_news news)
     sim_reserve(out, run->clock.now, duration);
     sim_reserve(in, run->clock.now, duration);
     return weft_max(*out, *in);
+}
+
+/* Within a machine. The fence after a store waits for a round trip, beyond the pass's fixed cost.
+ */
+static uint64_t cross_host_links(struct run *run, struct sim_news news)
+{
+    int from = news.fifo->from, to = news.fifo->to;
+
+    if (news.kind == SIM_NEWS_CREDIT)
+        return sim_host_links_read(&run->host_links, run->clock.now, from, to, news.bytes);
+    return weft_max(sim_host_links_write(&run->host_links, run->clock.now, from, to, news.bytes),
+                    run->passing->sm_done_at) +
+           2 * sim_host_links_latency(run->cluster->machine, from, to);
 }
 
 /* While both teams move data, each has half of the SM. */
@@ -159,7 +205,9 @@ static void start_pass(struct sim_event *event)
         return;
     share_sm(team, run->clock.now, run->cluster->processor.team_percent);
     for (uint32_t i = 0; i < team->news_count; i++)
-        team->links_done_at = weft_max(team->links_done_at, store_local(run, team->news[i]));
+        team->links_done_at =
+            weft_max(team->links_done_at,
+                     (run->cluster->machine ? cross_host_links : store_local)(run, team->news[i]));
     set_team(team, end_of_pass(team), end_pass);
 }
 
@@ -328,7 +376,9 @@ struct sim_timing sim_timed_run(const struct sim_program *program,
 {
     const struct sim_scenario *scenario = program->scenario;
     int nranks = scenario->shape.nranks;
-    struct run run = {.cluster = cluster, .ranks = sim_allocate(nranks, sizeof(struct rank))};
+    struct run run = {.cluster = cluster,
+                      .host_links.machine = cluster->machine,
+                      .ranks = sim_allocate(nranks, sizeof(struct rank))};
     struct sim_medium medium = {.context = &run,
                                 .wake = wake,
                                 .move = note_move,
@@ -341,7 +391,8 @@ struct sim_timing sim_timed_run(const struct sim_program *program,
         (struct sim_fabric_user){.context = &run,
                                  .arrive = arrive,
                                  .note_room = scenario->shape.over_verbs ? NULL : note_room});
-    sim_executors_start(&run.executors, program, medium, false);
+    /* Rounds on one host need the oracle. Between hosts it would take too long. */
+    sim_executors_start(&run.executors, program, medium, cluster->machine != NULL);
     sim_clock_run(&run.clock);
     sim_executors_finish(&run.executors);
     run.timing.verdict = run.executors.verdict;

@@ -1,6 +1,6 @@
 /*
- * Runs a program on several hosts in simulated time. The executors are those that model.h runs
- * under hostile schedules, without the data. docs/simulator.md describes the model.
+ * Runs a program on a machine or on several hosts in simulated time. The executors are those that
+ * model.h runs under hostile schedules. docs/simulator.md describes the model.
  */
 #ifndef SIM_TIMED_RUN_H
 #define SIM_TIMED_RUN_H
