@@ -32,6 +32,11 @@
 #define WEFT_KIND_BITS 11
 #define WEFT_LABEL_SHARED_BITS 25
 
+WEFT_INLINE int weft_label_collective(uint32_t label)
+{
+    return (int)(label % (1u << WEFT_KIND_TYPE_AT));
+}
+
 /* The label's kind, with the datatype and op that the program passed. */
 WEFT_INLINE uint32_t weft_label_kind(uint32_t label)
 {

@@ -135,7 +135,10 @@ struct weft_plan {
     bool depends_on_all : 1; /* every rank's result depends on every rank */
     /* The call's flight recorder entry stays in GPU memory, unless the call has to wait. */
     bool records_on_gpu : 1;
-    bool follows : 1;    /* it uses a buffer of an earlier plan, so it must start a new launch */
+    bool follows : 1; /* it uses a buffer of an earlier plan, so it must start a new launch */
+    /* A relayed plan has no steps until format/relay.h has routed a lane, which changes `lanes`. */
+    bool relays_in_pairs : 1;
+    uint8_t relay_lanes; /* all its lanes, or 0 if the plan is not relayed */
     uint16_t first_lane; /* in a parallel group, the first of its lanes: see format/lane_map.h */
     uint32_t history;    /* the sum of weft_history_of() over the earlier plans of its launch */
     union {
@@ -168,6 +171,7 @@ struct weft_p2p_op {
     bool pooled : 1;
     /* Whether a later op waits for this op's buffer, and whether this op waits for another's. */
     bool awaited : 1, follows : 1;
+    bool double_slot : 1; /* each slice takes two slots; only on one host, and never in a stream */
 };
 
 /* A slice's byte offset, counted from its step's input_at or output_at, and its size. */

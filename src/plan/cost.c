@@ -10,6 +10,9 @@
 #define CONTEXT_SWITCH_NS 150000
 #define WHOLE_GPU_MBS 3300000
 
+/* Between two sockets, as by three UPI links. No system file gives it. */
+#define SOCKETS_MBS 75000
+
 /* The figures that depend on Weft's kernels, and not on the link. */
 #define KERNEL_FIGURES .launch_ns = 3500, .simple_ns = 2500, .stage_ns = 3900, .team_mbs = 25000
 
@@ -59,6 +62,62 @@ struct weft_costs weft_costs_of(weft_link_class link_class, int ranks, int share
     return figures[link_class];
 }
 
+/* The most consecutive ranks with no boundary of `starts` between them. */
+static uint64_t largest_group(uint32_t starts, int ranks)
+{
+    uint64_t most = 1;
+
+    for (int rank = 1, first = 0; rank < ranks && starts; rank++) {
+        first = starts >> rank & 1 ? rank : first;
+        most = weft_max(most, (uint64_t)(rank - first) + 1);
+    }
+    return starts ? most : (uint64_t)ranks;
+}
+
+/* Keeps the groups whose link would take longest to carry traffic between all pairs of ranks. */
+static void consider_groups(struct weft_costs *costs, uint64_t ranks, uint64_t size, uint64_t mbs)
+{
+    uint64_t pairs = size * (ranks - size),
+             kept = costs->group_ranks * (ranks - costs->group_ranks);
+
+    if (size > 1 && pairs > 0 && (!kept || pairs * costs->group_mbs > kept * mbs)) {
+        costs->group_ranks = size;
+        costs->group_mbs = mbs;
+    }
+}
+
+void weft_costs_fit_machine(struct weft_costs *costs, const struct weft_machine *machine, int ranks)
+{
+    uint64_t nvlink = machine->nvlink_mbs
+                          ? machine->nvlink_mbs
+                          : weft_costs_of(WEFT_LINK_CLASS_NVLINK, ranks, 1).link_mbs;
+
+    if (machine->reach == WEFT_REACH_NVLINK) {
+        costs->link_mbs = nvlink;
+        return;
+    }
+    uint64_t pcie = machine->pcie_mbs ? machine->pcie_mbs : costs->link_mbs;
+
+    costs->link_mbs = costs->lone_mbs = pcie;
+    consider_groups(costs, (uint64_t)ranks, largest_group(machine->uplink_starts, ranks), pcie);
+    consider_groups(costs, (uint64_t)ranks, largest_group(machine->socket_starts, ranks),
+                    SOCKETS_MBS);
+    if (weft_machine_has_pairs(machine, ranks)) {
+        uint64_t island = largest_group(machine->island_starts, ranks);
+
+        costs->link_mbs = nvlink;
+        consider_groups(costs, (uint64_t)ranks, island, island * pcie);
+    }
+}
+
+void weft_cost_add_groups(const struct weft_costs *costs, uint64_t ranks,
+                          struct weft_cost_terms *terms)
+{
+    if (costs->group_ranks)
+        terms->group_bytes = terms->link_bytes / (ranks - 1) * (ranks - costs->group_ranks) *
+                             (terms->is_lone ? 1 : costs->group_ranks);
+}
+
 void weft_costs_allow_staggering(struct weft_costs *costs, int ranks)
 {
     costs->sweep_ns = CONTEXT_SWITCH_NS * (uint64_t)ranks;
@@ -78,7 +137,13 @@ uint64_t weft_cost_waiting_ns(const struct weft_costs *costs, const struct weft_
 uint64_t weft_cost_moving_ns(const struct weft_costs *costs, const struct weft_cost_terms *terms)
 {
     uint64_t memory_mbs = terms->at_root ? costs->root_mbs : costs->memory_mbs;
+    uint64_t per_mille = terms->ll ? LL_LINK_PER_MILLE : 1000;
+    uint64_t ns = terms->link_bytes * per_mille / costs->link_mbs;
 
-    return weft_max(terms->memory_bytes * (terms->ll ? LL_MEMORY_PER_MILLE : 1000) / memory_mbs,
-                    terms->link_bytes * (terms->ll ? LL_LINK_PER_MILLE : 1000) / costs->link_mbs);
+    if (terms->group_bytes)
+        ns = weft_max(ns, terms->group_bytes * per_mille /
+                              (terms->is_lone ? weft_min(costs->lone_mbs, costs->group_mbs)
+                                              : costs->group_mbs));
+    return weft_max(ns,
+                    terms->memory_bytes * (terms->ll ? LL_MEMORY_PER_MILLE : 1000) / memory_mbs);
 }

@@ -1,12 +1,13 @@
 /*
  * The cost model. A call takes a launch, a latency for each hop, and the time for its busiest rank
- * to move its bytes through its own memory or over its links, whichever is slower. The model uses
- * only integers, so that all ranks choose the same algorithm.
+ * to move its bytes through its own memory or over its links, or for a group of ranks to move
+ * theirs over a link that they share, whichever is slowest. The model uses only integers, so that
+ * all ranks choose the same algorithm.
  */
 #ifndef WEFT_PLAN_COST_H
 #define WEFT_PLAN_COST_H
 
-#include "weft/types.h"
+#include "plan/machine.h"
 
 /* The link class: what carries data between two ranks. */
 typedef enum {
@@ -31,6 +32,9 @@ struct weft_costs {
     uint64_t link_mbs;   /* what one rank can send to all its peers together */
     uint64_t root_mbs;   /* memory_mbs for a root whose peers have little to do */
     uint64_t sweep_ns;   /* for every rank to get a time slice; 0 if plans cannot be staggered */
+    /* Where consecutive ranks share a slower link to all the others: how many do, or else 0. */
+    uint64_t group_ranks;
+    uint64_t group_mbs, lone_mbs; /* what that link carries for all of them, and for only one */
     /* Only multihost plans use these. */
     uint64_t stage_ns;   /* added to the latency of each stage, unless the plan uses LL */
     uint64_t team_mbs;   /* what one team of a kernel, or one CPU core, can copy */
@@ -39,6 +43,10 @@ struct weft_costs {
 
 /* The figures for `ranks` ranks that talk to each other, of which `sharers` share a GPU at once. */
 struct weft_costs weft_costs_of(weft_link_class link_class, int ranks, int sharers);
+
+/* Fits the figures to a host whose `ranks` ranks have a GPU each. */
+void weft_costs_fit_machine(struct weft_costs *costs, const struct weft_machine *machine,
+                            int ranks);
 
 /* Sets sweep_ns, for ranks that all time-slice one GPU. */
 void weft_costs_allow_staggering(struct weft_costs *costs, int ranks);
@@ -49,9 +57,15 @@ struct weft_cost_terms {
     uint64_t later_chunks; /* chunks of each lane after its first */
     uint64_t memory_bytes; /* bytes read plus bytes written, in buffers and slots */
     uint64_t link_bytes;   /* bytes sent, or bytes received if those are more */
+    uint64_t group_bytes;  /* the same for the busiest group of ranks, where there are groups */
     bool ll, zcopy, staggered;
+    bool is_lone; /* one rank sends or receives all of `group_bytes` */
     bool at_root; /* the root does most of the work, so root_mbs applies */
 };
+
+/* Sets group_bytes, for a call that spreads link_bytes evenly over a rank's peers. */
+void weft_cost_add_groups(const struct weft_costs *costs, uint64_t ranks,
+                          struct weft_cost_terms *terms);
 
 /* A call's time is the sum of these two: its latencies, and the time to move its bytes. */
 uint64_t weft_cost_waiting_ns(const struct weft_costs *costs, const struct weft_cost_terms *terms);

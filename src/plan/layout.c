@@ -15,6 +15,13 @@
 
 #define DEFAULT_SEND_BYTES (40 * WEFT_MIB)
 
+/*
+ * A send's slot is free again about 18 microseconds after its slice was begun, in which NVLink
+ * carries 6 MiB. Collectives use all peers' slots at once, so they keep enough for up to 8 ranks.
+ */
+#define NVLINK_P2P_BYTES (5888 * WEFT_KIB)
+#define NVLINK_P2P_PEERS 7
+
 /* Enough lanes for sends to a remote peer to keep a network adapter busy. */
 #define REMOTE_P2P_LANES 4
 
@@ -96,6 +103,19 @@ static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec
                         .most_slot = 4 * WEFT_MIB,
                         .lanes = weft_min(teams / WEFT_BLOCK_TEAMS, p2p_lanes),
                         .depth = WEFT_MAX_DEPTH};
+}
+
+/* For ranks with a GPU each: moves memory from collectives to sends, and gives those all teams. */
+static void budget_for_nvlink(struct budget budgets[WEFT_PROTOCOL_COUNT], uint64_t peers)
+{
+    struct budget *simple = &budgets[WEFT_PROTOCOL_SIMPLE], *p2p = &budgets[WEFT_PROTOCOL_P2P];
+    uint64_t bytes = weft_max(p2p->bytes, peers * NVLINK_P2P_BYTES);
+
+    if (peers > NVLINK_P2P_PEERS)
+        return;
+    simple->bytes -= bytes - p2p->bytes;
+    p2p->bytes = bytes;
+    p2p->lanes = weft_min(simple->lanes, 64);
 }
 
 static uint64_t power_of_two_within(uint64_t bytes)
@@ -287,6 +307,9 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
         .remote = weft_costs_of(params->network, params->job_ranks, 1),
         .has_tree = params->job_ranks > params->local_ranks,
         .network = params->network,
+        .own_gpus = params->exec_mode == WEFT_EXEC_CONCURRENT && params->sharers == 1 &&
+                    params->job_ranks == params->local_ranks && params->local_ranks > 1,
+        .reach = (weft_reach)params->machine.reach,
     };
     struct budget budgets[WEFT_PROTOCOL_COUNT] = {0};
     uint64_t peers = (uint64_t)params->local_ranks - 1;
@@ -298,6 +321,12 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
     else
         budget_for_gpu(budgets, params->exec_mode, peers,
                        (uint64_t)params->blocks * WEFT_BLOCK_TEAMS);
+    if (layout.own_gpus) {
+        weft_costs_fit_machine(&layout.local, &params->machine, layout.nranks);
+        layout.has_pairs = weft_machine_has_pairs(&params->machine, layout.nranks);
+        if (layout.reach == WEFT_REACH_NVLINK)
+            budget_for_nvlink(budgets, peers);
+    }
     if (layout.has_tree) {
         limit_p2p_lanes(&budgets[WEFT_PROTOCOL_P2P], params);
         fit_remote_p2p(&layout, params,

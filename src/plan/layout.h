@@ -40,6 +40,9 @@ struct weft_layout {
     struct weft_protocol_layout protocols[WEFT_PROTOCOL_COUNT];
     bool discards;      /* plans should drop slices from the L2 cache once they are read */
     bool root_discards; /* the same, for plans in which only the root reads */
+    bool own_gpus;      /* kernels run at once on one host, and each rank has a GPU to itself */
+    bool has_pairs;     /* in that case, weft_machine_has_pairs() */
+    weft_reach reach;
     struct weft_costs local, remote; /* within a host, and between hosts */
     bool has_tree; /* the ranks are on several hosts; only then are the rest set */
     weft_link_class network;

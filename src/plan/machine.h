@@ -78,6 +78,12 @@ static inline struct weft_machine weft_machine_of(const struct weft_rank_place *
     return machine;
 }
 
+/* Whether the host has several islands, and NVLink joins each even rank to the next. */
+static inline bool weft_machine_has_pairs(const struct weft_machine *machine, int ranks)
+{
+    return ranks % 2 == 0 && machine->island_starts && !(machine->island_starts & 0xaaaaaaaa);
+}
+
 /*
  * The blocks that a rank on a GPU of its own takes, unless minCTAs or maxCTAs say otherwise: enough
  * to fill its links, while most of the GPU goes on computing.

@@ -1,6 +1,7 @@
 # The planner is pure: with base/datatypes.c, these link on their own.
 planner_sources = files(
   'algo/one_shot.c',
+  'algo/relay.c',
   'algo/tree_all_reduce.c',
   'algo/tree_blocks.c',
   'algo/tree_rooted.c',

@@ -54,22 +54,33 @@ static struct weft_chunking pooled_chunking(const struct weft_protocol_layout *f
                                       (uint32_t)weft_divide_up(bytes, lanes * fixed->slot_bytes)};
 }
 
+/*
+ * A lane moves one slice in each pass of its team, and to fill NVLink that must be half its FIFO.
+ * Only a long op does so, since buffers can be shared only if an op of few chunks fits its FIFO.
+ */
+static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
+{
+    return layout->own_gpus && layout->reach == WEFT_REACH_NVLINK &&
+           bytes > 2 * weft_protocol_bytes(&layout->protocols[WEFT_PROTOCOL_P2P]);
+}
+
 struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
                                     const struct weft_tree_route *route, int peer, bool receiving,
                                     const void *input, void *output, size_t bytes)
 {
-    bool local = is_local(route, peer);
+    bool local = is_local(route, peer), double_slot = takes_double_slots(layout, bytes);
     const struct weft_protocol_layout *protocol =
         local ? &layout->protocols[WEFT_PROTOCOL_P2P] : &layout->remote_p2p;
     struct weft_chunking chunking =
-        weft_chunking_make(bytes, protocol->lanes, protocol->slot_bytes,
+        weft_chunking_make(bytes, protocol->lanes, (uint64_t)protocol->slot_bytes << double_slot,
                            local ? LEAST_LOCAL_SLICE : LEAST_REMOTE_SLICE);
     bool pooled = !local && layout->pool_slots && is_worth_pooling(protocol, chunking);
     struct weft_p2p_op p2p_op = {.input = input,
                                  .output = output,
                                  .bytes = bytes,
                                  .peer = (uint16_t)peer,
-                                 .receiving = receiving};
+                                 .receiving = receiving,
+                                 .double_slot = double_slot};
 
     set_chunking(&p2p_op, pooled ? pooled_chunking(protocol, bytes) : chunking, pooled);
     return p2p_op;

@@ -35,6 +35,7 @@ struct weft_plan weft_plan_chosen(const struct weft_layout *layout, int rank,
                                                                    .collective = call->collective,
                                                                    .rank = rank,
                                                                    .nranks = layout->nranks,
+                                                                   .has_pairs = layout->has_pairs,
                                                                    .bytes = plan.call_bytes});
 
     if (choice->staggered)

@@ -137,7 +137,8 @@ static bool any_plan_moves_data(const struct weft_schedule_batch *batches, size_
 {
     for (const struct weft_schedule_batch *batch = batches; batch < batches + batch_count; batch++)
         for (size_t i = 0; i < batch->plan_count; i++)
-            if (batch->plans[i].step_count > 0 || batch->plans[i].is_multihost)
+            if (batch->plans[i].step_count > 0 || batch->plans[i].is_multihost ||
+                batch->plans[i].relay_lanes)
                 return true;
     return false;
 }

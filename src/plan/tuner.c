@@ -1,9 +1,34 @@
 #include "plan/tuner.h"
 
+#include "format/relay.h"
 #include "plan/zcopy.h"
+
+/* What a round of a relayed plan takes apart from its bytes: a hop, and a team's pass. */
+#define RELAY_ROUND_NS 12000
+#define LEAST_RELAY_SLICE (8 * WEFT_KIB)
 
 static const struct weft_algorithm *const algorithms[] = {WEFT_ONE_HOST_ALGORITHMS(WEFT_ROW_ADDRESS)
                                                               NULL};
+
+/*
+ * A staged slice crosses PCIe as it is written, and again as it is read. The two overlap only in a
+ * call of several rounds, so a round gets no more bytes than a GPU's link carries in this time.
+ */
+#define STAGED_ROUND_US 64
+#define LEAST_STAGED_SLICE (16 * WEFT_KIB)
+
+static uint64_t widest_slice(const struct weft_layout *layout)
+{
+    const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
+    uint64_t widest = (layout->exec_mode == WEFT_EXEC_HOST ? 1 : 2) * (uint64_t)simple->slot_bytes;
+
+    if (!layout->own_gpus || layout->reach != WEFT_REACH_STAGED)
+        return widest;
+    uint64_t slice = weft_part_bytes(layout->local.lone_mbs * STAGED_ROUND_US,
+                                     simple->lanes * ((uint64_t)layout->nranks - 1));
+
+    return weft_min(widest, weft_max(slice, LEAST_STAGED_SLICE));
+}
 
 /*
  * The largest slice for the Simple protocol. Large slices save rounds, so on a GPU a slice may take
@@ -13,7 +38,7 @@ static uint64_t most_simple_slice(const struct weft_layout *layout, weft_collect
                                   const struct weft_choice *choice)
 {
     const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
-    uint64_t widest = (layout->exec_mode == WEFT_EXEC_HOST ? 1 : 2) * (uint64_t)simple->slot_bytes;
+    uint64_t widest = widest_slice(layout);
     uint64_t senders = weft_is_among(collective, choice->algorithm->root_links_only)
                            ? 1
                            : (uint64_t)layout->sharers;
@@ -25,7 +50,8 @@ static uint64_t most_simple_slice(const struct weft_layout *layout, weft_collect
     if (choice->part_bytes <= simple->lanes * single)
         return single;
     if (weft_is_among(collective, choice->algorithm->two_slices))
-        return weft_min(simple->slot_bytes, weft_layout_cached_slice(layout, 2 * links));
+        return weft_min(weft_min(widest, simple->slot_bytes),
+                        weft_layout_cached_slice(layout, 2 * links));
     return most;
 }
 
@@ -67,6 +93,8 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
     struct weft_cost_terms terms = algorithm->cost(collective, bytes, ranks);
     struct weft_choice choice = {.algorithm = algorithm, .protocol = WEFT_PROTOCOL_SIMPLE};
 
+    terms.is_lone = weft_is_among(collective, algorithm->root_links_only);
+    weft_cost_add_groups(&layout->local, ranks, &terms);
     choice.part_bytes =
         algorithm->part_bytes ? algorithm->part_bytes(collective, bytes, ranks, false) : bytes;
     choice.most_slice = most_simple_slice(layout, collective, &choice);
@@ -88,6 +116,53 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
         keep_if_quicker(layout, &terms, &choice, best);
 }
 
+/*
+ * A relayed plan's rounds outnumber its chunks by its many hops, so rounds should be short. They
+ * get just enough bytes to keep the links busy.
+ */
+static void try_relay(const struct weft_layout *layout, const struct weft_call *call,
+                      const struct weft_algorithm *algorithm, struct weft_choice *best)
+{
+    const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
+    uint64_t bytes = weft_call_bytes(call), ranks = (uint64_t)layout->nranks;
+    uint64_t stride = weft_relay_is_by_block(call->collective) ? ranks : 1;
+    uint64_t lanes = weft_min(simple->lanes, UINT8_MAX) / ranks * ranks / stride;
+    struct weft_cost_terms terms = algorithm->group_cost(layout, call);
+    uint64_t moving_ns = weft_cost_moving_ns(&layout->local, &terms);
+    uint64_t slice = weft_part_bytes(bytes, lanes * weft_max(moving_ns / (2 * RELAY_ROUND_NS), 1));
+    struct weft_choice choice = {
+        .algorithm = algorithm,
+        .protocol = WEFT_PROTOCOL_SIMPLE,
+        .moving_ns = moving_ns,
+        .part_bytes = bytes,
+        .most_slice = weft_min(weft_max(slice, LEAST_RELAY_SLICE), simple->slot_bytes)};
+
+    choice.chunking = weft_chunking_make(bytes, lanes, choice.most_slice, WEFT_CHUNKING_UNIT);
+    choice.chunking.lanes *= stride;
+    choice.ns = layout->local.launch_ns + terms.hops * RELAY_ROUND_NS +
+                weft_max(moving_ns, (uint64_t)choice.chunking.chunks * RELAY_ROUND_NS);
+    if (choice.ns < best->ns)
+        *best = choice;
+}
+
+/*
+ * Between GPUs, links limit a call whether or not it is zero-copy. But zero-copy takes far less of
+ * the program's memory bandwidth, so it is chosen once its handshake is a small part of the time.
+ */
+static bool gains_by_zcopy(const struct weft_layout *layout, const struct weft_call *call,
+                           uint64_t staged_ns)
+{
+    uint64_t ranks = (uint64_t)layout->nranks;
+    struct weft_cost_terms terms = weft_zcopy_cost(call->collective, weft_call_bytes(call), ranks);
+
+    if (!layout->own_gpus)
+        return weft_cost_ns(&layout->local, &terms) < staged_ns;
+    terms.is_lone = call->collective == WEFT_GATHER || call->collective == WEFT_SCATTER;
+    weft_cost_add_groups(&layout->local, ranks, &terms);
+    return weft_zcopy_suits_links(call->collective, layout->reach, layout->nranks) &&
+           weft_cost_ns(&layout->local, &terms) < staged_ns + staged_ns / 16;
+}
+
 struct weft_choice weft_choose(const struct weft_layout *layout, const struct weft_call *call)
 {
     uint64_t bytes = weft_call_bytes(call);
@@ -103,16 +178,15 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
     for (const struct weft_algorithm *const *row = algorithms; layout->nranks > 1 && *row; row++)
         if (weft_is_among(call->collective, (*row)->collectives) &&
             (!(*row)->serves || (*row)->serves(layout, call)))
-            try_algorithm(layout, call, *row, &best);
+            ((*row)->group_cost ? try_relay : try_algorithm)(layout, call, *row, &best);
+    /* A relayed plan has its chunks already, and is never zero-copy. */
+    if (best.chunking.lanes)
+        return best;
     best.chunking =
         weft_chunking_make(best.part_bytes, layout->protocols[best.protocol].lanes, best.most_slice,
                            least_slice(layout, call->collective, &best));
-    if (layout->nranks > 1 && best.protocol != WEFT_PROTOCOL_LL) {
-        struct weft_cost_terms zcopy =
-            weft_zcopy_cost(call->collective, bytes, (uint64_t)layout->nranks);
-
-        best.zcopy = weft_cost_ns(&layout->local, &zcopy) < best.ns;
-    }
+    best.zcopy = layout->nranks > 1 && best.protocol != WEFT_PROTOCOL_LL &&
+                 gains_by_zcopy(layout, call, best.ns);
     return best;
 }
 
@@ -121,7 +195,12 @@ uint64_t weft_estimate_ns(const struct weft_layout *layout, const struct weft_ho
 {
     uint64_t bytes = weft_call_bytes(call);
     struct weft_cost_terms terms = {.hops = 1, .memory_bytes = 2 * bytes, .link_bytes = bytes};
+    uint64_t group = layout->local.group_ranks;
 
+    if (group && (uint64_t)rank / group != (uint64_t)call->peer / group) {
+        terms.group_bytes = bytes;
+        terms.is_lone = true;
+    }
     if (weft_call_is_p2p_op(call))
         return weft_cost_ns(tree->host_of[rank] == tree->host_of[call->peer] ? &layout->local
                                                                              : &layout->remote,

@@ -42,6 +42,18 @@ struct weft_cost_terms weft_zcopy_cost(weft_collective collective, uint64_t byte
     return terms;
 }
 
+/*
+ * Loads from a peer can be several times slower than stores on PCIe. And in a Reduce or Broadcast
+ * the root's link carries its own share once for each peer, which beyond two ranks nears twice the
+ * message.
+ */
+bool weft_zcopy_suits_links(weft_collective collective, weft_reach reach, int nranks)
+{
+    if (reach != WEFT_REACH_NVLINK)
+        return reach == WEFT_REACH_PCIE && buffers_of[collective].from == WEFT_WHO_OWN;
+    return nranks == 2 || (collective != WEFT_REDUCE && collective != WEFT_BROADCAST);
+}
+
 void weft_zcopy_allow(weft_collective collective, int nranks, struct weft_plan *plan)
 {
     struct weft_zcopy *zcopy = &plan->zcopy;

@@ -12,6 +12,9 @@
 
 struct weft_cost_terms weft_zcopy_cost(weft_collective collective, uint64_t bytes, uint64_t ranks);
 
+/* Whether separate GPUs that reach each other so can run the collective zero-copy at full speed. */
+bool weft_zcopy_suits_links(weft_collective collective, weft_reach reach, int nranks);
+
 /* Adds zero-copy to a finished plan. The plan declines it, until the caller offers its buffers. */
 void weft_zcopy_allow(weft_collective collective, int nranks, struct weft_plan *plan);
 

@@ -1,5 +1,6 @@
 #include "audit.h"
 
+#include "format/relay.h"
 #include "ranges.h"
 #include "support.h"
 
@@ -168,6 +169,30 @@ static bool is_sound_step(const struct weft_step *step, int links)
     }
 }
 
+static bool has_sound_steps(const struct weft_plan *plan, int links)
+{
+    bool sound = plan->step_count <= WEFT_MAX_STEPS;
+
+    for (int i = 0; sound && i < plan->step_count; i++)
+        sound = is_sound_step(&plan->steps[i], links);
+    return sound;
+}
+
+/* Only spinning kernels route lanes: a stream's waits would be those of lane 0 alone. */
+static bool is_sound_relay(struct weft_plan plan, const struct weft_layout *layout, int rank)
+{
+    bool sound = layout->exec_mode == WEFT_EXEC_CONCURRENT &&
+                 plan.protocol == WEFT_PROTOCOL_SIMPLE && plan.relay_lanes == plan.lanes &&
+                 plan.lanes % weft_relay_stride(&plan, layout->nranks) == 0 &&
+                 plan.zcopy.mode == WEFT_ZCOPY_NEVER && !plan.double_slot;
+
+    for (uint32_t lane = 0; sound && lane < plan.relay_lanes; lane++) {
+        weft_relay_route(&plan, rank, layout->nranks, lane);
+        sound = has_sound_steps(&plan, layout->nranks);
+    }
+    return sound;
+}
+
 static bool is_sound_chunking(const struct weft_protocol_layout *protocol, uint32_t lanes,
                               uint32_t chunks)
 {
@@ -185,7 +210,7 @@ static bool is_sound_multihost(const struct weft_plan *plan, const struct weft_l
             (layout->exec_mode == WEFT_EXEC_CONCURRENT && plan->protocol == WEFT_PROTOCOL_SIMPLE));
 }
 
-static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout *layout,
+static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout *layout, int rank,
                           const struct sim_operation *operation)
 {
     bool pads = plan->is_multihost && plan->multihost.padding == WEFT_PADDED_INPUT;
@@ -203,10 +228,8 @@ static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout
     if (plan->double_slot &&
         (plan->protocol != WEFT_PROTOCOL_SIMPLE || layout->exec_mode == WEFT_EXEC_HOST))
         return false;
-    sound = plan->step_count <= WEFT_MAX_STEPS;
-    for (int i = 0; sound && i < plan->step_count; i++)
-        sound = is_sound_step(&plan->steps[i], layout->nranks);
-    return sound;
+    return plan->relay_lanes ? is_sound_relay(*plan, layout, rank)
+                             : has_sound_steps(plan, layout->nranks);
 }
 
 static bool agree(const struct weft_plan *a, const struct weft_plan *b)
@@ -214,7 +237,8 @@ static bool agree(const struct weft_plan *a, const struct weft_plan *b)
     return a->protocol == b->protocol && a->lanes == b->lanes && a->slice_bytes == b->slice_bytes &&
            a->part_bytes == b->part_bytes && a->chunks == b->chunks && a->rounds == b->rounds &&
            a->double_slot == b->double_slot && a->is_staggered == b->is_staggered &&
-           a->first_lane == b->first_lane;
+           a->first_lane == b->first_lane && a->relay_lanes == b->relay_lanes &&
+           a->relays_in_pairs == b->relays_in_pairs;
 }
 
 static void audit_rank(const struct sim_program *program, int rank, struct sim_verdict *verdict)
@@ -226,7 +250,7 @@ static void audit_rank(const struct sim_program *program, int rank, struct sim_v
         const struct weft_plan *plan = &work->plans[i];
         uint32_t number = work->plan_operations[i];
 
-        if (!is_sound_plan(plan, &scenario->layout, &scenario->operations[number]))
+        if (!is_sound_plan(plan, &scenario->layout, rank, &scenario->operations[number]))
             sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, operation %u", rank, number);
         if (!agree(plan, &program->ranks[0].plans[i]))
             sim_fail(verdict, SIM_FAULT_DISAGREEMENT, "ranks 0 and %d, operation %u", rank, number);
@@ -238,6 +262,8 @@ static void audit_rank(const struct sim_program *program, int rank, struct sim_v
             sim_fail(verdict, SIM_FAULT_MALFORMED, "rank %d, the waits of launch %zu", rank, i);
     for (size_t i = 0; i < work->p2p_op_count; i++)
         if ((work->p2p_ops[i].pooled && !scenario->layout.pool_slots) ||
+            (work->p2p_ops[i].double_slot &&
+             (scenario->layout.has_tree || scenario->layout.exec_mode != WEFT_EXEC_CONCURRENT)) ||
             !is_sound_chunking(
                 sim_protocol_between(scenario, WEFT_PROTOCOL_P2P, rank, work->p2p_ops[i].peer),
                 work->p2p_ops[i].lanes, work->p2p_ops[i].chunks))

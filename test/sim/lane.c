@@ -1,5 +1,6 @@
 #include "lane.h"
 
+#include "format/relay.h"
 #include "p2p_deps.h"
 #include "proxy.h"
 
@@ -33,6 +34,16 @@ static struct weft_traffic position_of(const struct move *move, int link)
     return weft_plan_traffic(move->plan, move->round, link);
 }
 
+/* In place, an address cannot tell the output from the input. A rank passes on what it wrote. */
+static bool passes_on(const struct move *move)
+{
+    const struct weft_plan *plan = move->plan;
+
+    if (!plan->relay_lanes || plan->step_count == 0 || move->step->kind != WEFT_STEP_COPY)
+        return false;
+    return weft_set_find(plan->steps[plan->step_count - 1].to, move->lane->place->own) >= 0;
+}
+
 static struct sim_data load(struct move *move, int source, struct weft_slice slice)
 {
     const struct sim_lane *lane = move->lane;
@@ -40,6 +51,8 @@ static struct sim_data load(struct move *move, int source, struct weft_slice sli
 
     move->read += slice.bytes;
     move->links[source].received += slice.bytes;
+    if (source == lane->place->own && passes_on(move))
+        return sim_oracle_reread(lane->oracle, lane->party, address, slice.bytes);
     if (source == lane->place->own)
         return sim_oracle_read(lane->oracle, lane->party, address, slice.bytes);
     uint32_t position = position_of(move, source).receives;
@@ -198,6 +211,15 @@ uint32_t sim_lane_rounds(const struct weft_plan *plan)
 bool sim_lane_try_round(const struct sim_lane *lane, const struct weft_plan *plan, uint32_t round,
                         int *steps_done)
 {
+    if (plan->relay_lanes) {
+        int nranks = lane->place->neighbours.count;
+        struct weft_plan routed = *plan;
+        struct sim_lane renumbered = *lane;
+
+        weft_relay_route(&routed, lane->place->own, nranks, lane->number);
+        renumbered.number /= weft_relay_stride(plan, nranks);
+        return try_round(&renumbered, &routed, round, steps_done);
+    }
     if (!is_ll(lane))
         return try_round(lane, plan, round, steps_done);
     struct weft_plan merged = *plan;

@@ -16,7 +16,7 @@ simulator = declare_dependency(link_with: simulator_library, include_directories
                                dependencies: cmocka)
 
 foreach name : ['layouts', 'faults', 'collectives', 'programs', 'hosts', 'costs', 'zcopy',
-                'choices', 'switches', 'parallel_groups', 'marks', 'in_place']
+                'choices', 'switches', 'parallel_groups', 'marks', 'in_place', 'machines']
   test('sim_' + name,
        executable('test_' + name, 'test_' + name + '.c', dependencies: [simulator, nvidia_headers]),
        suite: 'sim', timeout: 600)

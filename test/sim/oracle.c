@@ -180,6 +180,24 @@ static bool is_there_already(const struct account *account, uint64_t offset, str
            account->buffers.input + data.at == account->buffers.output + offset;
 }
 
+struct sim_data sim_oracle_reread(struct sim_oracle *oracle, struct sim_party party,
+                                  uint64_t address, uint32_t bytes)
+{
+    const struct account *account = account_of(oracle, party);
+    uint64_t offset = address - account->buffers.output, run = 0;
+    struct sim_data data = expected_at(oracle, party, offset, &run);
+
+    data.bytes = bytes;
+    if (bytes &&
+        check_access(oracle, party, "output", offset, bytes, account->buffers.output_bytes) &&
+        !is_there_already(account, offset, data) &&
+        !sim_ranges_cover(&account->written, address, bytes))
+        sim_fail(oracle->verdict, SIM_FAULT_MISSING,
+                 PARTY "passes on %u bytes at %" PRIu64 " that it does not have", party.rank,
+                 party.operation, bytes, offset);
+    return data;
+}
+
 /* The offsets of the output, from `begin` up to `end`, that lie in the rank's own block. */
 static struct sim_range own_part(const struct sim_oracle *oracle, struct sim_party party,
                                  uint64_t begin, uint64_t end)
@@ -253,6 +271,10 @@ void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_
     if (!data.bytes ||
         !check_access(oracle, party, "output", offset, data.bytes, account->buffers.output_bytes))
         return;
+    if (data.terms)
+        sim_fail(oracle->verdict, SIM_FAULT_REDUCE,
+                 PARTY "offset %" PRIu64 " gets the result of only %u ranks", party.rank,
+                 party.operation, offset, data.terms);
     if (data.padded) {
         write_padded(oracle, account, offset, data);
         return;
@@ -308,6 +330,36 @@ static bool makes_node(const struct sim_oracle *oracle, const struct sim_operati
            (reduction->op != WEFT_AVG || !integers || reduction->ranks == (uint32_t)node->ranks);
 }
 
+/*
+ * On one host, a reduction may stop after the first ranks, or go on from there. That is exact only
+ * if the datatype is its own accumulator, and if the op does not scale what it takes in.
+ */
+static struct sim_data reduce_in_part(const struct sim_oracle *oracle, struct sim_party party,
+                                      const struct sim_reduce *reduction)
+{
+    const struct sim_operation *operation = &oracle->scenario->operations[party.operation];
+    const struct weft_datatype_info *type = &weft_datatypes[operation->datatype];
+    struct sim_data result = reduction->terms[0];
+    int next = (int)weft_max(result.terms, 1);
+    bool sound = result.source == 0 && result.operation == party.operation &&
+                 type->accumulator == operation->datatype &&
+                 reduction->datatype == operation->datatype && reduction->op == operation->op &&
+                 operation->op != WEFT_AVG && operation->op != WEFT_PREMUL_SUM &&
+                 result.at % type->bytes == 0 && result.bytes % type->bytes == 0;
+
+    for (const struct sim_data *term = reduction->terms + 1;
+         term < reduction->terms + reduction->count; term++)
+        sound &=
+            term->source == next++ && term->at == result.at && term->operation == party.operation;
+    if (!sound)
+        sim_fail(oracle->verdict, SIM_FAULT_REDUCE,
+                 PARTY "a partial result of op %d, on %d terms at %" PRIu64, party.rank,
+                 party.operation, reduction->op, reduction->count, result.at);
+    result.terms = next < oracle->scenario->shape.nranks ? (uint8_t)next : 0;
+    result.source = result.terms ? 0 : oracle->tree.top;
+    return result;
+}
+
 struct sim_data sim_oracle_reduce(struct sim_oracle *oracle, struct sim_party party,
                                   const struct sim_reduce *reduction)
 {
@@ -318,6 +370,9 @@ struct sim_data sim_oracle_reduce(struct sim_oracle *oracle, struct sim_party pa
 
     if (!result.bytes)
         return result;
+    if (oracle->scenario->topology.hosts == 1 &&
+        (result.terms || reduction->count < oracle->scenario->shape.nranks))
+        return reduce_in_part(oracle, party, reduction);
     result.source = node_of(oracle, operation->op, result.source)->parent;
     if (result.source < 0 || !makes_node(oracle, operation, reduction, result.source) ||
         result.at % element || result.bytes % element) {

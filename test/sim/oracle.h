@@ -15,6 +15,7 @@ struct sim_data {
     uint32_t bytes, operation;
     int source;    /* a node of tree.h, such as a rank */
     uint16_t hops; /* between hosts, so far */
+    uint8_t terms; /* if not 0, it is the partial result of that many ranks, from rank 0 on */
     bool padded; /* `at` is in the output, and the blocks of ranks not beneath `source` are zeros */
 };
 
@@ -55,6 +56,9 @@ void sim_oracle_destroy(struct sim_oracle *oracle);
 
 struct sim_data sim_oracle_read(struct sim_oracle *oracle, struct sim_party party, uint64_t address,
                                 uint32_t bytes);
+/* Reads a result back from the output, where it must be already. */
+struct sim_data sim_oracle_reread(struct sim_oracle *oracle, struct sim_party party,
+                                  uint64_t address, uint32_t bytes);
 void sim_oracle_write(struct sim_oracle *oracle, struct sim_party party, uint64_t address,
                       struct sim_data data);
 

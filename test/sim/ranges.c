@@ -28,6 +28,14 @@ bool sim_ranges_overlap(const struct sim_ranges *ranges, uint64_t at, uint64_t b
     return next < ranges->count && ranges->items[next].begin < at + bytes;
 }
 
+bool sim_ranges_cover(const struct sim_ranges *ranges, uint64_t at, uint64_t bytes)
+{
+    size_t next = find(ranges, at);
+
+    return next < ranges->count && ranges->items[next].begin <= at &&
+           ranges->items[next].end >= at + bytes;
+}
+
 bool sim_ranges_add(struct sim_ranges *ranges, uint64_t at, uint64_t bytes)
 {
     struct sim_range *items = ranges->items;

@@ -16,8 +16,9 @@ struct sim_ranges {
     uint64_t bytes;
 };
 
-/* `bytes` is above 0 in both. Adding fails, and changes nothing, if any byte is there already. */
+/* `bytes` is above 0 in all. Adding fails, and changes nothing, if any byte is there already. */
 bool sim_ranges_overlap(const struct sim_ranges *ranges, uint64_t at, uint64_t bytes);
+bool sim_ranges_cover(const struct sim_ranges *ranges, uint64_t at, uint64_t bytes);
 bool sim_ranges_add(struct sim_ranges *ranges, uint64_t at, uint64_t bytes);
 
 void sim_ranges_free(struct sim_ranges *ranges);

@@ -5,17 +5,14 @@
 #include "plan/tuner.h"
 #include "trial.h"
 
-static struct weft_layout layout_on(weft_link_class fabric, int nranks)
+static struct weft_layout layout_on(weft_reach reach, int nranks)
 {
-    struct weft_layout layout =
-        weft_layout_make(&(struct weft_layout_params){.exec_mode = WEFT_EXEC_CONCURRENT,
-                                                      .local_ranks = nranks,
-                                                      .job_ranks = nranks,
-                                                      .blocks = 32,
-                                                      .sharers = 1});
-
-    layout.local = weft_costs_of(fabric, nranks, 1);
-    return layout;
+    return weft_layout_make(&(struct weft_layout_params){.exec_mode = WEFT_EXEC_CONCURRENT,
+                                                         .local_ranks = nranks,
+                                                         .job_ranks = nranks,
+                                                         .blocks = 32,
+                                                         .sharers = 1,
+                                                         .machine.reach = reach});
 }
 
 static struct weft_choice all_reduce(const struct weft_layout *layout, size_t bytes)
@@ -35,9 +32,8 @@ static size_t first_two_shot_size(const struct weft_layout *layout)
 static void small_calls_save_hops_and_large_ones_bytes(void **state)
 {
     (void)state;
-    for (weft_link_class fabric = WEFT_LINK_CLASS_NVLINK; fabric <= WEFT_LINK_CLASS_PCIE;
-         fabric++) {
-        struct weft_layout layout = layout_on(fabric, 8);
+    for (weft_reach reach = WEFT_REACH_NVLINK; reach <= WEFT_REACH_STAGED; reach++) {
+        struct weft_layout layout = layout_on(reach, 8);
         struct weft_choice small = all_reduce(&layout, 8),
                            large = all_reduce(&layout, 64 * WEFT_MIB);
 
@@ -49,9 +45,9 @@ static void small_calls_save_hops_and_large_ones_bytes(void **state)
 
 static void a_slower_link_or_more_ranks_switch_sooner(void **state)
 {
-    struct weft_layout nvlink = layout_on(WEFT_LINK_CLASS_NVLINK, 8),
-                       pcie = layout_on(WEFT_LINK_CLASS_PCIE, 8);
-    struct weft_layout fewer = layout_on(WEFT_LINK_CLASS_NVLINK, 3), distant = nvlink;
+    struct weft_layout nvlink = layout_on(WEFT_REACH_NVLINK, 8),
+                       pcie = layout_on(WEFT_REACH_PCIE, 8);
+    struct weft_layout fewer = layout_on(WEFT_REACH_NVLINK, 3), distant = nvlink;
 
     (void)state;
     distant.local.latency_ns *= 10;

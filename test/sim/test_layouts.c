@@ -18,8 +18,10 @@ static const char *broken_gpu_limit(const struct weft_layout *layout)
                     weft_layout_plan_lanes(layout) * sizeof(struct weft_op_count) +
                     WEFT_RECORDER_CALLS * sizeof(struct weft_recorder_entry) + 4 * WEFT_KIB;
 
-    if ((2 * peers + 1) * layout->protocols[WEFT_PROTOCOL_P2P].lanes > WEFT_TEAM_THREADS)
-        return "one team cannot follow every lane of every queue";
+    /* A launch takes more blocks than it was given, if its threads are fewer than these lanes. */
+    if ((2 * peers + 1) * layout->protocols[WEFT_PROTOCOL_P2P].lanes >
+        (layout->own_gpus ? 2 * WEFT_BLOCK_TEAMS : 1) * WEFT_TEAM_THREADS)
+        return "too many teams are needed to follow every lane of every queue";
     if (WEFT_TABLE_BYTES + WEFT_INTERNAL_TABLE_BYTES + counts + rest > 2 * WEFT_MIB)
         return "the tables and counts exceed a page of GPU memory";
     return NULL;

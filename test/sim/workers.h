@@ -57,7 +57,7 @@ static inline struct sim_lane sim_lane_of(struct sim_executors *executors,
                  .task = &worker->task,
                  .protocol = in_plan ? plan->protocol : WEFT_PROTOCOL_P2P,
                  .lane = worker->protocol_lane,
-                 .wide = in_plan && plan->double_slot},
+                 .wide = in_plan ? plan->double_slot : work->p2p_ops[worker->index].double_slot},
         .oracle = executors->oracle,
         .place = &executors->inbox.scenario->places[rank],
         .party = {.operation =

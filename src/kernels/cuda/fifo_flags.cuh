@@ -35,13 +35,26 @@ class FifoFlags
         double_slot = recent_double_slots = 0;
     }
 
-    // Only the Simple protocol has slices that take two slots.
+    // For a local link's Simple or P2P FIFOs, whose slices may take two slots.
     __device__ void open_simple(const weft_links &links, uint32_t lane, int index,
                                 bool is_double_slot)
     {
         open(links, lane, index);
         double_slot = is_double_slot;
         recent_double_slots = weft_counts_of(&links, lane, index)->recent_double_slots;
+    }
+
+    // For P2P ops, each of which has its own choice.
+    __device__ void set_double_slot(bool is_double_slot)
+    {
+        double_slot = is_double_slot;
+    }
+
+    // As close(), for the sender's counts alone.
+    __device__ void store_sent(weft_counts &stored) const
+    {
+        stored.sent = counts.sent;
+        stored.recent_double_slots = recent_double_slots;
     }
 
     // Writes the counts back to GPU memory, for the next open().

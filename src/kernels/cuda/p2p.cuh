@@ -32,8 +32,10 @@ class P2pCursor
                           : weft_ready_range{block_range.begin, block_range.end};
         seek();
         opened = !finished() && has_other_peer();
-        if (opened)
+        if (opened && REMOTE)
             flags.open(links, lane, peer);
+        else if (opened)
+            flags.open_simple(links, lane, peer, current().double_slot);
     }
 
     __device__ bool finished() const
@@ -133,8 +135,10 @@ class P2pCursor
             weft_counts *stored = weft_counts_of(&links, lane, peer);
             if (receiving)
                 stored->received = flags.counts.received;
-            else
+            else if (REMOTE)
                 stored->sent = flags.counts.sent;
+            else
+                flags.store_sent(*stored);
         }
         slices++;
         chunk += REMOTE ? min(chunks, chunk_end - chunk) : 1;
@@ -241,6 +245,8 @@ class P2pCursor
             receiving = p2p_op.receiving;
             hash = weft_p2p_hash(&p2p_op, *weft_calls_before_group(&block_range.dev_comm));
             traits = p2p_op.pooled * POOLED | p2p_op.awaited * AWAITED | p2p_op.follows * FOLLOWS;
+            if (!REMOTE)
+                flags.set_double_slot(p2p_op.double_slot);
             slices = chunk = ready_range.begin;
             chunk_end = min(ready_range.end, p2p_op.chunks);
             ready_range = weft_ready_range_beyond(ready_range, p2p_op.chunks);

@@ -10,7 +10,7 @@
 #include "plan/layout.h"
 #include "weft/call.h"
 
-#define WEFT_ONE_HOST_ALGORITHMS(ROW) ROW(weft_one_shot) ROW(weft_two_shot)
+#define WEFT_ONE_HOST_ALGORITHMS(ROW) ROW(weft_one_shot) ROW(weft_two_shot) ROW(weft_relay)
 #define WEFT_MULTIHOST_ALGORITHMS(ROW)                                                             \
     ROW(weft_tree_all_reduce) ROW(weft_tree_rooted) ROW(weft_tree_blocks)
 
@@ -42,6 +42,7 @@ struct weft_plan_builder {
     struct weft_plan *plan; /* its buffers, root, op, protocol and part_bytes are already set */
     weft_collective collective;
     int rank, nranks;
+    bool has_pairs; /* as in the layout */
     uint64_t bytes; /* of the call's `count` elements */
 };
 
@@ -52,6 +53,9 @@ struct weft_algorithm {
     bool (*serves)(const struct weft_layout *layout, const struct weft_call *call);
     /* The hops and bytes of a call whose `count` elements take `bytes`. */
     struct weft_cost_terms (*cost)(weft_collective collective, uint64_t bytes, uint64_t ranks);
+    /* In place of cost(), for a relayed plan: its bytes depend on the layout's groups. */
+    struct weft_cost_terms (*group_cost)(const struct weft_layout *layout,
+                                         const struct weft_call *call);
     /* The bytes that a step sends to one peer over the whole call. NULL means all of `bytes`. */
     uint64_t (*part_bytes)(weft_collective collective, uint64_t bytes, uint64_t ranks, bool ll);
     /* Adds this rank's steps. Returns the largest lag that a step has on any rank. */

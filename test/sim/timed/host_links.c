@@ -30,7 +30,7 @@ static uint64_t rate_of(const struct rig_machine *machine, enum sim_link_kind ki
     return nominal[kind] * DATA_PER_MILLE / 1000 * SIM_MB_S;
 }
 
-/* Peer stores do not cross between sockets. */
+/* As the library's default has it, peer stores do not pass through a CPU. */
 static weft_reach reach_of(const struct rig_machine *machine, int a, int b)
 {
     enum rig_distance distance = rig_distance(machine, a, b);
@@ -39,20 +39,18 @@ static weft_reach reach_of(const struct rig_machine *machine, int a, int b)
         return WEFT_REACH_STAGED;
     if (distance <= RIG_NVLINK)
         return WEFT_REACH_NVLINK;
-    return distance == RIG_ACROSS_SOCKETS ? WEFT_REACH_STAGED : WEFT_REACH_PCIE;
+    return distance == RIG_SAME_SWITCH ? WEFT_REACH_PCIE : WEFT_REACH_STAGED;
 }
 
 static struct weft_rank_place place_of(const struct rig_machine *machine, int rank)
 {
+    int pcie_switch = machine->gpus[rank].pcie_switch;
     struct weft_rank_place place = {
-        .uplink = (uint32_t)machine->gpus[rank].host_bridge,
+        .uplink = (uint32_t)(pcie_switch == RIG_NONE ? RIG_MAX_GPUS + rank : pcie_switch),
         .socket = (uint32_t)machine->gpus[rank].socket,
         .nvlink_mbs = (uint32_t)(rate_of(machine, SIM_LINK_NVLINK) / SIM_MB_S),
         .pcie_mbs = (uint32_t)(rate_of(machine, SIM_LINK_PCIE) / SIM_MB_S)};
 
-    /* The desktop's GPUs share a host bridge, but have a root port each. */
-    if (machine->gpus[rank].pcie_switch == RIG_NONE)
-        place.uplink = RIG_MAX_GPUS + (uint32_t)rank;
     for (int peer = machine->gpu_count - 1; peer >= 0; peer--) {
         place.reach = (uint32_t)weft_max(place.reach, reach_of(machine, rank, peer));
         if (reach_of(machine, rank, peer) == WEFT_REACH_NVLINK)
@@ -117,10 +115,8 @@ uint64_t sim_host_links_write(struct sim_host_links *links, uint64_t now, int fr
         cross(&passage, SIM_LINK_NVLINK, from, AWAY);
         cross(&passage, SIM_LINK_NVLINK, to, TOWARDS);
     } else if (reach == WEFT_REACH_PCIE) {
-        bool leaves_switch = rig_pcie_distance(machine, from, to) > RIG_SAME_SWITCH;
-
-        cross_pcie(&passage, from, AWAY, leaves_switch);
-        cross_pcie(&passage, to, TOWARDS, leaves_switch);
+        cross_pcie(&passage, from, AWAY, false);
+        cross_pcie(&passage, to, TOWARDS, false);
     } else {
         cross_pcie(&passage, from, AWAY, true);
         if (machine->gpus[from].socket != machine->gpus[to].socket)
@@ -180,16 +176,26 @@ static void bound_by_groups(struct sim_bounds *bounds, const struct sim_operatio
         bounds->ring_ns, sim_duration(has_ring ? least_bytes(operation, nranks, 1) : bytes, rate));
 }
 
+/* Where all is staged, whatever reaches a GPU is written to host memory and read from it. */
+static uint64_t least_memory_bytes(const struct sim_operation *operation, uint64_t nranks)
+{
+    uint64_t each = least_bytes(operation, nranks, 1);
+
+    if (operation->collective == WEFT_REDUCE || operation->collective == WEFT_BROADCAST)
+        return 2 * (nranks - 1) * each;
+    return 2 * each * (operation->collective < WEFT_GATHER ? nranks : 1);
+}
+
 /* Each machine's groups of a kind are equal, and a send goes from the first to the last. */
 struct sim_bounds sim_host_links_bounds(const struct rig_machine *machine,
                                         const struct sim_operation *operation)
 {
-    uint64_t nranks = (uint64_t)machine->gpu_count, island = 0, uplink = 0, socket = 0;
+    uint64_t nranks = 1, island = 1, uplink = 1, socket = 1;
     uint64_t pcie = rate_of(machine, SIM_LINK_PCIE), nvlink = rate_of(machine, SIM_LINK_NVLINK);
     struct weft_rank_place first = place_of(machine, 0);
     struct sim_bounds bounds = {0};
 
-    for (int rank = 0; rank < machine->gpu_count; rank++) {
+    for (int rank = 1; rank < machine->gpu_count; rank++, nranks++) {
         struct weft_rank_place place = place_of(machine, rank);
 
         island += place.island == first.island;
@@ -207,5 +213,11 @@ struct sim_bounds sim_host_links_bounds(const struct rig_machine *machine,
         bound_by_groups(&bounds, operation, nranks, uplink, rate_of(machine, SIM_LINK_UPLINK));
     if (socket < nranks)
         bound_by_groups(&bounds, operation, nranks, socket, rate_of(machine, SIM_LINK_SOCKETS));
+    if (reach_of(machine, 0, 1) == WEFT_REACH_STAGED) {
+        uint64_t ns = sim_duration(least_memory_bytes(operation, nranks),
+                                   nranks / socket * rate_of(machine, SIM_LINK_MEMORY));
+
+        bounds = (struct sim_bounds){weft_max(bounds.least_ns, ns), weft_max(bounds.ring_ns, ns)};
+    }
     return bounds;
 }

@@ -20,7 +20,7 @@ enum sim_link_kind {
 
 struct sim_host_links {
     const struct rig_machine *machine;
-    /* By the number of the GPU, host bridge or socket; then towards it, and away from it. */
+    /* By the number of the GPU, switch or socket; then towards it, and away from it. */
     uint64_t free_at[SIM_LINK_KINDS][RIG_MAX_GPUS][2];
 };
 

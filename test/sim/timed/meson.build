@@ -18,6 +18,10 @@ foreach hosts : [2, 16, 128]
   endforeach
 endforeach
 
+test('sim_machine_figures',
+     executable('test_machine_figures', 'test_machine_figures.c', dependencies: timed),
+     suite: 'sim', timeout: 600)
+
 simgrid = dependency('simgrid', required: false)
 if simgrid.found()
   test('sim_simgrid', executable('test_simgrid', 'test_simgrid.c', dependencies: [timed, simgrid]),
