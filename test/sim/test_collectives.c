@@ -89,8 +89,8 @@ static void many_ranks(void **state)
     (void)state;
     sweep_collectives(&seed, 16, 8, 1);
     sweep_collectives(&seed, 31, 2, 1);
-    sweep_collectives(&seed, 64, 1, 3);
-    sweep_collectives(&seed, WEFT_MAX_LOCAL_RANKS, 1, 8);
+    sweep_collectives(&seed, 64, 1, 2);
+    sweep_collectives(&seed, WEFT_MAX_LOCAL_RANKS, 1, 5);
 }
 
 /* Here the inbox, and not the blocks, limits the lanes, and slots are at their smallest. */

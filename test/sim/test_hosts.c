@@ -124,7 +124,7 @@ static void deep_and_wide_layouts(void **state)
     static const struct {
         int hosts, most_local;
     } cases[] = {{31, 3},  {32, 3},  {47, 3},  {127, 2},  {3, WEFT_MAX_LOCAL_RANKS},
-                 {31, 12}, {511, 1}, {512, 1}, {1031, 2}, {4097, 1}};
+                 {31, 12}, {511, 1}, {512, 1}, {1031, 3}, {4097, 1}};
     uint64_t seed = 5;
 
     (void)state;

@@ -83,21 +83,21 @@ static void try_programs(uint64_t seed, int programs, uint64_t percent_messages,
 static void random_collectives(void **state)
 {
     (void)state;
-    try_programs(1, 400, 0, false);
+    try_programs(1, 600, 0, false);
     try_programs(11, 100, 0, true);
 }
 
 static void random_messages(void **state)
 {
     (void)state;
-    try_programs(2, 3000, 100, false);
+    try_programs(2, 6000, 100, false);
     try_programs(12, 1500, 100, true);
 }
 
 static void random_mixtures(void **state)
 {
     (void)state;
-    try_programs(3, 800, 75, false);
+    try_programs(3, 1200, 75, false);
     try_programs(13, 250, 75, true);
 }
 
