@@ -9,6 +9,7 @@ extern const unsigned char weft_kernels_fatbin[], weft_rma_fatbin[];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_device *devices;
+static atomic_bool uses_remote_domain;
 
 /* Returns 0 if the driver does not know the attribute. */
 static int attribute(CUdevice ordinal, CUdevice_attribute which)
@@ -96,27 +97,6 @@ static weft_status open_device(int rank, int ordinal, struct weft_device **devic
     return status;
 }
 
-/* Native atomics between two GPUs mean NVLink, since PCIe does not carry them. */
-bool weft_device_has_nvlink_to(const struct weft_device *device, CUdevice other)
-{
-    int atomics = 0;
-
-    weft_cuda.DeviceGetP2PAttribute(&atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
-                                    device->ordinal, other);
-    return atomics;
-}
-
-bool weft_device_lacks_nvlink(const struct weft_device *device)
-{
-    int count = 0;
-
-    weft_cuda.DeviceGetCount(&count);
-    for (CUdevice other = 0; other < count; other++)
-        if (other != device->ordinal && weft_device_has_nvlink_to(device, other))
-            return false;
-    return count > 1;
-}
-
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device)
 {
     int64_t choice = weft_config_number(WEFT_SETTING_DEVICE);
@@ -200,11 +180,21 @@ weft_status weft_device_load(int rank, struct weft_device *device)
     return status;
 }
 
+void weft_device_use_remote_domain(const struct weft_device *device)
+{
+    if (attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT) > 1)
+        atomic_store(&uses_remote_domain, true);
+}
+
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args)
 {
-    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                 .value.programmaticStreamSerializationAllowed = 1};
+    static CUlaunchAttribute attributes[] = {
+        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+         .value.programmaticStreamSerializationAllowed = 1},
+        {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+         .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE}};
+    bool is_remote = atomic_load_explicit(&uses_remote_domain, memory_order_relaxed);
     CUlaunchConfig config = {.gridDimX = grid.blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -212,8 +202,8 @@ weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid gri
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .hStream = stream,
-                             .attrs = &overlap,
-                             .numAttrs = grid.overlaps};
+                             .attrs = grid.overlaps ? attributes : attributes + 1,
+                             .numAttrs = grid.overlaps + is_remote};
 
     return WEFT_CUDA(rank, LaunchKernelEx, &config, kernel, &args, NULL);
 }

@@ -26,6 +26,9 @@ struct weft_device {
     CUfunction run, run_multihost, run_ll, gate, begin_group, upload, arm, arm_p2p_queues,
         find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
+    /* Where its host memory should be. Init sets these once a job has several GPUs. */
+    atomic_int numa_node;
+    atomic_bool has_numa_node;
     /* How many of our ranks, and how many MPS clients, may have kernels spinning here at once. */
     atomic_int ranks, processes;
     /* A list of those ranks, among which exec/gpu/sm_budget.c divides the SMs. */
@@ -39,11 +42,6 @@ struct weft_device {
  */
 weft_status weft_device_choose(int rank, int ordinal, struct weft_device **device);
 
-bool weft_device_has_nvlink_to(const struct weft_device *device, CUdevice other);
-
-/* Whether the process sees other GPUs, and this one has NVLink to none of them. */
-bool weft_device_lacks_nvlink(const struct weft_device *device);
-
 /* Loads our kernels, unless that has been done. Call with the device's context current. */
 weft_status weft_device_load(int rank, struct weft_device *device);
 
@@ -51,6 +49,14 @@ struct weft_grid {
     unsigned blocks, threads;
     bool overlaps; /* it may start before the previous kernel ends, and waits for that itself */
 };
+
+/*
+ * From now on, puts the process's launches in the remote memory synchronisation domain, if the GPU
+ * has domains. A fence waits only for the stores of its own domain, so ours and the program's then
+ * do not wait for each other's. Kernels of different domains need fences of system scope between
+ * them, which the driver supplies wherever a stream or a graph orders them.
+ */
+void weft_device_use_remote_domain(const struct weft_device *device);
 
 /* `args` is the kernel's only parameter. Call with the kernel's context current. */
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,

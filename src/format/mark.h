@@ -32,6 +32,11 @@
 #define WEFT_KIND_BITS 11
 #define WEFT_LABEL_SHARED_BITS 25
 
+WEFT_INLINE int weft_label_collective(uint32_t label)
+{
+    return (int)(label % (1u << WEFT_KIND_TYPE_AT));
+}
+
 /* The label's kind, with the datatype and op that the program passed. */
 WEFT_INLINE uint32_t weft_label_kind(uint32_t label)
 {
@@ -70,7 +75,7 @@ WEFT_INLINE uint64_t weft_sequence_hash(uint32_t sequence)
 
 WEFT_INLINE uint64_t weft_p2p_hash(const struct weft_p2p_op *p2p_op, uint32_t calls_before)
 {
-    uint32_t collective = p2p_op->label % (1u << WEFT_KIND_TYPE_AT);
+    uint32_t collective = (uint32_t)weft_label_collective(p2p_op->label);
     uint32_t number = calls_before + ((p2p_op->label & WEFT_LABEL_INDEX_MASK) >> WEFT_KIND_TYPE_AT);
 
     return weft_call_hash(p2p_op->bytes, collective) +

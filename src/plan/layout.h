@@ -6,6 +6,7 @@
 #include "format/multihost.h"
 #include "plan/cost.h"
 #include "plan/host_tree.h"
+#include "plan/machine.h"
 
 /* How the ranks wait for each other. The cost of a wait decides how large chunks should be. */
 typedef enum {
@@ -40,6 +41,9 @@ struct weft_layout {
     struct weft_protocol_layout protocols[WEFT_PROTOCOL_COUNT];
     bool discards;      /* plans should drop slices from the L2 cache once they are read */
     bool root_discards; /* the same, for plans in which only the root reads */
+    bool own_gpus;      /* kernels run at once on one host, and each rank has a GPU to itself */
+    bool has_pairs;     /* in that case, weft_machine_has_pairs() */
+    weft_reach reach;
     struct weft_costs local, remote; /* within a host, and between hosts */
     bool has_tree; /* the ranks are on several hosts; only then are the rest set */
     weft_link_class network;
@@ -56,6 +60,7 @@ struct weft_layout_params {
     int waiting_blocks;         /* how many of `blocks` a launch may have with no gate; 0 for all */
     int sharers;                /* the most ranks that run on one GPU at once */
     bool all_time_sliced; /* all ranks time-slice one GPU, and none is co-located with another */
+    struct weft_machine machine;           /* of all hosts combined */
     const struct weft_host_tree *topology; /* this and the rest matter only on several hosts */
     weft_link_class network;
     uint64_t send_bytes; /* for P2P with remote peers, inbox plus outbox; 0 for the default */

@@ -5,10 +5,18 @@ mock_cuda = shared_library('cuda', 'mock/driver.c', 'mock/graphs.c', 'mock/kerne
                            dependencies: [nvidia_headers, system_deps])
 launch_job = static_library('launch_job', 'job.c', dependencies: [engine, cmocka])
 
-foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'failures']
+foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'paths', 'own_gpu',
+                'failures']
   test('launch_' + name,
        executable('test_' + name, 'test_@0@.c'.format(name),
                   link_with: [launch_job, unit_support, libnccl, mock_cuda],
                   dependencies: [engine, cmocka]),
        suite: name == 'failures' ? 'launch' : ['launch', 'race'], timeout: 120)
+endforeach
+
+on_rig = executable('test_machines', 'test_machines.c',
+                    link_with: [launch_job, unit_support, libnccl, mock_cuda],
+                    dependencies: [engine, cmocka, rig_machines])
+foreach machine : ['nvswitch', 'nvlink-pairs', 'pcie', 'consumer', 'containers', 'masked', 'lossy']
+  test('launch_on_' + machine, rig, args: [machine, on_rig], suite: 'launch', timeout: 120)
 endforeach

@@ -38,7 +38,9 @@ struct sim_block_range sim_stream_block_range(const struct sim_executors *execut
         at = weft_queue_end(stream->work->p2p_ops, end, at);
     struct weft_block_shape shape = weft_block_shape_for_p2p(items, budget);
 
-    if (launch->plan_count) {
+    if (launch->plan_count && !scenario->layout.has_tree) {
+        shape = weft_block_shape_for(sim_turns_plan_lanes(executors, stream), budget);
+    } else if (launch->plan_count) {
         struct weft_multihost_grid grid =
             weft_multihost_grid_of(&scenario->places[stream->task.rank].route,
                                    stream->work->plans + launch->first_plan, launch->plan_count);

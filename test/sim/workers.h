@@ -8,6 +8,10 @@
 void sim_turns_add_teams(const struct sim_executors *executors, struct sim_stream *stream);
 void sim_turns_add_queues(const struct sim_executors *executors, struct sim_stream *stream);
 
+/* How many of the launch's lanes its plans on one host reach. */
+uint32_t sim_turns_plan_lanes(const struct sim_executors *executors,
+                              const struct sim_stream *stream);
+
 /* The most lanes that any of the launch's transfers has. */
 uint32_t sim_turns_queue_lanes(const struct sim_stream *stream);
 
@@ -53,7 +57,7 @@ static inline struct sim_lane sim_lane_of(struct sim_executors *executors,
                  .task = &worker->task,
                  .protocol = in_plan ? plan->protocol : WEFT_PROTOCOL_P2P,
                  .lane = worker->protocol_lane,
-                 .wide = in_plan && plan->double_slot},
+                 .wide = in_plan ? plan->double_slot : work->p2p_ops[worker->index].double_slot},
         .oracle = executors->oracle,
         .place = &executors->inbox.scenario->places[rank],
         .party = {.operation =

@@ -1,8 +1,9 @@
-timed_library = static_library('timed', 'clock.c', 'cluster.c', 'fabric.c', 'measure.c', 'run.c',
-                               '../../../tools/src/parse.c', dependencies: simulator,
-                               override_options: optimised)
+timed_library = static_library('timed', 'clock.c', 'cluster.c', 'fabric.c', 'host_links.c',
+                               'measure.c', 'run.c', '../../../tools/src/parse.c',
+                               dependencies: [simulator, rig_machines], override_options: optimised)
 timed = declare_dependency(link_with: timed_library, include_directories: '../../../tools/src',
-                           dependencies: [simulator, cc.find_library('m', required: false)])
+                           dependencies: [simulator, rig_machines,
+                                          cc.find_library('m', required: false)])
 
 executable('figures', 'figures.c', dependencies: timed)
 
@@ -16,6 +17,10 @@ foreach hosts : [2, 16, 128]
          priority: hosts, env: {'GLIBC_TUNABLES': 'glibc.malloc.hugetlb=1'})
   endforeach
 endforeach
+
+test('sim_machine_figures',
+     executable('test_machine_figures', 'test_machine_figures.c', dependencies: timed),
+     suite: 'sim', timeout: 600)
 
 simgrid = dependency('simgrid', required: false)
 if simgrid.found()
