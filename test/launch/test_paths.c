@@ -96,6 +96,27 @@ JOB_TEST(host_memory_takes_fewer_blocks_than_nvlink, .processes = 2)
     assert_true(blocks_of_large_call(rank) < over_nvlink);
 }
 
+static float estimate_us(const struct rank *rank)
+{
+    struct weft_nccl_sim_info info = WEFT_NCCL_SIM_INFO_INITIALIZER;
+
+    OK(ncclGroupStart());
+    all_reduce(rank, 64 * WEFT_MIB);
+    OK(ncclGroupSimulateEnd((ncclSimInfo_t *)&info));
+    return info.estimatedTime;
+}
+
+/* The driver calls these GPUs' links NVLink, which would be over ten times as fast. */
+JOB_TEST(links_that_fail_the_probe_are_priced_as_host_memory, .processes = 2,
+         .mock.loses_peer_writes = true)
+{
+    float after_probe = estimate_us(rank);
+
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    init_again(rank);
+    assert_true(after_probe > 0.8F * estimate_us(rank));
+}
+
 static cpu_set_t allowed;
 static int near_cpu;
 
@@ -158,6 +179,7 @@ int main(void)
         TEST(nvml_is_not_asked_on_a_host_of_one_gpu),
         TEST(without_shm_a_host_is_split),
         TEST(host_memory_takes_fewer_blocks_than_nvlink),
+        TEST(links_that_fail_the_probe_are_priced_as_host_memory),
         cmocka_unit_test(the_proxy_runs_near_its_gpu),
     };
 

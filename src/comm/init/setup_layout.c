@@ -90,16 +90,21 @@ static weft_status agree_on_layout(struct weft_setup *setup)
     return WEFT_OK;
 }
 
-/* The inboxes exist by now, and freeing them could wait on a kernel, so their FIFOs stay as they
- * are. */
+/* The FIFOs stay as they are, since the inboxes exist, and freeing one could wait on a kernel. */
 void weft_setup_price_as_staged(struct weft_setup *setup)
 {
+    struct weft_layout *layout = &setup->connections->layout;
     struct weft_layout_params params = setup->layout_params;
 
+    if (!setup->has_several_gpus)
+        return;
     params.machine.reach = WEFT_REACH_STAGED;
     params.machine.nvlink_mbs = params.machine.island_starts = 0;
-    if (setup->has_several_gpus)
-        setup->connections->layout.local = weft_layout_make(&params).local;
+    struct weft_layout staged = weft_layout_make(&params);
+
+    layout->local = staged.local;
+    layout->reach = staged.reach;
+    layout->has_pairs = staged.has_pairs;
 }
 
 static weft_status make_links(struct weft_setup *setup)
