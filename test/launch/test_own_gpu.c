@@ -8,7 +8,7 @@
 
 /* Well below what the driver queues for a GPU before a launch blocks, and than any test's work. */
 #define MOST_QUEUED 160
-#define CHAIN 250
+#define CHAIN 1000
 
 static void expect_domain(struct rank *rank, bool is_remote)
 {

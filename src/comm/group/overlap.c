@@ -7,19 +7,11 @@
 #include <stdlib.h>
 
 /*
- * One thread launches for all of a group's GPUs in turn. If the first GPU's launches filled its
- * stream's queue, the thread would block while they wait for the GPUs that it has yet to reach.
+ * Marks each plan that must start a new launch. A use's `sequence` says how many plans must finish
+ * before it, and a new launch waits for all the plans before its first.
  */
-#define MAX_LAUNCHES_ON_SEVERAL_GPUS 256
-
-/*
- * Marks each plan that must start a new launch, and returns how many. A use's `sequence` says how
- * many plans must finish before it, and a new launch waits for all the plans before its first.
- */
-static size_t start_launches(const struct weft_work *work, struct weft_buffer_use *uses,
-                             size_t count)
+static void start_launches(const struct weft_work *work, struct weft_buffer_use *uses, size_t count)
 {
-    size_t launches = 0;
     uint32_t first = 0;
 
     weft_uses_sort_by_call(uses, count);
@@ -27,9 +19,7 @@ static size_t start_launches(const struct weft_work *work, struct weft_buffer_us
         if (use->sequence > first && use->item > first) {
             first = use->item;
             ((struct weft_plan *)work->plans)[first].follows = true;
-            launches++;
         }
-    return launches;
 }
 
 /*
@@ -54,9 +44,9 @@ static bool find_dependencies(struct weft_buffer_use *uses, size_t count)
 
 /*
  * A kernel runs its plans in parallel. So a plan that needs an earlier plan's buffer must start a
- * new launch. Returns how many plans do.
+ * new launch.
  */
-static size_t order_plans(const struct weft_work *work, struct weft_buffer_use *uses, size_t count)
+static void order_plans(const struct weft_work *work, struct weft_buffer_use *uses, size_t count)
 {
     bool found = false;
 
@@ -67,7 +57,8 @@ static size_t order_plans(const struct weft_work *work, struct weft_buffer_use *
             reach = uses[end].end > reach ? uses[end].end : reach;
         found |= find_dependencies(uses + first, end - first);
     }
-    return found ? start_launches(work, uses, count) : 0;
+    if (found)
+        start_launches(work, uses, count);
 }
 
 /* Moves the plans' uses to the end, and returns where they start. Both parts stay sorted. */
@@ -101,26 +92,8 @@ static void assign_sequences(struct weft_buffer_use *uses, size_t count)
     }
 }
 
-static bool spans_gpus(const struct weft_rank_work *entries, const struct weft_device *device)
-{
-    for (const struct weft_rank_work *entry = entries; entry; entry = entry->next)
-        if (entry->call_count && entry->comm->device && entry->comm->device != device)
-            return true;
-    return false;
-}
-
-static bool find_dependent_calls(struct weft_buffer_use *uses, size_t count,
-                                 struct weft_buffer_use pair[2])
-{
-    for (size_t i = 0; i < count; i++)
-        uses[i].sequence = uses[i].call;
-    weft_uses_sort_by_range(uses, count);
-    return weft_uses_find_conflict(uses, count, pair);
-}
-
 /* Orders one rank's calls. Returns NULL, or why that is impossible and the two uses to blame. */
-static const char *order_entry(const struct weft_rank_work *entries,
-                               const struct weft_rank_work *entry, struct weft_buffer_use *uses,
+static const char *order_entry(const struct weft_rank_work *entry, struct weft_buffer_use *uses,
                                size_t count, struct weft_buffer_use pair[2])
 {
     const char *reason = NULL;
@@ -139,14 +112,9 @@ static const char *order_entry(const struct weft_rank_work *entries,
             end++;
         reason = weft_p2p_deps_make(uses + first, end - first, pair);
     }
-    if (reason || entry->comm->executor->runs_plans_in_order)
-        return reason;
-    size_t launches = order_plans(&entry->work, uses + p2p_ops, count - p2p_ops);
-
-    if (launches > MAX_LAUNCHES_ON_SEVERAL_GPUS && spans_gpus(entries, entry->comm->device) &&
-        find_dependent_calls(uses + p2p_ops, count - p2p_ops, pair))
-        return "too many of the calls wait for each other for a group on several GPUs";
-    return NULL;
+    if (!reason && !entry->comm->executor->runs_plans_in_order)
+        order_plans(&entry->work, uses + p2p_ops, count - p2p_ops);
+    return reason;
 }
 
 /*
@@ -217,7 +185,7 @@ static weft_status resolve(const struct weft_rank_work *entries, struct weft_buf
 
     for (const struct weft_rank_work *entry = entries; entry; entry = entry->next) {
         size_t own = entry->call_count ? weft_uses_list(entry, uses + count) : 0;
-        const char *reason = own > 1 ? order_entry(entries, entry, uses + count, own, pair) : NULL;
+        const char *reason = own > 1 ? order_entry(entry, uses + count, own, pair) : NULL;
 
         if (reason && weft_config_number(WEFT_SETTING_CHECK_OVERLAP))
             return refuse(pair, reason);
