@@ -3,7 +3,7 @@
 
 #include "bootstrap/comm_id_setting.h"
 #include "bootstrap/id.h"
-#include "io/timeout.h"
+#include "io/stall_timeout.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@ engine_sources += files(
   'dial.c',
   'dial_root.c',
   'id.c',
-  'job_name.c',
+  'job_admission.c',
   'node.c',
   'root.c',
   'server.c',

@@ -22,7 +22,7 @@
 #define WEFT_BOOTSTRAP_WIRE_H
 
 #include "base/rank_ranges.h"
-#include "bootstrap/job_name.h"
+#include "bootstrap/job_admission.h"
 #include "io/framed_conn.h"
 #include "weft/log.h"
 

@@ -22,7 +22,7 @@ engine_sources += files(
   'init/init.c',
   'init/peer_info.c',
   'init/setup.c',
-  'init/setup_buffers.c',
+  'init/setup_registration.c',
   'init/setup_layout.c',
   'init/setup_local.c',
   'init/setup_monitor.c',

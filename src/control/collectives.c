@@ -5,7 +5,7 @@
  */
 #include "base/sizes.h"
 #include "control/internal.h"
-#include "io/timeout.h"
+#include "io/stall_timeout.h"
 #include "weft/log.h"
 
 #include <stdio.h>

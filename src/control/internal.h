@@ -10,7 +10,7 @@
 #ifndef WEFT_CONTROL_INTERNAL_H
 #define WEFT_CONTROL_INTERNAL_H
 
-#include "control/service.h"
+#include "control/endpoint.h"
 #include "io/framed_conn.h"
 
 /* A frame's kind is the weft_topic of a collective, or one of these. */
@@ -51,7 +51,8 @@ const unsigned char *weft_control_key(const struct weft_control *control, int ra
 void weft_control_endpoint(const struct weft_control *control, int rank,
                            struct weft_endpoint *endpoint);
 
-/* lifecycle.c. Releases the lock until the event loop has run. False once `deadline` has passed. */
+/* open_close.c. Releases the lock until the event loop has run. False once `deadline` has passed.
+ */
 bool weft_control_wait(int64_t deadline);
 
 /* tx_conn.c. Sets the process's share of outgoing connections from `ulimit -n`. */

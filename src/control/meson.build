@@ -1,6 +1,6 @@
 engine_sources += files(
   'collectives.c',
-  'lifecycle.c',
+  'open_close.c',
   'peer_address.c',
   'rx_conn.c',
   'tx_conn.c',

@@ -77,7 +77,7 @@ static struct offsets lay_out_state(const struct weft_connections *connections)
     offsets.members = reserve(&offsets.end, sizeof connections->neighbours.members);
     /* Kernels find the weft_exec_state from the op counts, so those must lie right after it. */
     offsets.exec_state = reserve(&offsets.end, sizeof(struct weft_exec_state));
-    offsets.op_counts = reserve(&offsets.end, weft_layout_plan_lanes(&connections->layout) *
+    offsets.op_counts = reserve(&offsets.end, weft_layout_most_teams(&connections->layout) *
                                                   sizeof(struct weft_op_count));
     for (int i = 0; i < WEFT_PROTOCOL_COUNT; i++) {
         size_t fifos = link_count(connections, i) * lane_count(connections, i);
@@ -256,7 +256,7 @@ weft_status weft_connections_dev_comm(struct weft_connections *connections, char
         .host_flags = connections->inbox->gpu_host_flags,
         .recorder = connections->gpu_recorder,
         .op_counts = (struct weft_op_count *)(state + offsets.op_counts),
-        .op_count_count = weft_layout_plan_lanes(&connections->layout),
+        .op_count_count = weft_layout_most_teams(&connections->layout),
         .ll_lanes = weft_layout_ll_lanes(&connections->layout),
         .abort_latch = &exec_state->abort_latch,
         .rank = (uint16_t)connections->rank,

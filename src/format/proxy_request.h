@@ -11,7 +11,7 @@ enum weft_request_kind {
     WEFT_REQUEST_SLICE,  /* send the FIFO's next slice, which a release fence has made visible */
     WEFT_REQUEST_LL,     /* the same with no fence: the proxy waits for the slice's LL flags */
     WEFT_REQUEST_CREDIT, /* tell the peer that we have read its next slice, which had `bytes` */
-    WEFT_REQUEST_BEGIN,  /* a lane of a pooled send or receive begins */
+    WEFT_REQUEST_BEGIN,  /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
 };
 
 struct weft_proxy_request {

@@ -4,7 +4,7 @@ engine_sources += files(
   'connector.c',
   'event_loop.c',
   'framed_conn.c',
-  'known_addresses.c',
+  'confirmed_addresses.c',
   'socket_owner.c',
   'tcp.c',
   'unix_server.c',

@@ -1,5 +1,5 @@
 engine_sources += files(
-  'find_allocations.c',
+  'export_import.c',
   'gpu_region.c',
   'mem_alloc.c',
   'mem_alloc_host.c',

@@ -5,7 +5,7 @@
  * A rank that keeps waiting asks the awaited peer for its call history (peer_waits.c). The reply
  * shows whether their calls differ, and a refused connection shows that the peer is lost. For a
  * mismatch or a stall, all ranks fill in a status table (status_gossip.c). The resulting diagnosis
- * then spreads to every rank (diagnosis.c).
+ * then spreads to every rank (diagnosis_broadcast.c).
  */
 #ifndef WEFT_MONITOR_INTERNAL_H
 #define WEFT_MONITOR_INTERNAL_H
@@ -112,7 +112,7 @@ void weft_gossip_report_mismatch(struct weft_monitor *monitor, uint64_t number, 
 void weft_gossip_receive(struct weft_monitor *monitor, struct weft_msg_reader *reader);
 void weft_gossip_tick(struct weft_monitor *monitor);
 
-/* diagnosis.c. weft_diagnosis_set() does nothing if the rank has a diagnosis already. */
+/* diagnosis_broadcast.c. weft_diagnosis_set() does nothing if the rank has a diagnosis already. */
 void weft_diagnosis_set(struct weft_monitor *monitor, weft_status status, const char *format, ...)
     WEFT_PRINTF(3);
 void weft_diagnosis_send(struct weft_monitor *monitor, int peer);

@@ -1,6 +1,6 @@
 engine_sources += files(
   'call_history.c',
-  'diagnosis.c',
+  'diagnosis_broadcast.c',
   'diagnosis_text.c',
   'final_check.c',
   'message.c',

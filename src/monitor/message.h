@@ -2,7 +2,7 @@
 #ifndef WEFT_MONITOR_MESSAGE_H
 #define WEFT_MONITOR_MESSAGE_H
 
-#include "control/service.h"
+#include "control/endpoint.h"
 #include "plan/label.h"
 
 /* The first byte of a message. */

@@ -2,7 +2,7 @@
 #ifndef WEFT_MONITOR_WATCHED_RANK_H
 #define WEFT_MONITOR_WATCHED_RANK_H
 
-#include "control/service.h"
+#include "control/endpoint.h"
 #include "recorder/recorder.h"
 
 /* Everything here must last until `control` has been stopped. */

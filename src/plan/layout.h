@@ -22,8 +22,8 @@ typedef enum {
 
 /*
  * One protocol's FIFOs in a mailbox. A local peer's mailbox holds the flags of every protocol's
- * lanes, and then each protocol's slots. On several hosts, LL and Simple have WEFT_FIFO_KINDS lanes
- * here for each lane of a plan: one for each direction through the tree of hosts.
+ * lanes, and then each protocol's slots. On several hosts, each lane of an LL or Simple plan has
+ * WEFT_FIFO_KINDS FIFOs, one for each direction through the tree of hosts, and `lanes` counts all.
  */
 struct weft_protocol_layout {
     uint16_t lanes, first_lane;    /* the mailbox numbers its lanes through all protocols */
@@ -134,7 +134,7 @@ static inline bool weft_layout_bounces(const struct weft_layout *layout, int pro
 }
 
 /* The most teams that a plan can use: on one host, that is its lanes. */
-static inline uint16_t weft_layout_plan_lanes(const struct weft_layout *layout)
+static inline uint16_t weft_layout_most_teams(const struct weft_layout *layout)
 {
     if (layout->has_tree)
         return WEFT_MAX_MULTIHOST_ROLES * WEFT_MAX_MULTIHOST_LANES;

@@ -1,9 +1,9 @@
 # The planner is pure: with base/datatypes.c, these link on their own.
 planner_sources = files(
   'algo/one_shot.c',
-  'algo/relay.c',
+  'algo/chain.c',
   'algo/tree_all_reduce.c',
-  'algo/tree_blocks.c',
+  'algo/tree_all_gather_reduce_scatter.c',
   'algo/tree_rooted.c',
   'algo/two_shot.c',
   'cost.c',

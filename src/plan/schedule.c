@@ -138,7 +138,7 @@ static bool any_plan_moves_data(const struct weft_schedule_batch *batches, size_
     for (const struct weft_schedule_batch *batch = batches; batch < batches + batch_count; batch++)
         for (size_t i = 0; i < batch->plan_count; i++)
             if (batch->plans[i].step_count > 0 || batch->plans[i].is_multihost ||
-                batch->plans[i].relay_lanes)
+                batch->plans[i].chain_lanes)
                 return true;
     return false;
 }

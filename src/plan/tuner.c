@@ -1,6 +1,6 @@
 #include "plan/tuner.h"
 
-#include "format/relay.h"
+#include "format/chain.h"
 #include "plan/zcopy.h"
 
 /*
@@ -11,9 +11,9 @@
 #define WORTH_A_GATE_NS 32000
 #define WORTH_A_GATE_AT_ROOT_NS 12000
 
-/* What a round of a relayed plan takes apart from its bytes: a hop, and a team's pass. */
-#define RELAY_ROUND_NS 12000
-#define LEAST_RELAY_SLICE (8 * WEFT_KIB)
+/* What a round of a chained plan takes apart from its bytes: a hop, and a team's pass. */
+#define CHAIN_ROUND_NS 12000
+#define LEAST_CHAIN_SLICE (8 * WEFT_KIB)
 
 static const struct weft_algorithm *const algorithms[] = {WEFT_ONE_HOST_ALGORITHMS(WEFT_ROW_ADDRESS)
                                                               NULL};
@@ -125,30 +125,30 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
 }
 
 /*
- * A relayed plan's rounds outnumber its chunks by its many hops, so rounds should be short. They
+ * A chained plan's rounds outnumber its chunks by its many hops, so rounds should be short. They
  * get just enough bytes to keep the links busy.
  */
-static void try_relay(const struct weft_layout *layout, const struct weft_call *call,
+static void try_chain(const struct weft_layout *layout, const struct weft_call *call,
                       const struct weft_algorithm *algorithm, struct weft_choice *best)
 {
     const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
     uint64_t bytes = weft_call_bytes(call), ranks = (uint64_t)layout->nranks;
-    uint64_t stride = weft_relay_is_by_block(call->collective) ? ranks : 1;
+    uint64_t stride = weft_chain_is_by_block(call->collective) ? ranks : 1;
     uint64_t lanes = weft_min(simple->lanes, UINT8_MAX) / ranks * ranks / stride;
     struct weft_cost_terms terms = algorithm->group_cost(layout, call);
     uint64_t moving_ns = weft_cost_moving_ns(&layout->local, &terms);
-    uint64_t slice = weft_part_bytes(bytes, lanes * weft_max(moving_ns / (2 * RELAY_ROUND_NS), 1));
+    uint64_t slice = weft_part_bytes(bytes, lanes * weft_max(moving_ns / (2 * CHAIN_ROUND_NS), 1));
     struct weft_choice choice = {
         .algorithm = algorithm,
         .protocol = WEFT_PROTOCOL_SIMPLE,
         .moving_ns = moving_ns,
         .part_bytes = bytes,
-        .most_slice = weft_min(weft_max(slice, LEAST_RELAY_SLICE), simple->slot_bytes)};
+        .most_slice = weft_min(weft_max(slice, LEAST_CHAIN_SLICE), simple->slot_bytes)};
 
     choice.chunking = weft_chunking_make(bytes, lanes, choice.most_slice, WEFT_CHUNKING_UNIT);
     choice.chunking.lanes *= stride;
-    choice.ns = layout->local.launch_ns + terms.hops * RELAY_ROUND_NS +
-                weft_max(moving_ns, (uint64_t)choice.chunking.chunks * RELAY_ROUND_NS);
+    choice.ns = layout->local.launch_ns + terms.hops * CHAIN_ROUND_NS +
+                weft_max(moving_ns, (uint64_t)choice.chunking.chunks * CHAIN_ROUND_NS);
     if (choice.ns < best->ns)
         *best = choice;
 }
@@ -187,8 +187,8 @@ static struct weft_choice choose_for_lanes(const struct weft_layout *layout,
     for (const struct weft_algorithm *const *row = algorithms; layout->nranks > 1 && *row; row++)
         if (weft_is_among(call->collective, (*row)->collectives) &&
             (!(*row)->serves || (*row)->serves(layout, call)))
-            ((*row)->group_cost ? try_relay : try_algorithm)(layout, call, *row, &best);
-    /* A relayed plan has its chunks already, and is never zero-copy. */
+            ((*row)->group_cost ? try_chain : try_algorithm)(layout, call, *row, &best);
+    /* A chained plan has its chunks already, and is never zero-copy. */
     if (best.chunking.lanes)
         return best;
     best.chunking =

@@ -2,7 +2,7 @@
 #ifndef WEFT_REGISTRY_INTERNAL_H
 #define WEFT_REGISTRY_INTERNAL_H
 
-#include "memory/find_allocations.h"
+#include "memory/export_import.h"
 #include "registry/registry.h"
 
 #include <pthread.h>

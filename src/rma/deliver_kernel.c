@@ -1,8 +1,8 @@
 /*
  * Launches the kernel weft_deliver, which copies pieces of peers' puts from the inbound ring, in
  * host memory, into GPU windows when no ncclWaitSignal comes to do so. The proxy may make no CUDA
- * call, so a short-lived thread does the launch. Nothing may wait for that kernel without a limit,
- * since other GPU work can hold it up.
+ * call, so a short-lived thread does the launch. Only that thread may wait for the kernel without
+ * a limit, since other GPU work can hold it up.
  */
 #include "base/clock.h"
 #include "exec/gpu/background_call.h"

@@ -1,6 +1,6 @@
 /* Runs the one-sided calls on the CPU, for windows in host memory. */
 #include "base/futex.h"
-#include "rma/proxy_client.h"
+#include "rma/proxy_puts.h"
 
 #include <string.h>
 

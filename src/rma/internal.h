@@ -124,7 +124,9 @@ weft_status weft_windows_allgather(const struct weft_windows *windows,
 weft_status weft_windows_agree(const struct weft_windows *windows,
                                struct weft_rma_exchange exchange, weft_status status);
 
-/* window_list.c. Turns a call into an op. Release `put_windows` afterwards, even if this fails. */
+/*
+ * window_register.c. Turns a call into an op. Release `put_windows` afterwards, even if this fails.
+ */
 weft_status weft_windows_resolve(struct weft_windows *windows, const struct weft_one_sided *call,
                                  struct weft_rma_op *op, struct weft_put_windows *put_windows);
 void weft_window_release(const struct weft_windows *windows, struct weft_window *window);
@@ -133,7 +135,7 @@ void weft_window_free(struct weft_window *window);
 /* Call with `lock` held. NULL if there is no such window, or it has been removed. */
 struct weft_window *weft_windows_find_serial(const struct weft_windows *windows, uint64_t serial);
 
-/* setup.c. Runs a collective step with the GPU's context current, if there is one. */
+/* signal_table_setup.c. Runs a collective step with the GPU's context current, if there is one. */
 weft_status weft_windows_in_context(struct weft_windows *windows, struct weft_rma_exchange exchange,
                                     weft_status (*step)(struct weft_windows *,
                                                         struct weft_rma_exchange));
@@ -160,7 +162,7 @@ void weft_rma_proxy_cancel(const struct weft_windows *windows);
 /* Hangs up on all peers, so that none can write to a window, and frees the rings. */
 void weft_rma_proxy_stop(struct weft_windows *windows);
 
-/* verbs_write_grants.c. For a removed window: waits for the zero-copy pieces in flight. */
+/* verbs_deregister_guard.c. For a removed window: waits for the zero-copy pieces in flight. */
 void weft_write_access_await(struct weft_windows *windows, const struct weft_window *window);
 
 /* inbound_ring.c. Takes in a staged piece. One for a window that has been removed is dropped. */

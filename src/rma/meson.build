@@ -6,8 +6,8 @@ engine_sources += files(
   'proxy_puts.c',
   'proxy_setup.c',
   'run_calls.c',
-  'setup.c',
+  'signal_table_setup.c',
   'setup_allgather.c',
-  'verbs_write_grants.c',
-  'window_list.c',
+  'verbs_deregister_guard.c',
+  'window_register.c',
 )

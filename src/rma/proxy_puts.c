@@ -1,8 +1,8 @@
 /* Sends the pieces of puts from the outbound ring, and takes in those of peers. */
+#include "rma/proxy_puts.h"
 #include "base/bytes.h"
 #include "base/futex.h"
 #include "recorder/recorder.h"
-#include "rma/proxy_client.h"
 
 #include <string.h>
 

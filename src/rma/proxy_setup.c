@@ -3,7 +3,7 @@
 #include "base/sizes.h"
 #include "memory/mem_alloc_host.h"
 #include "memory/pinned_buffer.h"
-#include "rma/proxy_client.h"
+#include "rma/proxy_puts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

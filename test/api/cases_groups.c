@@ -117,7 +117,8 @@ static void groups_run_abreast(struct driver *driver)
     batch_run(driver);
 }
 
-/* The last driver makes the first `alone` calls of 48 one by one, and cuts its group after `cut`.
+/*
+ * The last driver makes the first `alone` calls of 48 one by one, and cuts its group after `cut`.
  */
 static void group_differently(struct driver *driver, int alone, int cut)
 {
@@ -159,7 +160,8 @@ static void group_of_collectives_and_transfers(struct driver *driver)
     batch_run(driver);
 }
 
-/* The group shares out rank 0's blocks, and makes it spin where the others may wait in the stream.
+/*
+ * The group shares out rank 0's blocks, and makes it spin where the others may wait in the stream.
  */
 static void only_one_rank_groups_its_calls(struct driver *driver)
 {

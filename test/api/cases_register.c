@@ -266,7 +266,8 @@ static void map_segments(const struct rank *rank)
     CU(cuMemSetAccess(base, MIRROR_BYTES, &access, 1));
 }
 
-/* The second round has new memory at addresses that are still registered. The third registers it.
+/*
+ * The second round has new memory at addresses that are still registered. The third registers it.
  */
 static void register_segments_that_are_replaced(struct driver *driver)
 {

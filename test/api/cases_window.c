@@ -112,7 +112,7 @@ static void window_signals_keep_order_across_paths(struct driver *driver)
 }
 
 /* Rank 0's bytes go round, each rank passing on what it has waited for. */
-static void issue_relay_race(struct driver *driver, const struct window *window)
+static void issue_round_trip(struct driver *driver, const struct window *window)
 {
     NCCL(ncclGroupStart());
     FOR_EACH_RANK (rank, driver) {
@@ -127,7 +127,7 @@ static void issue_relay_race(struct driver *driver, const struct window *window)
     NCCL(ncclGroupEnd());
 }
 
-static void check_relay_race(struct driver *driver, const struct window *window, int round)
+static void check_round_trip(struct driver *driver, const struct window *window, int round)
 {
     FOR_EACH_RANK (rank, driver)
         expect_put(look(window, rank, SMALL + 2) + 1, SMALL, 0, round);
@@ -148,8 +148,8 @@ static void window_calls_keep_their_order_in_a_group(struct driver *driver)
     driver_set(driver, "WEFT_FIRST_EPOCH", "");
     for (int round = 0; round < 4; round++) {
         start_round(driver, &window, round, SMALL + 2);
-        issue_relay_race(driver, &window);
-        check_relay_race(driver, &window, round);
+        issue_round_trip(driver, &window);
+        check_round_trip(driver, &window, round);
     }
     settle(driver);
     team_close(driver, &team);
@@ -167,7 +167,7 @@ static CUgraphExec capture(struct driver *driver, const struct window *window, b
     for (int i = 1; i < driver->rank_count; i++)
         rank_follow(&first[i], first);
     if (race)
-        issue_relay_race(driver, window);
+        issue_round_trip(driver, window);
     else
         issue_all_to_all(driver, window, MEDIUM);
     for (int i = 1; i < driver->rank_count; i++)
@@ -202,7 +202,7 @@ static void window_calls_replay_between_eager_ones(struct driver *driver)
             check_all_to_all(driver, &window, round, MEDIUM);
             start_round(driver, &window, round + 1, SMALL + 2);
             replay(driver, race);
-            check_relay_race(driver, &window, round + 1);
+            check_round_trip(driver, &window, round + 1);
             all_to_all(driver, &window, round + 2, SMALL);
         }
         settle(driver);

@@ -204,7 +204,8 @@ static void apply_settings(const struct world *world, int process)
     setenv("NCCL_DEBUG", "INFO", 1);
     unsetenv("NCCL_DEBUG_FILE");
     setenv("NCCL_CONF_FILE", "/dev/null", 1);
-    /* Set now, so that a case can change them without moving the environment under other threads.
+    /*
+     * Set now, so that a case can change them without moving the environment under other threads.
      */
     setenv("WEFT_FIRST_EPOCH", "", 0);
     setenv("WEFT_STALL_REPORT", "", 1);

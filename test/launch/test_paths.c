@@ -69,7 +69,8 @@ JOB_TEST(nvml_is_not_asked_on_a_host_of_one_gpu, .processes = 2, .hosts = 2)
     assert_null(strstr(log, "NVLink"));
 }
 
-/* Ranks 0 to 2 are the first host, and each lacks a path to another. The second host stays whole.
+/*
+ * Ranks 0 to 2 are the first host, and each lacks a path to another. The second host stays whole.
  */
 JOB_TEST(without_shm_a_host_is_split, .processes = 5, .hosts = 2, .setting = "NCCL_SHM_DISABLE=1")
 {

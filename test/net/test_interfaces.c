@@ -14,7 +14,8 @@
 #define SLICE_BYTES (RANGE_BYTES / 8)
 #define CALL_BYTES (4 * RANGE_BYTES)
 
-/* Runs shell commands in the rank's namespace, where $n is 1 or 2 and $other is the other rank's.
+/*
+ * Runs shell commands in the rank's namespace, where $n is 1 or 2 and $other is the other rank's.
  */
 static bool try_on(int rank, const char *commands)
 {

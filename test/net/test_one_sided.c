@@ -5,7 +5,7 @@
  */
 #include "../unit/support.h"
 #include "comm/comm.h"
-#include "rma/proxy_client.h"
+#include "rma/proxy_puts.h"
 #include "weft/lifecycle.h"
 
 #include <signal.h>

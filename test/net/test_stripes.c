@@ -95,7 +95,8 @@ static void a_busy_receiver_starts_threads_only_on_spare_cores(void **state)
         struct footprint connected = measure_footprint();
         ends[1].arrival_ms = 10;
         send_and_forget(0, 1, RANGE_BYTES / 4, WEFT_THREAD_LOAD_BYTES + RANGE_BYTES);
-        /* It asks for a stripe for each thread, its own included, and the sender adds an epoll set.
+        /*
+         * It asks for a stripe for each thread, its own included, and the sender adds an epoll set.
          */
         await_growth(connected, cases[i].threads ? 2 * 2 + THREAD_DESCRIPTORS + 1 : 0,
                      cases[i].threads);

@@ -16,7 +16,8 @@
 #define EXPORT __attribute__((visibility("default")))
 #define CALLER __builtin_return_address(0)
 
-/* The function that ours replaces. It is looked up only once, since that takes the loader's lock.
+/*
+ * The function that ours replaces. It is looked up only once, since that takes the loader's lock.
  */
 #define NEXT(function)                                                                             \
     ({                                                                                             \

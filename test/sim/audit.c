@@ -1,6 +1,6 @@
 #include "audit.h"
 
-#include "format/relay.h"
+#include "format/chain.h"
 #include "ranges.h"
 #include "support.h"
 
@@ -179,15 +179,15 @@ static bool has_sound_steps(const struct weft_plan *plan, int links)
 }
 
 /* Only spinning kernels route lanes: a stream's waits would be those of lane 0 alone. */
-static bool is_sound_relay(struct weft_plan plan, const struct weft_layout *layout, int rank)
+static bool is_sound_chain(struct weft_plan plan, const struct weft_layout *layout, int rank)
 {
     bool sound = layout->exec_mode == WEFT_EXEC_CONCURRENT &&
-                 plan.protocol == WEFT_PROTOCOL_SIMPLE && plan.relay_lanes == plan.lanes &&
-                 plan.lanes % weft_relay_stride(&plan, layout->nranks) == 0 &&
+                 plan.protocol == WEFT_PROTOCOL_SIMPLE && plan.chain_lanes == plan.lanes &&
+                 plan.lanes % weft_chain_stride(&plan, layout->nranks) == 0 &&
                  plan.zcopy.mode == WEFT_ZCOPY_NEVER && !plan.double_slot;
 
-    for (uint32_t lane = 0; sound && lane < plan.relay_lanes; lane++) {
-        weft_relay_route(&plan, rank, layout->nranks, lane);
+    for (uint32_t lane = 0; sound && lane < plan.chain_lanes; lane++) {
+        weft_chain_route(&plan, rank, layout->nranks, lane);
         sound = has_sound_steps(&plan, layout->nranks);
     }
     return sound;
@@ -228,7 +228,7 @@ static bool is_sound_plan(const struct weft_plan *plan, const struct weft_layout
     if (plan->double_slot &&
         (plan->protocol != WEFT_PROTOCOL_SIMPLE || layout->exec_mode == WEFT_EXEC_HOST))
         return false;
-    return plan->relay_lanes ? is_sound_relay(*plan, layout, rank)
+    return plan->chain_lanes ? is_sound_chain(*plan, layout, rank)
                              : has_sound_steps(plan, layout->nranks);
 }
 
@@ -237,8 +237,8 @@ static bool agree(const struct weft_plan *a, const struct weft_plan *b)
     return a->protocol == b->protocol && a->lanes == b->lanes && a->slice_bytes == b->slice_bytes &&
            a->part_bytes == b->part_bytes && a->chunks == b->chunks && a->rounds == b->rounds &&
            a->double_slot == b->double_slot && a->is_staggered == b->is_staggered &&
-           a->first_lane == b->first_lane && a->relay_lanes == b->relay_lanes &&
-           a->relays_in_pairs == b->relays_in_pairs;
+           a->first_lane == b->first_lane && a->chain_lanes == b->chain_lanes &&
+           a->chains_in_pairs == b->chains_in_pairs;
 }
 
 static void audit_rank(const struct sim_program *program, int rank, struct sim_verdict *verdict)

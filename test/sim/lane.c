@@ -1,6 +1,6 @@
 #include "lane.h"
 
-#include "format/relay.h"
+#include "format/chain.h"
 #include "p2p_deps.h"
 #include "proxy.h"
 
@@ -39,7 +39,7 @@ static bool passes_on(const struct move *move)
 {
     const struct weft_plan *plan = move->plan;
 
-    if (!plan->relay_lanes || plan->step_count == 0 || move->step->kind != WEFT_STEP_COPY)
+    if (!plan->chain_lanes || plan->step_count == 0 || move->step->kind != WEFT_STEP_COPY)
         return false;
     return weft_set_find(plan->steps[plan->step_count - 1].to, move->lane->place->own) >= 0;
 }
@@ -211,13 +211,13 @@ uint32_t sim_lane_rounds(const struct weft_plan *plan)
 bool sim_lane_try_round(const struct sim_lane *lane, const struct weft_plan *plan, uint32_t round,
                         int *steps_done)
 {
-    if (plan->relay_lanes) {
+    if (plan->chain_lanes) {
         int nranks = lane->place->neighbours.count;
         struct weft_plan routed = *plan;
         struct sim_lane renumbered = *lane;
 
-        weft_relay_route(&routed, lane->place->own, nranks, lane->number);
-        renumbered.number /= weft_relay_stride(plan, nranks);
+        weft_chain_route(&routed, lane->place->own, nranks, lane->number);
+        renumbered.number /= weft_chain_stride(plan, nranks);
         return try_round(&renumbered, &routed, round, steps_done);
     }
     if (!is_ll(lane))

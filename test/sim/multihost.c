@@ -230,7 +230,8 @@ static bool repeats(struct sim_fifo *const *batch, const struct move *move, int 
     return false;
 }
 
-/* `batch` has the ends of the hop that has run. The task must not be left waiting for a later one.
+/*
+ * `batch` has the ends of the hop that has run. The task must not be left waiting for a later one.
  */
 static void run_batch(const struct sim_lane *lane, const struct weft_plan *plan,
                       struct sim_cursor *cursor, struct sim_fifo **batch)

@@ -23,7 +23,8 @@ static void compare_with_least(uint64_t *seed, int hosts, int local, weft_collec
     if (collective == WEFT_ALL_TO_ALL)
         operation.count /= 16;
     uint64_t least = sim_costs_least(&scenario, &operation, root / local).remote;
-    /* Where groups differ in size, the few slices of a host that owns none load only some owners.
+    /*
+     * Where groups differ in size, the few slices of a host that owns none load only some owners.
      */
     uint64_t percent = weft_host_tree_is_even(&scenario.topology, 0) ? 10 : whole ? 15 : 30;
 

@@ -16,7 +16,7 @@ static const char *broken_gpu_limit(const struct weft_layout *layout)
     uint64_t counts = layout->lanes * nranks * sizeof(struct weft_counts);
     /* Links, call counts, the quiet calls and some small pieces share the allocation. */
     uint64_t rest = WEFT_PROTOCOL_COUNT * nranks * sizeof(struct weft_link) +
-                    weft_layout_plan_lanes(layout) * sizeof(struct weft_op_count) +
+                    weft_layout_most_teams(layout) * sizeof(struct weft_op_count) +
                     WEFT_RECORDER_CALLS * sizeof(struct weft_recorder_entry) + 4 * WEFT_KIB;
 
     /* A launch takes more blocks than it was given, if its threads are fewer than these lanes. */

@@ -1,10 +1,11 @@
-/* Ranks with a GPU each, on one host: relayed plans, sends on NVLink, and the choices among them.
+/*
+ * Ranks with a GPU each, on one host: chained plans, sends on NVLink, and the choices among them.
  */
 #include "base/sizes.h"
-#include "format/relay.h"
+#include "format/chain.h"
 #include "trial.h"
 
-static const weft_collective relayed[] = {WEFT_ALL_REDUCE, WEFT_REDUCE_SCATTER, WEFT_ALL_GATHER,
+static const weft_collective chained[] = {WEFT_ALL_REDUCE, WEFT_REDUCE_SCATTER, WEFT_ALL_GATHER,
                                           WEFT_REDUCE, WEFT_BROADCAST};
 
 /* Islands, uplinks and sockets of these many ranks each. */
@@ -32,7 +33,7 @@ static struct sim_scenario scenario_on(struct weft_machine machine, int nranks, 
                                                 .machine = machine});
 }
 
-/* Its links are so slow that calls of a few chunks are relayed. Ranks have any number of teams. */
+/* Its links are so slow that calls of a few chunks are chained. Ranks have any number of teams. */
 static struct sim_scenario draw_grouped(uint64_t *seed, int nranks)
 {
     uint32_t island = 1 << sim_random(seed, nranks > 4 ? 3 : 2), uplink = 2 + sim_random(seed, 2);
@@ -69,22 +70,22 @@ static struct sim_operation draw_operation(uint64_t *seed, const struct sim_scen
 static void every_route_on_any_number_of_ranks(void **state)
 {
     static const int ranks[] = {3, 4, 4, 5, 6, 6, 7, 8, 8, 10, 12, 16};
-    int counts[SIM_LENGTH(relayed)][2][2] = {0};
+    int counts[SIM_LENGTH(chained)][2][2] = {0};
     uint64_t seed = 1;
 
     (void)state;
     for (size_t i = 0; i < 1500; i++) {
-        size_t kind = i % SIM_LENGTH(relayed);
+        size_t kind = i % SIM_LENGTH(chained);
         struct sim_scenario scenario = draw_grouped(&seed, i < 20 ? 32 : SIM_PICK(&seed, ranks));
-        struct sim_operation operation = draw_operation(&seed, &scenario, relayed[kind]);
+        struct sim_operation operation = draw_operation(&seed, &scenario, chained[kind]);
         struct weft_plan plan = plan_of(&scenario, operation);
 
-        counts[kind][plan.relays_in_pairs][weft_relay_has_partials(plan.datatype, plan.op)] +=
-            plan.relay_lanes > 0;
+        counts[kind][plan.chains_in_pairs][weft_chain_has_partials(plan.datatype, plan.op)] +=
+            plan.chain_lanes > 0;
         sim_scenario_add(&scenario, operation);
         trial_once(&seed, &scenario);
     }
-    for (size_t kind = 0; kind < SIM_LENGTH(relayed); kind++)
+    for (size_t kind = 0; kind < SIM_LENGTH(chained); kind++)
         assert_true(counts[kind][false][true] >= 5 && counts[kind][true][true] >= 5);
     assert_true(counts[0][false][false] >= 5 && counts[0][true][false] >= 5);
 }
@@ -97,7 +98,7 @@ static void end_some_groups(uint64_t *seed, struct sim_scenario *scenario, uint6
 }
 
 /* They share FIFOs with plans that use two slots for a slice, and launches with parallel plans. */
-static void relayed_plans_among_others(void **state)
+static void chained_plans_among_others(void **state)
 {
     uint64_t seed = 2;
 
@@ -117,7 +118,7 @@ static void relayed_plans_among_others(void **state)
     }
 }
 
-/* Relays a float32 sum, and then tells the plans and the oracle that the call is another. */
+/* Chains a float32 sum, and then tells the plans and the oracle that the call is another. */
 static void expect_refusal_of_partials(weft_datatype datatype, weft_op op)
 {
     struct sim_scenario scenario = scenario_on(machine_of(4, 1, 2, 4, 50), 4, 2);
@@ -181,7 +182,7 @@ static struct weft_choice choice_on(struct weft_layout_params params, weft_colle
     return weft_choose(&layout, &(struct weft_call){.collective = collective, .count = bytes});
 }
 
-static void only_large_calls_of_spinning_kernels_in_groups_are_relayed(void **state)
+static void only_large_calls_of_spinning_kernels_in_groups_are_chained(void **state)
 {
     const struct weft_layout_params usual = {.exec_mode = WEFT_EXEC_CONCURRENT,
                                              .local_ranks = 8,
@@ -196,12 +197,12 @@ static void only_large_calls_of_spinning_kernels_in_groups_are_relayed(void **st
     others[2].sharers = 2;
     others[3].blocks = 3;
     others[4].machine = machine_of(8, 1, 1, 8, 26000);
-    for (size_t kind = 0; kind < SIM_LENGTH(relayed); kind++) {
-        assert_ptr_equal(choice_on(usual, relayed[kind], 64 * WEFT_MIB).algorithm, &weft_relay);
-        assert_ptr_not_equal(choice_on(usual, relayed[kind], 64 * WEFT_KIB).algorithm, &weft_relay);
+    for (size_t kind = 0; kind < SIM_LENGTH(chained); kind++) {
+        assert_ptr_equal(choice_on(usual, chained[kind], 64 * WEFT_MIB).algorithm, &weft_chain);
+        assert_ptr_not_equal(choice_on(usual, chained[kind], 64 * WEFT_KIB).algorithm, &weft_chain);
         for (size_t i = 0; i < SIM_LENGTH(others); i++)
-            assert_ptr_not_equal(choice_on(others[i], relayed[kind], 64 * WEFT_MIB).algorithm,
-                                 &weft_relay);
+            assert_ptr_not_equal(choice_on(others[i], chained[kind], 64 * WEFT_MIB).algorithm,
+                                 &weft_chain);
     }
 }
 
@@ -244,10 +245,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_route_on_any_number_of_ranks),
-        cmocka_unit_test(relayed_plans_among_others),
+        cmocka_unit_test(chained_plans_among_others),
         cmocka_unit_test(the_oracle_refuses_partial_results_that_change_bits),
         cmocka_unit_test(sends_with_one_slot_and_two_share_a_fifo),
-        cmocka_unit_test(only_large_calls_of_spinning_kernels_in_groups_are_relayed),
+        cmocka_unit_test(only_large_calls_of_spinning_kernels_in_groups_are_chained),
         cmocka_unit_test(registered_buffers_are_used_where_the_links_suit),
         cmocka_unit_test(unlike_hosts_combine_to_the_slower_in_any_order),
     };

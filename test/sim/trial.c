@@ -50,7 +50,7 @@ struct sim_scenario trial_scenario_of(uint64_t *seed, struct sim_shape shape)
         rank->teams = 1 + (uint32_t)sim_random(seed, sim_random(seed, 2) ? 3 : 2 * rank->teams);
         /* On several hosts the lanes do not depend on the blocks, and any team count can occur. */
         if (shape.hosts && sim_random(seed, 3) == 0)
-            rank->teams = 1 + (uint32_t)sim_random(seed, weft_layout_plan_lanes(&scenario.layout));
+            rank->teams = 1 + (uint32_t)sim_random(seed, weft_layout_most_teams(&scenario.layout));
         if (shape.exec_mode == WEFT_EXEC_TIME_SLICED)
             rank->executor = SIM_PICK(seed, sliced);
     }

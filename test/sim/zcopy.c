@@ -12,7 +12,7 @@ static struct weft_lane_map places_of(const struct sim_executors *executors,
     return weft_lane_map_of(&stream->work->plans[index],
                             (uint32_t)(index - sim_launch_of(stream)->first_plan),
                             weft_layout_ll_lanes(sim_layout_of(executors)),
-                            weft_layout_plan_lanes(sim_layout_of(executors)));
+                            weft_layout_most_teams(sim_layout_of(executors)));
 }
 
 /* Finds the worker's next lane in this round. Returns false if none is left. */

@@ -308,7 +308,8 @@ static void choose_port(void)
     setenv("BELOW", text, 1);
 }
 
-/* Three ranks, the last first, that all append to the same files. Their number follows `variables`.
+/*
+ * Three ranks, the last first, that all append to the same files. Their number follows `variables`.
  */
 static void launch(const char *variables, const char *arguments, int expected_status)
 {

@@ -54,9 +54,10 @@ static void a_gpu_of_its_own_is_mostly_left_to_compute(void **state)
     assert_false(terms_of(false, false).uses_stream_waits);
 }
 
-/* A launch that held two of them could wait for a rank between the two, which waits for the first.
+/*
+ * A launch that held two of them could wait for a rank between the two, which waits for the first.
  */
-static void siblings_cannot_relay(void **state)
+static void colocated_ranks_cannot_be_staggered(void **state)
 {
     struct weft_peer_info peers[] = {
         {.process = 1, .sms = SMS}, {.process = 2, .sms = SMS}, {.process = 1, .sms = SMS}};
@@ -71,7 +72,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_time_sliced_rank_leaves_an_sm_free),
-        cmocka_unit_test(siblings_cannot_relay),
+        cmocka_unit_test(colocated_ranks_cannot_be_staggered),
         cmocka_unit_test(ranks_under_mps_divide_the_sms),
         cmocka_unit_test(a_gpu_of_its_own_is_mostly_left_to_compute),
     };

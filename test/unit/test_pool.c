@@ -316,7 +316,8 @@ static bool pass_time(void)
     return true;
 }
 
-/* Takes up to that many steps, fewer if nothing can move. If `hasty`, time also passes at random.
+/*
+ * Takes up to that many steps, fewer if nothing can move. If `hasty`, time also passes at random.
  */
 static void run(uint32_t steps, bool hasty)
 {

@@ -239,7 +239,8 @@ static void each_described_machine_gets_its_paths(void **state)
     }
 }
 
-/* As in a DGX-1: two fully joined sets of four, and a link from each GPU to its twin in the other.
+/*
+ * As in a DGX-1: two fully joined sets of four, and a link from each GPU to its twin in the other.
  */
 static void a_mesh_has_islands_and_only_the_links_in_use_count(void **state)
 {

@@ -165,7 +165,8 @@ static void a_peer_that_exits_is_closed_after_its_arrivals(void **state)
     assert_int_equal(sides[0].event[1][WEFT_NET_ARRIVED], 20);
 }
 
-/* Rank 1's queue pair goes, and an empty put to it fails. Returns its socket, which is still open.
+/*
+ * Rank 1's queue pair goes, and an empty put to it fails. Returns its socket, which is still open.
  */
 static int fail_a_put(void)
 {

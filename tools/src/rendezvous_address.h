@@ -8,7 +8,7 @@
 
 #include "launcher.h"
 
-#include "bootstrap/job_name.h"
+#include "bootstrap/job_admission.h"
 
 #include <sys/socket.h>
 

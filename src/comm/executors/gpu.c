@@ -68,7 +68,7 @@ static weft_status connect_gpu(struct weft_setup *setup)
     comm->keeps_stream_order = comm->gpu->limits.ranks == comm->gpu->limits.processes;
     WEFT_TRY(join_colocated(setup));
     WEFT_TRY(weft_setup_probe(setup));
-    return weft_setup_buffers(setup);
+    return weft_setup_registration(setup);
 }
 
 static weft_status count_unread(struct weft_comm *comm, uint32_t *surplus)

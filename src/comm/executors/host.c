@@ -48,7 +48,7 @@ static weft_status connect_host(struct weft_setup *setup)
     comm->host->spins =
         weft_cores_suffice(&setup->peers, comm->rank, setup->connections->proxy ? 2 : 1);
     WEFT_TRY(weft_host_prepare(comm->host, weft_setup_first_epoch(setup)));
-    WEFT_TRY(weft_setup_buffers(setup));
+    WEFT_TRY(weft_setup_registration(setup));
     return weft_setup_barrier(setup);
 }
 

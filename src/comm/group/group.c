@@ -5,8 +5,8 @@
  */
 #include "comm/group/group.h"
 
+#include "comm/group/group_end.h"
 #include "comm/group/planning.h"
-#include "comm/group/stages.h"
 
 #include <stdlib.h>
 

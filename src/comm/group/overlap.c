@@ -1,7 +1,7 @@
 /* Finds calls of a group whose buffers overlap, and either orders them or refuses the group. */
 #include "base/config.h"
 #include "comm/group/call_check.h"
-#include "comm/group/stages.h"
+#include "comm/group/group_end.h"
 
 #include <stdio.h>
 #include <stdlib.h>

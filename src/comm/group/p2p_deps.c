@@ -6,7 +6,7 @@
  * waits for the sends, which therefore carry what the buffer held before it.
  */
 #include "format/p2p_deps.h"
-#include "comm/group/stages.h"
+#include "comm/group/group_end.h"
 #include "plan/planner.h"
 #include "plan/schedule.h"
 

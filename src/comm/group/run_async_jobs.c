@@ -1,6 +1,6 @@
 /* Runs a group's inits, async jobs, finalizes and destroys, all of which block on other ranks. */
 #include "base/thread.h"
-#include "comm/group/stages.h"
+#include "comm/group/group_end.h"
 #include "comm/init/connect.h"
 #include "exec/gpu/background_call.h"
 

@@ -1,6 +1,6 @@
 /* Plans a group's collectives, sends, receives and one-sided calls, and hands them to executors. */
+#include "comm/group/group_end.h"
 #include "comm/group/planning.h"
-#include "comm/group/stages.h"
 #include "rma/windows.h"
 
 #include <stdlib.h>

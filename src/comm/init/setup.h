@@ -64,7 +64,7 @@ weft_status weft_setup_remote(struct weft_setup *setup);
 weft_status weft_setup_links(struct weft_setup *setup);
 
 /* Sets comm->registry and comm->windows. Call with the GPU's context current, if there is one. */
-weft_status weft_setup_buffers(struct weft_setup *setup);
+weft_status weft_setup_registration(struct weft_setup *setup);
 
 /* Sets comm->control, and comm->monitor if there are other ranks. */
 weft_status weft_setup_monitor(struct weft_setup *setup);

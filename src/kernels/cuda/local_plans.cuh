@@ -30,8 +30,8 @@ __device__ __forceinline__ bool run_rounds(TeamShared &shared, uint32_t begin, u
              launch_lane < block_range.lanes; launch_lane += teams) {
             uint32_t lane = weft_plan_lane_of(
                 {shared.plan.first_lane, block_range.dev_comm.op_count_count}, launch_lane);
-            // Routing one lane of a relayed plan may have lowered the plan's `lanes`.
-            if (lane < max(shared.plan.lanes, shared.plan.relay_lanes) &&
+            // Routing one lane of a chained plan may have lowered the plan's `lanes`.
+            if (lane < max(shared.plan.lanes, shared.plan.chain_lanes) &&
                 !SimpleLane(shared, lane, launch_lane).run(round, round + stride))
                 return false;
         }

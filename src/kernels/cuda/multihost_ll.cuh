@@ -4,7 +4,7 @@
 
 #include "format/lane_map.h"
 #include "ll_primitives.cuh"
-#include "multihost_hop.cuh"
+#include "multihost_operands.cuh"
 
 // The most sources and targets that a stage's hop can have. All stages together fit in
 // MULTIHOST_SPANS: with LL a host has at most 32 ranks, and above it are at most two groups of 24

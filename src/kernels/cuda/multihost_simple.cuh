@@ -7,7 +7,7 @@
 // takes the next one in each pass, so no cursor can block another.
 #pragma once
 
-#include "multihost_hop.cuh"
+#include "multihost_operands.cuh"
 #include "simple_primitives.cuh"
 
 // A hop has at most a host's ranks on one side, and a group of hosts on the other. A batch has at

@@ -4,12 +4,12 @@
 // threads' work on the next round.
 #pragma once
 
-#include "format/relay.h"
+#include "format/chain.h"
 #include "link_operands.cuh"
 #include "simple_primitives.cuh"
 #include "zcopy.cuh"
 
-// Call on the whole team. Writes the steps of a relayed plan's lane into the team's copy of the
+// Call on the whole team. Writes the steps of a chained plan's lane into the team's copy of the
 // plan, and returns the number under which the lane runs there. It is not inlined, so that it takes
 // no registers from other plans.
 static __device__ __noinline__ uint32_t route_lane(TeamShared &shared, uint32_t lane)
@@ -18,9 +18,9 @@ static __device__ __noinline__ uint32_t route_lane(TeamShared &shared, uint32_t 
     int nranks = dev_comm.protocols[WEFT_PROTOCOL_SIMPLE].count;
     team_sync();
     if (team_thread() == 0)
-        weft_relay_route(&shared.plan, dev_comm.own, nranks, lane);
+        weft_chain_route(&shared.plan, dev_comm.own, nranks, lane);
     team_sync();
-    return lane / weft_relay_stride(&shared.plan, nranks);
+    return lane / weft_chain_stride(&shared.plan, nranks);
 }
 
 class SimpleLane
@@ -39,7 +39,7 @@ class SimpleLane
         bool alive = true;
         if (link() < links.count)
             alive = open(begin);
-        if (plan.relay_lanes)
+        if (plan.chain_lanes)
             lane = route_lane(shared, lane);
         for (uint32_t round = begin; round < end; round++) {
             bool aligned = true;

@@ -1,1 +1,1 @@
-engine_sources += files('avx2.c', 'avx512.c', 'isa.c', 'portable.c', 'reduce.c')
+engine_sources += files('reduce_avx2.c', 'reduce_avx512.c', 'isa.c', 'reduce_portable.c', 'reduce.c')

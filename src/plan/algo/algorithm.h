@@ -10,7 +10,7 @@
 #include "plan/layout.h"
 #include "weft/call.h"
 
-#define WEFT_ONE_HOST_ALGORITHMS(ROW) ROW(weft_one_shot) ROW(weft_two_shot) ROW(weft_relay)
+#define WEFT_ONE_HOST_ALGORITHMS(ROW) ROW(weft_one_shot) ROW(weft_two_shot) ROW(weft_chain)
 #define WEFT_MULTIHOST_ALGORITHMS(ROW)                                                             \
     ROW(weft_tree_all_reduce) ROW(weft_tree_rooted) ROW(weft_tree_blocks)
 
@@ -53,7 +53,7 @@ struct weft_algorithm {
     bool (*serves)(const struct weft_layout *layout, const struct weft_call *call);
     /* The hops and bytes of a call whose `count` elements take `bytes`. */
     struct weft_cost_terms (*cost)(weft_collective collective, uint64_t bytes, uint64_t ranks);
-    /* In place of cost(), for a relayed plan: its bytes depend on the layout's groups. */
+    /* In place of cost(), for a chained plan: its bytes depend on the layout's groups. */
     struct weft_cost_terms (*group_cost)(const struct weft_layout *layout,
                                          const struct weft_call *call);
     /* The bytes that a step sends to one peer over the whole call. NULL means all of `bytes`. */

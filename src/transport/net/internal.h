@@ -49,7 +49,8 @@ weft_status weft_peers_open(struct weft_net *net);
 /* The carrier's `on_event`. Updates the peer's phase, and then calls that of `net->callbacks`. */
 void weft_peers_on_event(void *context, weft_net_event event, int rank, uint32_t tag);
 
-/* The acceptor's callback, with the endpoint as `context`. Returns whether it took over `socket`.
+/*
+ * The acceptor's callback, with the endpoint as `context`. Returns whether it took over `socket`.
  */
 bool weft_peers_admit(void *context, const unsigned char handshake[WEFT_HANDSHAKE_BYTES],
                       int socket);

@@ -3,7 +3,7 @@
 #define WEFT_TRANSPORT_PROXY_STATE_H
 
 #include "transport/proxy/p2p_slot_pool.h"
-#include "transport/proxy/remote_links.h"
+#include "transport/proxy/remote_link_buffers.h"
 #include "transport/proxy/send_backlog.h"
 
 #include <pthread.h>

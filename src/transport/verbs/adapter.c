@@ -1,7 +1,7 @@
 #include "transport/verbs/adapter.h"
 
 #include "base/sizes.h"
-#include "transport/verbs/probe.h"
+#include "transport/verbs/port_scan.h"
 #include "weft/log.h"
 
 #include <fcntl.h>

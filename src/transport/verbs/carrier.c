@@ -1,7 +1,8 @@
 /*
- * The verbs carrier's operations. A completion only updates its link's counters and marks the link
- * busy. Events are reported and work requests posted when a poll then serves that link. An idle
- * poll reads the clock and the completion queues, and calls epoll once in a millisecond.
+ * The verbs carrier's operations. A completion is noted on its link, which is marked busy, and a
+ * used receive is posted again at once. Events are reported and sends posted when a poll serves
+ * that link. An idle poll reads the clock and the completion queues, and calls epoll once a
+ * millisecond.
  */
 #include "transport/verbs/link.h"
 

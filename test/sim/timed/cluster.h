@@ -1,4 +1,5 @@
-/* The hardware that a timed run takes place on. docs/simulator.md says where each figure is from.
+/*
+ * The hardware that a timed run takes place on. docs/simulator.md says where each figure is from.
  */
 #ifndef SIM_TIMED_CLUSTER_H
 #define SIM_TIMED_CLUSTER_H

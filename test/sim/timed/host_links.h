@@ -36,7 +36,8 @@ uint64_t sim_host_links_write(struct sim_host_links *links, uint64_t now, int fr
 uint64_t sim_host_links_read(struct sim_host_links *links, uint64_t now, int from, int to,
                              uint64_t bytes);
 
-/* The nanoseconds that any algorithm needs, and that rings in rank order need, on the links alone.
+/*
+ * The nanoseconds that any algorithm needs, and that rings in rank order need, on the links alone.
  */
 struct sim_bounds {
     uint64_t least_ns, ring_ns;

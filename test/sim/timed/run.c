@@ -146,7 +146,8 @@ static uint64_t store_local(struct run *run, struct sim_news news)
     return weft_max(*out, *in);
 }
 
-/* Within a machine. The fence after a store waits for a round trip, beyond the pass's fixed cost.
+/*
+ * Within a machine. The fence after a store waits for a round trip, beyond the pass's fixed cost.
  */
 static uint64_t cross_host_links(struct run *run, struct sim_news news)
 {

@@ -33,7 +33,8 @@ static void explain_absence(void)
                                 "toolkit's stub, or for Docker pass `--gpus all`");
 }
 
-/* The kernel module's line is like "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06 ...".
+/*
+ * The kernel module's line is like "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.65.06 ...".
  */
 static void show_driver(void)
 {

@@ -5,7 +5,7 @@
 #include "transport/net/carrier_select.h"
 #include "transport/net/unsupported_fabric.h"
 #include "transport/verbs/adapter.h"
-#include "transport/verbs/probe.h"
+#include "transport/verbs/port_scan.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>

@@ -5,8 +5,8 @@
  * One thread serves all the controls of a process, under one lock. A rank connects to a peer only
  * to send to it or probe it, and closes the connection once it has been idle for a few seconds.
  */
-#ifndef WEFT_CONTROL_SERVICE_H
-#define WEFT_CONTROL_SERVICE_H
+#ifndef WEFT_CONTROL_ENDPOINT_H
+#define WEFT_CONTROL_ENDPOINT_H
 
 #include "base/clock.h"
 #include "control/control.h"

@@ -6,8 +6,8 @@
  * copied on from there. A zero-copy piece is put straight from one host window into another. The
  * target answers both kinds with a credit, which never depends on what its program does.
  */
-#ifndef WEFT_RMA_PROXY_CLIENT_H
-#define WEFT_RMA_PROXY_CLIENT_H
+#ifndef WEFT_RMA_PROXY_PUTS_H
+#define WEFT_RMA_PROXY_PUTS_H
 
 #include "rma/internal.h"
 
@@ -24,7 +24,7 @@ enum weft_rma_message {
     WEFT_RMA_WRITTEN, /* a zero-copy piece is in its window */
     WEFT_RMA_EMPTY,   /* a piece with no bytes */
     WEFT_RMA_CREDIT,
-    /* For these three, see verbs_write_grants.c. */
+    /* For these three, see verbs_deregister_guard.c. */
     WEFT_RMA_ASK, /* the value is the window's serial */
     WEFT_RMA_GRANT,
     WEFT_RMA_REFUSE,
@@ -105,7 +105,7 @@ static inline size_t weft_rma_slot_at(const struct weft_windows *windows, int ro
 bool weft_rma_proxy_step(void *context);
 void weft_rma_proxy_on_event(void *context, weft_net_event event, int rank, uint32_t message);
 
-/* verbs_write_grants.c. These take in an ASK, and a GRANT or REFUSE. */
+/* verbs_deregister_guard.c. These take in an ASK, and a GRANT or REFUSE. */
 void weft_write_access_on_ask(struct weft_rma_proxy *rma, int rank, uint32_t serial);
 void weft_write_access_on_answer(struct weft_rma_proxy *rma, int rank, bool is_granted);
 

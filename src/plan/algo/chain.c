@@ -1,14 +1,14 @@
 /*
- * Relay: for GPUs that fall into groups, joined by a slower link. One-shot and two-shot send a copy
+ * Chain: for GPUs that fall into groups, joined by a slower link. One-shot and two-shot send a copy
  * over that link for each rank beyond it, where this sends one, which those ranks pass on. It takes
- * many hops, and so pays only in large calls. format/relay.h has the routes.
+ * many hops, and so pays only in large calls. format/chain.h has the routes.
  */
-#include "format/relay.h"
+#include "format/chain.h"
 #include "plan/algo/algorithm.h"
 
 static bool has_partials(const struct weft_call *call)
 {
-    return weft_relay_has_partials(call->datatype, call->op);
+    return weft_chain_has_partials(call->datatype, call->op);
 }
 
 /* Without partial results, only an AllReduce has anything to pass on. */
@@ -44,7 +44,7 @@ static uint64_t group_bytes(const struct weft_call *call, uint64_t ranks, uint64
 
 static int lag_of(weft_collective collective, bool partials, int nranks, bool in_pairs)
 {
-    return weft_relay_lag(collective, partials, nranks >> in_pairs);
+    return weft_chain_lag(collective, partials, nranks >> in_pairs);
 }
 
 static struct weft_cost_terms group_cost(const struct weft_layout *layout,
@@ -64,13 +64,13 @@ static int write_route(const struct weft_plan_builder *builder)
 {
     struct weft_plan *plan = builder->plan;
 
-    plan->relay_lanes = (uint8_t)plan->lanes;
-    plan->relays_in_pairs = builder->has_pairs;
-    return lag_of(builder->collective, weft_relay_has_partials(plan->datatype, plan->op),
+    plan->chain_lanes = (uint8_t)plan->lanes;
+    plan->chains_in_pairs = builder->has_pairs;
+    return lag_of(builder->collective, weft_chain_has_partials(plan->datatype, plan->op),
                   builder->nranks, builder->has_pairs);
 }
 
-const struct weft_algorithm weft_relay = {
+const struct weft_algorithm weft_chain = {
     .collectives = WEFT_ONE_MESSAGE | WEFT_ONLY(REDUCE_SCATTER) | WEFT_ONLY(ALL_GATHER),
     .serves = serves,
     .group_cost = group_cost,

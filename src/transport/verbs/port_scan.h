@@ -1,6 +1,6 @@
 /* Looks through this host's RDMA adapters for a port that the rank can use. */
-#ifndef WEFT_TRANSPORT_VERBS_PROBE_H
-#define WEFT_TRANSPORT_VERBS_PROBE_H
+#ifndef WEFT_TRANSPORT_VERBS_PORT_SCAN_H
+#define WEFT_TRANSPORT_VERBS_PORT_SCAN_H
 
 #include "transport/net/carrier.h"
 #include "transport/verbs/port_select.h"

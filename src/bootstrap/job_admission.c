@@ -1,4 +1,4 @@
-#include "bootstrap/job_name.h"
+#include "bootstrap/job_admission.h"
 
 #include "base/bytes.h"
 #include "base/config.h"

@@ -1,4 +1,4 @@
-#include "transport/proxy/remote_links.h"
+#include "transport/proxy/remote_link_buffers.h"
 
 #include "base/sizes.h"
 #include "memory/gpu_region.h"

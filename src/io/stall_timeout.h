@@ -1,6 +1,6 @@
 /* WEFT_STALL_REPORT and WEFT_TIMEOUT, applied to one wait for other ranks. */
-#ifndef WEFT_IO_TIMEOUT_H
-#define WEFT_IO_TIMEOUT_H
+#ifndef WEFT_IO_STALL_TIMEOUT_H
+#define WEFT_IO_STALL_TIMEOUT_H
 
 #include "base/clock.h"
 #include "base/config.h"

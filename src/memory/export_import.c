@@ -1,4 +1,4 @@
-#include "memory/find_allocations.h"
+#include "memory/export_import.h"
 
 #include "memory/gpu_region.h"
 #include "memory/mem_alloc_host.h"

@@ -5,8 +5,8 @@
  * adapter can reach that, and else in host memory. All is made at init, so that connecting to a
  * peer later needs no CUDA allocation.
  */
-#ifndef WEFT_TRANSPORT_PROXY_REMOTE_LINKS_H
-#define WEFT_TRANSPORT_PROXY_REMOTE_LINKS_H
+#ifndef WEFT_TRANSPORT_PROXY_REMOTE_LINK_BUFFERS_H
+#define WEFT_TRANSPORT_PROXY_REMOTE_LINK_BUFFERS_H
 
 #include "format/p2p_slot_placement.h"
 #include "memory/region.h"

@@ -1,4 +1,4 @@
-#include "io/known_addresses.h"
+#include "io/confirmed_addresses.h"
 
 #include <stdatomic.h>
 

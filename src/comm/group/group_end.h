@@ -1,6 +1,6 @@
 /* The stages that a group goes through when it ends. */
-#ifndef WEFT_COMM_GROUP_STAGES_H
-#define WEFT_COMM_GROUP_STAGES_H
+#ifndef WEFT_COMM_GROUP_GROUP_END_H
+#define WEFT_COMM_GROUP_GROUP_END_H
 
 #include "comm/group/buffer_uses.h"
 

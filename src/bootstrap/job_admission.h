@@ -2,8 +2,8 @@
  * The job that a process belongs to. An ID from NCCL_COMM_ID is the same for every job that is
  * given that address, so its root admits only the ranks of its own.
  */
-#ifndef WEFT_BOOTSTRAP_JOB_NAME_H
-#define WEFT_BOOTSTRAP_JOB_NAME_H
+#ifndef WEFT_BOOTSTRAP_JOB_ADMISSION_H
+#define WEFT_BOOTSTRAP_JOB_ADMISSION_H
 
 #include "weft/types.h"
 

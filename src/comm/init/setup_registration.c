@@ -97,7 +97,7 @@ static weft_status start_windows(struct weft_setup *setup)
     return weft_windows_create(&params, &comm->windows);
 }
 
-weft_status weft_setup_buffers(struct weft_setup *setup)
+weft_status weft_setup_registration(struct weft_setup *setup)
 {
     WEFT_TRY(start_registry(setup));
     return start_windows(setup);

@@ -1,4 +1,4 @@
-#include "transport/verbs/probe.h"
+#include "transport/verbs/port_scan.h"
 
 #include "base/name_filter.h"
 #include "base/pci.h"

@@ -7,7 +7,7 @@
  * an idle peer. TCP needs none of this, since its receiver can drop the bytes.
  */
 #include "base/clock.h"
-#include "rma/proxy_client.h"
+#include "rma/proxy_puts.h"
 
 /* A peer that is stopped in mid-put can outlast this. If it then writes, its link fails. */
 #define LANDING_TIMEOUT_NS WEFT_NS_PER_S

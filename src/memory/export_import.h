@@ -2,8 +2,8 @@
  * Finds the allocations behind a buffer of the program, and exports them to other processes or
  * imports them. A segment is one physical allocation of GPU memory, as cuMemCreate makes.
  */
-#ifndef WEFT_MEMORY_FIND_ALLOCATIONS_H
-#define WEFT_MEMORY_FIND_ALLOCATIONS_H
+#ifndef WEFT_MEMORY_EXPORT_IMPORT_H
+#define WEFT_MEMORY_EXPORT_IMPORT_H
 
 #include "io/unix_server.h"
 #include "memory/mem_alloc.h"
