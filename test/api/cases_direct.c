@@ -16,23 +16,26 @@ static size_t direct_size(void)
 static void direct_every_collective(struct driver *driver)
 {
     struct registered scene;
+    int direct = 0;
 
     registered_open(driver, &scene);
     for (call_kind kind = 0; kind < COLLECTIVE_KINDS; kind++) {
         struct call call = varied(driver, &scene.team, kind, direct_size());
 
         call.in_place &= kind != ALL_TO_ALL; /* that one is always staged */
+        direct += goes_direct(driver, kind);
         batch_queue(driver, call);
         batch_add(driver, varied(driver, &scene.team, ALL_REDUCE, 8));
     }
     batch_run(driver);
-    registered_close(driver, &scene, COLLECTIVE_KINDS);
+    registered_close(driver, &scene, direct);
 }
 
 /* The reference is the same as for staged calls, so the bits are too. */
 static void direct_every_op(struct driver *driver)
 {
     struct registered scene;
+    int direct = 0;
 
     registered_open(driver, &scene);
     for (ref_op op = 0; op < REF_OP_COUNT; op++) {
@@ -40,13 +43,14 @@ static void direct_every_op(struct driver *driver)
             varied(driver, &scene.team, (call_kind)(op % REDUCING_KINDS), direct_size());
 
         call.op = op;
+        direct += goes_direct(driver, call.kind);
         if (op == REF_SUM || op == REF_AVG)
             call.type = REF_BFLOAT16;
         call.joins_group = op % 2 && !gpu.count;
         batch_queue(driver, call);
     }
     batch_run(driver);
-    registered_close(driver, &scene, REF_OP_COUNT);
+    registered_close(driver, &scene, direct);
 }
 
 /* The last rank deregisters with a call still in flight, and later ones are staged. */

@@ -45,7 +45,7 @@ static void await_report(size_t log_start, int index, int direct)
         report_wrong("the log does not say \"%s\"", line);
 }
 
-/* Elsewhere on the rig, whether a call is zero-copy is up to the cost model. */
+/* Without NVLink between all GPUs, whether a call is zero-copy is up to the cost model. */
 static bool all_go_direct(const struct driver *driver)
 {
     for (int rank = 1; gpu.rig.machine && rank < driver->world_size; rank++)
@@ -54,6 +54,12 @@ static bool all_go_direct(const struct driver *driver)
                 RIG_NVLINK)
             return false;
     return true;
+}
+
+bool goes_direct(const struct driver *driver, call_kind kind)
+{
+    return !gpu.rig.machine || driver->world_size == 2 ||
+           (kind != REDUCE && kind != BROADCAST && kind != BCAST);
 }
 
 void registered_close(struct driver *driver, struct registered *scene, int direct)

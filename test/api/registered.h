@@ -18,6 +18,9 @@ void registered_drop(struct driver *driver, struct registered *scene, int index)
 /* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any. */
 void registered_close(struct driver *driver, struct registered *scene, int direct);
 
+/* Among more than two GPUs, a Reduce or a Broadcast is always staged. */
+bool goes_direct(const struct driver *driver, call_kind kind);
+
 /* Whether large calls on such a communicator can be direct. */
 bool world_goes_direct(const struct world *world);
 
