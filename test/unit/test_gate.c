@@ -95,11 +95,13 @@ static void a_launch_that_cannot_have_a_gate_stays_narrow(void **state)
     plans[0].call_bytes = 0;
     expect(work_of(plans, 2), false, WAITING_BLOCKS);
 
-    /* A peer gives no notice of a lone LL call that has a root. */
+    /* A peer may launch the first call alone, and sends no signature for a rooted LL call. */
     plans[1].protocol = WEFT_PROTOCOL_LL;
-    expect(work_of(plans + 1, 1), false, WAITING_BLOCKS);
-    plans[1].depends_on_all = true;
-    expect(work_of(plans + 1, 1), true, BLOCKS);
+    plans[0] = plans[1];
+    expect(work_of(plans, 2), false, WAITING_BLOCKS);
+    plans[0].depends_on_all = true;
+    expect(work_of(plans, 2), true, BLOCKS);
+    expect(work_of(plans, 1), false, WAITING_BLOCKS);
     gpu.dev_comm.protocols[WEFT_PROTOCOL_LL].count = 0;
     expect(work_of(&wide, 1), false, WAITING_BLOCKS);
 }

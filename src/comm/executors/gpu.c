@@ -106,7 +106,8 @@ static weft_status resume(struct weft_comm *comm)
 
 static weft_status run(struct weft_rank_work *entries, size_t count)
 {
-    struct weft_gpu_request *requests = malloc(count * sizeof *requests), *next = requests;
+    struct weft_gpu_request one, *requests = count == 1 ? &one : malloc(count * sizeof one);
+    struct weft_gpu_request *next = requests;
 
     if (!requests)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
@@ -119,7 +120,8 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
     weft_quiescence_prevent();
     weft_status status = weft_enqueue(requests, count);
     weft_quiescence_allow();
-    free(requests);
+    if (requests != &one)
+        free(requests);
     return status;
 }
 

@@ -257,12 +257,13 @@ weft_status weft_enqueue(const struct weft_gpu_request *requests, size_t count)
 {
     if (count == 0)
         return WEFT_OK;
-    struct entry *entries = malloc(count * sizeof *entries);
+    struct entry one, *entries = count == 1 ? &one : malloc(count * sizeof one);
     if (!entries)
         return weft_fail(WEFT_ERR_SYSTEM, requests[0].batch.gpu->dev_comm.rank, "out of memory");
     for (size_t i = 0; i < count; i++)
         entries[i] = (struct entry){.request = &requests[i]};
     weft_status status = enqueue_entries(entries, entries + count);
-    free(entries);
+    if (entries != &one)
+        free(entries);
     return status;
 }

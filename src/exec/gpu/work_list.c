@@ -158,16 +158,19 @@ static uint32_t add_plan_array(struct work_list *list, const struct weft_plan *p
     return at;
 }
 
+/* The CPU does not see replays, so after a capture only the GPU knows a call's number. */
+static struct weft_launch_log *launch_log_of(const struct weft_gpu *gpu)
+{
+    return gpu->order.captured ? NULL : gpu->connections->launch_log;
+}
+
 static void add_plans(struct work_list *list, const struct weft_gpu_batch *batch,
                       struct weft_block_budget budget)
 {
     const struct weft_work *work = &batch->work;
     struct weft_block_range block_range = {.dev_comm = batch->gpu->dev_comm,
                                            .work_count = (uint32_t)work->plan_count};
-
-    /* The CPU does not see replays, so after a capture only the GPU knows a call's number. */
-    struct weft_launch_log *launch_log =
-        batch->gpu->order.captured ? NULL : batch->gpu->connections->launch_log;
+    struct weft_launch_log *launch_log = launch_log_of(batch->gpu);
 
     block_range.work_at = add_plan_array(list, work->plans, launch_log, &block_range);
     if (work->parallel && list->has_room_for_parallel)
@@ -265,30 +268,34 @@ static weft_status launch_gate(const struct weft_launch *launch, const struct wo
     return weft_device_launch(gpu->dev_comm.rank, gpu->device->gate, grid, launch->stream, &args);
 }
 
-/* A single LL plan, the commonest launch, has a kernel of its own that reads no work list. */
-static weft_status launch_kernel(const struct weft_launch *launch, const struct work_list *list,
-                                 struct weft_run_args *args)
+static bool is_one_ll_plan(const struct weft_launch *launch)
 {
-    const struct weft_gpu *gpu = launch->batches[0].gpu;
-    const struct weft_work *work = &launch->batches[0].work;
-    struct weft_grid grid = {list->blocks, list->teams * WEFT_TEAM_THREADS, overlaps(launch)};
+    const struct weft_gpu_batch *batch = launch->batches;
 
-    if (gpu->connections->layout.has_tree)
-        return weft_device_launch(gpu->dev_comm.rank, gpu->device->run_multihost, grid,
-                                  launch->stream, args);
-    if (list->block_range_count == 1 && work->plan_count == 1 &&
-        work->plans->protocol == WEFT_PROTOCOL_LL) {
-        struct weft_ll_args ll = {.dev_comm = gpu->dev_comm};
-        const struct weft_step *first = ll.plan.steps;
+    return launch->batch_count == 1 && batch->work.plan_count == 1 && !batch->work.p2p_op_count &&
+           batch->work.plans->protocol == WEFT_PROTOCOL_LL &&
+           !batch->gpu->connections->layout.has_tree;
+}
 
-        memcpy(&ll.plan, (char *)args->words + sizeof(struct weft_block_range), sizeof ll.plan);
-        if (first->kind == WEFT_STEP_SCATTER || weft_set_find(first->from, gpu->dev_comm.own) >= 0)
-            ll.input_bytes = ll.plan.call_bytes;
+/* A single LL plan, the commonest launch, has a kernel of its own that needs no work list. */
+static weft_status launch_ll(const struct weft_launch *launch)
+{
+    const struct weft_gpu *gpu = launch->batches->gpu;
+    struct weft_launch_log *launch_log = launch_log_of(gpu);
+    struct weft_ll_args args = {.dev_comm = gpu->dev_comm, .plan = *launch->batches->work.plans};
+    const struct weft_step *first = args.plan.steps;
+    struct weft_block_shape shape =
+        weft_block_shape_for(args.plan.lanes, budget_for(launch, launch->batches).waiting_blocks);
+    struct weft_grid grid = {shape.blocks, shape.teams_each * WEFT_TEAM_THREADS, overlaps(launch)};
 
-        return weft_device_launch(gpu->dev_comm.rank, gpu->device->run_ll, grid, launch->stream,
-                                  &ll);
+    if (launch_log) {
+        args.plan.records_on_gpu =
+            args.plan.records_on_gpu || weft_launch_log_add(launch_log, &args.plan, 0);
+        weft_launch_log_count_launch(launch_log, 1);
     }
-    return weft_device_launch(gpu->dev_comm.rank, gpu->device->run, grid, launch->stream, args);
+    if (first->kind == WEFT_STEP_SCATTER || weft_set_find(first->from, gpu->dev_comm.own) >= 0)
+        args.input_bytes = args.plan.call_bytes;
+    return weft_device_launch(gpu->dev_comm.rank, gpu->device->run_ll, grid, launch->stream, &args);
 }
 
 /* Reserves room for the block ranges, and returns an upper bound on the work list's bytes. */
@@ -311,7 +318,7 @@ static size_t lay_out(struct work_list *list, const struct weft_launch *launch)
     return bytes + (list->has_room_for_parallel ? parallel : 0);
 }
 
-weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end)
+static weft_status launch_work_list(const struct weft_launch *launch, uint32_t begin, uint32_t end)
 {
     const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct work_list list = {.teams = 1, .begin = begin, .end = end};
@@ -340,10 +347,19 @@ weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t beg
     args.block_range_count = list.block_range_count;
     args.stream_bit =
         launch->table == gpu->internal_table ? WEFT_INTERNAL_STREAM : WEFT_CALL_STREAM;
-    WEFT_TRY(launch_kernel(launch, &list, &args));
+    CUfunction kernel =
+        gpu->connections->layout.has_tree ? gpu->device->run_multihost : gpu->device->run;
+    struct weft_grid grid = {list.blocks, list.teams * WEFT_TEAM_THREADS, overlaps(launch)};
+
+    WEFT_TRY(weft_device_launch(gpu->dev_comm.rank, kernel, grid, launch->stream, &args));
     for (size_t i = 0; i < launch->batch_count; i++)
         if (serials[i])
             __atomic_store_n(&delivery_of(&launch->batches[i])->launches, serials[i],
                              __ATOMIC_RELAXED);
     return WEFT_OK;
+}
+
+weft_status weft_work_list_launch(const struct weft_launch *launch, uint32_t begin, uint32_t end)
+{
+    return is_one_ll_plan(launch) ? launch_ll(launch) : launch_work_list(launch, begin, end);
 }
