@@ -2,6 +2,7 @@
 #ifndef TEST_REGISTERED_H
 #define TEST_REGISTERED_H
 
+#include "call.h"
 #include "driver.h"
 
 struct registered {
