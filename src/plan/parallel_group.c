@@ -138,10 +138,11 @@ static uint64_t piece_ns_of(const struct weft_layout *layout, const struct weft_
     return each / weft_clamp(each / least, 1, PIECES_PER_LANE);
 }
 
+/* Compares all that the tuner looks at: a choice for one datatype can be wrong for another. */
 static bool are_planned_alike(const struct weft_call *a, const struct weft_call *b)
 {
-    return a->collective == b->collective && a->op == b->op &&
-           weft_call_bytes(a) == weft_call_bytes(b);
+    return a->collective == b->collective && a->op == b->op && a->datatype == b->datatype &&
+           a->count == b->count && a->peer == b->peer;
 }
 
 /* The lanes taken by the calls so far, both with their ordinary and their parallel plans. */

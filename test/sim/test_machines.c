@@ -118,6 +118,26 @@ static void chained_plans_among_others(void **state)
     }
 }
 
+/* Calls of one size follow each other, and only those of float32 may have partial results. */
+static void a_parallel_group_chooses_for_each_datatype(void **state)
+{
+    struct sim_scenario scenario = scenario_on(machine_of(4, 2, 1, 2, 52000), 4, 32);
+    uint64_t seed = 4;
+
+    (void)state;
+    for (size_t call = 0; call < 32; call++)
+        sim_scenario_add(&scenario,
+                         (struct sim_operation){.collective = WEFT_REDUCE_SCATTER,
+                                                .datatype = call % 2 ? WEFT_BFLOAT16 : WEFT_FLOAT32,
+                                                .count = 128 * WEFT_KIB << call % 2});
+    struct sim_program program = sim_program_make(&scenario);
+
+    assert_int_equal(program.launches_parallel, 4);
+    assert_true(program.ranks->plans->chain_lanes > 0);
+    sim_program_free(&program);
+    trial_each_policy(&seed, &scenario);
+}
+
 /* Chains a float32 sum, and then tells the plans and the oracle that the call is another. */
 static void expect_refusal_of_partials(weft_datatype datatype, weft_op op)
 {
@@ -246,6 +266,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_route_on_any_number_of_ranks),
         cmocka_unit_test(chained_plans_among_others),
+        cmocka_unit_test(a_parallel_group_chooses_for_each_datatype),
         cmocka_unit_test(the_oracle_refuses_partial_results_that_change_bits),
         cmocka_unit_test(sends_with_one_slot_and_two_share_a_fifo),
         cmocka_unit_test(only_large_calls_of_spinning_kernels_in_groups_are_chained),
