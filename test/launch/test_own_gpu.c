@@ -205,6 +205,53 @@ JOB_TEST(so_it_does_with_many_communicators, .ranks_in_process = 2)
         OK(ncclCommAbort(comms[i / 2][i % 2]));
 }
 
+/* Another thread or process may have these communicators' peers, and list them in either order. */
+JOB_TEST(so_it_does_when_the_peers_are_not_in_the_group, .ranks_in_process = 2)
+{
+    ncclComm_t comms[2][2];
+
+    mock_forbid_allocation(false);
+    for (int gpu = 0; gpu < 2; gpu++)
+        OK(ncclCommInitAll(comms[gpu], 2, (int[]){gpu, gpu + 2}));
+    size_t first = mock_op_count();
+
+    OK(ncclGroupStart());
+    for (const struct rank *owner = rank; owner; owner = owner->next) {
+        struct rank each = *owner;
+
+        each.comm = comms[owner->gpu][0];
+        reduce_in_a_chain(&each, CHAIN);
+    }
+    OK(ncclGroupEnd());
+    expect_short_queues(first, 2, CHAIN);
+    for (int i = 0; i < 4; i++)
+        OK(ncclCommAbort(comms[i / 2][i % 2]));
+}
+
+/* The thread that met this one would make all of one GPU's launches before any of the other's. */
+JOB_TEST(a_long_chain_is_refused_if_other_threads_share_the_gpus, .ranks_in_process = 2)
+{
+    ncclComm_t comms[4];
+
+    mock_forbid_allocation(false);
+    OK(ncclCommInitAll(comms, 4, (int[]){0, 1, 0, 1}));
+    new_work();
+    OK(ncclGroupStart());
+    for (const struct rank *owner = rank; owner; owner = owner->next) {
+        struct rank each = *owner;
+
+        each.comm = comms[owner->gpu];
+        reduce_in_a_chain(&each, CHAIN);
+    }
+    begin_capture();
+    ncclResult_t result = ncclGroupEnd();
+    assert_contains(end_capture(), "needs 1000 launches");
+    assert_int_equal(result, ncclInvalidUsage);
+    assert_int_equal(new_work()->count, 0);
+    for (int i = 0; i < 4; i++)
+        OK(ncclCommAbort(comms[i]));
+}
+
 /* The mock aborts if the memory of the stalled probe is freed, and job.c if it never is. */
 static void init_on_a_stalled_gpu(void)
 {
@@ -257,6 +304,8 @@ int main(void)
         TEST(where_the_setting_can_ask_for_it),
         TEST(a_thread_gives_its_gpus_their_launches_in_turn),
         TEST(so_it_does_with_many_communicators),
+        TEST(so_it_does_when_the_peers_are_not_in_the_group),
+        TEST(a_long_chain_is_refused_if_other_threads_share_the_gpus),
         TEST(so_it_does_with_more_collectives_than_a_launch_holds),
         TEST(sends_and_receives_go_with_the_last_launch),
         TEST(a_large_group_that_fits_one_launch_still_gets_one),

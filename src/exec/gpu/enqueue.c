@@ -114,6 +114,22 @@ static weft_status submit(struct entry *leader, struct entry *end)
                                  &leader->rendezvous);
 }
 
+/* Whether a leader's `count` batches must be matched with those of other threads. */
+static bool needs_other_threads(const struct entry *leader, size_t count)
+{
+    return !leader->stream.capturing && count < gpu_of(leader)->colocated->members.count;
+}
+
+static weft_status check_whole_batches(const struct entry *leader, const struct entry *end)
+{
+    struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS];
+    size_t count = list_batches(leader, end, batches);
+
+    for (size_t i = 0; i < count && needs_other_threads(leader, count); i++)
+        WEFT_TRY(weft_interleave_check_whole(&batches[i]));
+    return WEFT_OK;
+}
+
 /*
  * Launches the next piece of a leader's work. The work stays whole if it is being captured, which
  * fills no queue, or if it must be matched with that of other threads.
@@ -123,7 +139,7 @@ static weft_status submit_piece(struct entry *leader, struct entry *end)
     struct weft_gpu_batch batches[WEFT_MAX_LOCAL_RANKS], pieces[WEFT_MAX_LOCAL_RANKS];
     size_t count = list_batches(leader, end, batches);
     bool is_first = !leader->submitted;
-    bool stays_whole = leader->stream.capturing || count < gpu_of(leader)->colocated->members.count;
+    bool stays_whole = leader->stream.capturing || needs_other_threads(leader, count);
 
     if (is_first)
         WEFT_TRY(begin(leader, end, batches, count));
@@ -194,9 +210,11 @@ static weft_status submit_interleaved(struct current_context *context, struct en
                                       struct entry *end)
 {
     size_t count = (size_t)(end - entries);
-    struct weft_progress *all = malloc(count * sizeof *all);
     weft_status status = WEFT_OK;
 
+    for (const struct entry *entry = entries; entry < end; entry++)
+        WEFT_TRY(check_whole_batches(entry, end));
+    struct weft_progress *all = malloc(count * sizeof *all);
     if (!all)
         return weft_fail(WEFT_ERR_SYSTEM, gpu_of(entries)->dev_comm.rank, "out of memory");
     for (size_t i = 0; i < count; i++) {

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+#define MOST_WHOLE_LAUNCHES 256
+
 static bool are_peers(const struct weft_gpu *a, const struct weft_gpu *b)
 {
     return a->dev_comm.route.nranks > 1 &&
@@ -15,7 +17,8 @@ static bool are_peers(const struct weft_gpu *a, const struct weft_gpu *b)
 void weft_interleave_start(struct weft_progress *all, size_t count)
 {
     for (struct weft_progress *one = all; one < all + count; one++) {
-        *one = (struct weft_progress){one->gpu, one->gpu ? 0 : SIZE_MAX, one, NULL};
+        *one =
+            (struct weft_progress){.gpu = one->gpu, .plans = one->gpu ? 0 : SIZE_MAX, .peer = one};
         for (struct weft_progress *other = all; one->gpu && other < one; other++) {
             if (other->gpu && other->gpu->device == one->gpu->device)
                 one->before = other;
@@ -37,22 +40,47 @@ static bool is_ahead(const struct weft_progress *one)
     return false;
 }
 
+static size_t given_to_gpu(const struct weft_progress *one)
+{
+    size_t given = 0;
+
+    for (; one; one = one->before)
+        given += one->given;
+    return given;
+}
+
 /* All GPUs can be ahead only if they list their communicators in different orders. */
 size_t weft_interleave_next(const struct weft_progress *all, size_t count)
 {
-    size_t first = count;
+    size_t best = count, least = SIZE_MAX;
 
     for (size_t i = 0; i < count; i++) {
         if (all[i].plans == SIZE_MAX || (all[i].before && all[i].before->plans != SIZE_MAX))
             continue;
-        if (!is_ahead(&all[i]))
-            return i;
-        first = weft_min(first, i);
+        size_t given = is_ahead(&all[i]) ? SIZE_MAX - 1 : given_to_gpu(&all[i]);
+
+        best = given < least ? i : best;
+        least = weft_min(least, given);
     }
-    return first;
+    return best;
 }
 
-/* A piece ends only where a launch would end anyway. SIZE_MAX means at the end of the work. */
+weft_status weft_interleave_check_whole(const struct weft_gpu_batch *batch)
+{
+    size_t launches = 1;
+
+    for (size_t i = 0; i < batch->work.plan_count; i++)
+        launches += batch->work.plans[i].follows;
+    if (launches <= MOST_WHOLE_LAUNCHES)
+        return WEFT_OK;
+    return weft_fail(WEFT_ERR_USAGE, batch->gpu->dev_comm.rank,
+                     "a group on several GPUs needs %zu launches for calls that use each other's "
+                     "buffers, but may have %d where another thread has a rank of the communicator "
+                     "on the same GPU: split it",
+                     launches, MOST_WHOLE_LAUNCHES);
+}
+
+/* A piece has at most as many plans as one launch. SIZE_MAX means at the end of the work. */
 static size_t end_of_piece(const struct weft_gpu_batch *batches, size_t count, size_t first)
 {
     size_t launches = 0;
@@ -78,6 +106,7 @@ void weft_interleave_cut(struct weft_progress *progress, const struct weft_gpu_b
 {
     size_t first = progress->plans;
     size_t end = stays_whole ? SIZE_MAX : end_of_piece(batches, count, first);
+    size_t most_plans = 0;
 
     for (size_t i = 0; i < count; i++) {
         struct weft_work *work = &pieces[i].work;
@@ -87,6 +116,8 @@ void weft_interleave_cut(struct weft_progress *progress, const struct weft_gpu_b
         work->plans = work->plan_count ? work->plans + first : NULL;
         work->parallel = first == 0 && end == SIZE_MAX ? work->parallel : NULL;
         work->p2p_op_count = end == SIZE_MAX ? work->p2p_op_count : 0;
+        most_plans = weft_max(most_plans, work->plan_count);
     }
+    progress->given += most_plans;
     progress->plans = end;
 }

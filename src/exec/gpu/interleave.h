@@ -2,7 +2,8 @@
  * Orders the launches of one thread that has a large group for several GPUs. A launch blocks while
  * its GPU's queue is full, and the kernels in that queue may be waiting for another GPU's, which
  * the thread has yet to launch. So the work is cut into pieces, and no GPU gets a further piece
- * until its peers have been given all that its earlier ones wait for.
+ * until its peers have been given all that its earlier ones wait for. Peers that other threads
+ * launch for cannot be seen, so of the GPUs that may go on, the one that has had least goes first.
  */
 #ifndef WEFT_EXEC_GPU_INTERLEAVE_H
 #define WEFT_EXEC_GPU_INTERLEAVE_H
@@ -16,6 +17,7 @@
 struct weft_progress {
     const struct weft_gpu *gpu;         /* NULL if there is nothing to launch */
     size_t plans;                       /* launched so far; SIZE_MAX once all the work has been */
+    size_t given;                       /* the same, but it stays a count at the end */
     const struct weft_progress *peer;   /* the next of the same communicator, in a ring */
     const struct weft_progress *before; /* the previous one of the same GPU, or NULL */
 };
@@ -25,6 +27,10 @@ void weft_interleave_start(struct weft_progress *all, size_t count);
 
 /* The index of the one to launch next, or `count` at the end. Each GPU's keep their order. */
 size_t weft_interleave_next(const struct weft_progress *all, size_t count);
+
+/* Fails, with a message, if a batch that cannot be cut needs more launches than a queue may hold.
+ */
+weft_status weft_interleave_check_whole(const struct weft_gpu_batch *batch);
 
 /* Writes the next piece of each batch, or with `stays_whole` all of it, and notes the progress. */
 void weft_interleave_cut(struct weft_progress *progress, const struct weft_gpu_batch *batches,
