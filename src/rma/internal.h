@@ -104,6 +104,11 @@ static inline void weft_pages_release(struct weft_pages *pages)
     *pages = (struct weft_pages){0};
 }
 
+static inline const struct weft_device *weft_windows_device(const struct weft_windows *windows)
+{
+    return windows->params.gpu ? windows->params.gpu->device : NULL;
+}
+
 /* The index of `rank` among the ranks of our host, or -1 if it is remote. */
 static inline int weft_windows_position(const struct weft_windows *windows, int rank)
 {

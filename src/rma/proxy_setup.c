@@ -1,8 +1,10 @@
 /* Connects the one-sided calls to the rank's proxy: rings, staging slots and registrations. */
 #include "base/config.h"
 #include "base/sizes.h"
+#include "base/thread.h"
 #include "memory/mem_alloc_host.h"
 #include "memory/pinned_buffer.h"
+#include "memory/shm.h"
 #include "rma/proxy_puts.h"
 
 #include <inttypes.h>
@@ -47,7 +49,7 @@ static void free_client(struct weft_windows *windows, struct weft_rma_proxy *rma
 
 static weft_status make_rings(struct weft_windows *windows)
 {
-    const struct weft_device *device = windows->params.gpu ? windows->params.gpu->device : NULL;
+    const struct weft_device *device = weft_windows_device(windows);
     size_t bytes = (size_t)WEFT_RING_PIECES * windows->piece_bytes;
 
     WEFT_TRY(weft_pinned_buffer_create(windows->rank, device, bytes, &windows->outbound.region,
@@ -108,6 +110,7 @@ static weft_status make_staging(struct weft_rma_proxy *rma)
 
     WEFT_TRY(weft_pinned_buffer_create(windows->rank, NULL, memory.bytes, &rma->staging.region,
                                        &rma->staging.address));
+    weft_shm_place(rma->staging.region, weft_windows_device(windows));
     memory.base = rma->staging.address;
     rma->staging_region = weft_net_register(rma->proxy->net, &memory);
     if (!rma->staging_region)
@@ -140,7 +143,7 @@ static weft_status join_proxy(struct weft_windows *windows, struct weft_rma_exch
     return status;
 }
 
-weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange)
+static weft_status start_client(struct weft_windows *windows, struct weft_rma_exchange exchange)
 {
     struct weft_proxy *proxy = windows->params.connections->proxy;
     struct weft_rma_proxy *rma =
@@ -169,6 +172,19 @@ weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_e
     weft_log_info(windows->rank, "puts to windows that are not mapped here go by %s",
                   weft_net_describe(rma->proxy->net));
     return WEFT_OK;
+}
+
+/* A proxy that starts here inherits the CPUs of the GPU's NUMA node, like one that init starts. */
+weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange)
+{
+    cpu_set_t before;
+    bool confined =
+        weft_thread_confine(&windows->params.near_cpus, windows->params.ranks_on_node, &before);
+    weft_status status = start_client(windows, exchange);
+
+    if (confined)
+        sched_setaffinity(0, sizeof before, &before);
+    return status;
 }
 
 void weft_rma_proxy_wake(const struct weft_windows *windows)

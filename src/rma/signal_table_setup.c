@@ -45,6 +45,7 @@ static weft_status make_signal_table(struct weft_windows *windows, int *fd)
                          "numRmaCtx is %d and numRmaSig %d, but their product may be at most %d",
                          params->contexts, params->signals, MOST_SIGNALS);
     WEFT_TRY(weft_shm_create(windows->rank, signal_table_bytes(windows), &own->region, fd));
+    weft_shm_place(own->region, weft_windows_device(windows));
     struct weft_signal_table *signal_table = windows->signal_table =
         (struct weft_signal_table *)own->region->base;
     signal_table->posted = signal_table->drained = signal_table->taken = signal_table->accepted =

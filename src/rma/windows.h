@@ -7,6 +7,8 @@
 #include "registry/registry.h"
 #include "weft/buffers.h"
 
+#include <sched.h>
+
 struct weft_windows;
 
 /* What init has found out that windows depend on. */
@@ -18,8 +20,10 @@ struct weft_windows_params {
     char network[32];
     int contexts, signals; /* numRmaCtx, and numRmaSig for each context */
     uint32_t first_epoch;
-    bool spins;         /* a wait on the CPU spins briefly before it sleeps */
-    bool has_colocated; /* another rank shares our process and our GPU */
+    cpu_set_t near_cpus; /* those of our GPU's NUMA node, or none */
+    int ranks_on_node;   /* how many of our host's ranks may run a proxy on them */
+    bool spins;          /* a wait on the CPU spins briefly before it sleeps */
+    bool has_colocated;  /* another rank shares our process and our GPU */
     bool in_our_process[WEFT_MAX_LOCAL_RANKS]; /* by position on the host */
 };
 

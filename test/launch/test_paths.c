@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Makes the communicator again under the present settings, and returns what its init logs. */
@@ -149,25 +150,84 @@ static void expect_only_the_proxy_to_move(struct rank *rank)
     assert_true(CPU_EQUAL(&cpus, &allowed));
 }
 
-static void the_proxy_runs_near_its_gpu(void **state)
+/* Runs a job whose two GPUs are spread over that many NUMA `nodes`, each of the same one CPU. */
+static void run_near_one_cpu(struct job job, int nodes, void (*body)(struct rank *))
 {
     char setting[] = "NCCL_TOPO_FILE=/tmp/weft-topo-XXXXXX", *path = strchr(setting, '/');
 
-    (void)state;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     if (CPU_COUNT(&allowed) < 2)
         skip();
     while (!CPU_ISSET(near_cpu, &allowed))
         near_cpu++;
     int fd = mkstemp(path);
-    dprintf(fd,
-            "<system><cpu numaid='0' affinity='%x%.*d'><pci busid='ffff:00:00.0'/>"
-            "<pci busid='ffff:01:00.0'/></cpu></system>",
-            1 << near_cpu % 4, near_cpu / 4, 0);
+    dprintf(fd, "<system>");
+    for (int gpu = 0; gpu < 2; gpu++)
+        dprintf(fd, "<cpu numaid='%d' affinity='%x%.*d'><pci busid='ffff:0%d:00.0'/></cpu>",
+                gpu % nodes, 1 << near_cpu % 4, near_cpu / 4, 0, gpu);
+    dprintf(fd, "</system>");
     close(fd);
-    run_job((struct job){.processes = 2, .hosts = 2, .setting = setting},
-            expect_only_the_proxy_to_move);
+    job.setting = setting;
+    run_job(job, body);
     unlink(path);
+}
+
+static void the_proxy_runs_near_its_gpu(void **state)
+{
+    (void)state;
+    run_near_one_cpu((struct job){.processes = 2, .hosts = 2}, 1, expect_only_the_proxy_to_move);
+}
+
+/* Without zero-copy no peer maps the window, so each rank starts a proxy for its puts. */
+static void start_proxy_for_puts(struct rank *rank)
+{
+    ncclWindow_t window = NULL;
+
+    setenv("WEFT_ZERO_COPY", "0", 1);
+    init_again(rank);
+    OK(ncclCommWindowRegister(rank->comm, rank->output, BUFFER_BYTES, &window, 0));
+}
+
+static void expect_the_proxy_for_puts_to_move(struct rank *rank)
+{
+    start_proxy_for_puts(rank);
+    expect_only_the_proxy_to_move(rank);
+}
+
+static void so_does_one_that_only_puts_need(void **state)
+{
+    (void)state;
+    run_near_one_cpu((struct job){.processes = 2}, 2, expect_the_proxy_for_puts_to_move);
+}
+
+/* How many of the library's regions of shared memory have no preferred NUMA node. */
+static int count_unplaced(void)
+{
+    FILE *maps = fopen("/proc/self/numa_maps", "r");
+    char line[512];
+    int count = 0;
+
+    assert_non_null(maps);
+    while (fgets(line, sizeof line, maps))
+        count += strstr(line, "memfd:weft\\") && !strstr(line, " prefer");
+    fclose(maps);
+    return count;
+}
+
+static void expect_memory_for_puts_to_be_placed(struct rank *rank)
+{
+    start_proxy_for_puts(rank);
+    /* A proxy that has no FIFOs leaves its three small buffers for them unplaced. */
+    assert_in_range(count_unplaced(), 0, 3);
+}
+
+static void the_memory_for_puts_is_near_the_gpu(void **state)
+{
+    (void)state;
+    if (access("/proc/self/numa_maps", R_OK) != 0 ||
+        syscall(SYS_get_mempolicy, NULL, NULL, 0UL, NULL, 0UL) != 0)
+        skip(); /* the kernel has no NUMA, or the container forbids such calls */
+    run_near_one_cpu((struct job){.processes = 2}, 1, expect_memory_for_puts_to_be_placed);
 }
 
 int main(void)
@@ -182,6 +242,8 @@ int main(void)
         TEST(host_memory_takes_fewer_blocks_than_nvlink),
         TEST(links_that_fail_the_probe_are_priced_as_host_memory),
         cmocka_unit_test(the_proxy_runs_near_its_gpu),
+        cmocka_unit_test(so_does_one_that_only_puts_need),
+        cmocka_unit_test(the_memory_for_puts_is_near_the_gpu),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,8 +11,9 @@ struct weft_setup {
     struct weft_connections *connections;
     struct weft_peer_infos peers;
     struct weft_inbox_address *addresses; /* by rank */
-    bool has_several_gpus;                /* in the job. If not, nothing is read of the topology */
+    bool has_several_gpus;                /* the job has; if not, the topology is not read */
     cpu_set_t near_cpus;                  /* those of our GPU's NUMA node, or none */
+    int ranks_on_node;                    /* of our host's ranks, how many have that node */
     struct weft_site *sites;              /* of our host's ranks, by position */
     int site_count;
     weft_detour detours[WEFT_MAX_LOCAL_RANKS]; /* why our GPU uses host memory, by position */

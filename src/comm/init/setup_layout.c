@@ -136,8 +136,9 @@ weft_status weft_setup_links(struct weft_setup *setup)
     WEFT_TRY(weft_setup_topology(setup));
     WEFT_TRY(weft_setup_no_shm(setup));
     WEFT_TRY(place_ranks(setup));
+    setup->ranks_on_node = count_ranks_on_our_node(setup);
     /* The proxy and its copy threads inherit these CPUs. Proxies spin, so each needs its own. */
-    bool confined = weft_thread_confine(&setup->near_cpus, count_ranks_on_our_node(setup), &before);
+    bool confined = weft_thread_confine(&setup->near_cpus, setup->ranks_on_node, &before);
     weft_status status = make_links(setup);
     if (confined)
         sched_setaffinity(0, sizeof before, &before);

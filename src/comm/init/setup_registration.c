@@ -84,6 +84,8 @@ static weft_status start_windows(struct weft_setup *setup)
         .contexts = comm->options.rma_contexts > 0 ? comm->options.rma_contexts : 1,
         .signals = comm->options.rma_signals > 0 ? comm->options.rma_signals : 1,
         .first_epoch = weft_setup_first_epoch(setup),
+        .near_cpus = setup->near_cpus,
+        .ranks_on_node = setup->ranks_on_node,
         .spins = comm->gpu || comm->host->spins,
     };
 
