@@ -53,27 +53,22 @@ static uint64_t lower_known(uint64_t a, uint64_t b)
     return a && (a < b || !b) ? a : b;
 }
 
-/* Whole GT/s and lanes, or 0 if unknown. */
-struct link {
-    uint64_t speed, width;
-};
-
-/* Emulated ports claim 2.5 GT/s, or a width that PCIe lacks, whatever is really behind them. */
-static struct link link_of(const char *speed, const char *width)
+/* Emulated ports claim 2.5 GT/s, or over 16 lanes, whatever is really behind them. */
+static struct weft_pci_link link_of(const char *speed, const char *width)
 {
-    struct link link = {strtoul(speed, NULL, 10), strtoul(width, NULL, 10)};
+    struct weft_pci_link link = {strtoul(speed, NULL, 10), strtoul(width, NULL, 10)};
 
-    return link.speed < 5 || link.speed > 1024 || link.width > 32 ? (struct link){0} : link;
+    return link.speed < 5 || link.speed > 1024 || link.width > 16 ? (struct weft_pci_link){0}
+                                                                  : link;
 }
 
 /* About 80% of the bits are data, and fewer at 5 GT/s, which has 8b/10b coding. */
-static uint64_t link_mbs(struct link link)
+static uint64_t link_mbs(struct weft_pci_link link)
 {
     return link.speed * (link.width ? link.width : 16) * (link.speed == 5 ? 80 : 100);
 }
 
-/* An idle GPU slows its link down, so this reads the most that the port can do. */
-static struct link read_port(const char *folder)
+struct weft_pci_link weft_pci_read_port(const char *folder)
 {
     char speed[WEFT_SYSFS_TEXT_BYTES], width[WEFT_SYSFS_TEXT_BYTES];
 
@@ -93,10 +88,11 @@ static void read_tree(char *path, struct weft_pci_place *place)
     if (*weft_sysfs_read(text, "%s/numa_node", path))
         place->numa_node = strtol(text, NULL, 10);
     for (int depth = 0;; depth++) {
-        struct link link = read_port(path), port = go_up(path) ? read_port(path) : link;
+        struct weft_pci_link link = weft_pci_read_port(path),
+                             port = go_up(path) ? weft_pci_read_port(path) : link;
 
-        link =
-            (struct link){lower_known(link.speed, port.speed), lower_known(link.width, port.width)};
+        link = (struct weft_pci_link){lower_known(link.speed, port.speed),
+                                      lower_known(link.width, port.width)};
         place->mbs = lower_known(place->mbs, link_mbs(link));
         if (!address_of(path) || !go_up(path))
             return;

@@ -20,6 +20,11 @@ struct weft_pci_place {
     uint64_t mbs; /* the data that the slowest link to the CPU carries one way; 0 if unknown */
 };
 
+/* Whole GT/s and lanes, or 0 if unknown. */
+struct weft_pci_link {
+    uint64_t speed, width;
+};
+
 /* Reads the first line of the file whose path `format` gives, or "". Returns `text`. */
 char *weft_sysfs_read(char text[WEFT_SYSFS_TEXT_BYTES], const char *format, ...) WEFT_PRINTF(2);
 
@@ -30,6 +35,9 @@ static inline char *weft_pci_folder(const char *bus, char folder[WEFT_PCI_FOLDER
 {
     return weft_pci_folder_in("/sys", bus, folder);
 }
+
+/* The most that the port with that sysfs folder can do, since an idle GPU slows its link down. */
+struct weft_pci_link weft_pci_read_port(const char *folder);
 
 /*
  * Finds the place of the device with that sysfs folder, or symlink. What `file` says overrides

@@ -108,6 +108,14 @@ static inline weft_status weft_cuda_check(int rank, const char *function, CUresu
     return weft_fail(WEFT_ERR_CUDA, rank, "cu%s failed: %s", function, weft_cuda_explain(result));
 }
 
+/* Returns 0 if the driver does not know the attribute. */
+static inline int weft_cuda_attribute(CUdevice gpu, CUdevice_attribute which)
+{
+    int value = 0;
+
+    return weft_cuda.DeviceGetAttribute(&value, which, gpu) == CUDA_SUCCESS ? value : 0;
+}
+
 /* A stream operation that waits until the word at `doorbell` is 1. */
 static inline CUstreamBatchMemOpParams weft_cuda_wait_for_doorbell(const uint32_t *doorbell)
 {

@@ -11,14 +11,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_device *devices;
 static atomic_bool uses_remote_domain;
 
-/* Returns 0 if the driver does not know the attribute. */
-static int attribute(CUdevice ordinal, CUdevice_attribute which)
-{
-    int value = 0;
-
-    return weft_cuda.DeviceGetAttribute(&value, which, ordinal) == CUDA_SUCCESS ? value : 0;
-}
-
 static weft_status describe(int rank, struct weft_device *device)
 {
     CUdevice ordinal = device->ordinal;
@@ -30,11 +22,12 @@ static weft_status describe(int rank, struct weft_device *device)
     device->sms = (int)weft_sms_of_context(device->context, (uint32_t)device->sms);
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetPCIBusId, device->bus, sizeof device->bus, ordinal));
     device->has_gpudirect =
-        attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    device->under_mps = attribute(ordinal, WEFT_CUDA_MPS_ENABLED);
-    device->exports_memory =
-        attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
-    device->reaches_pageable = attribute(ordinal, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
+        weft_cuda_attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    device->under_mps = weft_cuda_attribute(ordinal, WEFT_CUDA_MPS_ENABLED);
+    device->exports_memory = weft_cuda_attribute(
+        ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
+    device->reaches_pageable =
+        weft_cuda_attribute(ordinal, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS);
     device->processes = 1;
     return WEFT_OK;
 }
@@ -182,7 +175,7 @@ weft_status weft_device_load(int rank, struct weft_device *device)
 
 void weft_device_use_remote_domain(const struct weft_device *device)
 {
-    if (attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT) > 1)
+    if (weft_cuda_attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_MEM_SYNC_DOMAIN_COUNT) > 1)
         atomic_store(&uses_remote_domain, true);
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 /* Not every CUDA toolkit has nvml.h, so we declare the little that we use. Calls return 0 if OK. */
+enum { ERROR_INVALID_ARGUMENT = 2, ERROR_NOT_SUPPORTED = 3 };
 enum { REMOTE_GPU = 0, REMOTE_CPU = 1, REMOTE_SWITCH = 2, REMOTE_UNKNOWN = 0xff };
 
 struct pci_info {
@@ -57,21 +58,24 @@ static void open_nvml(void)
 }
 
 /*
- * Returns false if the link is active and may lead to a GPU, but NVML does not say which. A virtual
+ * Returns false if the link may be active and lead to a GPU, but NVML does not say which. A virtual
  * machine is often not shown its NVSwitches, whose address then has all bits set.
  */
 static bool add_link(void *gpu, unsigned link, uint64_t own, struct weft_nvlinks *nvlinks)
 {
     struct pci_info info = {0};
     int is_active = 0, type = REMOTE_UNKNOWN;
-    bool has_state = nvml.link_state(gpu, link, &is_active) == 0;
+    int error = nvml.link_state(gpu, link, &is_active);
 
-    if (has_state && !is_active)
+    if (!error && !is_active)
         return true;
     if (nvml.remote_type(gpu, link, &type) != 0)
         type = REMOTE_UNKNOWN;
-    if (type == REMOTE_CPU || (type == REMOTE_UNKNOWN && !has_state))
+    if (type == REMOTE_CPU)
         return true;
+    /* Only these two errors mean that the GPU has no such link. */
+    if (type == REMOTE_UNKNOWN && error)
+        return error == ERROR_INVALID_ARGUMENT || error == ERROR_NOT_SUPPORTED;
     if (type != REMOTE_SWITCH && nvml.remote_pci(gpu, link, &info) != 0)
         return false;
     if (type == REMOTE_SWITCH || (type == REMOTE_UNKNOWN && info.device > 31))

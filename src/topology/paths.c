@@ -122,8 +122,9 @@ struct weft_path weft_path_between(const struct weft_site *sites, int count, int
 }
 
 /*
- * The first island of earlier ranks that `rank` reaches entirely by NVLink, or else a new one. In a
- * mesh, a GPU need not reach its neighbours' neighbours.
+ * An island is a set of ranks that all reach each other by NVLink. This gives the first one of
+ * earlier ranks that `rank` can join, or else a new one. In a mesh, a GPU need not reach its
+ * neighbours' neighbours.
  */
 static uint32_t find_island(const struct weft_site *sites, int count,
                             const struct weft_rank_place *places, int rank)

@@ -20,12 +20,15 @@ struct weft_path_rules weft_path_rules_read(bool exports_memory)
         .forbids_shm = (uint64_t)weft_config_number(WEFT_SETTING_SHM_DISABLE)};
 }
 
-/* Adds WEFT_PEER_ fields to the entry for a GPU. One that finds no room counts as hidden. */
-static void note_peer(struct weft_site *site, uint64_t address, uint64_t fields)
+/*
+ * Sets WEFT_PEER_ flags in the entry for a GPU, and adds to its NVLinks. A GPU that finds no room
+ * counts as hidden. MIG instances share their GPU's address, and so its entry.
+ */
+static void note_peer(struct weft_site *site, uint64_t address, uint64_t flags, uint64_t nvlinks)
 {
     for (uint64_t *peer = site->peers; address && peer < site->peers + WEFT_SITE_PEERS; peer++)
         if (!*peer || (*peer & WEFT_PCI_ADDRESS_MASK) == address) {
-            *peer = (*peer | address) + fields;
+            *peer = (*peer | address | flags) + nvlinks * WEFT_PEER_NVLINK;
             return;
         }
 }
@@ -36,7 +39,7 @@ static void note_nvlinks(struct weft_site *site, const struct weft_nvlinks *nvli
         if (nvlinks->ends[link] == WEFT_NVSWITCH)
             site->switch_nvlinks++;
         else
-            note_peer(site, nvlinks->ends[link], WEFT_PEER_NVLINK);
+            note_peer(site, nvlinks->ends[link], 0, 1);
 }
 
 /* One socket may have several NUMA nodes. */
@@ -74,20 +77,12 @@ void weft_site_read(const char *sysfs, const struct weft_topo_file *file, const 
     site->lists_nvlinks = nvlinks.count > 0;
 }
 
-/* Returns 0 if the driver does not know the attribute. */
-static int attribute(CUdevice gpu, CUdevice_attribute which)
-{
-    int value = 0;
-
-    return weft_cuda.DeviceGetAttribute(&value, which, gpu) == CUDA_SUCCESS ? value : 0;
-}
-
 /* 82% of a link's rate: 50 GB/s from Blackwell on, 14 on the GA10x chips, and otherwise 25. */
 static uint64_t nvlink_mbs(CUdevice gpu)
 {
-    int major = attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+    int major = weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 
-    if (major == 8 && attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) == 6)
+    if (major == 8 && weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) == 6)
         return 11500;
     return major >= 10 ? 41100 : 20550;
 }
@@ -111,7 +106,8 @@ static weft_status ask_driver(int rank, CUdevice gpu, struct weft_site *site)
             &has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, gpu, other);
         note_peer(site, weft_pci_address_parse(bus),
                   WEFT_PEER_VISIBLE | (has_access ? 0 : WEFT_PEER_DENIED) |
-                      (has_atomics ? WEFT_PEER_ATOMICS : 0));
+                      (has_atomics ? WEFT_PEER_ATOMICS : 0),
+                  0);
     }
     return WEFT_OK;
 }
@@ -142,7 +138,7 @@ weft_status weft_site_describe(int rank, int ordinal, bool with_nvml, struct wef
     if (with_nvml && !site->lists_nvlinks)
         ask_nvml(rank, bus, site);
     site->nvlink_mbs = nvlink_mbs(ordinal);
-    site->rules = weft_path_rules_read(
-        attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED));
+    site->rules = weft_path_rules_read(weft_cuda_attribute(
+        ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED));
     return ask_driver(rank, ordinal, site);
 }

@@ -58,11 +58,11 @@ struct weft_site {
 weft_status weft_site_describe(int rank, int ordinal, bool with_nvml, struct weft_site *site,
                                cpu_set_t *cpus);
 
-/* The part of that which comes from the folder `sysfs` and from `file`, which may be NULL. */
+/* Fills in only what the folder `sysfs` and the topology file say. `file` may be NULL. */
 void weft_site_read(const char *sysfs, const struct weft_topo_file *file, const char *bus,
                     struct weft_site *site, cpu_set_t *cpus);
 
-/* The rest are pure, and give the same for (a, b) as for (b, a). */
+/* The functions below are pure, and give the same for (a, b) as for (b, a). */
 
 enum weft_pci_distance weft_site_distance(const struct weft_site *a, const struct weft_site *b);
 
@@ -79,7 +79,7 @@ typedef enum {
     WEFT_DETOUR_SOCKETS,
     WEFT_DETOUR_HOST_BRIDGE,
     WEFT_DETOUR_UNPLACED,
-    WEFT_DETOUR_UNMAPPED, /* only trying the link finds this one and the next */
+    WEFT_DETOUR_UNMAPPED, /* only init's probe finds this and LOST_WRITES */
     WEFT_DETOUR_LOST_WRITES,
     WEFT_DETOUR_COUNT
 } weft_detour;
@@ -97,7 +97,7 @@ struct weft_path {
 /* The path between ranks `a` and `b` of the `count` that a communicator has on one host. */
 struct weft_path weft_path_between(const struct weft_site *sites, int count, int a, int b);
 
-/* The planner's account of those ranks, of which there are at most WEFT_MAX_LOCAL_RANKS. */
+/* Describes a host's ranks to the planner. `count` is at most WEFT_MAX_LOCAL_RANKS. */
 struct weft_machine weft_sites_machine(const struct weft_site *sites, int count);
 
 #endif

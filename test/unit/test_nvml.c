@@ -5,7 +5,9 @@
 
 #include <stdio.h>
 
-#define FAILS (-1)
+/* An answer below 0 stands for that error of NVML's. */
+#define FAILS (-3)    /* NVML_ERROR_NOT_SUPPORTED */
+#define BREAKS (-999) /* NVML_ERROR_UNKNOWN */
 #define OWN_BUS 0x10
 #define LINKS 4
 
@@ -27,7 +29,9 @@ static int give(unsigned link, int value, int *to)
 {
     questions++;
     *to = value;
-    return link >= LINKS || value == FAILS;
+    if (link >= LINKS)
+        return 2; /* NVML_ERROR_INVALID_ARGUMENT */
+    return value < 0 ? -value : 0;
 }
 
 static int link_state(void *gpu, unsigned link, int *is_active)
@@ -74,6 +78,7 @@ static void a_link_is_listed_or_the_list_is_called_incomplete(void **state)
         {{1, REMOTE_UNKNOWN, 0xff, 0xff}, WEFT_NVSWITCH, true},
         {{1, FAILS, 0x80, 0}, 0, false},
         {{FAILS, FAILS, FAILS, 0}, 0, true},
+        {{BREAKS, BREAKS, BREAKS, 0}, 0, false},
     };
 
     (void)state;

@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/thread.h"
+#include "driver/cuda.h"
 #include "memory/shm.h"
 #include "rig/sysfs.h"
 #include "topology/topology.h"
@@ -99,6 +100,8 @@ static void the_speed_is_that_of_the_slowest_link(void **state)
     set_port(GPU, "32.0 GT/s PCIe", "16");
     assert_int_equal(locate(GPU, NULL).mbs, 51200);
     set_port(SWITCH "/0000:02:00.0", "2.5 GT/s PCIe", "1"); /* as an emulated port says */
+    assert_int_equal(locate(GPU, NULL).mbs, 51200);
+    set_port(SWITCH "/0000:02:00.0", "16.0 GT/s PCIe", "32"); /* as QEMU's root port says */
     assert_int_equal(locate(GPU, NULL).mbs, 51200);
     set_port(SWITCH, "16.0 GT/s PCIe", "8");
     set_port("pci0000:00/0000:00:01.0", "8 GT/s", "16");
@@ -262,6 +265,53 @@ static void a_mesh_has_islands_and_only_the_links_in_use_count(void **state)
     assert_int_equal(weft_sites_machine(sites, 3).nvlink_mbs, 1000);
 }
 
+static CUresult count_four(int *count)
+{
+    *count = 4;
+    return CUDA_SUCCESS;
+}
+
+static CUresult give_one_of_two_buses(char *bus, int size, CUdevice gpu)
+{
+    snprintf(bus, (size_t)size, "ffff:0%d:00.0", gpu > 0);
+    return CUDA_SUCCESS;
+}
+
+static CUresult deny_access(int *has_access, CUdevice gpu, CUdevice other)
+{
+    *has_access = gpu == other;
+    return CUDA_SUCCESS;
+}
+
+static CUresult deny_atomics(int *value, CUdevice_P2PAttribute which, CUdevice gpu, CUdevice other)
+{
+    (void)which;
+    return deny_access(value, gpu, other);
+}
+
+static CUresult give_attribute(int *value, CUdevice_attribute which, CUdevice gpu)
+{
+    (void)which, (void)gpu;
+    *value = 1;
+    return CUDA_SUCCESS;
+}
+
+/* The MIG instances of one GPU all have its PCI address. */
+static void devices_with_one_address_do_not_add_up_to_an_nvlink(void **state)
+{
+    struct weft_site site;
+
+    (void)state;
+    weft_cuda = (struct weft_cuda){.DeviceGetCount = count_four,
+                                   .DeviceGetPCIBusId = give_one_of_two_buses,
+                                   .DeviceCanAccessPeer = deny_access,
+                                   .DeviceGetP2PAttribute = deny_atomics,
+                                   .DeviceGetAttribute = give_attribute};
+    assert_int_equal(weft_site_describe(0, 0, false, &site, &cpus), WEFT_OK);
+    assert_int_equal(site.peers[0],
+                     weft_pci_address(0xffff, 1, 0, 0) | WEFT_PEER_VISIBLE | WEFT_PEER_DENIED);
+}
+
 static void *read_affinity(void *into)
 {
     sched_getaffinity(0, sizeof(cpu_set_t), into);
@@ -340,6 +390,7 @@ int main(void)
         TEST(only_a_lone_pair_on_one_amd_socket_goes_through_the_cpu),
         TEST(each_described_machine_gets_its_paths),
         TEST(a_mesh_has_islands_and_only_the_links_in_use_count),
+        TEST(devices_with_one_address_do_not_add_up_to_an_nvlink),
         TEST(threads_keep_to_the_cpus_that_are_near_and_allowed),
         TEST(shared_memory_prefers_the_gpus_node_in_every_mapping),
     };

@@ -8,14 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* 0 where the driver does not know the attribute. */
-static int attribute(CUdevice gpu, CUdevice_attribute which)
-{
-    int value = 0;
-    weft_cuda.DeviceGetAttribute(&value, which, gpu);
-    return value;
-}
-
 static void explain_absence(void)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -55,14 +47,14 @@ static void show_gpu(int ordinal, CUdevice gpu, char bus[16])
     WEFT_CUDA(WEFT_NO_RANK, DeviceGetName, name, sizeof name, gpu);
     WEFT_CUDA(WEFT_NO_RANK, DeviceGetPCIBusId, bus, 16, gpu);
     doctor_findings_fact("GPU %d: %s, sm_%d%d, %d SMs, bus %s, MPS %s", ordinal, name,
-                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                         attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-                         attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), bus,
-                         attribute(gpu, WEFT_CUDA_MPS_ENABLED) ? "on" : "off");
-    if (!attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+                         weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                         weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                         weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT), bus,
+                         weft_cuda_attribute(gpu, WEFT_CUDA_MPS_ENABLED) ? "on" : "off");
+    if (!weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         doctor_findings_fact("GPU %d cannot export its memory, so its data passes through the host",
                              ordinal);
-    if (attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
+    if (weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED)
         doctor_findings_problem("GPU %d allows no computing; run `nvidia-smi -c DEFAULT` as root",
                                 ordinal);
 }
@@ -71,7 +63,7 @@ static void show_sharing(CUdevice gpu)
 {
     if (weft_config_number(WEFT_SETTING_EXECUTOR) != WEFT_EXECUTOR_AUTO)
         doctor_findings_fact("picks the executor that WEFT_EXECUTOR names");
-    else if (attribute(gpu, WEFT_CUDA_MPS_ENABLED))
+    else if (weft_cuda_attribute(gpu, WEFT_CUDA_MPS_ENABLED))
         doctor_findings_fact("picks the spin executor, because under MPS all ranks run at once");
     else
         doctor_findings_fact(

@@ -27,43 +27,38 @@ struct tree {
     int count;
 };
 
-/* Whole GT/s and lanes. */
-struct link {
-    int speed, width;
-};
-
-/* Of the link above one device: what each end can do, what both can, and what it does now. */
+/* Of the link above one device: what the device can do, what both ends can, and what it does now.
+ */
 struct uplink {
-    struct link device, port, best, now;
+    struct weft_pci_link device, best, now;
 };
 
-/* Gives zeros if sysfs does not say, or if the port is emulated and so claims 2.5 GT/s or x32. */
-static struct link read_link(const char *folder, const char *kind)
+/* 0 if sysfs does not say. */
+static uint64_t read_number(const char *folder, const char *name)
 {
-    char speed[WEFT_SYSFS_TEXT_BYTES], width[WEFT_SYSFS_TEXT_BYTES];
-    struct link link = {
-        (int)strtol(weft_sysfs_read(speed, "%s/%s_link_speed", folder, kind), NULL, 10),
-        (int)strtol(weft_sysfs_read(width, "%s/%s_link_width", folder, kind), NULL, 10)};
-    bool is_emulated = link.width > 16 || (link.speed < 5 && strstr(kind, "max"));
+    char text[WEFT_SYSFS_TEXT_BYTES];
 
-    return link.speed <= 0 || link.width <= 0 || is_emulated ? (struct link){0} : link;
+    return strtoul(weft_sysfs_read(text, "%s/%s", folder, name), NULL, 10);
 }
 
 static struct uplink read_uplink(const char *bus)
 {
-    char folder[WEFT_PCI_FOLDER_BYTES];
-    struct uplink link = {.device = read_link(weft_pci_folder(bus, folder), "max"),
-                          .port = read_link(folder, "../max"),
-                          .now = read_link(folder, "current")};
-    struct link port = link.port.speed ? link.port : link.device;
+    char folder[WEFT_PCI_FOLDER_BYTES], above[WEFT_PCI_FOLDER_BYTES + sizeof "/.."];
 
-    link.best =
-        (struct link){MIN(link.device.speed, port.speed), MIN(link.device.width, port.width)};
-    return link;
+    snprintf(above, sizeof above, "%s/..", weft_pci_folder(bus, folder));
+    struct weft_pci_link device = weft_pci_read_port(folder), port = weft_pci_read_port(above);
+    struct weft_pci_link now = {read_number(folder, "current_link_speed"),
+                                read_number(folder, "current_link_width")};
+
+    port = port.speed && port.width ? port : device;
+    return (struct uplink){
+        .device = device,
+        .best = {MIN(device.speed, port.speed), MIN(device.width, port.width)},
+        .now = now.speed && now.width && now.width <= 16 ? now : (struct weft_pci_link){0}};
 }
 
 /* Generations 1 to 3 run at 2.5, 5 and 8 GT/s, and each later one at twice the last. */
-static int generation(int speed)
+static int generation(uint64_t speed)
 {
     return speed < 5 ? 1 : speed < 8 ? 2 : 31 - __builtin_clz((unsigned)speed);
 }
@@ -74,9 +69,9 @@ static void describe_uplink(const char *bus, char text[TEXT_BYTES])
     struct uplink link = read_uplink(bus);
 
     *text = '\0';
-    if (link.best.speed)
+    if (link.best.speed && link.best.width)
         snprintf(text, TEXT_BYTES, ", PCIe %d x%d", generation(link.best.speed),
-                 link.now.width ? link.now.width : link.best.width);
+                 (int)(link.now.width ? link.now.width : link.best.width));
 }
 
 static void check_uplink(const char *name, const char *bus, bool is_gpu)
@@ -86,14 +81,14 @@ static void check_uplink(const char *name, const char *bus, bool is_gpu)
     if (link.now.width && link.now.width < link.best.width)
         doctor_findings_problem("the link of %s %s has trained at x%d, below its x%d; reseat the "
                                 "card and any riser, and check how the slot is wired",
-                                name, bus, link.now.width, link.best.width);
+                                name, bus, (int)link.now.width, (int)link.best.width);
     else if (!is_gpu && link.now.speed && link.now.speed < link.best.speed)
         doctor_findings_problem("the link of %s %s has trained at PCIe %d, below its PCIe %d; "
                                 "reseat the card and any riser, and check the BIOS's link speed",
                                 name, bus, generation(link.now.speed), generation(link.best.speed));
     else if (link.best.speed < link.device.speed || link.best.width < link.device.width)
         doctor_findings_fact("note: %s %s could do PCIe %d x%d in a better slot", name, bus,
-                             generation(link.device.speed), link.device.width);
+                             generation(link.device.speed), (int)link.device.width);
 }
 
 static struct leaf *add_leaf(struct tree *tree, const struct weft_site *site)
