@@ -92,6 +92,15 @@ test_topology_file() {
     rows 1 PROBLEM
 }
 
+# Only GPU 0 has NVLinks. That is a fault of the six that are the same model, but not of GPU 1.
+test_display_gpu() {
+    echo '<system><cpu numaid="0"><pci busid="0000:19:00.0"><gpu><nvlink tclass="0x068000" count="18"/>
+          </gpu></pci></cpu></system>' >topo.xml
+    draw pcie "export NCCL_TOPO_FILE=$scratch/topo.xml; echo 0x1ff2 >0000:1a:00.0/device"
+    rows 6 'PROBLEM: GPU [2-7] has only 0 of 18 NVLinks up'
+    rows 6 PROBLEM
+}
+
 # The ranks have GPUs, but the shim runs their calls on host memory.
 test_verify() {
     mkdir tools compat
@@ -116,7 +125,7 @@ test_verify() {
     rows 2 'rank 2 has no peer access'
 }
 
-for name in nvswitch nvlink_pairs pcie consumer links topology_file verify; do
+for name in nvswitch nvlink_pairs pcie consumer links topology_file display_gpu verify; do
     "test_$name"
     echo "$name: ok"
 done

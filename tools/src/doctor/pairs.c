@@ -3,7 +3,6 @@
 #include "findings.h"
 
 #include <string.h>
-#include <sys/param.h>
 
 enum { CELL_BYTES = 24 };
 
@@ -85,21 +84,43 @@ static void explain_detours(const struct weft_site *sites, int gpus)
             "/dev/shm, so unset it if that was the reason");
 }
 
-/* GPUs on NVSwitches are all wired alike, so one with fewer links has lost some. */
+/* Reads the GPU's PCI device ID, or "". */
+static char *read_model(const struct weft_site *site, char model[WEFT_SYSFS_TEXT_BYTES])
+{
+    char bus[WEFT_PCI_ADDRESS_BYTES], folder[WEFT_PCI_FOLDER_BYTES];
+
+    weft_pci_folder(weft_pci_address_text(site->pci.address, bus), folder);
+    return weft_sysfs_read(model, "%s/device", folder);
+}
+
+/*
+ * GPUs on NVSwitches are all wired alike, so one with fewer links than `best` has lost some. But
+ * one with none may be of another model, such as a card for the display.
+ */
+static bool has_lost_nvlinks(const struct weft_site *site, const struct weft_site *best)
+{
+    char own[WEFT_SYSFS_TEXT_BYTES], other[WEFT_SYSFS_TEXT_BYTES];
+
+    if (!site->lists_nvlinks || site->switch_nvlinks == best->switch_nvlinks)
+        return false;
+    return site->switch_nvlinks ||
+           (*read_model(site, own) && strcmp(own, read_model(best, other)) == 0);
+}
+
 static void check_nvlinks(const struct weft_site *sites, int gpus)
 {
-    uint64_t most = 0;
+    const struct weft_site *best = sites;
     bool all_listed = true;
 
     for (int gpu = 0; gpu < gpus; gpu++) {
-        most = MAX(most, sites[gpu].switch_nvlinks);
+        best = sites[gpu].switch_nvlinks > best->switch_nvlinks ? &sites[gpu] : best;
         all_listed &= sites[gpu].lists_nvlinks != 0;
     }
     for (int gpu = 0; gpu < gpus; gpu++) {
-        if (sites[gpu].lists_nvlinks && sites[gpu].switch_nvlinks < most)
+        if (has_lost_nvlinks(&sites[gpu], best))
             doctor_findings_problem("GPU %d has only %d of %d NVLinks up; check `nvidia-smi nvlink "
                                     "-s` and the fabric manager's log",
-                                    gpu, (int)sites[gpu].switch_nvlinks, (int)most);
+                                    gpu, (int)sites[gpu].switch_nvlinks, (int)best->switch_nvlinks);
     }
     if (!all_listed)
         doctor_findings_fact("note: NVML does not list every GPU's NVLinks, so some may be missing "
