@@ -22,14 +22,10 @@ struct weft_executor {
 
     /* Runs or enqueues the planned calls of the `count` entries for which it is the executor. */
     weft_status (*run)(struct weft_rank_work *entries, size_t count);
-    /*
-     * Optional. Checks and runs a call that is in no group. False leaves the call to run().
-     */
+    /* Optional. Checks and runs a call that is in no group. False leaves the call to run(). */
     bool (*try_fast_path)(struct weft_comm *comm, const struct weft_call *call,
                           weft_status *status);
-    /*
-     * Optional. Drops enqueued work's references to registered buffers, once that work ends.
-     */
+    /* Optional. Drops enqueued work's references to registered buffers, once that work ends. */
     void (*release_buffers)(struct weft_comm *comm);
     /* Waits for enqueued work. If the rank fails meanwhile, returns its error at once. */
     weft_status (*drain)(struct weft_comm *comm);

@@ -20,7 +20,7 @@ bool weft_ranks_are_colocated(const struct weft_peer_infos *peers, int a, int b)
 /* All but `blocks` and `waiting_blocks`, which must wait until the links are known. */
 struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, int rank);
 
-/* Sets those two. `blocks_on_own_gpu` is the default for a rank that does not share its GPU. */
+/* Sets `blocks` and `waiting_blocks`. `blocks_on_own_gpu` is the default for an unshared GPU. */
 void weft_gpu_limits_set_blocks(struct weft_gpu_limits *limits, const struct weft_peer_infos *peers,
                                 int rank, int blocks_on_own_gpu);
 

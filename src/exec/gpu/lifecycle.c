@@ -13,7 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Unless WEFT_TIMEOUT is set. The program's kernels may rightly hold the probe up for a while. */
+/* The probe's limit unless WEFT_TIMEOUT is set. It is long, as the program's kernels can delay it.
+ */
 #define PROBE_TIMEOUT_S 300
 #define PROBE_SPIN_NS (5 * WEFT_NS_PER_MS)
 #define PROBE_POLL_NS 50000

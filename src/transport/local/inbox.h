@@ -76,8 +76,7 @@ weft_status weft_inbox_create(const struct weft_inbox_params *params, const stru
 
 /*
  * Links to a peer, replacing any earlier link. With `through_gpu`, the peer's `out` is left NULL if
- * our GPU cannot access the peer's, and the caller should link again through host
- * memory.
+ * our GPU cannot access the peer's, and the caller should link again through host memory.
  */
 weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_target *target,
                             bool through_gpu);

@@ -149,7 +149,7 @@ static int partner_in(int round, int rank, int size)
     return partner == rank && circle < size ? circle : partner;
 }
 
-/* Two GPUs alone may get peer access that they are denied in a job on all, which is our subject. */
+/* Two GPUs alone may get peer access that they lack in a job on all, whose paths we must test. */
 static bool gains_peer_access(const struct verify_run *run, int one, int other)
 {
     struct weft_site alone[] = {run->sites[one], run->sites[other]};
