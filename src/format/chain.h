@@ -38,7 +38,7 @@ WEFT_INLINE bool weft_chain_is_by_block(int collective)
     return collective == WEFT_ALL_GATHER || collective == WEFT_REDUCE_SCATTER;
 }
 
-/* No step of any lane lags by more. */
+/* An upper bound on the lag of any step, in any lane and on any rank. */
 WEFT_INLINE int weft_chain_lag(int collective, bool has_partials, int islands)
 {
     if (collective == WEFT_ALL_REDUCE)
@@ -58,7 +58,7 @@ WEFT_INLINE int weft_chain_gateway(const struct weft_chain_lane *chain, int isla
     return island * chain->width + chain->turn;
 }
 
-/* All the ranks at the same island as `rank`. */
+/* All the ranks of the island that `rank` is in. */
 WEFT_INLINE struct weft_set weft_chain_island_of(const struct weft_chain_lane *chain, int rank)
 {
     return weft_chain_set(rank - rank % chain->width, chain->width);
@@ -101,8 +101,8 @@ WEFT_INLINE int weft_chain_island_after(const struct weft_chain_lane *chain, int
 
 /*
  * Takes a slice to all ranks, after `source` has given it to its own island at `lag`. A gateway
- * passes it on from its output a round later, since a step's targets must be neighbours in rank
- * order.
+ * passes it on from its output a round later, since a step's targets must be consecutive ranks. A
+ * step can name only the input as its source, so `input_at` then holds the distance to the output.
  */
 WEFT_INLINE void weft_chain_spread(const struct weft_chain_lane *chain, int source, int lag)
 {
@@ -142,14 +142,15 @@ WEFT_INLINE int weft_chain_reduce_at(const struct weft_chain_lane *chain, int ow
     return 1;
 }
 
-/* The same by partial results, where the owner is the last island's gateway. */
+/* As weft_chain_reduce_at(), but by partial results. The owner is the last island's gateway. */
 WEFT_INLINE int weft_chain_reduce_in_turn(const struct weft_chain_lane *chain, struct weft_set to)
 {
     int island = chain->own / chain->width, gateway = weft_chain_gateway(chain, island);
     struct weft_set from = weft_chain_island_of(chain, chain->own);
 
     /*
-     * The gateway before comes first. If it is the lower of two ranks, the other lies in between.
+     * The first source is the previous island's gateway, which sends the partial result. If that is
+     * the lower rank of its pair, the set must skip the higher.
      */
     if (island > 0) {
         from.skip = chain->turn + 1 < chain->width ? from.first - 1 : WEFT_NO_SKIP;
@@ -186,7 +187,10 @@ WEFT_INLINE void weft_chain_write(struct weft_chain_lane *chain, int collective,
 
     if (collective == WEFT_REDUCE_SCATTER) {
         chain->input_at = (uint64_t)lane_rank * plan->call_bytes;
-        /* Partial results load the links towards the last island, and terms those to the first. */
+        /*
+         * Partial results all travel towards the last island. Rank 0's block is sent to it as
+         * terms, which uses the links in the other direction, and leaves no result to bring back.
+         */
         if (lane_rank == 0)
             weft_chain_reduce_at(chain, 0, weft_chain_set(0, 1));
         else
@@ -210,7 +214,7 @@ WEFT_INLINE void weft_chain_write(struct weft_chain_lane *chain, int collective,
     weft_chain_spread(chain, source, lag);
 }
 
-/* How many of the plan's lanes lie between two that share the same data. */
+/* Lanes whose numbers differ by a multiple of this divide one block, or the message, among them. */
 WEFT_INLINE uint32_t weft_chain_stride(const struct weft_plan *plan, int nranks)
 {
     return weft_chain_is_by_block(weft_label_collective(plan->label)) ? (uint32_t)nranks : 1;

@@ -136,9 +136,12 @@ struct weft_plan {
     /* The call's flight recorder entry stays in GPU memory, unless the call has to wait. */
     bool records_on_gpu : 1;
     bool follows : 1; /* it uses a buffer of an earlier plan, so it must start a new launch */
-    /* A chained plan has no steps until format/chain.h has routed a lane, which changes `lanes`. */
-    bool chains_in_pairs : 1;
-    uint8_t chain_lanes; /* all its lanes, or 0 if the plan is not chained */
+    bool chains_in_pairs : 1; /* a chained plan's islands are pairs of ranks, and not single ones */
+    /*
+     * All the lanes of a chained plan, or 0 in any other. Such a plan has no steps until
+     * format/chain.h has routed one of its lanes, which may also lower `lanes`.
+     */
+    uint8_t chain_lanes;
     uint16_t first_lane; /* in a parallel group, the first of its lanes: see format/lane_map.h */
     uint32_t history;    /* the sum of weft_history_of() over the earlier plans of its launch */
     union {

@@ -10,8 +10,13 @@
 #define CONTEXT_SWITCH_NS 150000
 #define WHOLE_GPU_MBS 3300000
 
-/* Between two sockets, as by three UPI links. No system file gives it. */
+/*
+ * No system file gives these two. Between sockets, the figure is that of three UPI links. A
+ * socket's memory is taken to be eight channels of DDR5, which write each staged byte and then read
+ * it.
+ */
 #define SOCKETS_MBS 75000
+#define STAGED_MBS 125000
 
 /* The figures that depend on Weft's kernels, and not on the link. */
 #define KERNEL_FIGURES .launch_ns = 3500, .simple_ns = 2500, .stage_ns = 3900, .team_mbs = 25000
@@ -62,7 +67,7 @@ struct weft_costs weft_costs_of(weft_link_class link_class, int ranks, int share
     return figures[link_class];
 }
 
-/* The most consecutive ranks with no boundary of `starts` between them. */
+/* The size of the largest group of ranks, where bit r of `starts` says that rank r begins one. */
 static uint64_t largest_group(uint32_t starts, int ranks)
 {
     uint64_t most = 1;
@@ -74,7 +79,10 @@ static uint64_t largest_group(uint32_t starts, int ranks)
     return starts ? most : (uint64_t)ranks;
 }
 
-/* Keeps the groups whose link would take longest to carry traffic between all pairs of ranks. */
+/*
+ * Takes groups of `size` ranks, whose link carries `mbs`, as the model's groups, if that link would
+ * take longer than the present groups' to carry traffic between all pairs of ranks.
+ */
 static void consider_groups(struct weft_costs *costs, uint64_t ranks, uint64_t size, uint64_t mbs)
 {
     uint64_t pairs = size * (ranks - size),
@@ -100,22 +108,28 @@ void weft_costs_fit_machine(struct weft_costs *costs, const struct weft_machine 
 
     costs->link_mbs = costs->lone_mbs = pcie;
     consider_groups(costs, (uint64_t)ranks, largest_group(machine->uplink_starts, ranks), pcie);
-    consider_groups(costs, (uint64_t)ranks, largest_group(machine->socket_starts, ranks),
-                    SOCKETS_MBS);
     if (weft_machine_has_pairs(machine, ranks)) {
         uint64_t island = largest_group(machine->island_starts, ranks);
 
         costs->link_mbs = nvlink;
         consider_groups(costs, (uint64_t)ranks, island, island * pcie);
     }
+    /* Ranks that share a switch or NVLink store to each other, so only part would be staged. */
+    if (machine->reach == WEFT_REACH_STAGED && !costs->group_ranks)
+        costs->staged_mbs = machine->socket_starts ? 2 * STAGED_MBS : STAGED_MBS;
+    consider_groups(costs, (uint64_t)ranks, largest_group(machine->socket_starts, ranks),
+                    SOCKETS_MBS);
 }
 
-void weft_cost_add_groups(const struct weft_costs *costs, uint64_t ranks,
+void weft_cost_add_shared(const struct weft_costs *costs, uint64_t ranks,
                           struct weft_cost_terms *terms)
 {
     if (costs->group_ranks)
         terms->group_bytes = terms->link_bytes / (ranks - 1) * (ranks - costs->group_ranks) *
                              (terms->is_lone ? 1 : costs->group_ranks);
+    if (costs->staged_mbs)
+        terms->staged_bytes =
+            terms->link_bytes * (terms->is_lone ? 1 : ranks - terms->root_only_sends);
 }
 
 void weft_costs_allow_staggering(struct weft_costs *costs, int ranks)
@@ -144,6 +158,9 @@ uint64_t weft_cost_moving_ns(const struct weft_costs *costs, const struct weft_c
         ns = weft_max(ns, terms->group_bytes * per_mille /
                               (terms->is_lone ? weft_min(costs->lone_mbs, costs->group_mbs)
                                               : costs->group_mbs));
+    /* LL flags are left out here, or the tuner would give up LL at sizes where it is quicker. */
+    if (terms->staged_bytes)
+        ns = weft_max(ns, terms->staged_bytes * 1000 / costs->staged_mbs);
     return weft_max(ns,
                     terms->memory_bytes * (terms->ll ? LL_MEMORY_PER_MILLE : 1000) / memory_mbs);
 }

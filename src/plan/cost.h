@@ -1,8 +1,8 @@
 /*
  * The cost model. A call takes a launch, a latency for each hop, and the time for its busiest rank
  * to move its bytes through its own memory or over its links, or for a group of ranks to move
- * theirs over a link that they share, whichever is slowest. The model uses only integers, so that
- * all ranks choose the same algorithm.
+ * theirs over a link or a memory that they share, whichever is slowest. The model uses only
+ * integers, so that all ranks choose the same algorithm.
  */
 #ifndef WEFT_PLAN_COST_H
 #define WEFT_PLAN_COST_H
@@ -35,6 +35,8 @@ struct weft_costs {
     /* Where consecutive ranks share a slower link to all the others: how many do, or else 0. */
     uint64_t group_ranks;
     uint64_t group_mbs, lone_mbs; /* what that link carries for all of them, and for only one */
+    /* Where all pairs stage through host memory: what that carries for all together, or else 0. */
+    uint64_t staged_mbs;
     /* Only multihost plans use these. */
     uint64_t stage_ns;   /* added to the latency of each stage, unless the plan uses LL */
     uint64_t team_mbs;   /* what one team of a kernel, or one CPU core, can copy */
@@ -58,13 +60,15 @@ struct weft_cost_terms {
     uint64_t memory_bytes; /* bytes read plus bytes written, in buffers and slots */
     uint64_t link_bytes;   /* bytes sent, or bytes received if those are more */
     uint64_t group_bytes;  /* the same for the busiest group of ranks, where there are groups */
+    uint64_t staged_bytes; /* bytes that all ranks send together, where there is a staged_mbs */
     bool ll, zcopy, staggered;
-    bool is_lone; /* one rank sends or receives all of `group_bytes` */
-    bool at_root; /* the root does most of the work, so root_mbs applies */
+    bool is_lone;         /* every byte that moves is sent by one rank, or received by one */
+    bool root_only_sends; /* in a call that is not lone, all ranks but the root receive */
+    bool at_root;         /* the root does most of the work, so root_mbs applies */
 };
 
-/* Sets group_bytes, for a call that spreads link_bytes evenly over a rank's peers. */
-void weft_cost_add_groups(const struct weft_costs *costs, uint64_t ranks,
+/* Sets group_bytes or staged_bytes, for a call that spreads link_bytes evenly over the peers. */
+void weft_cost_add_shared(const struct weft_costs *costs, uint64_t ranks,
                           struct weft_cost_terms *terms);
 
 /* A call's time is the sum of these two: its latencies, and the time to move its bytes. */

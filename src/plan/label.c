@@ -58,7 +58,7 @@ uint32_t weft_label_make(const struct weft_call *call)
 
 uint32_t weft_label_in_group(uint32_t label, uint32_t index)
 {
-    uint32_t numbered = label % (1u << WEFT_KIND_TYPE_AT) | index << WEFT_KIND_TYPE_AT;
+    uint32_t numbered = (uint32_t)weft_label_collective(label) | index << WEFT_KIND_TYPE_AT;
     uint32_t difference = weft_label_kind(label) ^ numbered % (1u << WEFT_KIND_BITS);
 
     return numbered | difference >> WEFT_KIND_TYPE_AT << WEFT_LABEL_SHARED_BITS;

@@ -1,6 +1,6 @@
 /*
  * How the ranks of a host reach each other: as much of its topology as layouts and plans depend on.
- * Each host makes its account from its own ranks, and all ranks then combine those of all hosts.
+ * Each host is described from its own ranks, and all ranks then combine the descriptions.
  */
 #ifndef WEFT_PLAN_MACHINE_H
 #define WEFT_PLAN_MACHINE_H
@@ -44,7 +44,7 @@ static inline uint32_t weft_lower_known_speed(uint32_t a, uint32_t b)
 }
 
 /*
- * The account for a job on two unlike hosts, or sets of hosts: the slower of everything, and only
+ * Describes a job on two unlike hosts, or sets of hosts: the slower of everything, and only
  * the boundaries that both have. The order in which hosts are combined does not matter.
  */
 static inline struct weft_machine weft_machine_combine(struct weft_machine a, struct weft_machine b)
@@ -57,7 +57,7 @@ static inline struct weft_machine weft_machine_combine(struct weft_machine a, st
                                  .socket_starts = a.socket_starts & b.socket_starts};
 }
 
-/* The account of one host, from the places of its `ranks` ranks, in rank order. */
+/* Describes one host, from the places of its `ranks` ranks, in rank order. */
 static inline struct weft_machine weft_machine_of(const struct weft_rank_place *places, int ranks)
 {
     struct weft_machine machine = {0};

@@ -56,7 +56,8 @@ static struct weft_chunking pooled_chunking(const struct weft_protocol_layout *f
 
 /*
  * A lane moves one slice in each pass of its team, and to fill NVLink that must be half its FIFO.
- * Only a long op does so, since buffers can be shared only if an op of few chunks fits its FIFO.
+ * Only an op that still has more chunks than a FIFO has slots does so, since the ordering of ops
+ * that share a buffer assumes that any other op fits in its FIFO.
  */
 static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
 {

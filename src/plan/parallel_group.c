@@ -60,7 +60,7 @@ static uint64_t one_lane_ns(const struct weft_layout *layout, const struct weft_
     struct weft_cost_terms terms =
         leanest->cost(call->collective, weft_call_bytes(call), (uint64_t)layout->nranks);
 
-    weft_cost_add_groups(&layout->local, (uint64_t)layout->nranks, &terms);
+    weft_cost_add_shared(&layout->local, (uint64_t)layout->nranks, &terms);
     return weft_max(weft_cost_moving_ns(&layout->local, &terms) * all_lanes(layout), 1);
 }
 
@@ -77,6 +77,7 @@ static struct weft_layout narrow_layout(const struct weft_layout *layout, uint32
     narrow.local.link_mbs = weft_max(layout->local.link_mbs * lanes / all, 1);
     narrow.local.group_mbs = weft_max(layout->local.group_mbs * lanes / all, 1);
     narrow.local.lone_mbs = weft_max(layout->local.lone_mbs * lanes / all, 1);
+    narrow.local.staged_mbs = weft_divide_up(layout->local.staged_mbs * lanes, all);
     narrow.local.root_mbs = weft_max(layout->local.root_mbs * lanes / all, 1);
     return narrow;
 }

@@ -32,10 +32,10 @@ struct weft_plan weft_plan_chosen(const struct weft_layout *layout, int rank,
                        (only_root_reads ? layout->root_discards : layout->discards);
 
     int lag = choice->algorithm->write(&(struct weft_plan_builder){.plan = &plan,
+                                                                   .layout = layout,
                                                                    .collective = call->collective,
                                                                    .rank = rank,
                                                                    .nranks = layout->nranks,
-                                                                   .has_pairs = layout->has_pairs,
                                                                    .bytes = plan.call_bytes});
 
     if (choice->staggered)

@@ -1,6 +1,5 @@
 #include "plan/tuner.h"
 
-#include "format/chain.h"
 #include "plan/zcopy.h"
 
 /*
@@ -10,10 +9,6 @@
  */
 #define WORTH_A_GATE_NS 32000
 #define WORTH_A_GATE_AT_ROOT_NS 12000
-
-/* What a round of a chained plan takes apart from its bytes: a hop, and a team's pass. */
-#define CHAIN_ROUND_NS 12000
-#define LEAST_CHAIN_SLICE (8 * WEFT_KIB)
 
 static const struct weft_algorithm *const algorithms[] = {WEFT_ONE_HOST_ALGORITHMS(WEFT_ROW_ADDRESS)
                                                               NULL};
@@ -102,7 +97,7 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
     struct weft_choice choice = {.algorithm = algorithm, .protocol = WEFT_PROTOCOL_SIMPLE};
 
     terms.is_lone = weft_is_among(collective, algorithm->root_links_only);
-    weft_cost_add_groups(&layout->local, ranks, &terms);
+    weft_cost_add_shared(&layout->local, ranks, &terms);
     choice.part_bytes =
         algorithm->part_bytes ? algorithm->part_bytes(collective, bytes, ranks, false) : bytes;
     choice.most_slice = most_simple_slice(layout, collective, &choice);
@@ -125,35 +120,6 @@ static void try_algorithm(const struct weft_layout *layout, const struct weft_ca
 }
 
 /*
- * A chained plan's rounds outnumber its chunks by its many hops, so rounds should be short. They
- * get just enough bytes to keep the links busy.
- */
-static void try_chain(const struct weft_layout *layout, const struct weft_call *call,
-                      const struct weft_algorithm *algorithm, struct weft_choice *best)
-{
-    const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
-    uint64_t bytes = weft_call_bytes(call), ranks = (uint64_t)layout->nranks;
-    uint64_t stride = weft_chain_is_by_block(call->collective) ? ranks : 1;
-    uint64_t lanes = weft_min(simple->lanes, UINT8_MAX) / ranks * ranks / stride;
-    struct weft_cost_terms terms = algorithm->group_cost(layout, call);
-    uint64_t moving_ns = weft_cost_moving_ns(&layout->local, &terms);
-    uint64_t slice = weft_part_bytes(bytes, lanes * weft_max(moving_ns / (2 * CHAIN_ROUND_NS), 1));
-    struct weft_choice choice = {
-        .algorithm = algorithm,
-        .protocol = WEFT_PROTOCOL_SIMPLE,
-        .moving_ns = moving_ns,
-        .part_bytes = bytes,
-        .most_slice = weft_min(weft_max(slice, LEAST_CHAIN_SLICE), simple->slot_bytes)};
-
-    choice.chunking = weft_chunking_make(bytes, lanes, choice.most_slice, WEFT_CHUNKING_UNIT);
-    choice.chunking.lanes *= stride;
-    choice.ns = layout->local.launch_ns + terms.hops * CHAIN_ROUND_NS +
-                weft_max(moving_ns, (uint64_t)choice.chunking.chunks * CHAIN_ROUND_NS);
-    if (choice.ns < best->ns)
-        *best = choice;
-}
-
-/*
  * Between GPUs, links limit a call whether or not it is zero-copy. But zero-copy takes far less of
  * the program's memory bandwidth, so it is chosen once its handshake is a small part of the time.
  */
@@ -166,9 +132,16 @@ static bool gains_by_zcopy(const struct weft_layout *layout, const struct weft_c
     if (!layout->own_gpus)
         return weft_cost_ns(&layout->local, &terms) < staged_ns;
     terms.is_lone = call->collective == WEFT_GATHER || call->collective == WEFT_SCATTER;
-    weft_cost_add_groups(&layout->local, ranks, &terms);
+    weft_cost_add_shared(&layout->local, ranks, &terms);
     return weft_zcopy_suits_links(call->collective, layout->reach, layout->nranks) &&
            weft_cost_ns(&layout->local, &terms) < staged_ns + staged_ns / 16;
+}
+
+static bool serves(const struct weft_algorithm *algorithm, const struct weft_layout *layout,
+                   const struct weft_call *call)
+{
+    return layout->nranks > 1 && weft_is_among(call->collective, algorithm->collectives) &&
+           (!algorithm->serves || algorithm->serves(layout, call));
 }
 
 static struct weft_choice choose_for_lanes(const struct weft_layout *layout,
@@ -184,18 +157,20 @@ static struct weft_choice choose_for_lanes(const struct weft_layout *layout,
         copy.most_slice = layout->protocols[WEFT_PROTOCOL_SIMPLE].slot_bytes;
         keep_if_quicker(layout, &(struct weft_cost_terms){.memory_bytes = 2 * bytes}, &copy, &best);
     }
-    for (const struct weft_algorithm *const *row = algorithms; layout->nranks > 1 && *row; row++)
-        if (weft_is_among(call->collective, (*row)->collectives) &&
-            (!(*row)->serves || (*row)->serves(layout, call)))
-            ((*row)->group_cost ? try_chain : try_algorithm)(layout, call, *row, &best);
-    /* A chained plan has its chunks already, and is never zero-copy. */
-    if (best.chunking.lanes)
-        return best;
+    for (const struct weft_algorithm *const *row = algorithms; *row; row++)
+        if ((*row)->cost && serves(*row, layout, call))
+            try_algorithm(layout, call, *row, &best);
     best.chunking =
         weft_chunking_make(best.part_bytes, layout->protocols[best.protocol].lanes, best.most_slice,
                            least_slice(layout, call->collective, &best));
     best.zcopy = layout->nranks > 1 && best.protocol != WEFT_PROTOCOL_LL &&
                  gains_by_zcopy(layout, call, best.ns);
+    for (const struct weft_algorithm *const *row = algorithms; *row; row++)
+        if ((*row)->choose && serves(*row, layout, call)) {
+            struct weft_choice choice = (*row)->choose(layout, call);
+
+            best = choice.ns < best.ns ? choice : best;
+        }
     return best;
 }
 
@@ -209,7 +184,7 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
         return choice;
     struct weft_layout ungated = *layout;
 
-    ungated.protocols[WEFT_PROTOCOL_SIMPLE].lanes = layout->ungated_lanes;
+    ungated.protocols[WEFT_PROTOCOL_SIMPLE].lanes = (uint16_t)weft_max(layout->ungated_lanes, 1);
     return choose_for_lanes(&ungated, call);
 }
 

@@ -6,20 +6,6 @@
 #define WEFT_PLAN_TUNER_H
 
 #include "plan/algo/algorithm.h"
-#include "plan/chunking.h"
-
-/* The tuner's choice for a collective on one host. */
-struct weft_choice {
-    const struct weft_algorithm *algorithm;
-    enum weft_protocol protocol;
-    bool staggered;
-    bool zcopy;          /* zero-copy would be quicker still, if all buffers are registered */
-    uint64_t ns;         /* the estimated time without zero-copy */
-    uint64_t moving_ns;  /* the part of `ns` that is spent moving bytes, and not waiting */
-    uint64_t part_bytes; /* the most that a step sends to one peer, which `chunking` divides */
-    uint64_t most_slice; /* the most bytes that a slice may have */
-    struct weft_chunking chunking;
-};
 
 /* The tuner's choice for a collective on several hosts. */
 struct weft_multihost_choice {

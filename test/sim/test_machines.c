@@ -226,6 +226,32 @@ static void only_large_calls_of_spinning_kernels_in_groups_are_chained(void **st
     }
 }
 
+static void host_memory_limits_ranks_that_all_stage_through_it(void **state)
+{
+    struct weft_layout_params params = {.exec_mode = WEFT_EXEC_CONCURRENT,
+                                        .local_ranks = 4,
+                                        .job_ranks = 4,
+                                        .blocks = 8,
+                                        .sharers = 1,
+                                        .machine = machine_of(4, 1, 1, 4, 52000)};
+    struct weft_layout layout = weft_layout_make(&params);
+    struct weft_call call = {.collective = WEFT_REDUCE, .count = 64 * WEFT_MIB};
+
+    (void)state;
+    for (call.peer = 0; call.peer < 4; call.peer++)
+        assert_ptr_equal(weft_choose(&layout, &call).algorithm,
+                         call.peer == 3 ? &weft_chain : &weft_two_shot);
+    uint64_t staged_ns = choice_on(params, WEFT_ALL_GATHER, 64 * WEFT_MIB).ns;
+
+    params.machine.reach = WEFT_REACH_PCIE;
+    assert_true(choice_on(params, WEFT_ALL_GATHER, 64 * WEFT_MIB).ns < staged_ns * 2 / 3);
+    /* A chain would spare the link between two sockets, but their memory is the limit. */
+    params.local_ranks = 8;
+    params.machine = machine_of(8, 1, 1, 4, 52000);
+    assert_ptr_not_equal(choice_on(params, WEFT_REDUCE_SCATTER, 8 * WEFT_MIB).algorithm,
+                         &weft_chain);
+}
+
 static void registered_buffers_are_used_where_the_links_suit(void **state)
 {
     const weft_collectives expected[] = {
@@ -270,6 +296,7 @@ int main(void)
         cmocka_unit_test(the_oracle_refuses_partial_results_that_change_bits),
         cmocka_unit_test(sends_with_one_slot_and_two_share_a_fifo),
         cmocka_unit_test(only_large_calls_of_spinning_kernels_in_groups_are_chained),
+        cmocka_unit_test(host_memory_limits_ranks_that_all_stage_through_it),
         cmocka_unit_test(registered_buffers_are_used_where_the_links_suit),
         cmocka_unit_test(unlike_hosts_combine_to_the_slower_in_any_order),
     };

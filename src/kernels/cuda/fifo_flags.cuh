@@ -44,13 +44,13 @@ class FifoFlags
         recent_double_slots = weft_counts_of(&links, lane, index)->recent_double_slots;
     }
 
-    // For P2P ops, each of which has its own choice.
+    // Sets whether slices take two slots from now on, which can differ from one P2P op to the next.
     __device__ void set_double_slot(bool is_double_slot)
     {
         double_slot = is_double_slot;
     }
 
-    // As close(), for the sender's counts alone.
+    // Writes back only the counts of sent slices, where another thread keeps those received.
     __device__ void store_sent(weft_counts &stored) const
     {
         stored.sent = counts.sent;

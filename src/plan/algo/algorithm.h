@@ -7,6 +7,7 @@
 #ifndef WEFT_PLAN_ALGO_ALGORITHM_H
 #define WEFT_PLAN_ALGO_ALGORITHM_H
 
+#include "plan/chunking.h"
 #include "plan/layout.h"
 #include "weft/call.h"
 
@@ -37,25 +38,43 @@ static inline bool weft_depends_on_all(weft_collective collective)
     return weft_is_among(collective, WEFT_ROOTLESS);
 }
 
+/* The tuner's choice for a collective on one host. */
+struct weft_choice {
+    const struct weft_algorithm *algorithm;
+    enum weft_protocol protocol;
+    bool staggered;
+    bool zcopy;          /* zero-copy would be quicker still, if all buffers are registered */
+    uint64_t ns;         /* the estimated time without zero-copy */
+    uint64_t moving_ns;  /* the part of `ns` that is spent moving bytes, and not waiting */
+    uint64_t part_bytes; /* the most that a step sends to one peer, which `chunking` divides */
+    uint64_t most_slice; /* the most bytes that a slice may have */
+    struct weft_chunking chunking;
+};
+
 /* One rank's plan on one host, while an algorithm adds its steps with plan/algo/steps.h. */
 struct weft_plan_builder {
     struct weft_plan *plan; /* its buffers, root, op, protocol and part_bytes are already set */
+    const struct weft_layout *layout;
     weft_collective collective;
     int rank, nranks;
-    bool has_pairs; /* as in the layout */
     uint64_t bytes; /* of the call's `count` elements */
 };
 
-/* An algorithm for two or more ranks on one host. The tuner picks its protocol and its chunks. */
+/* An algorithm for two or more ranks on one host. */
 struct weft_algorithm {
     weft_collectives collectives;
     /* Whether it can run this call of one of those collectives. NULL means that it always can. */
     bool (*serves)(const struct weft_layout *layout, const struct weft_call *call);
-    /* The hops and bytes of a call whose `count` elements take `bytes`. */
+    /*
+     * The hops and bytes of a call whose `count` elements take `bytes`. From these the tuner picks
+     * the protocol and the chunks.
+     */
     struct weft_cost_terms (*cost)(weft_collective collective, uint64_t bytes, uint64_t ranks);
-    /* In place of cost(), for a chained plan: its bytes depend on the layout's groups. */
-    struct weft_cost_terms (*group_cost)(const struct weft_layout *layout,
-                                         const struct weft_call *call);
+    /*
+     * In place of cost(), for an algorithm that picks its own protocol and chunks, and works out
+     * its own time. The tuner only compares that time with the others'.
+     */
+    struct weft_choice (*choose)(const struct weft_layout *layout, const struct weft_call *call);
     /* The bytes that a step sends to one peer over the whole call. NULL means all of `bytes`. */
     uint64_t (*part_bytes)(weft_collective collective, uint64_t bytes, uint64_t ranks, bool ll);
     /* Adds this rank's steps. Returns the largest lag that a step has on any rank. */

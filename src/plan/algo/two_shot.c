@@ -21,8 +21,10 @@ static struct weft_cost_terms cost(weft_collective collective, uint64_t bytes, u
     if (collective == WEFT_ALL_REDUCE)
         return (struct weft_cost_terms){
             .hops = 2, .memory_bytes = 2 * bytes + 4 * others, .link_bytes = 2 * others};
-    return (struct weft_cost_terms){
-        .hops = 2, .memory_bytes = bytes + part + 2 * others, .link_bytes = bytes};
+    return (struct weft_cost_terms){.hops = 2,
+                                    .memory_bytes = bytes + part + 2 * others,
+                                    .link_bytes = bytes,
+                                    .root_only_sends = collective == WEFT_BROADCAST};
 }
 
 /*

@@ -84,6 +84,7 @@ static void large_calls(void **state)
     hold(machine, WEFT_REDUCE_SCATTER, true, 0);
     hold(machine, WEFT_REDUCE, true, 0);
     hold(machine, WEFT_REDUCE, false, machine->gpu_count / 2);
+    hold(machine, WEFT_REDUCE, false, machine->gpu_count - 1);
     hold(machine, WEFT_BROADCAST, false, machine->gpu_count / 2);
 }
 
