@@ -1,5 +1,7 @@
 #include "base/pci.h"
 
+#include "base/sizes.h"
+
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -47,12 +49,6 @@ static uint64_t go_up(char *path)
     return address_of(path);
 }
 
-/* The lower of two figures, of which 0 is unknown. */
-static uint64_t lower_known(uint64_t a, uint64_t b)
-{
-    return a && (a < b || !b) ? a : b;
-}
-
 /* Emulated ports claim 2.5 GT/s, or over 16 lanes, whatever is really behind them. */
 static struct weft_pci_link link_of(const char *speed, const char *width)
 {
@@ -91,9 +87,9 @@ static void read_tree(char *path, struct weft_pci_place *place)
         struct weft_pci_link link = weft_pci_read_port(path),
                              port = go_up(path) ? weft_pci_read_port(path) : link;
 
-        link = (struct weft_pci_link){lower_known(link.speed, port.speed),
-                                      lower_known(link.width, port.width)};
-        place->mbs = lower_known(place->mbs, link_mbs(link));
+        link = (struct weft_pci_link){weft_min_known(link.speed, port.speed),
+                                      weft_min_known(link.width, port.width)};
+        place->mbs = weft_min_known(place->mbs, link_mbs(link));
         if (!address_of(path) || !go_up(path))
             return;
         if (depth < WEFT_PCI_DEPTH)
@@ -117,8 +113,8 @@ static const struct weft_topo_element *apply_file(const struct weft_topo_file *f
     memset(place->switches + depth, 0, (size_t)(WEFT_PCI_DEPTH - depth) * sizeof(uint64_t));
     while (element->kind == WEFT_TOPO_PCI) {
         if (element->link_speed)
-            mbs =
-                lower_known(mbs, link_mbs(link_of(element->link_speed,
+            mbs = weft_min_known(mbs,
+                                 link_mbs(link_of(element->link_speed,
                                                   element->link_width ? element->link_width : "")));
         element = element->parent;
         if (element->kind == WEFT_TOPO_PCI && depth < WEFT_PCI_DEPTH)

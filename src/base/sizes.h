@@ -21,6 +21,12 @@ static inline uint64_t weft_max(uint64_t a, uint64_t b)
 }
 
 /* `high` wins when it is below `low`. */
+/* The lower of two values, of which 0 means unknown. */
+static inline uint64_t weft_min_known(uint64_t a, uint64_t b)
+{
+    return a && (a < b || !b) ? a : b;
+}
+
 static inline uint64_t weft_clamp(uint64_t value, uint64_t low, uint64_t high)
 {
     return weft_min(weft_max(value, low), high);

@@ -5,6 +5,7 @@
 #ifndef WEFT_PLAN_MACHINE_H
 #define WEFT_PLAN_MACHINE_H
 
+#include "base/sizes.h"
 #include "weft/types.h"
 
 /* How a rank's stores reach a local peer's inbox, from the quickest way to the slowest. */
@@ -38,11 +39,6 @@ struct weft_machine {
     uint32_t island_starts, uplink_starts, socket_starts;
 };
 
-static inline uint32_t weft_lower_known_speed(uint32_t a, uint32_t b)
-{
-    return a && (a < b || !b) ? a : b;
-}
-
 /*
  * Describes a job on two unlike hosts, or sets of hosts: the slower of everything, and only
  * the boundaries that both have. The order in which hosts are combined does not matter.
@@ -50,8 +46,8 @@ static inline uint32_t weft_lower_known_speed(uint32_t a, uint32_t b)
 static inline struct weft_machine weft_machine_combine(struct weft_machine a, struct weft_machine b)
 {
     return (struct weft_machine){.reach = a.reach > b.reach ? a.reach : b.reach,
-                                 .nvlink_mbs = weft_lower_known_speed(a.nvlink_mbs, b.nvlink_mbs),
-                                 .pcie_mbs = weft_lower_known_speed(a.pcie_mbs, b.pcie_mbs),
+                                 .nvlink_mbs = (uint32_t)weft_min_known(a.nvlink_mbs, b.nvlink_mbs),
+                                 .pcie_mbs = (uint32_t)weft_min_known(a.pcie_mbs, b.pcie_mbs),
                                  .island_starts = a.island_starts & b.island_starts,
                                  .uplink_starts = a.uplink_starts & b.uplink_starts,
                                  .socket_starts = a.socket_starts & b.socket_starts};

@@ -95,8 +95,9 @@ static void group_of_300_collectives(struct driver *driver)
     batch_run(driver);
 }
 
-/* A first call that hears from all, and then enough of middling size to run abreast on a GPU. */
-static void add_calls_for_abreast(struct driver *driver, int count, size_t most, bool grouped)
+/* A first call that hears from all, and then enough of middling size to run in parallel on a GPU.
+ */
+static void add_parallel_calls(struct driver *driver, int count, size_t most, bool grouped)
 {
     for (int i = 0; i < count; i++) {
         call_kind kind = i ? (call_kind)draw(driver, COLLECTIVE_KINDS) : ALL_REDUCE;
@@ -107,13 +108,27 @@ static void add_calls_for_abreast(struct driver *driver, int count, size_t most,
     }
 }
 
-static void groups_run_abreast(struct driver *driver)
+/* Between GPUs a float32 reduction may pass on partial results, which a bfloat16 one must not. */
+static void group_of_equal_sizes_in_two_types(struct driver *driver)
 {
-    add_calls_for_abreast(driver, 40, 32 * KIB, true);
-    add_calls_for_abreast(driver, 1, SMALL, true);
-    add_calls_for_abreast(driver, 6, MEDIUM, true);
-    add_calls_for_abreast(driver, 12, LARGE, true);
-    add_calls_for_abreast(driver, 70, 32 * KIB, true);
+    for (call_kind kind = 0; kind < REDUCING_KINDS; kind++) {
+        for (int i = 0; i < 8; i++)
+            batch_add(driver, (struct call){.kind = kind,
+                                            .type = i % 2 ? REF_BFLOAT16 : REF_FLOAT32,
+                                            .bytes = 8 * MIB,
+                                            .root = driver->world_size - 1,
+                                            .joins_group = i > 0});
+        batch_run(driver);
+    }
+}
+
+static void groups_run_in_parallel(struct driver *driver)
+{
+    add_parallel_calls(driver, 40, 32 * KIB, true);
+    add_parallel_calls(driver, 1, SMALL, true);
+    add_parallel_calls(driver, 6, MEDIUM, true);
+    add_parallel_calls(driver, 12, LARGE, true);
+    add_parallel_calls(driver, 70, 32 * KIB, true);
     batch_run(driver);
 }
 
@@ -126,7 +141,7 @@ static void group_differently(struct driver *driver, int alone, int cut)
     const int bounds[] = {differs ? alone : 0, differs ? cut : 24, 48};
 
     for (int i = 0; i < 48; i++)
-        add_calls_for_abreast(driver, 1, 32 * KIB, false);
+        add_parallel_calls(driver, 1, 32 * KIB, false);
     batch_start(driver);
     batch_issue_range(driver, 0, bounds[0]);
     for (int i = 0; i < 2; i++) {
@@ -269,6 +284,12 @@ static bool has_three_ranks(const struct world *world)
     return world_ranks(world) >= 3;
 }
 
+static bool has_four_gpu_processes(const struct world *world)
+{
+    return world_has_process_per_gpu_rank(world) && world_has_one_host(world) &&
+           world_ranks(world) >= 4;
+}
+
 const struct test_case group_cases[] = {
     CASE(exchange_where_one_rank_has_nothing, BASIC, NULL),
     CASE(rings_and_sends_to_self, BASIC, NULL),
@@ -277,7 +298,8 @@ const struct test_case group_cases[] = {
     CASE(pair_needs_no_other_rank, BASIC, has_three_ranks),
     CASE(group_of_collectives_and_transfers, BASIC, NULL),
     CASE(only_one_rank_groups_its_calls, BASIC, NULL),
-    CASE(groups_run_abreast, BASIC, NULL),
+    CASE(groups_run_in_parallel, BASIC, NULL),
+    CASE(group_of_equal_sizes_in_two_types, BASIC, has_four_gpu_processes),
     CASE(ranks_cut_their_groups_differently, BASIC, NULL),
     CASE(random_calls, BASIC, NULL),
     CASE(group_of_3000_sends_and_receives, THOROUGH, NULL),

@@ -190,7 +190,7 @@ static void mismatch_within_a_group(struct driver *driver)
 }
 
 /* Its size would change how the calls before it are cut. */
-static void mismatch_late_in_a_group_that_would_run_abreast(struct driver *driver)
+static void mismatch_late_in_a_group_that_would_run_in_parallel(struct driver *driver)
 {
     struct victim victim;
 
@@ -426,7 +426,7 @@ const struct test_case mismatch_cases[] = {
     CASE(mismatch_in_collective, TROUBLE, NULL),
     CASE(mismatch_in_all_to_all, MORE_TROUBLE, NULL),
     CASE(mismatch_within_a_group, TROUBLE | SIBLING_TROUBLE, NULL),
-    CASE(mismatch_late_in_a_group_that_would_run_abreast, TROUBLE | SIBLING_TROUBLE, NULL),
+    CASE(mismatch_late_in_a_group_that_would_run_in_parallel, TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_two_roots, MORE_TROUBLE | SIBLING_TROUBLE, NULL),
     CASE(mismatch_of_two_roots_stops_the_next_call, TROUBLE | SIBLING_TROUBLE, world_has_one_host),
     CASE(mismatch_of_an_extra_broadcast_before_an_all_to_all, TROUBLE, NULL),
