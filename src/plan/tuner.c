@@ -134,7 +134,7 @@ static bool gains_by_zcopy(const struct weft_layout *layout, const struct weft_c
     terms.is_lone = call->collective == WEFT_GATHER || call->collective == WEFT_SCATTER;
     weft_cost_add_shared(&layout->local, ranks, &terms);
     return weft_zcopy_suits_links(call->collective, layout->reach, layout->nranks) &&
-           weft_cost_ns(&layout->local, &terms) < staged_ns + staged_ns / 16;
+           weft_cost_ns(&layout->local, &terms) < staged_ns + staged_ns / 8;
 }
 
 static bool serves(const struct weft_algorithm *algorithm, const struct weft_layout *layout,
