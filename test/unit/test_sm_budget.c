@@ -113,6 +113,25 @@ static void ranks_that_wait_leave_half_of_the_sms(void **state)
     assert_in_range(allowed.waiting_blocks, 32, SMS);
 }
 
+/* Each of the others needs a block, so together they would have more than the process's SMs. */
+static void a_collective_after_a_receive_is_narrow_or_can_be_waited_for(void **state)
+{
+    (void)state;
+    open_comms(COMMS, 4, 33);
+    receive(0);
+    assert_int_equal(launch(0, WIDE), 33 / COMMS);
+
+    comms[0].busy = false;
+    assert_int_equal(launch(0, WIDE), 33);
+    launch(1, WIDE);
+    assert_int_equal(waited_for, 1);
+
+    open_comms(1, 4, 33);
+    receive(0);
+    assert_int_equal(launch(0, WIDE), 33);
+    assert_int_equal(queries, 0);
+}
+
 static void a_receive_is_never_waited_for_and_never_waits(void **state)
 {
     (void)state;
@@ -293,6 +312,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_that_wait_leave_half_of_the_sms),
+        cmocka_unit_test(a_collective_after_a_receive_is_narrow_or_can_be_waited_for),
         cmocka_unit_test(a_receive_is_never_waited_for_and_never_waits),
         cmocka_unit_test(idle_communicators_take_nothing),
         cmocka_unit_test(launches_on_one_stream_each_take_all),

@@ -117,6 +117,7 @@ struct request {
     uint32_t wanted;        /* the blocks that each batch could use */
     uint32_t least;         /* the minCTAs that the program set, or 0 */
     bool may_wait_for_ever; /* it has a send or a receive, whose peer may never call */
+    bool follows_p2p;       /* the rank's earlier send or receive may not have ended */
     int64_t now;            /* the time in ns, or 0 until now_of() has read it */
 };
 
@@ -222,7 +223,7 @@ static uint32_t fair_share(const struct request *request, struct usage usage)
 {
     uint32_t share = unreserved(request, usage) / (usage.colocated + usage.contenders);
 
-    if (request->may_wait_for_ever)
+    if (request->may_wait_for_ever || request->follows_p2p)
         share = (uint32_t)weft_min(share, cautious_share(request, usage));
     return (uint32_t)weft_max(weft_max(share, request->least),
                               least_of(request->gpu->device, request->sms));
@@ -303,10 +304,30 @@ static bool may_exceed_room(const struct request *request, struct usage usage)
            usage.reserved + usage.in_flight + 1 < ours + ours / weft_max(processes - 1, 1);
 }
 
-static weft_status fit_in(struct request *request, uint32_t *blocks, bool *contends)
+/*
+ * Other launches cannot wait for a collective that is queued behind a send or a receive. If it took
+ * their SMs they would run beyond the budget, so it takes the cautious share until that op ends.
+ * The driver is asked only if that share is too small.
+ */
+static bool follows_p2p(const struct request *request, struct usage usage,
+                        const struct weft_gpu_batch *batches, size_t count)
 {
-    struct usage usage = usage_of(request);
+    bool follows = false;
 
+    for (size_t i = 0; i < count && !request->may_wait_for_ever; i++) {
+        struct weft_gpu *gpu = batches[i].gpu;
+
+        if (atomic_load(&gpu->claim.may_wait_for_ever) &&
+            weft_max(cautious_share(request, usage), 1) < request->wanted)
+            forget_if_idle(gpu);
+        follows |= atomic_load(&gpu->claim.may_wait_for_ever);
+    }
+    return follows;
+}
+
+static weft_status fit_in(struct request *request, struct usage usage, uint32_t *blocks,
+                          bool *contends)
+{
     *blocks = (uint32_t)weft_min(fair_share(request, usage), room_in(request, usage));
     if (*blocks >= request->wanted)
         return WEFT_OK;
@@ -388,10 +409,14 @@ weft_status weft_sm_budget_claim(const struct weft_gpu_batch *batches, size_t co
         request.may_wait_for_ever |= has_send_or_receive(&batch->work);
     }
     pthread_mutex_lock(&batches[0].gpu->device->claims_lock);
-    if (stream->capturing)
-        blocks = cautious_share(&request, usage_of(&request));
-    else
-        status = fit_in(&request, &blocks, &contends);
+    struct usage usage = usage_of(&request);
+
+    if (stream->capturing) {
+        blocks = cautious_share(&request, usage);
+    } else {
+        request.follows_p2p = follows_p2p(&request, usage, batches, count);
+        status = fit_in(&request, usage, &blocks, &contends);
+    }
     for (size_t i = 0; i < count && status == WEFT_OK; i++)
         note_claim(batches[i].gpu, &request, blocks, contends);
     pthread_mutex_unlock(&batches[0].gpu->device->claims_lock);
