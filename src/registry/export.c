@@ -200,7 +200,7 @@ void weft_export_release(struct weft_export *exported)
         weft_unmap_queue_add_export(exported);
 }
 
-/* False if the backlog of the peer's server is full, so that this must be tried again. */
+/* False if the listen queue of the peer's server is full, so that this must be tried again. */
 static bool tell_to_drop(const struct weft_export *exported, int position)
 {
     const struct weft_registry *registry = exported->registry;

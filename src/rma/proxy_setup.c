@@ -249,7 +249,10 @@ static void cancel(void *argument)
     const struct weft_signal_table *table = rma->windows->signal_table;
 
     rma->is_cancelled = true;
-    /* A target that has granted write access would wait for the piece when it deregisters. */
+    /*
+     * These pieces will never be sent. A target that we have asked for write access would wait up
+     * to 1 s for them when it deregisters its window, unless we disconnect.
+     */
     for (uint32_t count = table->taken; rma->uses_verbs && count != table->posted; count++)
         if (rma->zcopy_pieces[count % WEFT_RING_PIECES].access >= WEFT_ACCESS_ASKED)
             weft_net_disconnect(rma->proxy->net,

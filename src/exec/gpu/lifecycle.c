@@ -113,8 +113,9 @@ static weft_status upload_links(struct weft_gpu *gpu, const char *tables, bool a
 }
 
 /*
- * Points every local link in `tables` at scratch memory. The internal stream's table serves as
- * that, since no graph uses it and nothing else is launched while the rank is suspended.
+ * Suspend frees the inboxes, but a graph may still be replayed. So this points every local link in
+ * `tables` at `internal_table`, the buffer for the internal stream's work lists. No graph uses that
+ * buffer, and nothing else is launched while the rank is suspended.
  */
 static void redirect_links(const struct weft_gpu *gpu, char *tables)
 {
