@@ -36,6 +36,7 @@
     CHOICE(WEFT_SETTING_P2P_DIRECT_DISABLE, "NCCL_P2P_DIRECT_DISABLE", 0, booleans)                \
     CHOICE(WEFT_SETTING_SHM_DISABLE, "NCCL_SHM_DISABLE", 0, booleans)                              \
     CHOICE(WEFT_SETTING_LOCAL_REGISTER, "NCCL_LOCAL_REGISTER", 1, booleans)                        \
+    CHOICE(WEFT_SETTING_GRAPH_REGISTER, "NCCL_GRAPH_REGISTER", -1, booleans)                       \
     CHOICE(WEFT_SETTING_WIN_ENABLE, "NCCL_WIN_ENABLE", 1, booleans)                                \
     NUMBER(WEFT_SETTING_MIN_CHANNELS, "NCCL_MIN_NCHANNELS", -2, -2, INT32_MAX)                     \
     NUMBER(WEFT_SETTING_MAX_CHANNELS, "NCCL_MAX_NCHANNELS", -2, -2, INT32_MAX)                     \

@@ -42,6 +42,9 @@
     X(GraphAddEventRecordNode, 11010)                                                              \
     X(GraphRemoveDependencies, 10000)                                                              \
     X(GraphRetainUserObject, 11030)                                                                \
+    X(IpcCloseMemHandle, 4010)                                                                     \
+    X(IpcGetMemHandle, 4010)                                                                       \
+    X(IpcOpenMemHandle, 11000)                                                                     \
     X(LaunchKernelEx, 11060)                                                                       \
     X(MemAddressFree, 10020)                                                                       \
     X(MemAddressReserve, 10020)                                                                    \
@@ -70,6 +73,7 @@
     X(StreamDestroy, 4000)                                                                         \
     X(StreamGetCaptureInfo, 11030)                                                                 \
     X(StreamGetId, 12000)                                                                          \
+    X(StreamIsCapturing, 10000)                                                                    \
     X(StreamSynchronize, 2000)                                                                     \
     X(StreamUpdateCaptureDependencies, 11030)                                                      \
     X(StreamWaitEvent, 3020)                                                                       \

@@ -32,6 +32,40 @@ bool weft_segment_lasts(const struct weft_segment *segment)
     return buffer_id(segment->base) == segment->id;
 }
 
+enum weft_allocator weft_segment_allocator(const struct weft_segment *segment,
+                                           const struct weft_device *device)
+{
+    struct weft_region_ref block = weft_mem_alloc_find((void *)segment->base, segment->bytes);
+    CUmemGenericAllocationHandle handle = 0;
+    CUcontext context = NULL;
+    unsigned is_capable = 0;
+
+    weft_region_ref_release(block);
+    if (block.region)
+        return WEFT_ALLOCATOR_MEM_ALLOC;
+    if (weft_cuda.MemRetainAllocationHandle(&handle, (void *)segment->base) == CUDA_SUCCESS) {
+        weft_cuda.MemRelease(handle);
+        return WEFT_ALLOCATOR_MEM_CREATE;
+    }
+    weft_cuda.PointerGetAttribute(&is_capable, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                  segment->base);
+    weft_cuda.PointerGetAttribute((void *)&context, CU_POINTER_ATTRIBUTE_CONTEXT, segment->base);
+    return is_capable && context == device->context ? WEFT_ALLOCATOR_CUDA_MALLOC
+                                                    : WEFT_ALLOCATOR_OTHER;
+}
+
+bool weft_allocation_export_legacy(const struct weft_segment *segment,
+                                   struct weft_allocation *allocation)
+{
+    *allocation = (struct weft_allocation){.base = segment->base,
+                                           .bytes = segment->bytes,
+                                           .identity = segment->id,
+                                           .count = 1,
+                                           .sizes = {segment->bytes},
+                                           .is_legacy = true};
+    return weft_cuda.IpcGetMemHandle(&allocation->handle, segment->base) == CUDA_SUCCESS;
+}
+
 static int export_segment(const struct weft_segment *segment)
 {
     CUmemGenericAllocationHandle handle = 0;
@@ -104,10 +138,16 @@ struct weft_region_ref weft_allocation_import(int rank, const struct weft_device
     CUstreamCaptureMode saved;
 
     if (!device) {
-        block.region = weft_mem_alloc_host_import(fds[0], allocation->offset, allocation->bytes);
+        if (!allocation->is_legacy)
+            block.region =
+                weft_mem_alloc_host_import(fds[0], allocation->offset, allocation->bytes);
     } else if (weft_device_enter_quietly(device, &saved)) {
-        weft_gpu_region_import(rank, device, fds, allocation->sizes, allocation->count,
-                               &block.region);
+        if (allocation->is_legacy)
+            block.region =
+                weft_gpu_region_import_legacy(rank, allocation->handle, allocation->bytes);
+        else
+            weft_gpu_region_import(rank, device, fds, allocation->sizes, allocation->count,
+                                   &block.region);
         weft_device_leave(saved);
     }
     return block;

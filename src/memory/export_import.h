@@ -1,6 +1,7 @@
 /*
  * Finds the allocations behind a buffer of the program, and exports them to other processes or
- * imports them. A segment is one physical allocation of GPU memory, as cuMemCreate makes.
+ * imports them. A segment is one physical allocation of GPU memory, as cuMemCreate or
+ * cudaMalloc makes. The first is shared by a descriptor, and the second by CUDA's *legacy* IPC.
  */
 #ifndef WEFT_MEMORY_EXPORT_IMPORT_H
 #define WEFT_MEMORY_EXPORT_IMPORT_H
@@ -14,6 +15,8 @@ struct weft_allocation {
     uint64_t offset; /* for host memory: the offset in its memfd */
     unsigned count;
     uint64_t sizes[WEFT_FD_MESSAGE_FDS]; /* of the `count` segments, in bytes */
+    bool is_legacy; /* it is one segment, and has `handle` in place of a descriptor */
+    CUipcMemHandle handle;
 };
 
 /* `id` is CUDA's buffer ID, which changes if the segment is freed and its addresses are reused. */
@@ -27,6 +30,21 @@ struct weft_segment {
  */
 const char *weft_allocation_list_segments(const void *at, size_t bytes,
                                           struct weft_segment *segments, unsigned *count);
+
+enum weft_allocator {
+    WEFT_ALLOCATOR_OTHER, /* such as a stream-ordered pool, a graph's node, or managed memory */
+    WEFT_ALLOCATOR_CUDA_MALLOC, /* in the device's own context */
+    WEFT_ALLOCATOR_MEM_ALLOC,   /* ncclMemAlloc */
+    WEFT_ALLOCATOR_MEM_CREATE,  /* the program's own cuMemCreate */
+};
+
+/* Call with the device's context current. */
+enum weft_allocator weft_segment_allocator(const struct weft_segment *segment,
+                                           const struct weft_device *device);
+
+/* For a segment from cudaMalloc. */
+bool weft_allocation_export_legacy(const struct weft_segment *segment,
+                                   struct weft_allocation *allocation);
 
 /* These add each segment's descriptor to `message`. On failure it may hold some, to be closed. */
 bool weft_allocation_export_gpu(const struct weft_segment *segments, unsigned count,

@@ -149,3 +149,23 @@ weft_status weft_gpu_region_import(int rank, const struct weft_device *device, c
     *region = NULL;
     return WEFT_OK;
 }
+
+static void close_legacy(struct weft_region *region)
+{
+    weft_cuda.IpcCloseMemHandle((CUdeviceptr)region->base);
+}
+
+/* The driver counts a context's opens of a handle, so the program may have it open too. */
+struct weft_region *weft_gpu_region_import_legacy(int rank, CUipcMemHandle handle, size_t bytes)
+{
+    CUdeviceptr base = 0;
+    CUresult result = weft_cuda.IpcOpenMemHandle(&base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    struct weft_region mapping = {.base = (char *)base, .bytes = bytes, .unmap = close_legacy};
+    struct weft_region *region = NULL;
+
+    if (result == CUDA_SUCCESS)
+        weft_region_adopt(rank, mapping, &region);
+    else
+        weft_log_info(rank, "cannot map a peer's cudaMalloc memory: %s", weft_cuda_explain(result));
+    return region;
+}

@@ -22,6 +22,12 @@ weft_status weft_gpu_region_import(int rank, const struct weft_device *device, c
                                    const uint64_t *sizes, unsigned count,
                                    struct weft_region **region);
 
+/*
+ * Maps a peer's cudaMalloc allocation by legacy IPC. Returns NULL if it cannot. Releasing the
+ * region may wait for all kernels of the context, and keep other threads from launching meanwhile.
+ */
+struct weft_region *weft_gpu_region_import_legacy(int rank, CUipcMemHandle handle, size_t bytes);
+
 /* Lets another GPU of this process reach the region, if it can. */
 bool weft_gpu_region_grant(const struct weft_region *region, CUdevice ordinal);
 

@@ -18,6 +18,9 @@
 
 #define REASON_BYTES 96
 
+/* Added to any address of a buffer, this gives one at which no GPU has memory. */
+#define FAULTING_OFFSET (UINT64_C(1) << 62)
+
 /* The state of weft_export_make() while it asks the peers. */
 struct attempt {
     struct weft_export *exported;
@@ -51,6 +54,8 @@ static bool export_memory(struct attempt *attempt)
     const struct weft_export *exported = attempt->exported;
     struct weft_allocation *allocation = &attempt->request.allocation;
 
+    if (exported->kind == WEFT_EXPORT_GRAPH_LEGACY)
+        return weft_allocation_export_legacy(exported->segments, allocation);
     if (exported->segment_count)
         return weft_allocation_export_gpu(exported->segments, exported->segment_count, allocation,
                                           &attempt->message);
@@ -69,7 +74,7 @@ static bool ask(struct attempt *attempt, int position)
             weft_import_in_process(exported, position, attempt->at, attempt->bytes);
         return exported->asked[position] || blame(attempt, position, "cannot reach it");
     }
-    if (attempt->message.fd_count == 0 && !export_memory(attempt))
+    if (attempt->request.allocation.count == 0 && !export_memory(attempt))
         return blame(attempt, position, "is in another process; take it from ncclMemAlloc");
     attempt->request.target = position;
     attempt->sockets[position] =
@@ -86,6 +91,8 @@ static bool await_reply(struct attempt *attempt, int position, int64_t deadline)
     while (!weft_fd_message_receive(readable.fd, &reply)) {
         int64_t left = deadline - weft_now_ns();
 
+        if (left <= 0)
+            atomic_store(&attempt->exported->registry->timed_out_ns, deadline);
         if (errno != EAGAIN || left <= 0)
             return blame(attempt, position, "did not answer");
         poll(&readable, 1, (int)(left / WEFT_NS_PER_MS) + 1);
@@ -103,6 +110,7 @@ static bool ask_all(struct attempt *attempt)
     bool agreed = true;
 
     attempt->request.owner = shape->position;
+    attempt->request.kind = attempt->exported->kind;
     attempt->request.number = attempt->exported->number;
     attempt->request.process = shape->processes[shape->position];
     for (int position = 0; position < shape->count; position++) {
@@ -160,18 +168,21 @@ static const char *create(struct weft_registry *registry, uint64_t number, const
 }
 
 struct weft_export *weft_export_make(struct weft_registry *registry, uint64_t number,
-                                     const void *at, size_t bytes)
+                                     enum weft_export_kind kind, const void *at, size_t bytes)
 {
+    const char *whose = kind == WEFT_EXPORT_REGISTERED ? "" : "a graph's ";
     int rank = registry->shape.ranks[registry->shape.position];
     struct weft_export *exported = NULL;
     const char *obstacle = create(registry, number, at, bytes, &exported);
     struct attempt attempt = {.exported = exported, .at = at, .bytes = bytes};
 
+    if (exported)
+        exported->kind = kind;
     if (exported && ask_all(&attempt)) {
-        weft_log_info(rank, "registered %zu bytes at %p for zero-copy", bytes, at);
+        weft_log_info(rank, "registered %s%zu bytes at %p for zero-copy", whose, bytes, at);
         return exported;
     }
-    weft_log_info(rank, "registered %zu bytes at %p, which will be staged: %s", bytes, at,
+    weft_log_info(rank, "registered %s%zu bytes at %p, which will be staged: %s", whose, bytes, at,
                   exported ? attempt.reason : obstacle);
     if (exported)
         weft_unmap_queue_add_export(exported);
@@ -222,7 +233,7 @@ static bool tell_to_drop(const struct weft_export *exported, int position)
  * that peers do to its buffers, but one that was cut short does not. So the peers of a failed rank
  * keep their mappings until their own end, as those of a dead rank do.
  */
-bool weft_export_retire(struct weft_export *exported)
+static bool tell_all_to_drop(struct weft_export *exported)
 {
     struct weft_registry *registry = exported->registry;
     bool failed = weft_registry_has_failed(registry), told = true;
@@ -231,7 +242,32 @@ bool weft_export_retire(struct weft_export *exported)
         exported->asked[position] = exported->asked[position] && !tell_to_drop(exported, position);
         told &= !exported->asked[position];
     }
-    if (!told)
+    return told;
+}
+
+/*
+ * If the graph is launched after all, its peers fault. With the old offsets they would write to
+ * whatever they have since mapped there.
+ */
+bool weft_export_revoke(struct weft_export *exported)
+{
+    struct weft_registry *registry = exported->registry;
+
+    pthread_mutex_lock(&registry->lock);
+    for (int position = 0; registry->table && position < registry->shape.count; position++)
+        if (!is_same_process(&registry->shape, position))
+            row_of(exported)[position] = FAULTING_OFFSET;
+    pthread_mutex_unlock(&registry->lock);
+    return tell_all_to_drop(exported);
+}
+
+bool weft_export_retire(struct weft_export *exported)
+{
+    struct weft_registry *registry = exported->registry;
+
+    if (exported->kind != WEFT_EXPORT_REGISTERED)
+        weft_graph_exports_remove(exported);
+    if (!tell_all_to_drop(exported))
         return false;
     pthread_mutex_lock(&registry->lock);
     registry->rows_used[exported->row] = false;

@@ -1,7 +1,8 @@
 /*
  * Maps the buffers that peers export. One Unix server serves all ranks of the process, and is named
  * after the process's identity, which peers learn at init. A request is the communicator's ID, the
- * 64-bit fields below, and a size for each descriptor. The reply is the address here, or 0.
+ * 64-bit fields below, and a size for each descriptor, or else one size and a legacy handle. The
+ * reply is the address here, or 0.
  */
 #include "base/bytes.h"
 #include "base/descriptor.h"
@@ -10,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum field { TARGET, OWNER, NUMBER, PROCESS, BASE, IDENTITY, PLACE, FIELDS };
+enum field { TARGET, OWNER, KIND, NUMBER, PROCESS, BASE, IDENTITY, PLACE, FIELDS };
 
 #define REQUEST_BYTES(sizes) (WEFT_ID_BYTES + 8 * ((size_t)FIELDS + (sizes)))
 #define LARGEST_SEGMENT ((uint64_t)1 << 48)
@@ -54,6 +55,7 @@ int weft_import_request_send(const struct weft_registry *from,
     const struct weft_allocation *allocation = &request->allocation;
     const uint64_t fields[FIELDS] = {[TARGET] = (uint64_t)request->target,
                                      [OWNER] = (uint64_t)request->owner,
+                                     [KIND] = request->kind,
                                      [NUMBER] = request->number,
                                      [PROCESS] = request->process,
                                      [BASE] = allocation->base,
@@ -66,6 +68,10 @@ int weft_import_request_send(const struct weft_registry *from,
         weft_put64(descriptors->bytes + WEFT_ID_BYTES + 8 * i,
                    i < FIELDS ? fields[i] : allocation->sizes[i - FIELDS]);
     descriptors->length = REQUEST_BYTES(allocation->count);
+    if (allocation->is_legacy) {
+        memcpy(descriptors->bytes + descriptors->length, &allocation->handle, CU_IPC_HANDLE_SIZE);
+        descriptors->length += CU_IPC_HANDLE_SIZE;
+    }
     name_server(from->shape.processes[request->target], name);
     int fd = weft_unix_conn();
     if (fd < 0 || (weft_unix_connect(fd, name) && weft_fd_message_send(fd, descriptors)))
@@ -81,21 +87,30 @@ static uint64_t field(const struct weft_fd_message *message, size_t index)
 
 static bool read_request(const struct weft_fd_message *message, struct weft_import_request *request)
 {
-    if (message->lost_fds || message->length != REQUEST_BYTES(message->fd_count) ||
+    bool is_legacy =
+        message->fd_count == 0 && message->length == REQUEST_BYTES(1) + CU_IPC_HANDLE_SIZE;
+
+    if (message->lost_fds || (!is_legacy && message->length != REQUEST_BYTES(message->fd_count)) ||
+        field(message, KIND) >= WEFT_EXPORT_KINDS ||
+        is_legacy != (field(message, KIND) == WEFT_EXPORT_GRAPH_LEGACY) ||
         field(message, TARGET) >= WEFT_MAX_LOCAL_RANKS ||
         field(message, OWNER) >= WEFT_MAX_LOCAL_RANKS)
         return false;
     *request = (struct weft_import_request){
         .target = (int)field(message, TARGET),
         .owner = (int)field(message, OWNER),
+        .kind = (enum weft_export_kind)field(message, KIND),
         .number = field(message, NUMBER),
         .process = field(message, PROCESS),
         .allocation = {.base = field(message, BASE),
                        .identity = field(message, IDENTITY),
                        .offset = field(message, PLACE),
-                       .count = message->fd_count},
+                       .count = is_legacy ? 1 : message->fd_count,
+                       .is_legacy = is_legacy},
     };
-    for (unsigned i = 0; i < message->fd_count; i++) {
+    if (is_legacy)
+        memcpy(&request->allocation.handle, message->bytes + REQUEST_BYTES(1), CU_IPC_HANDLE_SIZE);
+    for (unsigned i = 0; i < request->allocation.count; i++) {
         uint64_t size = request->allocation.sizes[i] = field(message, FIELDS + i);
 
         if (size == 0 || size > LARGEST_SEGMENT)
@@ -144,23 +159,42 @@ static struct weft_region_ref find_same_memory(const struct weft_peer_mapping *w
     return wanted->block;
 }
 
-/* Takes over the block in `made`. False if rank `target` has gone, or memory has run out. */
-static bool add_mapping(const unsigned char *id, int target, const struct weft_peer_mapping *made)
+/* `change` is 1 for a new mapping, and -1 for one that is dropped. */
+static void count_mapping(struct weft_registry *registry, const struct weft_peer_mapping *mapping,
+                          int change)
+{
+    int *count = &registry->mappings_of[mapping->owner];
+
+    if (mapping->kind != WEFT_EXPORT_REGISTERED)
+        return;
+    atomic_fetch_add(&registry->owners, (*count + change > 0) - (*count > 0));
+    *count += change;
+}
+
+/* Takes over `mapping`, and releases it by way of `shape` if rank `target` has gone. */
+static bool add_mapping(const struct weft_registry_params *shape, int target,
+                        struct weft_peer_mapping *mapping)
 {
     pthread_mutex_lock(&lock);
-    struct weft_registry *registry = find_registry(id, target);
-    struct weft_peer_mapping *mapping = registry ? malloc(sizeof *mapping) : NULL;
-    if (mapping) {
-        *mapping = *made;
+    struct weft_registry *registry = find_registry(shape->id.bytes, target);
+    if (registry) {
         mapping->next = registry->mappings;
         registry->mappings = mapping;
-        if (registry->mappings_of[mapping->owner]++ == 0)
-            atomic_fetch_add(&registry->owners, 1);
+        count_mapping(registry, mapping, 1);
+    } else {
+        weft_unmap_queue_add_mapping(shape, mapping);
     }
     pthread_mutex_unlock(&lock);
-    if (!mapping)
-        weft_region_ref_release(made->block);
-    return mapping;
+    return registry;
+}
+
+static void unlink_mapping(struct weft_registry *registry, struct weft_peer_mapping **link)
+{
+    struct weft_peer_mapping *mapping = *link;
+
+    *link = mapping->next;
+    count_mapping(registry, mapping, -1);
+    weft_unmap_queue_add_mapping(&registry->shape, mapping);
 }
 
 static void drop_mapping(const unsigned char *id, int target, int owner, uint64_t number)
@@ -168,45 +202,79 @@ static void drop_mapping(const unsigned char *id, int target, int owner, uint64_
     pthread_mutex_lock(&lock);
     struct weft_registry *registry = find_registry(id, target);
     struct weft_peer_mapping **link = registry ? find_mapping(registry, owner, number) : NULL;
-    if (link && *link) {
-        struct weft_peer_mapping *mapping = *link;
-
-        *link = mapping->next;
-        if (--registry->mappings_of[owner] == 0)
-            atomic_fetch_sub(&registry->owners, 1);
-        weft_unmap_queue_add_mapping(&registry->shape, mapping);
-    }
+    if (link && *link)
+        unlink_mapping(registry, link);
     pthread_mutex_unlock(&lock);
+}
+
+/* Whether `old` is of cudaMalloc memory that has been freed, since `fresh` has its addresses. */
+static bool is_replaced(const struct weft_peer_mapping *old, const struct weft_peer_mapping *fresh)
+{
+    return old->kind == WEFT_EXPORT_GRAPH_LEGACY && old->process == fresh->process &&
+           old->identity != fresh->identity && old->base < fresh->base + fresh->bytes &&
+           fresh->base < old->base + old->bytes;
+}
+
+/*
+ * The driver may refuse to open a handle while we have an earlier allocation at the same addresses
+ * open, and its owner may not have told us yet. Returns true if any such are now closed.
+ */
+static bool close_replaced(const struct weft_peer_mapping *fresh)
+{
+    pthread_mutex_lock(&lock);
+    for (struct weft_registry *registry = registries; registry; registry = registry->next)
+        for (struct weft_peer_mapping **link = &registry->mappings; *link;)
+            if (is_replaced(*link, fresh))
+                unlink_mapping(registry, link);
+            else
+                link = &(*link)->next;
+    pthread_mutex_unlock(&lock);
+    return weft_unmap_queue_await_legacy();
+}
+
+static bool import(const struct weft_registry_params *shape, struct weft_peer_mapping *mapping,
+                   const struct weft_allocation *allocation, const int *fds)
+{
+    int rank = shape->ranks[shape->position];
+
+    if (!mapping->block.region)
+        mapping->block = weft_allocation_import(rank, shape->device, allocation, fds);
+    if (!mapping->block.region && allocation->is_legacy && close_replaced(mapping))
+        mapping->block = weft_allocation_import(rank, shape->device, allocation, fds);
+    return mapping->block.region;
 }
 
 static uint64_t map(const struct weft_fd_message *message,
                     const struct weft_import_request *request)
 {
     const struct weft_allocation *allocation = &request->allocation;
-    struct weft_peer_mapping mapping = {.owner = request->owner,
-                                        .number = request->number,
-                                        .process = request->process,
-                                        .base = allocation->base,
-                                        .bytes = allocation->bytes,
-                                        .identity = allocation->identity};
-    int rank = WEFT_NO_RANK;
+    struct weft_peer_mapping *mapping = malloc(sizeof *mapping);
+    struct weft_registry_params shape;
 
+    if (!mapping)
+        return 0;
+    *mapping = (struct weft_peer_mapping){.owner = request->owner,
+                                          .kind = request->kind,
+                                          .number = request->number,
+                                          .process = request->process,
+                                          .base = allocation->base,
+                                          .bytes = allocation->bytes,
+                                          .identity = allocation->identity};
     pthread_mutex_lock(&lock);
     const struct weft_registry *registry = find_registry(message->bytes, request->target);
     if (registry) {
-        rank = registry->shape.ranks[request->target];
-        mapping.block.device = registry->shape.device;
-        mapping.block = find_same_memory(&mapping);
+        shape = registry->shape;
+        mapping->block.device = shape.device;
+        mapping->block = find_same_memory(mapping);
     }
     pthread_mutex_unlock(&lock);
-    if (registry && !mapping.block.region)
-        mapping.block =
-            weft_allocation_import(rank, mapping.block.device, allocation, message->fds);
-    if (!mapping.block.region)
+    if (!registry || !import(&shape, mapping, allocation, message->fds)) {
+        free(mapping);
         return 0;
-    mapping.offset = (uintptr_t)mapping.block.region->base - mapping.base;
-    return add_mapping(message->bytes, request->target, &mapping) ? mapping.base + mapping.offset
-                                                                  : 0;
+    }
+    uint64_t address = (uintptr_t)mapping->block.region->base;
+    mapping->offset = address - mapping->base;
+    return add_mapping(&shape, request->target, mapping) ? address : 0;
 }
 
 static void serve(void *unused, const struct weft_fd_message *message, int client)
@@ -217,7 +285,7 @@ static void serve(void *unused, const struct weft_fd_message *message, int clien
     (void)unused;
     if (!read_request(message, &request))
         return;
-    if (message->fd_count == 0) {
+    if (request.allocation.count == 0) {
         drop_mapping(message->bytes, request.target, request.owner, request.number);
         return;
     }
@@ -237,10 +305,14 @@ bool weft_import_in_process(const struct weft_export *exported, int target, cons
     for (unsigned i = 0; device && device != shape->device && i < exported->segment_count; i++)
         if (!weft_segment_is_reached_by(&exported->segments[i], device))
             return false;
-    struct weft_peer_mapping mapping = {.owner = shape->position,
-                                        .number = exported->number,
-                                        .block = weft_mem_alloc_find(at, bytes)};
-    return add_mapping(shape->id.bytes, target, &mapping);
+    struct weft_peer_mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping)
+        return false;
+    *mapping = (struct weft_peer_mapping){.owner = shape->position,
+                                          .kind = exported->kind,
+                                          .number = exported->number,
+                                          .block = weft_mem_alloc_find(at, bytes)};
+    return add_mapping(shape, target, mapping);
 }
 
 void weft_import_drop_in_process(const struct weft_export *exported, int target)
@@ -265,6 +337,7 @@ bool weft_registry_borrow(struct weft_registry *registry, int position, uint64_t
 
 void weft_registry_forget(const void *at, size_t bytes)
 {
+    weft_graph_exports_forget((uintptr_t)at, bytes);
     pthread_mutex_lock(&lock);
     for (struct weft_registry *registry = registries; registry; registry = registry->next)
         weft_registry_forget_range(registry, (uintptr_t)at, bytes);

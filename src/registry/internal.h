@@ -10,6 +10,16 @@
 /* The most exports that a rank can have at once. Calls on further registrations are staged. */
 #define WEFT_REGISTRY_ROWS 4096
 
+#define WEFT_REGISTRY_REFUSALS 256
+
+/* Why an export was made, and so how it is shared. */
+enum weft_export_kind {
+    WEFT_EXPORT_REGISTERED,   /* the program asked */
+    WEFT_EXPORT_GRAPH,        /* for captured calls */
+    WEFT_EXPORT_GRAPH_LEGACY, /* the same, of cudaMalloc memory */
+    WEFT_EXPORT_KINDS
+};
+
 struct weft_registration {
     uint64_t number, base, bytes;
     struct weft_export *exported; /* NULL if peers cannot map the range */
@@ -22,6 +32,7 @@ struct weft_registration {
 struct weft_peer_mapping {
     struct weft_peer_mapping *next;
     int owner; /* the exporting rank's position */
+    enum weft_export_kind kind;
     uint64_t number, offset;
     uint64_t process, base, bytes, identity; /* equal in all mappings of the same memory */
     struct weft_region_ref block;
@@ -34,8 +45,12 @@ struct weft_registry {
     uint64_t *table;                 /* a row of weft_export_offsets() for each export */
     const uint64_t *table_on_device; /* `table` at the executor's address for it */
     atomic_size_t export_count;      /* registrations that have an export */
+    _Atomic int64_t timed_out_ns;    /* when a peer last failed to answer, or 0 */
+    /* A hash table of memory that could not be exported for a graph. New entries overwrite old. */
+    _Atomic uint64_t refusals[WEFT_REGISTRY_REFUSALS];
 
-    /* Guards the next fields, and shape.host_flags. Taken after import_server.c's lock. */
+    /* Guards the next fields, and the clearing of `table` and shape.host_flags. Taken after
+     * import_server.c's lock. */
     pthread_mutex_t lock;
     struct weft_registration *registrations; /* sorted by base */
     size_t count, capacity;
@@ -47,14 +62,18 @@ struct weft_registry {
     struct weft_registry *next;
     bool served, uses_server;
     struct weft_peer_mapping *mappings;
-    unsigned mappings_of[WEFT_MAX_LOCAL_RANKS];
-    atomic_int owners; /* peers of which we have any mapping */
+    int mappings_of[WEFT_MAX_LOCAL_RANKS];
+    atomic_int owners; /* peers with a mapping here that their program asked for */
 };
 
 struct weft_export {
     struct weft_export *next; /* in the unmap queue */
     atomic_int references;
     struct weft_registry *registry;
+    enum weft_export_kind kind;
+    /* graph_exports.c owns these two, under its lock. */
+    struct weft_export *next_for_graphs;
+    bool is_freed;
     uint64_t number;
     size_t row;
     bool asked[WEFT_MAX_LOCAL_RANKS]; /* by position: peers that may have a mapping */
@@ -65,6 +84,7 @@ struct weft_export {
 /* Asks rank `target` to map an export of rank `owner`, or with no allocation, to unmap it. */
 struct weft_import_request {
     int target, owner; /* positions */
+    enum weft_export_kind kind;
     uint64_t number, process;
     struct weft_allocation allocation;
 };
@@ -76,10 +96,21 @@ void weft_registry_forget_range(struct weft_registry *registry, uint64_t at, uin
 
 /* export.c. Has every peer map the range. If one does not, logs why and returns NULL. */
 struct weft_export *weft_export_make(struct weft_registry *registry, uint64_t number,
-                                     const void *at, size_t bytes);
+                                     enum weft_export_kind kind, const void *at, size_t bytes);
+
+/*
+ * Has the peers unmap freed memory to which a graph still refers. False if it must be tried again.
+ */
+bool weft_export_revoke(struct weft_export *exported);
 
 /* Tells peers to drop their mappings, and frees the export. False if it must be tried again. */
 bool weft_export_retire(struct weft_export *exported);
+
+/* graph_exports.c. Takes an export that has no reference left out of the list. */
+void weft_graph_exports_remove(const struct weft_export *exported);
+
+/* Notes that a range has been freed, so that its exports are revoked soon. */
+void weft_graph_exports_forget(uint64_t at, uint64_t bytes);
 
 /*
  * import_server.c. Starts or stops taking requests for the registry's rank. Removing it drops its
@@ -102,5 +133,8 @@ void weft_import_drop_in_process(const struct weft_export *exported, int target)
 void weft_unmap_queue_add_export(struct weft_export *exported);
 void weft_unmap_queue_add_mapping(const struct weft_registry_params *shape,
                                   struct weft_peer_mapping *mapping);
+
+/* Waits briefly for the queue's legacy mappings to be closed. False if some are still open. */
+bool weft_unmap_queue_await_legacy(void);
 
 #endif

@@ -60,6 +60,7 @@ void weft_registry_close(struct weft_registry *registry)
     weft_registry_has_failed(registry);
     pthread_mutex_lock(&registry->lock);
     registry->shape.host_flags = NULL;
+    registry->table = NULL;
     pthread_mutex_unlock(&registry->lock);
     weft_region_release(registry->table_region);
     weft_registry_release(registry);
@@ -128,7 +129,8 @@ weft_status weft_registry_add(struct weft_registry *registry, uint64_t number, c
     if (device)
         WEFT_TRY(weft_device_enter(rank_of(registry), device, &saved));
     if (bytes > 0)
-        registration.exported = weft_export_make(registry, number, at, bytes);
+        registration.exported =
+            weft_export_make(registry, number, WEFT_EXPORT_REGISTERED, at, bytes);
     if (device)
         weft_device_leave(saved);
     pthread_mutex_lock(&registry->lock);

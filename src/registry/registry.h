@@ -20,6 +20,17 @@ struct weft_export;
 struct weft_export *weft_registry_find(struct weft_registry *registry, const void *at,
                                        size_t bytes);
 
+/* Whether `stream` is being captured, and the rank registers the buffers of captured calls. */
+bool weft_registry_registers_captured(const struct weft_registry *registry, void *stream);
+
+/*
+ * weft_registry_find() for a call's buffer. `is_captured` is what the function above says of the
+ * call's stream. If it is set and the program has not registered the range, this has the peers map
+ * the allocations behind it, for as long as there is a reference. That may wait for their answers.
+ */
+struct weft_export *weft_registry_find_for_call(struct weft_registry *registry, const void *at,
+                                                size_t bytes, bool is_captured);
+
 /*
  * For each rank of the host, by position: what it must add to our address to get its own. The table
  * is in memory that our executor can read, and does not change while the export has a reference.
@@ -31,8 +42,16 @@ void weft_export_retain(struct weft_export *exported);
 /* Drops a reference, with no CUDA call and no wait. The communicator may be gone. Accepts NULL. */
 void weft_export_release(struct weft_export *exported);
 
-/* Whether every other rank of the host has at least one of its buffers mapped by this rank. */
+/* Whether every other rank of the host has registered a buffer that this rank has mapped. Those
+ * registered only for graphs do not count. */
 bool weft_registry_all_peers_export(const struct weft_registry *registry);
+
+/* Which buffers of captured calls are registered without the program asking. */
+enum weft_graph_registration {
+    WEFT_GRAPH_REGISTERS_NONE,
+    WEFT_GRAPH_REGISTERS_FIXED, /* those whose addresses keep their memory until they are freed */
+    WEFT_GRAPH_REGISTERS_ALL,   /* also the program's cuMemCreate memory, which it may remap */
+};
 
 /* What a registry needs to know about its rank and the other ranks of the host. */
 struct weft_registry_params {
@@ -43,13 +62,18 @@ struct weft_registry_params {
     const struct weft_device *device;         /* NULL on host memory */
     const struct weft_host_flags *host_flags; /* says whether the rank has failed */
     const char *obstacle;                     /* why nothing can be exported, or NULL */
-    /* Calls `job` on a new thread until it returns true. */
+    enum weft_graph_registration graph_registration;
+    /* These call `job` on a new thread until it returns true, the second ten times a second. */
     void (*background)(bool (*job)(void *), void *argument);
+    void (*background_slow)(bool (*job)(void *), void *argument);
+    /* If the first returns true, the process has no call in flight until the second is called. */
+    bool (*begin_quiescence)(void);
+    void (*end_quiescence)(void);
 };
 
 /*
  * Call both with the device's CUDA context current, if there is a device. Close the registry, even
- * if opening fails, once the rank's work has ended.
+ * if opening fails, once the rank's work has ended; on a GPU, in a quiescence.
  */
 weft_status weft_registry_open(const struct weft_registry_params *shape,
                                struct weft_registry **registry);

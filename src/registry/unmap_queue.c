@@ -1,18 +1,26 @@
 /* Retires exports and releases mappings, which may block, on a thread that ends when done. */
+#include "base/clock.h"
 #include "registry/internal.h"
 
+#include <poll.h>
 #include <stdlib.h>
+
+#define LEGACY_WAIT_NS (100 * WEFT_NS_PER_MS)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_export *exports;
-static struct weft_peer_mapping *mappings;
+static struct weft_peer_mapping *mappings, *legacy_mappings;
+static atomic_int legacy_count; /* queued, or being closed */
+static bool (*begin_quiescence)(void);
+static void (*end_quiescence)(void);
 static bool running;
 
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
     exports = NULL;
-    mappings = NULL;
+    mappings = legacy_mappings = NULL;
+    legacy_count = 0;
     running = false;
 }
 
@@ -21,7 +29,7 @@ __attribute__((constructor)) static void guard_fork(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* Both functions release the lock while they work. False if some peer could not be told yet. */
+/* These three release the lock while they work. False if some peer could not be told yet. */
 static bool retire_exports(void)
 {
     struct weft_export *exported = exports;
@@ -42,17 +50,38 @@ static bool retire_exports(void)
     return all;
 }
 
-static void release_mappings(void)
+static void release_mappings(struct weft_peer_mapping **list)
 {
-    while (mappings) {
-        struct weft_peer_mapping *mapping = mappings;
+    while (*list) {
+        struct weft_peer_mapping *mapping = *list;
 
-        mappings = mapping->next;
+        *list = mapping->next;
         pthread_mutex_unlock(&lock);
         weft_region_ref_release(mapping->block);
+        atomic_fetch_sub(&legacy_count, list == &legacy_mappings);
         free(mapping);
         pthread_mutex_lock(&lock);
     }
+}
+
+/*
+ * Closing a legacy mapping may wait for all kernels and block launches, one of which a kernel of
+ * ours could be waiting for. So it needs a quiescence, and returns false if there is none now.
+ */
+static bool release_legacy_mappings(void)
+{
+    bool (*begin)(void) = begin_quiescence;
+
+    if (!legacy_mappings)
+        return true;
+    pthread_mutex_unlock(&lock);
+    bool is_quiescent = begin();
+    pthread_mutex_lock(&lock);
+    if (is_quiescent) {
+        release_mappings(&legacy_mappings);
+        end_quiescence();
+    }
+    return is_quiescent;
 }
 
 static bool drain(void *unused)
@@ -63,8 +92,9 @@ static bool drain(void *unused)
     pthread_mutex_lock(&lock);
     do {
         done = retire_exports();
-        release_mappings();
-    } while (done && exports);
+        release_mappings(&mappings);
+        done &= release_legacy_mappings();
+    } while (done && (exports || mappings));
     running = !done;
     pthread_mutex_unlock(&lock);
     return done;
@@ -89,8 +119,25 @@ void weft_unmap_queue_add_export(struct weft_export *exported)
 void weft_unmap_queue_add_mapping(const struct weft_registry_params *shape,
                                   struct weft_peer_mapping *mapping)
 {
+    bool is_legacy = mapping->kind == WEFT_EXPORT_GRAPH_LEGACY && mapping->block.region;
+    struct weft_peer_mapping **list = is_legacy ? &legacy_mappings : &mappings;
+
     pthread_mutex_lock(&lock);
-    mapping->next = mappings;
-    mappings = mapping;
+    mapping->next = *list;
+    *list = mapping;
+    if (is_legacy) {
+        atomic_fetch_add(&legacy_count, 1);
+        begin_quiescence = shape->begin_quiescence;
+        end_quiescence = shape->end_quiescence;
+    }
     start_and_unlock(shape);
+}
+
+bool weft_unmap_queue_await_legacy(void)
+{
+    int64_t deadline = weft_now_ns() + LEGACY_WAIT_NS;
+
+    while (atomic_load(&legacy_count) > 0 && weft_now_ns() < deadline)
+        poll(NULL, 0, 1);
+    return atomic_load(&legacy_count) == 0;
 }

@@ -1,12 +1,13 @@
 # A test links this, so the library's dlopen("libcuda.so.1") finds it already loaded.
 mock_cuda = shared_library('cuda', 'mock/driver.c', 'mock/graphs.c', 'mock/kernels.c',
-                           'mock/memory.c', 'mock/streams.c', 'mock/trace.c', soversion: '1',
+                           'mock/legacy.c', 'mock/memory.c', 'mock/streams.c', 'mock/trace.c',
+                           soversion: '1',
                            include_directories: engine_includes,
                            dependencies: [nvidia_headers, system_deps])
 launch_job = static_library('launch_job', 'job.c', dependencies: [engine, cmocka])
 
 foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'paths', 'own_gpu',
-                'failures']
+                'graph_buffers', 'failures']
   test('launch_' + name,
        executable('test_' + name, 'test_@0@.c'.format(name),
                   link_with: [launch_job, unit_support, libnccl, mock_cuda],

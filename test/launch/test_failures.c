@@ -128,7 +128,11 @@ static void so_is_one_in_a_spinning_launch(void **state)
     fail_each_call((struct job){.ranks_in_process = 2}, collective_on_two_streams, false);
     fail_each_call((struct job){.ranks_in_process = 2, .share_a_gpu = true}, many_collectives,
                    false);
-    fail_each_call((struct job){.processes = 3, .share_a_gpu = true, .mock.under_mps = true},
+    /* A failure to register a captured buffer is no error, so this registers none. */
+    fail_each_call((struct job){.processes = 3,
+                                .share_a_gpu = true,
+                                .mock.under_mps = true,
+                                .setting = "NCCL_GRAPH_REGISTER=0"},
                    large_collective, true);
 }
 

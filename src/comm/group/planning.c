@@ -19,9 +19,10 @@ static struct weft_plan plan_call(const struct weft_connections *connections,
 }
 
 static bool find_export(struct weft_registry *registry, const void *at, size_t bytes,
-                        struct weft_work *work, const uint64_t **offsets)
+                        bool is_captured, struct weft_work *work, const uint64_t **offsets)
 {
-    struct weft_export *export = bytes ? weft_registry_find(registry, at, bytes) : NULL;
+    struct weft_export *export =
+        bytes ? weft_registry_find_for_call(registry, at, bytes, is_captured) : NULL;
 
     if (export) {
         work->exports[work->export_count++] = export;
@@ -44,7 +45,8 @@ static bool is_worth_offering(const struct weft_comm *comm, struct weft_zcopy_ex
                               weft_registry_all_peers_export(comm->registry));
 }
 
-static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *plan,
+/* If `stream` is being captured, this registers what the program has not. It may be NULL. */
+static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *plan, void *stream,
                                 struct weft_work *work)
 {
     /* In an AlltoAll in place, peers would write over blocks that have yet to leave. */
@@ -52,10 +54,11 @@ static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *
         (plan->zcopy.to == WEFT_WHO_EACH && plan->input == plan->output))
         return;
     struct weft_zcopy_extent extent = weft_zcopy_extent_of(plan, comm->rank, comm->nranks);
-    if (is_worth_offering(comm, extent) &&
-        find_export(comm->registry, plan->input, extent.input_bytes, work,
+    bool is_captured = weft_registry_registers_captured(comm->registry, stream);
+    if ((is_captured || is_worth_offering(comm, extent)) &&
+        find_export(comm->registry, plan->input, extent.input_bytes, is_captured, work,
                     &plan->zcopy.input_offsets) &&
-        find_export(comm->registry, plan->output, extent.output_bytes, work,
+        find_export(comm->registry, plan->output, extent.output_bytes, is_captured, work,
                     &plan->zcopy.output_offsets))
         plan->zcopy.mode = WEFT_ZCOPY_OFFERS;
 }
@@ -87,13 +90,25 @@ static void plan_collectives(struct weft_comm *comm, const struct weft_call *cal
         !atomic_exchange_explicit(&comm->plan_cache_is_taken, true, memory_order_acquire);
 
     for (const struct weft_call *call = calls; call < calls + count; call++)
-        if (!weft_call_is_p2p_op(call)) {
-            plans[work->plan_count] =
+        if (!weft_call_is_p2p_op(call))
+            plans[work->plan_count++] =
                 plan_call(comm->connections, has_plan_cache ? &comm->plan_cache : NULL, call);
-            offer_if_registered(comm, &plans[work->plan_count++], work);
-        }
     if (has_plan_cache)
         atomic_store_explicit(&comm->plan_cache_is_taken, false, memory_order_release);
+}
+
+/*
+ * An offer keeps a group's collectives from running in parallel, which would slow those of several
+ * lanes that cannot be zero-copy. So a group that has any is not registered for its graph.
+ */
+static void offer_buffers(const struct weft_comm *comm, struct weft_plan *plans, void *stream,
+                          bool may_be_parallel, struct weft_work *work)
+{
+    for (size_t i = 0; may_be_parallel && i < work->plan_count; i++)
+        if (plans[i].lanes > 1 && plans[i].zcopy.mode == WEFT_ZCOPY_NEVER)
+            stream = NULL;
+    for (size_t i = 0; i < work->plan_count; i++)
+        offer_if_registered(comm, &plans[i], stream, work);
 }
 
 /*
@@ -104,9 +119,12 @@ static bool may_gain_parallel(const struct weft_work *work)
 {
     size_t lanes = 0;
 
-    for (size_t i = 0; i < work->plan_count; i++)
+    for (size_t i = 0; i < work->plan_count; i++) {
+        if (work->plans[i].zcopy.mode == WEFT_ZCOPY_OFFERS)
+            return false;
         lanes += work->plans[i].lanes;
-    return lanes > work->plan_count && work->export_count == 0;
+    }
+    return lanes > work->plan_count;
 }
 
 weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *calls, size_t count,
@@ -135,6 +153,7 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
     work->callers = (struct weft_callers *)(p2p_ops + work->p2p_op_count);
     work->exports = (struct weft_export **)(work->callers + work->p2p_op_count);
     plan_collectives(comm, calls, count, plans, work);
+    offer_buffers(comm, plans, calls->stream, lists == 2, work);
     if (lists == 2 && may_gain_parallel(work) &&
         weft_parallel_group_plan(&connections->layout, connections->rank, calls, count,
                                  plans + plan_count))

@@ -2,6 +2,7 @@
 #include "base/config.h"
 #include "comm/init/setup.h"
 #include "exec/gpu/background_call.h"
+#include "exec/gpu/quiescence.h"
 #include "exec/host/rank_state.h"
 #include "registry/registry.h"
 #include "rma/windows.h"
@@ -44,6 +45,20 @@ static const char *find_obstacle(const struct weft_inbox *inbox)
     return NULL;
 }
 
+/*
+ * Unless NCCL_GRAPH_REGISTER asks for it, time-sliced ranks register nothing for graphs. Their
+ * peers may make the same call outside a graph, and a declined offer would leave them spinning.
+ */
+static enum weft_graph_registration graph_registration(const struct weft_connections *connections)
+{
+    int64_t setting = weft_config_number(WEFT_SETTING_GRAPH_REGISTER);
+
+    if (setting >= 0)
+        return setting ? WEFT_GRAPH_REGISTERS_ALL : WEFT_GRAPH_REGISTERS_NONE;
+    return connections->layout.exec_mode == WEFT_EXEC_TIME_SLICED ? WEFT_GRAPH_REGISTERS_NONE
+                                                                  : WEFT_GRAPH_REGISTERS_FIXED;
+}
+
 static weft_status start_registry(struct weft_setup *setup)
 {
     struct weft_connections *connections = setup->connections;
@@ -54,7 +69,11 @@ static weft_status start_registry(struct weft_setup *setup)
         .device = setup->comm->device,
         .host_flags = connections->inbox->host_flags,
         .obstacle = find_obstacle(connections->inbox),
+        .graph_registration = graph_registration(connections),
         .background = weft_background_call_start,
+        .background_slow = weft_background_call_start_slow,
+        .begin_quiescence = weft_quiescence_begin,
+        .end_quiescence = weft_quiescence_end,
     };
     struct registry_hook *registry_hook = malloc(sizeof *registry_hook);
 

@@ -8,11 +8,13 @@
 
 #define POLL_NS (200 * 1000L)
 #define RETRY_NS (2 * WEFT_NS_PER_MS)
+#define SLOW_RETRY_NS (100 * WEFT_NS_PER_MS)
 #define SETTLE_NS (500 * WEFT_NS_PER_MS)
 
 struct deferred {
     bool (*attempt)(void *);
     void *argument;
+    long retry_ns;
 };
 
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
@@ -61,7 +63,7 @@ static void *run_deferred(void *argument)
     free(argument);
     while (!atomic_load(&exiting) && !deferred.attempt(deferred.argument)) {
         atomic_fetch_sub(&working, 1);
-        pause_for(RETRY_NS);
+        pause_for(deferred.retry_ns);
         atomic_fetch_add(&working, 1);
     }
     atomic_fetch_sub(&working, 1);
@@ -69,17 +71,27 @@ static void *run_deferred(void *argument)
 }
 
 /* If no thread can be started, the object is leaked, since freeing it here could block for ever. */
-void weft_background_call_start(bool (*attempt)(void *), void *argument)
+static void start(bool (*attempt)(void *), void *argument, long retry_ns)
 {
     struct deferred *deferred = malloc(sizeof *deferred);
 
     if (!deferred)
         return;
-    *deferred = (struct deferred){attempt, argument};
+    *deferred = (struct deferred){attempt, argument, retry_ns};
     pthread_once(&handlers_once, install_handlers);
     atomic_fetch_add(&working, 1);
     if (weft_thread_start(NULL, "weft-free", run_deferred, deferred) != WEFT_OK) {
         atomic_fetch_sub(&working, 1);
         free(deferred);
     }
+}
+
+void weft_background_call_start(bool (*attempt)(void *), void *argument)
+{
+    start(attempt, argument, RETRY_NS);
+}
+
+void weft_background_call_start_slow(bool (*attempt)(void *), void *argument)
+{
+    start(attempt, argument, SLOW_RETRY_NS);
 }

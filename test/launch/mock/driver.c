@@ -45,6 +45,11 @@ static int gpu_of(CUcontext context)
     return context ? (int)((char *)context - contexts) : -1;
 }
 
+CUcontext mock_context_of(int gpu)
+{
+    return gpu < 0 ? NULL : (CUcontext)&contexts[gpu];
+}
+
 static int count_gpus(void)
 {
     return mock_settings.has_one_gpu ? 1 : MOCK_GPUS;
@@ -157,7 +162,7 @@ static void check_exiting_thread(void *unused)
 void mock_set_current(int gpu)
 {
     mock_check_thread();
-    thread.contexts[0] = gpu < 0 ? NULL : (CUcontext)&contexts[gpu];
+    thread.contexts[0] = mock_context_of(gpu);
 }
 
 CUresult mock_cuCtxPushCurrent(CUcontext context)

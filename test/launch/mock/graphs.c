@@ -72,6 +72,14 @@ CUresult mock_cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *sta
     return CUDA_SUCCESS;
 }
 
+CUresult mock_cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    MOCK_ENTER(MOCK_NEEDS_CONTEXT);
+    *status = mock_stream_of(stream)->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                              : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
 static struct mock_op *node_of(CUgraph graph, CUgraphNode node)
 {
     static unsigned last_name;
@@ -180,7 +188,7 @@ CUresult mock_cuUserObjectRelease(CUuserObject object, unsigned count)
     return CUDA_SUCCESS;
 }
 
-static void end_graph(CUgraph graph)
+void mock_abandon_graph(CUgraph graph)
 {
     MOCK_LOCK();
     graph->object.is_live = false;
@@ -188,7 +196,7 @@ static void end_graph(CUgraph graph)
 
 void mock_destroy_graph(CUgraph graph)
 {
-    end_graph(graph);
+    mock_abandon_graph(graph);
     for (size_t i = 0; i < graph->user_object_count; i++)
         mock_cuUserObjectRelease(graph->user_objects[i], 1);
 }

@@ -4,10 +4,6 @@
 
 #include "mock.h"
 
-/* The mock has every function that the library needs, with the type that the library expects. */
-#define MOCK_DECLARE(name, version) __typeof__(*(PFN_cu##name##_v##version)0) mock_cu##name;
-WEFT_CUDA_FUNCTIONS(MOCK_DECLARE)
-
 /* The first member of whatever a handle points to. None is ever freed, so stale use is seen. */
 struct mock_object {
     struct mock_object *next;
@@ -92,19 +88,36 @@ bool mock_is_busy(void);
 
 void mock_require_uncaptured(CUstream handle);
 
+/* What a CUipcMemHandle holds. */
+struct mock_ipc_handle {
+    int process, fd;
+    unsigned long long base, bytes, id;
+};
+
 /* GPU memory, or pinned host memory. */
 struct mock_mapping {
     struct mock_object object;
     char *base;
     char *shadow; /* the same memory for the CPU, to which `base` is closed unless it is pinned */
     size_t bytes;
-    unsigned gpus; /* a bit for each that has access */
-    struct mock_allocation *allocation;
+    unsigned gpus;                      /* a bit for each that has access */
+    struct mock_allocation *allocation; /* for cuMemMap */
+    enum mock_allocator allocator;      /* for mock_malloc() and legacy IPC */
+    int fd;                             /* for mock_malloc() */
+    struct mock_ipc_handle opened;      /* for legacy IPC, with the count of opens */
+    int opens;
     unsigned long long id;
     const struct mock_op *last_use, *last_captured_use;
 };
 
 struct mock_mapping *mock_mapping_at(const void *address);
+
+/* For legacy.c, from memory.c. These map and unmap a memfd at addresses that are closed. */
+struct mock_mapping *mock_map(char *base, size_t bytes, int fd, int gpu);
+struct mock_mapping *mock_unmap(const char *base);
+
+/* The context's handle. */
+CUcontext mock_context_of(int gpu);
 
 /* Aborts unless the GPU of `op` can reach the bytes. Returns their shadow, or NULL for NULL. */
 void *mock_reach(const struct mock_op *op, const void *address, size_t bytes, const char *what);

@@ -91,6 +91,23 @@ static struct mock_mapping *remove_mapping(const char *kind, const char *base)
     return mapping;
 }
 
+struct mock_mapping *mock_map(char *base, size_t bytes, int fd, int gpu)
+{
+    struct mock_mapping *mapping = add_mapping(mapping_kind, base, bytes, gpu);
+
+    mapping->shadow = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    MOCK_REQUIRE(mapping->shadow != MAP_FAILED, "no memory: %m");
+    return mapping;
+}
+
+struct mock_mapping *mock_unmap(const char *base)
+{
+    struct mock_mapping *mapping = remove_mapping(mapping_kind, base);
+
+    munmap(mapping->shadow, mapping->bytes);
+    return mapping;
+}
+
 static CUmemGenericAllocationHandle add_allocation(int fd, int gpu)
 {
     struct mock_allocation *allocation = mock_create(allocation_kind, sizeof *allocation, gpu);
@@ -237,12 +254,7 @@ CUresult mock_cuMemMap(CUdeviceptr base, size_t bytes, size_t offset,
     MOCK_REQUIRE(range_at(base) == range_at(base + bytes - 1) && !mock_mapping_at((void *)base) &&
                      !offset && !flags,
                  "the addresses are not reserved, or not free");
-    struct mock_mapping *mapping =
-        add_mapping(mapping_kind, (char *)base, bytes, allocation->object.gpu);
-
-    mapping->shadow = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->fd, 0);
-    MOCK_REQUIRE(mapping->shadow != MAP_FAILED, "no memory: %m");
-    mapping->allocation = allocation;
+    mock_map((char *)base, bytes, allocation->fd, allocation->object.gpu)->allocation = allocation;
     allocation->mappings++;
     return CUDA_SUCCESS;
 }
@@ -267,9 +279,8 @@ CUresult mock_cuMemUnmap(CUdeviceptr base, size_t bytes)
 {
     MOCK_ENTER(0);
     for (size_t at = 0; at < bytes;) {
-        struct mock_mapping *mapping = remove_mapping(mapping_kind, (char *)base + at);
+        struct mock_mapping *mapping = mock_unmap((char *)base + at);
 
-        munmap(mapping->shadow, mapping->bytes);
         mapping->allocation->mappings--;
         free_if_unused(mapping->allocation);
         at += mapping->bytes;
@@ -325,7 +336,12 @@ CUresult mock_cuPointerGetAttribute(void *value, CUpointer_attribute which, CUde
     bool has_access = mock_current_gpu() >= 0 && mapping->gpus >> mock_current_gpu() & 1;
 
     if (which == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-        *(unsigned *)value = mapping->allocation ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+        *(unsigned *)value =
+            mapping->object.kind == pin_kind ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    else if (which == CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)
+        *(bool *)value = mapping->allocator == MOCK_CUDA_MALLOC;
+    else if (which == CU_POINTER_ATTRIBUTE_CONTEXT)
+        *(CUcontext *)value = mock_context_of(mapping->allocation ? -1 : mapping->object.gpu);
     else if (which == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         *(unsigned long long *)value = mapping->id;
     else if (which == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)

@@ -13,6 +13,10 @@
 #define MOCK_SMS 132
 #define MOCK_MOST_DEPENDENCIES 16
 
+/* The mock has every function that the library needs, with the type that the library expects. */
+#define MOCK_DECLARE(name, version) __typeof__(*(PFN_cu##name##_v##version)0) mock_cu##name;
+WEFT_CUDA_FUNCTIONS(MOCK_DECLARE)
+
 enum mock_kind { MOCK_LAUNCH, MOCK_WAIT_VALUES, MOCK_RECORD_EVENT, MOCK_WAIT_EVENT };
 
 struct mock_dependencies {
@@ -87,11 +91,31 @@ void mock_stream_follows(CUstream then, CUstream first);
 CUgraph mock_end_capture(CUstream stream);
 void mock_destroy_graph(CUgraph graph);
 
+/* The graph will not be launched again, so its buffers may be freed. The library is not told. */
+void mock_abandon_graph(CUgraph graph);
+
 size_t mock_op_count(void);
 const struct mock_op *mock_op(size_t index);
 
 /* Whether streams, events or a graph's edges make `first` end before `then` starts. */
 bool mock_precedes(const struct mock_op *first, const struct mock_op *then);
+
+enum mock_allocator { MOCK_CUDA_MALLOC = 1, MOCK_POOL };
+
+/* The program's own GPU memory. `at` is NULL, or the address of memory that has been freed. */
+char *mock_malloc(enum mock_allocator allocator, int gpu, size_t bytes, char *at);
+void mock_free(char *base);
+
+/* What this process has done with legacy IPC. */
+struct mock_ipc_counts {
+    int attempts; /* calls of cuIpcOpenMemHandle */
+    int open;     /* mappings that it has now */
+};
+
+struct mock_ipc_counts mock_ipc_counts(void);
+
+/* While set, cuIpcOpenMemHandle fails. */
+void mock_refuse_ipc(bool refused);
 
 /* Where the CPU can read memory that a GPU has at `address`. NULL if nothing is mapped there. */
 void *mock_memory_at(const void *address);
