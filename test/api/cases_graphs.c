@@ -280,6 +280,121 @@ static void graph_outlives_deregistration(struct driver *driver)
     registered_close(driver, &scene, 3);
 }
 
+/* Enough to go direct at any pace. */
+#define DIRECT_BYTES (80 * MIB)
+
+/* Ranks that wait in their streams register a graph's buffers only if they are asked to. */
+static void open_registering(struct driver *driver, struct team *team)
+{
+    const struct world *world = driver->world;
+    bool all_spin = (gpu_under_mps() || world->processes == 1) && !world->mixed_executors &&
+                    !world->settings[0];
+
+    driver_set(driver, "NCCL_GRAPH_REGISTER", all_spin ? "" : "1");
+    team_open(driver, team, 0, driver->world_size);
+    driver_set(driver, "NCCL_GRAPH_REGISTER", "");
+}
+
+/* Captures an all-reduce on new memory from cuMemAlloc, and checks two replays. */
+static void replay_on_new_arenas(struct driver *driver, const struct team *team,
+                                 struct graphs *graphs)
+{
+    FOR_EACH_RANK (rank, driver)
+        rank->arena = arena_allocate(rank, ARENA_BYTES);
+    add_all_reduce(driver, team, DIRECT_BYTES);
+    capture(driver, graphs, 1, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    replay(driver, graphs, 1, 2);
+    board_meet();
+}
+
+static void free_arenas(struct driver *driver)
+{
+    FOR_EACH_RANK (rank, driver)
+        arena_free(rank, rank->arena);
+    board_meet();
+}
+
+/* Only under MPS does no other world use the GPU meanwhile. The watchdog ends a wait that lasts. */
+static void await_free_bytes(size_t before)
+{
+    report_doing("waiting for the peers to unmap freed memory");
+    while (options.expect_mps && gpu_free_bytes() + ARENA_BYTES / 2 < before)
+        usleep(1000);
+    board_meet();
+}
+
+/* Each new arena is likely to have the address of the one before. */
+static void graph_registers_its_buffers(struct driver *driver)
+{
+    struct arena usual[MAX_RANKS];
+    struct graphs graphs, stale;
+    struct team team;
+
+    open_registering(driver, &team);
+    FOR_EACH_RANK (rank, driver) {
+        rank_select(rank);
+        usual[rank->index] = rank->arena;
+    }
+    board_meet();
+    size_t before = gpu_free_bytes();
+    board_meet();
+    replay_on_new_arenas(driver, &team, &graphs);
+    destroy_graphs(driver, &graphs);
+    free_arenas(driver);
+    await_free_bytes(before);
+
+    replay_on_new_arenas(driver, &team, &stale);
+    free_arenas(driver);
+    replay_on_new_arenas(driver, &team, &graphs);
+    destroy_graphs(driver, &stale);
+    replay(driver, &graphs, 1, 1);
+    board_meet();
+    free_arenas(driver);
+    await_free_bytes(before);
+    destroy_graphs(driver, &graphs);
+
+    FOR_EACH_RANK (rank, driver)
+        rank->arena = usual[rank->index];
+    /* GPUs of one process cannot reach each other's arenas, since no case enables peer access. */
+    team_close_direct(driver, &team,
+                      gpu.count == 1 || world_has_process_per_rank(driver->world) ? 7 : -1);
+}
+
+/*
+ * The other ranks must map the last one's buffers while their own replays wait for it. Then it
+ * makes the call outside its graph, which all must stage.
+ */
+static void graph_captured_while_peers_replay(struct driver *driver)
+{
+    const struct rank *rank = driver->ranks;
+    bool is_last = rank->index == driver->world_size - 1;
+    struct graphs graphs = {.count = 1};
+    struct team team;
+
+    open_registering(driver, &team);
+    add_all_reduce(driver, &team, DIRECT_BYTES);
+    batch_start(driver);
+    usleep(is_last ? 200000 : 0);
+    rank_select(rank);
+    CU(cuStreamBeginCapture(rank->streams[0], CU_STREAM_CAPTURE_MODE_GLOBAL));
+    batch_issue(driver);
+    CU(cuStreamEndCapture(rank->streams[0], &graphs.graphs[0]));
+    CU(cuGraphInstantiateWithFlags(&graphs.executables[0], graphs.graphs[0], 0));
+    launch(driver, &graphs);
+    batch_finish(driver);
+
+    renew_inputs(driver, 1);
+    batch_start(driver);
+    if (is_last)
+        batch_issue(driver);
+    else
+        launch(driver, &graphs);
+    batch_finish(driver);
+    replay(driver, &graphs, 1, 1);
+    destroy_graphs(driver, &graphs);
+    team_close_direct(driver, &team, 2);
+}
+
 #if CUDA_VERSION >= 12050
 /* Makes `graph` of one `if` node that is always taken, and returns its body. */
 static CUgraph add_branch(const struct rank *rank, CUgraph *graph)
@@ -368,6 +483,11 @@ static bool goes_direct_on_gpu(const struct world *world)
     return world->gpu && world_goes_direct(world);
 }
 
+static bool goes_direct_between_gpu_processes(const struct world *world)
+{
+    return goes_direct_on_gpu(world) && world_has_process_per_rank(world);
+}
+
 static bool thread_drives_gpu_ranks(const struct world *world)
 {
     return world->gpu && world->ranks_per_thread > 1;
@@ -388,6 +508,8 @@ const struct test_case graph_cases[] = {
     CASE(graph_of_many_chunks, THOROUGH, world_on_gpu),
     CASE(graph_replayed_1000_times, MANY_REPLAYS, world_on_gpu),
     CASE(graph_outlives_deregistration, THOROUGH, goes_direct_on_gpu),
+    CASE(graph_registers_its_buffers, BASIC, goes_direct_on_gpu),
+    CASE(graph_captured_while_peers_replay, BASIC, goes_direct_between_gpu_processes),
     CASE(graph_outlives_destroy, BASIC, world_on_gpu),
     CASE(graph_outlives_abort, BASIC, world_on_gpu),
     CASE(graph_with_calls_in_a_conditional_node, BASIC, world_has_process_per_gpu_rank),

@@ -62,19 +62,24 @@ bool goes_direct(const struct driver *driver, call_kind kind)
            (kind != REDUCE && kind != BROADCAST && kind != BCAST);
 }
 
-void registered_close(struct driver *driver, struct registered *scene, int direct)
+void team_close_direct(struct driver *driver, struct team *team, int direct)
 {
     char *log = read_whole_file(STDERR_FILENO);
     size_t log_start = strlen(log);
 
     free(log);
-
-    for (int index = 0; index < driver->world_size; index++)
-        registered_drop(driver, scene, index);
-    team_close(driver, &scene->team);
-    FOR_EACH_RANK (rank, driver) {
+    team_close(driver, team);
+    FOR_EACH_RANK (rank, driver)
         if (direct >= 0 && all_go_direct(driver))
             await_report(log_start, rank->index, direct);
+}
+
+void registered_close(struct driver *driver, struct registered *scene, int direct)
+{
+    for (int index = 0; index < driver->world_size; index++)
+        registered_drop(driver, scene, index);
+    team_close_direct(driver, &scene->team, direct);
+    FOR_EACH_RANK (rank, driver) {
         rank_select(rank);
         NCCL(ncclMemFree(rank->arena.base));
         rank->arena = scene->usual[rank->index];

@@ -19,6 +19,9 @@ void registered_drop(struct driver *driver, struct registered *scene, int index)
 /* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any. */
 void registered_close(struct driver *driver, struct registered *scene, int direct);
 
+/* The same check, for a communicator of all ranks whose buffers the case has not registered. */
+void team_close_direct(struct driver *driver, struct team *team, int direct);
+
 /* Among more than two GPUs, a Reduce or a Broadcast is always staged. */
 bool goes_direct(const struct driver *driver, call_kind kind);
 

@@ -151,6 +151,46 @@ static void each_process_takes_its_gpu_for_device_0(void **state)
     run_on_rig(described.count, 1, open_as_a_framework, as_a_framework);
 }
 
+/* The rig opens a peer's handle where the machine would, and Weft asks only where peers store. */
+static void share_cuda_malloc_memory(struct rank *rank)
+{
+    PFN_cuIpcGetMemHandle_v4010 get_handle = function_named("cuIpcGetMemHandle");
+    PFN_cuIpcOpenMemHandle_v11000 open_handle = function_named("cuIpcOpenMemHandle");
+    char *buffer = mock_malloc(MOCK_CUDA_MALLOC, rank->gpu, BUFFER_BYTES, NULL);
+    union {
+        CUipcMemHandle handle;
+        void *words[sizeof(CUipcMemHandle) / sizeof(void *)];
+    } passed;
+    CUdeviceptr opened = 0;
+
+    mock_set_current(rank->gpu);
+    assert_int_equal(get_handle(&passed.handle, (CUdeviceptr)buffer), CUDA_SUCCESS);
+    for (size_t i = 0; i < COUNT(passed.words); i++)
+        passed.words[i] = from_next_process(passed.words[i]);
+    CUresult result = open_handle(&opened, passed.handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    assert_int_equal(result == CUDA_SUCCESS, rig_can_map(described.machine, 0, 1));
+
+    mock_begin_capture(rank->stream);
+    OK(ncclAllGather(rank->input, buffer, BUFFER_BYTES / 2, ncclChar, rank->comm, rank->stream));
+    const struct weft_plan *plan = items_of(last_of(new_work()), 0);
+    CUgraph graph = mock_end_capture(rank->stream);
+
+    assert_int_equal(plan->zcopy.mode == WEFT_ZCOPY_OFFERS,
+                     plan->zcopy.mode != WEFT_ZCOPY_NEVER &&
+                         rig_job_expects_peer_stores(&described, 0, 1));
+    barrier();
+    mock_destroy_graph(graph);
+    if (opened)
+        assert_int_equal(mock_cuIpcCloseMemHandle(opened), CUDA_SUCCESS);
+    mock_free(buffer);
+}
+
+static void a_graph_registers_cuda_malloc_memory_where_gpus_can_share_it(void **state)
+{
+    (void)state;
+    run_on_rig(2, 1, open_as_a_framework, share_cuda_malloc_memory);
+}
+
 /* Within a process there is only one mapping, so the rig cannot lose writes there. */
 static void a_thread_drives_two_gpus(void **state)
 {
@@ -200,6 +240,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_gpu_has_a_process),
         cmocka_unit_test(each_process_takes_its_gpu_for_device_0),
+        cmocka_unit_test(a_graph_registers_cuda_malloc_memory_where_gpus_can_share_it),
         cmocka_unit_test(a_thread_drives_two_gpus),
         cmocka_unit_test(sysfs_and_nvml_are_the_described_ones),
         cmocka_unit_test(look_ups_keep_their_caller),

@@ -24,6 +24,8 @@
     X(DevicePrimaryCtxRelease, 11000, _v2)                                                         \
     X(DevicePrimaryCtxRetain, 7000, )                                                              \
     X(DevicePrimaryCtxSetFlags, 11000, _v2)                                                        \
+    X(IpcGetMemHandle, 4010, )                                                                     \
+    X(IpcOpenMemHandle, 11000, _v2)                                                                \
     X(MemCreate, 10020, )                                                                          \
     X(MemExportToShareableHandle, 10020, )                                                         \
     X(MemGetAllocationGranularity, 10020, )                                                        \

@@ -4,10 +4,14 @@
  */
 #include "double.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 /*
  * An exported descriptor tells the importer its GPU by the number of its I/O signal, which travels
@@ -178,6 +182,37 @@ static int current_gpu(void)
 
     rig_real.CtxGetCurrent(&context);
     return rig_gpu_of_context(context);
+}
+
+/* A legacy handle has no room for its GPU, so a link in the rig's folder, named after it, says. */
+static void name_link(const CUipcMemHandle *handle, char path[PATH_MAX])
+{
+    int length = snprintf(path, PATH_MAX - 2 * sizeof *handle, "%s/", getenv(RIG_SYSFS_VARIABLE));
+
+    for (size_t i = 0; i < sizeof *handle; i++)
+        snprintf(path + length + 2 * i, 3, "%02x", (unsigned char)handle->reserved[i]);
+}
+
+CUresult rig_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
+{
+    CUresult result = rig_real.IpcGetMemHandle(handle, base);
+    char path[PATH_MAX], owner[] = {(char)('0' + current_gpu()), '\0'};
+
+    if (result != CUDA_SUCCESS)
+        return result;
+    name_link(handle, path);
+    return symlink(owner, path) == 0 || errno == EEXIST ? CUDA_SUCCESS : CUDA_ERROR_MAP_FAILED;
+}
+
+CUresult rig_cuIpcOpenMemHandle(CUdeviceptr *base, CUipcMemHandle handle, unsigned flags)
+{
+    char path[PATH_MAX], digit = 0;
+
+    name_link(&handle, path);
+    int owner = readlink(path, &digit, 1) == 1 ? digit - '0' : RIG_NONE;
+    if (!can_map(current_gpu(), owner))
+        return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+    return rig_real.IpcOpenMemHandle(base, handle, flags);
 }
 
 CUresult rig_cuMemMap(CUdeviceptr at, size_t bytes, size_t offset,
