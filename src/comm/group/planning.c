@@ -88,13 +88,15 @@ static void plan_collectives(struct weft_comm *comm, const struct weft_call *cal
     /* Pairs with the release below, in whichever thread used the plan cache last. */
     bool has_plan_cache =
         !atomic_exchange_explicit(&comm->plan_cache_is_taken, true, memory_order_acquire);
+    size_t planned = 0;
 
     for (const struct weft_call *call = calls; call < calls + count; call++)
         if (!weft_call_is_p2p_op(call))
-            plans[work->plan_count++] =
+            plans[planned++] =
                 plan_call(comm->connections, has_plan_cache ? &comm->plan_cache : NULL, call);
     if (has_plan_cache)
         atomic_store_explicit(&comm->plan_cache_is_taken, false, memory_order_release);
+    work->plan_count = planned;
 }
 
 /*
@@ -104,10 +106,12 @@ static void plan_collectives(struct weft_comm *comm, const struct weft_call *cal
 static void offer_buffers(const struct weft_comm *comm, struct weft_plan *plans, void *stream,
                           bool may_be_parallel, struct weft_work *work)
 {
-    for (size_t i = 0; may_be_parallel && i < work->plan_count; i++)
+    size_t count = work->plan_count;
+
+    for (size_t i = 0; may_be_parallel && i < count; i++)
         if (plans[i].lanes > 1 && plans[i].zcopy.mode == WEFT_ZCOPY_NEVER)
             stream = NULL;
-    for (size_t i = 0; i < work->plan_count; i++)
+    for (size_t i = 0; i < count; i++)
         offer_if_registered(comm, &plans[i], stream, work);
 }
 
