@@ -20,17 +20,23 @@ tool_sources = files(
   'src/world.c',
   'src/rendezvous_address.c',
   'src/bench/bench.c',
+  'src/bench/beside.c',
+  'src/bench/beside_table.c',
   'src/bench/buffers.c',
   'src/bench/collective.c',
+  'src/bench/command.c',
   'src/bench/data.c',
   'src/bench/hosts.c',
   'src/bench/json.c',
   'src/bench/links.c',
   'src/bench/measure.c',
   'src/bench/options.c',
+  'src/bench/products.c',
   'src/bench/rank.c',
   'src/bench/startup.c',
   'src/bench/table.c',
+  'src/bench/toolkit.c',
+  'src/bench/trace.c',
 )
 tool_deps = [engine, cc.find_library('m', required: false)]
 tool_dep = declare_dependency(

@@ -15,6 +15,14 @@ test('bench', executable('test_bench', 'test_bench.c', dependencies: cmocka),
            'WEFT_DEVICE': 'host',
            'NCCL_SOCKET_IFNAME': 'lo'},
      depends: [weft_tool, shim, libnccl], suite: 'tools', timeout: 180)
+
+# One file under the names of the driver, cuBLAS and CUPTI. The test makes those links.
+timed_gpu = shared_module('timed_gpu', 'timed_gpu.c', link_with: libnccl,
+                          c_args: '-DSHIM_TARGET="@0@"'.format(libnccl.full_path()),
+                          dependencies: [nvidia_headers, system_deps])
+test('bench_beside', find_program('python3'),
+     args: ['-B', files('test_beside.py'), weft_tool, timed_gpu, shim, libnccl],
+     suite: 'tools', timeout: 120, is_parallel: false)
 test('bench_strangers', find_program('strangers.sh'), args: weft_tool.full_path(),
      depends: [weft_tool, libnccl], suite: 'namespaces', timeout: 180)
 test('bench_links', find_program('links.sh'),

@@ -100,12 +100,20 @@ void tool_device_open(struct tool_device *device, const struct tool_world *world
     int mps = 0;
     CUDA(cuDeviceGet, &gpu, world->local_rank % device->gpus);
     CUDA(cuDeviceGetName, device->name, sizeof device->name, gpu);
+    CUDA(cuDeviceGetAttribute, &device->sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, gpu);
     device->mps = driver.cuDeviceGetAttribute(&mps, MPS_ENABLED, gpu) == CUDA_SUCCESS && mps;
     if (world->oversubscribed)
         CUDA(cuDevicePrimaryCtxSetFlags, gpu, CU_CTX_SCHED_BLOCKING_SYNC);
     CUDA(cuDevicePrimaryCtxRetain, &device->context, gpu);
     tool_device_enter(device);
     CUDA(cuStreamCreate, &device->stream, CU_STREAM_NON_BLOCKING);
+}
+
+struct tool_device tool_device_with_new_stream(const struct tool_device *device)
+{
+    struct tool_device second = *device;
+    CUDA(cuStreamCreate, &second.stream, CU_STREAM_NON_BLOCKING);
+    return second;
 }
 
 void tool_device_enter(const struct tool_device *device)

@@ -11,6 +11,7 @@
 
 struct tool_device {
     int gpus;       /* how many are visible; 0 means host memory */
+    int sms;        /* of this rank's GPU */
     bool mps;       /* processes run on the GPU concurrently */
     char name[128]; /* of this rank's GPU */
     CUcontext context;
@@ -20,6 +21,9 @@ struct tool_device {
 /* Local rank r takes GPU r % gpus, and makes its primary context current. */
 void tool_device_open(struct tool_device *device, const struct tool_world *world);
 void tool_device_close(const struct tool_device *device);
+
+/* The same GPU with a second stream, to be closed like the first. */
+struct tool_device tool_device_with_new_stream(const struct tool_device *device);
 
 /* Lets another thread use the device too. */
 void tool_device_enter(const struct tool_device *device);

@@ -2,7 +2,10 @@
 #include "bench.h"
 
 #include "../fail.h"
+#include "beside.h"
+#include "command.h"
 #include "report.h"
+#include "trace.h"
 
 #include <errno.h>
 #include <math.h>
@@ -20,6 +23,9 @@ struct run {
     char *json;
     size_t json_bytes;
     long long wrong;
+    void (*fill_row)(struct run *run, struct bench_row *row);
+    struct bench_row *kept; /* with --beside-compute, for the second pass */
+    size_t kept_count, traced_count;
 };
 
 /* Takes one step of every report. Only rank 0 has any. */
@@ -60,7 +66,8 @@ static void begin_reports(struct run *run)
     if (run->rank.world->rank != 0)
         return;
     bool json = run->rank.options->json;
-    add_report(run, &bench_report_table, json ? stdout : run->out);
+    bool beside = run->rank.options->beside_compute;
+    add_report(run, beside ? &bench_report_beside : &bench_report_table, json ? stdout : run->out);
     if (json) {
         run->json_stream = opened(open_memstream(&run->json, &run->json_bytes));
         add_report(run, &bench_report_json, run->json_stream);
@@ -84,7 +91,10 @@ static void measure_row(struct run *run, struct bench_row *row)
     const struct bench_options *options = run->rank.options;
     for (int p = options->placements.begin; p < options->placements.end; p++) {
         struct bench_result *results = row->results[p];
-        bench_measure(&run->rank, &row->call, (enum bench_placement)p, results);
+        if (options->beside_compute)
+            bench_beside_measure(&run->rank, &row->call, (enum bench_placement)p, results);
+        else
+            bench_measure(&run->rank, &row->call, (enum bench_placement)p, results);
         for (int i = 0; i < options->libraries; i++)
             run->wrong += MAX(results[i].wrong, 0);
         row->ratios[p] = results[BENCH_AGAINST].seconds / results[BENCH_TESTED].seconds;
@@ -116,7 +126,7 @@ static void sweep_sizes(struct run *run, struct bench_call call)
     for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
          bytes = next_size(options, bytes)) {
         bench_call_set_size(&row.call, bytes, options->ranks);
-        measure_row(run, &row);
+        run->fill_row(run, &row);
         REPORT(run, add_row, &row);
         /* A call with no elements does nothing, so its ratio says nothing. */
         if (options->libraries == 1 || row.call.count == 0)
@@ -166,19 +176,73 @@ static void sweep_all(struct run *run)
     }
 }
 
-static int run_rank(const struct tool_world *world, const void *options)
+static void measure_and_keep_row(struct run *run, struct bench_row *row)
 {
-    struct run run = {.rank = {.options = options, .world = world}};
+    measure_row(run, row);
+    struct bench_row *kept = realloc(run->kept, (run->kept_count + 1) * sizeof *row);
+    if (!kept)
+        TOOL_FAIL("out of memory for the results; try fewer sizes");
+    run->kept = kept;
+    run->kept[run->kept_count++] = *row;
+}
+
+static void trace_kept_row(struct run *run, struct bench_row *row)
+{
+    struct bench_range placements = run->rank.options->placements;
+    *row = run->kept[run->traced_count++];
+    for (int p = placements.begin; run->rank.is_traced && p < placements.end; p++)
+        bench_beside_trace(&run->rank, &row->call, (enum bench_placement)p, row->results[p]);
+}
+
+/*
+ * CUPTI may slow launches even once it is turned off, so it is loaded only for a second pass, after
+ * every timing. Each pass prints a table, and the JSON report sees only the second.
+ */
+static void sweep_beside_compute(struct run *run)
+{
+    struct bench_rank *rank = &run->rank;
+    bool reports = rank->world->rank == 0;
+    int report_count = run->report_count;
+    run->report_count = MIN(report_count, 1);
+    run->fill_row = measure_and_keep_row;
+    sweep_all(run);
+
+    const char *refusal = reports ? bench_trace_start(rank->device.sms) : NULL;
+    if (refusal)
+        BENCH_PRINT(&run->reports[0], "#\n# SM-microseconds are left out: %s\n", refusal);
+    rank->is_traced = tool_world_max(rank->world, refusal != NULL) == 0;
+    run->reports[0].form = &bench_report_sm_times;
+    run->report_count = report_count;
+    run->fill_row = trace_kept_row;
+    sweep_all(run);
+    if (reports && rank->is_traced)
+        bench_trace_stop();
+    free(run->kept);
+}
+
+static int run_rank(const struct tool_world *world, const void *context)
+{
+    const struct bench_options *options = context;
+    if (options->command) {
+        bench_command_run(options, world);
+        return TOOL_EXIT_OK;
+    }
+    struct run run = {.rank = {.options = options, .world = world}, .fill_row = measure_row};
     tool_device_open(&run.rank.device, world);
-    if (run.rank.options->graph_launches && !run.rank.device.gpus) {
+    if ((options->graph_launches || options->beside_compute) && !run.rank.device.gpus) {
+        const char *flag = options->beside_compute ? "--beside-compute" : "-G";
         if (world->rank == 0)
-            tool_print_error("-G needs a GPU, and this run is on host memory; leave -G out");
+            tool_print_error("%s needs a GPU, and this run is on host memory; leave %s out", flag,
+                             flag);
         return TOOL_EXIT_USAGE;
     }
     take_stdout(&run);
     bench_rank_open(&run.rank);
     begin_reports(&run);
-    sweep_all(&run);
+    if (options->beside_compute)
+        sweep_beside_compute(&run);
+    else
+        sweep_all(&run);
     end_reports(&run);
     /* The results are out before any rank can fail in teardown and so end the run. */
     tool_world_barrier(world);

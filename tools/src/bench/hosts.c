@@ -1,6 +1,9 @@
 #include "hosts.h"
 
+#include "../fail.h"
+
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,6 +65,16 @@ int bench_host_of(const struct bench_hosts *hosts, int rank)
     while (rank >= hosts->ranks[host])
         rank -= hosts->ranks[host++];
     return host;
+}
+
+void bench_hosts_pretend(const struct bench_hosts *hosts, int rank)
+{
+    if (!hosts->count)
+        return;
+    char name[32];
+    snprintf(name, sizeof name, "weft-bench-host-%d", bench_host_of(hosts, rank));
+    if (setenv("NCCL_HOSTID", name, 1) != 0)
+        TOOL_FAIL("out of memory for the variable NCCL_HOSTID");
 }
 
 /* For a collective with a block for each rank: how many cross the busiest host's link one way. */

@@ -19,6 +19,9 @@ void bench_hosts_fill(struct bench_hosts *hosts, int ranks);
 int bench_hosts_total(const struct bench_hosts *hosts);
 int bench_host_of(const struct bench_hosts *hosts, int rank);
 
+/* Sets NCCL_HOSTID for `rank`, if there are pretend hosts. */
+void bench_hosts_pretend(const struct bench_hosts *hosts, int rank);
+
 /* The bytes that any algorithm for `call` must move into, or out of, its busiest host. */
 double bench_least_bytes(const struct bench_hosts *hosts, const struct bench_call *call);
 

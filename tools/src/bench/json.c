@@ -1,6 +1,7 @@
 /* Results as one JSON document. */
 #include "report.h"
 
+#include <math.h>
 #include <sys/param.h>
 
 static const char *const placement_keys[] = {"out_of_place", "in_place"};
@@ -97,6 +98,17 @@ static void print_link_cost(struct bench_report *report, struct bench_link_cost 
         BENCH_PRINT(report, ", \"time_over_least\": null, \"bytes_over_least\": null");
 }
 
+static void print_beside(struct bench_report *report, const struct bench_beside *cost)
+{
+    BENCH_PRINT(report,
+                ", \"products_us\": %.7g, \"calls_us\": %.7g, \"added_us\": %.7g, \"late\": %.7g, "
+                "\"beside\": %.7g, \"outlasted\": %s",
+                cost->products * 1e6, cost->calls * 1e6, cost->added * 1e6, cost->late,
+                cost->beside, cost->outlasted ? "true" : "false");
+    if (!isnan(cost->sm_seconds))
+        BENCH_PRINT(report, ", \"sm_us\": %.7g", cost->sm_seconds * 1e6);
+}
+
 static void print_result(struct bench_report *report, const struct bench_row *row,
                          const struct bench_result *result)
 {
@@ -109,13 +121,15 @@ static void print_result(struct bench_report *report, const struct bench_row *ro
         BENCH_PRINT(report, "null");
     else
         BENCH_PRINT(report, "%lld", result->wrong);
-    if (options->links.count)
+    if (options->beside_compute)
+        print_beside(report, &result->beside);
+    else if (options->links.count)
         print_link_cost(report, result->cost, row->least);
     BENCH_PRINT(report, ", \"samples_us\": [");
-    for (int i = 0; i < options->repeats; i++)
+    for (int i = 0; i < result->repeats; i++)
         BENCH_PRINT(report, "%s%.7g", i ? ", " : "", result->samples[i] * 1e6);
     BENCH_PRINT(report, "], \"iterations\": [");
-    for (int i = 0; i < options->repeats; i++)
+    for (int i = 0; i < result->repeats; i++)
         BENCH_PRINT(report, "%s%d", i ? ", " : "", result->iterations[i]);
     BENCH_PRINT(report, "]}");
 }

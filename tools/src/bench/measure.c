@@ -5,15 +5,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* One library's turn at a call. */
-struct turn {
-    struct bench_rank *rank;
-    const struct tool_library *library;
-    struct bench_buffers *buffers;
-    const struct bench_call *call;
-    enum bench_placement placement;
-};
-
 /* Of one call, or with -m of one group. */
 struct timing {
     double seconds; /* the mean over ranks */
@@ -21,7 +12,7 @@ struct timing {
 };
 
 /* With -m, each of the `calls` here and below stands for a group. */
-static void enqueue_calls(const struct turn *turn, int calls)
+void bench_turn_enqueue(const struct bench_turn *turn, int calls)
 {
     int grouped = turn->rank->options->group_calls;
     size_t index = 0;
@@ -51,14 +42,14 @@ static struct bench_link_cost cost_since(const struct tool_world *world,
 }
 
 /* Runs the calls back to back, or as a graph `launches` times. */
-static struct timing run_calls(const struct turn *turn, int calls, int launches)
+static struct timing run_calls(const struct bench_turn *turn, int calls, int launches)
 {
     const struct tool_world *world = turn->rank->world;
     const struct tool_device *device = &turn->rank->device;
     CUgraphExec graph = NULL;
     if (launches) {
         tool_device_begin_graph(device);
-        enqueue_calls(turn, calls);
+        bench_turn_enqueue(turn, calls);
         graph = tool_device_end_graph(device);
     }
     bool linked = turn->rank->options->links.count;
@@ -67,7 +58,7 @@ static struct timing run_calls(const struct turn *turn, int calls, int launches)
         before = bench_network_traffic();
     double start = tool_world_start_clock(world);
     if (!launches)
-        enqueue_calls(turn, calls);
+        bench_turn_enqueue(turn, calls);
     for (int i = 0; i < launches; i++)
         tool_device_launch_graph(device, graph);
     tool_library_wait(turn->library);
@@ -94,7 +85,7 @@ static int fit(int wanted, int least, double budget, double seconds_each)
  * The warm-up for --max-time on shaped links. There a long call gives a steady time by itself, and
  * needs a warm-up only to connect. `known` is a call's time in the previous repeat, or 0.
  */
-static int warm_up_links(const struct turn *turn, double known)
+static int warm_up_links(const struct bench_turn *turn, double known)
 {
     const struct bench_options *options = turn->rank->options;
     double budget = options->max_seconds / MAX(options->graph_launches, 1);
@@ -111,7 +102,7 @@ static int warm_up_links(const struct turn *turn, double known)
 }
 
 /* Returns how many calls to time. Ranks agree on it, because they all see the same times. */
-static int warm_up(const struct turn *turn, double known)
+static int warm_up(const struct bench_turn *turn, double known)
 {
     const struct bench_options *options = turn->rank->options;
     if (options->max_seconds == 0) {
@@ -131,7 +122,7 @@ static int warm_up(const struct turn *turn, double known)
     return fit(options->iterations, 2, options->max_seconds, seconds);
 }
 
-static long long check(const struct turn *turn)
+long long bench_turn_check(const struct bench_turn *turn, const struct bench_products *products)
 {
     struct bench_rank *rank = turn->rank;
     bool undefined =
@@ -142,7 +133,11 @@ static long long check(const struct turn *turn)
     size_t wrong = 0;
     for (int i = 0; i < rank->options->checks; i++) {
         bench_buffers_fill_for_check(turn->buffers, turn->call, turn->placement, grouped);
+        if (products)
+            bench_products_enqueue(products);
         run_calls(turn, 1, MIN(rank->options->graph_launches, 1));
+        if (products)
+            bench_products_wait(products);
         wrong += bench_buffers_count_wrong(turn->buffers, turn->call, turn->placement, grouped);
     }
     return (long long)tool_world_sum(rank->world, (double)wrong);
@@ -155,7 +150,7 @@ static int compare_doubles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-static double median(const double *samples, int count)
+double bench_median(const double *samples, int count)
 {
     double sorted[BENCH_MAX_REPEATS];
     memcpy(sorted, samples, (size_t)count * sizeof *sorted);
@@ -172,9 +167,10 @@ static void summarise(const struct bench_options *options, const struct timing *
         slowest[repeat] = timings[repeat].cost.seconds / options->group_calls;
         bytes[repeat] = timings[repeat].cost.bytes / options->group_calls;
     }
-    result->seconds = median(result->samples, options->repeats);
-    result->cost = (struct bench_link_cost){.seconds = median(slowest, options->repeats),
-                                            .bytes = median(bytes, options->repeats)};
+    result->repeats = options->repeats;
+    result->seconds = bench_median(result->samples, options->repeats);
+    result->cost = (struct bench_link_cost){.seconds = bench_median(slowest, options->repeats),
+                                            .bytes = bench_median(bytes, options->repeats)};
 }
 
 struct bench_link_cost bench_measure_least(const struct bench_options *options,
@@ -191,7 +187,7 @@ void bench_measure(struct bench_rank *rank, const struct bench_call *call,
                    enum bench_placement placement, struct bench_result *results)
 {
     const struct bench_options *options = rank->options;
-    struct turn turn = {.rank = rank, .call = call, .placement = placement};
+    struct bench_turn turn = {.rank = rank, .call = call, .placement = placement};
     struct timing timings[BENCH_MAX_LIBRARIES][BENCH_MAX_REPEATS];
     size_t most_calls =
         (size_t)MAX(options->iterations, options->warmups) * (size_t)options->group_calls;
@@ -213,7 +209,7 @@ void bench_measure(struct bench_rank *rank, const struct bench_call *call,
         summarise(options, timings[i], &results[i]);
         turn.library = bench_rank_enter(rank, i);
         turn.buffers = bench_rank_buffers(rank, i);
-        results[i].wrong = check(&turn);
+        results[i].wrong = bench_turn_check(&turn, NULL);
         bench_rank_leave(rank, i);
     }
 }

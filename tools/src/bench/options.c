@@ -30,6 +30,8 @@ enum {
     REPEATS,
     TIME_INIT,
     TIME_COPY,
+    BESIDE_COMPUTE,
+    EXEC,
     LIBRARY,
     AGAINST,
     AGAINST_ENV,
@@ -84,6 +86,10 @@ static const struct flag {
      "a number from 1 to 99"},
     {TIME_INIT, "time-init", NULL, "also time from init to the first finished all-reduce", NULL},
     {TIME_COPY, "time-copy", NULL, "also measure the device's copy bandwidth", NULL},
+    {BESIDE_COMPUTE, "beside-compute", NULL, "time what calls cost matrix products on rank 0",
+     NULL},
+    {EXEC, "exec", "COMMAND", "measure nothing, and run this shell command as each rank",
+     "a shell command"},
     {LIBRARY, "library", "LIB", "the library to test (Weft)", a_library},
     {AGAINST, "against", "LIB", "also run this NCCL library; ratio = its time / Weft's", a_library},
     {AGAINST_ENV, "against-env", "NAME=VALUE", "a variable for that library alone; repeatable",
@@ -304,7 +310,11 @@ static bool set_flag(struct bench_options *options, int key, const char *text, c
         return realpath(text, options->paths[BENCH_AGAINST]);
     case AGAINST_ENV:
         return add_variable(options, text);
+    case EXEC:
+        options->command = text;
+        return *text;
     default:
+        options->beside_compute |= key == BESIDE_COMPUTE;
         options->misalign |= key == MISALIGN;
         options->time_init |= key == TIME_INIT;
         options->time_copy |= key == TIME_COPY;
@@ -397,6 +407,19 @@ static bool find_ranks(struct bench_options *options)
     return true;
 }
 
+static void complete_timing(struct bench_options *options)
+{
+    bool beside = options->beside_compute;
+    if (!options->placements.end)
+        options->placements.end = beside ? BENCH_OUT_OF_PLACE + 1 : BENCH_PLACEMENTS;
+    if (!options->iterations)
+        options->iterations = beside ? 8 : 20;
+    if (!options->repeats)
+        options->repeats = beside ? 9 : options->libraries > 1 ? 3 : 1;
+    if (beside && options->max_seconds == 0)
+        options->max_seconds = 1;
+}
+
 /* The defaults that depend on other flags. */
 static bool complete(struct bench_options *options)
 {
@@ -412,8 +435,7 @@ static bool complete(struct bench_options *options)
         options->max_bytes = MAX(options->min_bytes, DEFAULT_BYTES);
     if (!options->links.count && options->links.bits_per_second > 0)
         options->links.count = 1;
-    if (!options->repeats)
-        options->repeats = options->libraries > 1 ? 3 : 1;
+    complete_timing(options);
     options->roots.end = MIN(options->roots.end, options->ranks);
     return *options->paths[BENCH_TESTED] || tool_locate_library(options->paths[BENCH_TESTED]);
 }
@@ -440,6 +462,8 @@ static const char *find_launch_conflict(const struct bench_options *options)
     const struct tool_launch_info *launch = &options->launch;
     if (!launch->launcher)
         return options->rendezvous.port ? "--rendezvous needs mpirun, srun or torchrun" : NULL;
+    if (options->command)
+        return "--exec is for ranks that weft bench starts itself, not under a launcher";
     if (options->ranks != launch->size)
         return "--ranks differs from the number of processes that the launcher started; leave it "
                "out";
@@ -460,7 +484,9 @@ static const char *find_conflict(const struct bench_options *options)
     if (options->roots.begin >= options->ranks)
         return "the root (-r) must be below the number of ranks (--ranks)";
     if (options->max_seconds > 0 && options->warmups == 0)
-        return "--max-time goes by the warm-up's time, so -w must be 1 or more";
+        return options->beside_compute
+                   ? "--beside-compute needs a warm-up, so -w must be 1 or more"
+                   : "--max-time goes by the warm-up's time, so -w must be 1 or more";
     if (options->variable_count && options->libraries == 1)
         return "--against-env needs --against";
     if (strcmp(options->paths[BENCH_TESTED], options->paths[BENCH_AGAINST]) == 0)
@@ -474,12 +500,10 @@ bool bench_options_parse(struct bench_options *options, int argc, char **argv, i
     *options = (struct bench_options){
         .ops = {0, 1},
         .roots = {0, 1},
-        .placements = {0, BENCH_PLACEMENTS},
         .min_bytes = SIZE_NOT_GIVEN,
         .max_bytes = SIZE_NOT_GIVEN,
         .step_bytes = (size_t)1 << 20,
         .group_calls = 1,
-        .iterations = 20,
         .warmups = 1,
         .checks = 1,
         .libraries = 1,

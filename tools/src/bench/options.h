@@ -54,7 +54,8 @@ struct bench_options {
     int graph_launches;
     int repeats;
     double max_seconds; /* 0 for no limit */
-    bool json, misalign, time_init, time_copy;
+    bool json, misalign, time_init, time_copy, beside_compute;
+    const char *command; /* of --exec */
     int libraries;
     char paths[BENCH_MAX_LIBRARIES][PATH_MAX];
     int variable_count;

@@ -3,7 +3,6 @@
 #include "../fail.h"
 #include "startup.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -41,13 +40,6 @@ void bench_rank_leave(struct bench_rank *rank, int library)
         free(swap_variable(rank->options->variables[i], rank->hidden_values[i]));
         free(rank->hidden_values[i]);
     }
-}
-
-static void pretend_host(int host)
-{
-    char name[32];
-    snprintf(name, sizeof name, "weft-bench-host-%d", host);
-    free(swap_variable("NCCL_HOSTID", name));
 }
 
 static void open_library(struct bench_rank *rank, int index)
@@ -88,8 +80,9 @@ static void open_buffers(struct bench_rank *rank)
 void bench_rank_open(struct bench_rank *rank)
 {
     const struct bench_options *options = rank->options;
-    if (options->hosts.count)
-        pretend_host(bench_host_of(&options->hosts, rank->world->rank));
+    bench_hosts_pretend(&options->hosts, rank->world->rank);
+    if (options->beside_compute && rank->world->rank == 0)
+        bench_products_open(&rank->products, &rank->device);
     /* Without it, NVIDIA's library refuses ranks that share a GPU. */
     if (rank->device.gpus && rank->world->local_size > rank->device.gpus)
         setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 0);
@@ -111,4 +104,5 @@ void bench_rank_close(struct bench_rank *rank)
         bench_buffers_close(&rank->buffers[i]);
     for (int i = 0; i < rank->options->libraries; i++)
         tool_library_close(&rank->libraries[i]);
+    bench_products_close(&rank->products);
 }

@@ -4,6 +4,7 @@
 
 #include "buffers.h"
 #include "options.h"
+#include "products.h"
 
 struct bench_rank {
     const struct bench_options *options;
@@ -14,6 +15,8 @@ struct bench_rank {
     char *hidden_values[BENCH_MAX_VARIABLES]; /* what options->variables replaced */
     double init_seconds[BENCH_MAX_LIBRARIES]; /* with --time-init */
     double copy_bandwidth; /* with --time-copy, on rank 0: bytes read and written per second */
+    struct bench_products products; /* with --beside-compute, on rank 0 */
+    bool is_traced;                 /* CUPTI records rank 0's kernels */
 };
 
 /* Opens the libraries and the buffers, on a device that is already open. */

@@ -32,6 +32,8 @@ struct bench_report_format {
 };
 
 extern const struct bench_report_format bench_report_table;
+extern const struct bench_report_format bench_report_beside;
+extern const struct bench_report_format bench_report_sm_times;
 extern const struct bench_report_format bench_report_json;
 
 /* What reports call a library: the name of the flag that chooses it. */
