@@ -256,7 +256,7 @@ bool weft_export_revoke(struct weft_export *exported)
     pthread_mutex_lock(&registry->lock);
     for (int position = 0; registry->table && position < registry->shape.count; position++)
         if (!is_same_process(&registry->shape, position))
-            row_of(exported)[position] = FAULTING_OFFSET;
+            __atomic_store_n(&row_of(exported)[position], FAULTING_OFFSET, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&registry->lock);
     return tell_all_to_drop(exported);
 }

@@ -12,6 +12,8 @@ foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'p
        executable('test_' + name, 'test_@0@.c'.format(name),
                   link_with: [launch_job, unit_support, libnccl, mock_cuda],
                   dependencies: [engine, cmocka]),
+       # ThreadSanitizer would sleep for a second as each of this one's many jobs exits.
+       env: name == 'graph_buffers' ? ['TSAN_OPTIONS=atexit_sleep_ms=0'] : [],
        suite: name == 'failures' ? 'launch' : ['launch', 'race'], timeout: 120)
 endforeach
 

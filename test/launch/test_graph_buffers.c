@@ -54,8 +54,9 @@ static void expect_mode(const struct rank *rank, char *buffer, enum weft_zcopy_m
 static void *peers_buffer(const struct rank *rank, struct captured captured, const char *buffer)
 {
     const uint64_t *offsets = mock_memory_at(captured.zcopy->output_offsets);
+    uint64_t offset = __atomic_load_n(&offsets[!rank->rank], __ATOMIC_RELAXED);
 
-    return from_next_process((void *)((uintptr_t)buffer + offsets[!rank->rank]));
+    return from_next_process((void *)((uintptr_t)buffer + offset));
 }
 
 static void expect_shared(const struct rank *rank, struct captured captured, char *buffer,
