@@ -23,6 +23,11 @@ def row(size: int) -> dict[str, object]:
     times = {"library": {"time_us": ours}}
     if "--against" in WORDS:
         times["against"] = {"time_us": ours * ratio}
+    if "--beside-compute" in WORDS:
+        # The rival adds least with 16 blocks.
+        limit = int(value("--against-env").split("=")[1])
+        times["library"] |= {"added_us": 800, "late": 1.01, "beside": 1.08, "outlasted": True}
+        times["against"] |= {"added_us": 1000 + abs(limit - 16)}
     memory = {"gpu_bytes": size if FAULT == "leak" else 1, "resident_bytes": 1}
     return {"size": size, "count": size // 4, "out_of_place": times, **memory}
 
@@ -49,7 +54,8 @@ document: dict[str, object] = {
     ],
 }
 if "--against" in WORDS:
-    document["against"] = {"version": "2.0.0"} | (
+    variables = [value("--against-env")] if "--against-env" in WORDS else []
+    document["against"] = {"version": "2.0.0", "env": variables} | (
         {"init_ms": 600} if "--time-init" in WORDS else {}
     )
 print(json.dumps(document))

@@ -4,6 +4,8 @@ import contextlib
 import io
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import unittest
@@ -13,7 +15,7 @@ from unittest import mock
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1] / "tools"))
 
-from comparison import cli, machine, results, training  # noqa: E402
+from comparison import cli, machine, results, training, workloads  # noqa: E402
 from comparison.processes import Failure  # noqa: E402
 
 MPS_CONTROL = """#!/bin/sh
@@ -82,7 +84,7 @@ class OnAPretendGpu(Case):
         return [line if line.startswith("mps") else "bench" for line in lines]
 
     def test_mps_targets(self) -> None:
-        self.compare("run mps-*-2 mps-all_reduce-4", FAKE_RATIO="1.9")
+        self.compare("run mps-[!t]*-2 mps-all_reduce-4", FAKE_RATIO="1.9")
         # On 2 ranks the rival is faster without its block limit, so that run counts.
         self.assertEqual(
             self.cells("all_reduce, 8 B"),
@@ -96,6 +98,16 @@ class OnAPretendGpu(Case):
         self.assertEqual(
             [each for each in self.events() if each != "bench"], ["mps -d", "mps quit"]
         )
+
+    def test_targets_beside_compute(self) -> None:
+        self.compare("run mps-beside-4 mps-beside_graph-2 mps-beside_hosts-2 --max-ctas 32,16,4")
+        figure = "0.80x (0.8 against 1 ms with 16 blocks)"
+        self.assertEqual(self.cells("time that all_gather adds")[1], f"{figure}: met")
+        from_graph = self.cells("time that all_reduce adds to products, from a graph")
+        self.assertEqual(from_graph[0], f"{figure}: **missed**")
+        self.assertRegex(self.cells("products' slowdown beside late")[1], r"^1.00% .*: met")
+        self.assertRegex(self.cells("products' slowdown beside calls")[0], r"^8.00% .*missed")
+        self.assertIn("NCCL_MAX_CTAS=4 ", self.journal.read_text())
 
     def test_time_sliced_targets(self) -> None:
         self.compare("run sliced-all_reduce sliced-growth", FAKE_RATIO="2", FAKE_FAULT="leak")
@@ -156,7 +168,6 @@ class Training(Case):
             training.combine(record(1, [1]), record(4, [1]))
 
     def test_the_log_must_show_the_preloaded_library(self) -> None:
-        job = mock.Mock(scratch=self.folder)
         weft, nvidia = "weft: rank 0: communicator\n", "NCCL INFO NCCL version 2.32.3+cuda13\n"
         for role, log, accepted in [
             ("library", weft, True),
@@ -168,7 +179,54 @@ class Training(Case):
         ]:
             (self.folder / f"{role}-0.log").write_text(log)
             with contextlib.nullcontext() if accepted else self.assertRaises(Failure):
-                training.check_library(job, role, 0, "2.32.3")
+                training.check_library(self.folder / f"{role}-0.log", role, 0, "2.32.3")
+
+
+TAKE_TURNS = """
+import os, sys, time
+from pathlib import Path
+from comparison.turns import Turns
+folder, job, rank = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+turns = Turns(folder, job, 3, rank, 2)
+turns.meet("start")
+for turn in range(3):
+    with turns.take():
+        if turn == 1:
+            os.kill(os.getpid(), 15)
+        time.sleep(0.03 * rank)
+        with (folder / "order").open("a") as order:
+            order.write(str(job))
+"""
+
+
+class Workloads(Case):
+    def test_jobs_take_turns_and_stop_only_between_them(self) -> None:
+        words = [sys.executable, "-B", "-c", TAKE_TURNS, str(self.folder)]
+        ranks = [
+            subprocess.Popen([*words, str(job), str(rank)], cwd=HERE.parents[1] / "tools")
+            for job in (2, 1, 0)
+            for rank in (0, 1)
+        ]
+        for rank in ranks:
+            self.addCleanup(rank.kill)
+        self.assertEqual({rank.wait(30) for rank in ranks}, {128 + signal.SIGTERM})
+        self.assertEqual((self.folder / "order").read_text(), "001122" * 2)
+
+    def test_the_slowest_rank_counts_and_losses_must_agree(self) -> None:
+        def job(loss: float, *ranks: list[int]) -> list[results.Document]:
+            about = dict.fromkeys(("device", "torch", "version", "mps"), "any")
+            outcome = {"outcome": {"loss": loss}}
+            return [about | {"workloads": {"DDP": outcome | {"samples_us": s}}} for s in ranks]
+
+        ours = job(1, [1, 2, 9], [2, 1, 1])
+        document = workloads.combine(ours, job(1.01, [6, 5, 7], [1, 1, 1]), 16)
+        workloads.check(document)
+        self.assertEqual(results.sweep_of(document, "DDP", "bfloat16")[0].ratio, 3)
+        with self.assertRaisesRegex(Failure, "without MPS"):
+            workloads.check(document | {"mps": False})
+        for loss in (1.1, float("nan")):
+            with self.assertRaisesRegex(Failure, "rank 0's loss is 1 on Weft"):
+                workloads.check(workloads.combine(ours, job(loss, [1], [1]), 16))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Runs the rows that consist of runs of `weft bench`."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -49,6 +50,19 @@ def against_mpi(job: Job) -> Job:
     return replace(job, rival=adapter, variables=job.variables | MPI_VARIABLES)
 
 
+def toolkit_path() -> dict[str, str]:
+    """Lets `weft bench` find cuBLAS and CUPTI in the wheels that come with PyTorch."""
+    wheels = importlib.util.find_spec("nvidia")
+    folders = [
+        str(library.parent)
+        for root in (wheels and wheels.submodule_search_locations) or []
+        for name in ("cublas", "cupti")
+        for library in Path(root).glob(f"*/lib/lib{name}.so.*")
+    ]
+    path = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *dict.fromkeys(folders)]))
+    return {"LD_LIBRARY_PATH": path} if path else {}
+
+
 def command(job: Job, step: Step) -> Command:
     words = [str(job.tool), "bench", ",".join(step.collectives), "--ranks", str(job.row.ranks)]
     words += ["-d", ",".join(step.types), "--sizes", ",".join(map(str, step.sizes))]
@@ -56,6 +70,8 @@ def command(job: Job, step: Step) -> Command:
     words += [*step.calls.split(), *step.flags.split(), "--library", str(job.library)]
     if step.compared:
         words += ["--against", str(job.rival)]
+    if "--beside-compute" in words:
+        return Command(words, job.variables | step.variables | toolkit_path())
     if job.row.setting == "mpi":
         words = [*MPIRUN, "-np", str(job.row.ranks), *words]
     elif step.compared and not step.variables:

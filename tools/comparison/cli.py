@@ -8,7 +8,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from . import report, results, runner
-from .rows import GIB, KIB, all_rows
+from .rows import GIB, KIB, USUAL_CHOICES, Choices, all_rows
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -45,6 +45,31 @@ def floors(text: str) -> dict[int, float]:
     return {int(pair[1]): float(pair[2]) for pair in pairs if pair}
 
 
+def block_limits(text: str) -> tuple[int, ...]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and 1 <= int(word) <= 64 for word in words):
+        raise ArgumentTypeError("give numbers from 1 to 64, such as 8,16,32")
+    return tuple(sorted(set(map(int, words))))
+
+
+def workload_names(text: str) -> tuple[str, ...]:
+    known = {name.lower(): name for name in USUAL_CHOICES.workloads}
+    words = [word.strip().lower() for word in text.split(",")]
+    if not set(words) <= set(known):
+        raise ArgumentTypeError(f"give any of {','.join(known.values())}")
+    return tuple(known[word] for word in words)
+
+
+def add_choices(parser: ArgumentParser) -> None:
+    for flag, kind, usual, meaning in [
+        ("--max-ctas", block_limits, USUAL_CHOICES.limits, "NCCL's limits beside compute"),
+        ("--max-ctas-hosts", block_limits, USUAL_CHOICES.host_limits, "the same across hosts"),
+        ("--workloads", workload_names, USUAL_CHOICES.workloads, "those of the torch rows"),
+    ]:
+        text = f"{meaning} ({','.join(map(str, usual))})"
+        parser.add_argument(flag, type=kind, default=usual, metavar="LIST", help=text)
+
+
 def make_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="tools/compare",
@@ -71,6 +96,7 @@ def make_parser() -> ArgumentParser:
         "--budget", type=seconds, default=math.inf, metavar="S", help="start no row after S seconds"
     )
     add("--max-size", type=size, default=4 * GIB, metavar="SIZE", help="lower larger sizes to this")
+    add_choices(running)
     for command in (running, reporting):
         add = command.add_argument
         add(
@@ -110,6 +136,7 @@ def make_plan(options: Namespace) -> runner.Plan:
         timeout=options.timeout,
         budget=options.budget,
         again=options.again,
+        choices=Choices(options.max_ctas, options.max_ctas_hosts, options.workloads),
     )
 
 

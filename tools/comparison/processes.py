@@ -1,6 +1,5 @@
 """Child processes that always end in time."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -27,16 +26,25 @@ class Command:
     variables: dict[str, str]
 
 
+def signal_group(child: subprocess.Popen[bytes], number: int) -> bool:
+    """Returns whether any process of the child's group is left. Its ranks may outlive it."""
+    child.poll()
+    try:
+        os.killpg(child.pid, number)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 def end(children: list[subprocess.Popen[bytes]]) -> None:
-    """Asks first, because only mpirun and `weft bench` can tidy up after their ranks."""
+    """Asks first, so that mpirun and `weft bench` can tidy up, and ranks can finish a turn."""
+    children = [child for child in children if child.poll() != 0]
     for number in (signal.SIGTERM, signal.SIGKILL):
-        running = [child for child in children if child.poll() is None]
-        for child in running:
-            os.killpg(child.pid, number)
+        children = [child for child in children if signal_group(child, number)]
         deadline = time.monotonic() + 3
-        for child in running:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(max(0, deadline - time.monotonic()))
+        while children and time.monotonic() < deadline:
+            time.sleep(0.03)
+            children = [child for child in children if signal_group(child, 0)]
 
 
 def wait(children: list[subprocess.Popen[bytes]], seconds: float) -> int:

@@ -9,7 +9,8 @@ from .targets import Figure, Target, all_targets
 
 LEGEND = """\
 Unless a line says otherwise, a figure is the rival's time over Weft's, so above 1 Weft is faster.
-Pairs are float32 / bfloat16. A mean is geometric, over sizes."""
+Pairs are float32 / bfloat16, and figures beside compute are bfloat16.
+A mean is geometric, over sizes."""
 RANK_HEADINGS = [f"{ranks} ranks" for ranks in RANKS]
 ROW_NAMES = {row.name for row in all_rows()}
 
@@ -53,7 +54,8 @@ def target_line(target: Target, results: Results, verdicts: Counter[str]) -> lis
     line = [target.text, bounds and f"{'≤' if target.at_most else '≥'} {bounds}"]
     for ranks in RANKS:
         name = f"{target.setting}-{target.work}-{ranks}"
-        text, verdict = judge(target, results.get(name)) if name in ROW_NAMES else ("", "")
+        applies = name in ROW_NAMES and ranks in target.ranks
+        text, verdict = judge(target, results.get(name)) if applies else ("", "")
         verdicts[verdict] += bool(target.bounds)
         line.append(cell(text, verdict))
     return line

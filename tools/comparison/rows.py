@@ -28,7 +28,20 @@ WORKS = (
     "graph",
     "others",
     "training",
+    "beside",
+    "beside_registered",
+    "beside_graph",
+    "beside_hosts",
+    "beside_shm",
+    "large_graph",
+    "torch",
+    "torch_hosts",
 )
+
+OVERLAPPED = ("all_gather", "reduce_scatter", "all_reduce")
+TRAINING_WAYS = ("DDP", "FSDP2")
+PAIR_WORKLOADS = ("pipeline", "all_to_all", "replay")
+SHAPED_HOSTS = "--hosts 2 --link-rate 10Gb/s"
 
 EVERY_SIZE = tuple(8 << power for power in range(26))
 # 128 bytes is the least that gives each of 8 ranks a block.
@@ -50,11 +63,34 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the command line can change in the rows beside compute."""
+
+    limits: tuple[int, ...] = (8, 16, 32)  # values of NCCL_MAX_CTAS, of which the best counts
+    host_limits: tuple[int, ...] = (2, 8)  # the same across hosts
+    workloads: tuple[str, ...] = TRAINING_WAYS + PAIR_WORKLOADS
+
+
+USUAL_CHOICES = Choices()
+
+
+@dataclass(frozen=True)
+class Workloads:
+    """PyTorch jobs that take turns."""
+
+    names: tuple[str, ...]
+    limits: tuple[int, ...]
+    hosts: str = ""  # flags of `weft bench`
+    model: str = ""  # flags of workloads_rank.py
+
+
+@dataclass(frozen=True)
 class Row:
     setting: str
     work: str
     ranks: int
-    steps: tuple[Step, ...] = ()  # none for the training row
+    steps: tuple[Step, ...] = ()  # none for the rows of PyTorch
+    workloads: Workloads | None = None
 
     @property
     def name(self) -> str:
@@ -103,6 +139,39 @@ def concurrent_rows(setting: str, ranks: int) -> list[Row]:
     return [Row(setting, work, ranks, tuple(steps)) for work, steps in works.items()]
 
 
+def beside_rows(ranks: int, choices: Choices) -> list[Row]:
+    def steps(flags: str, limits: tuple[int, ...]) -> list[Step]:
+        step = Step(OVERLAPPED, (64 * MIB,), ("bfloat16",), "--beside-compute --repeats 7")
+        return [replace(step, flags=f"{flags} --against-env NCCL_MAX_CTAS={n}") for n in limits]
+
+    works = {
+        "beside": steps("", choices.limits),
+        "beside_registered": steps("-R 1", choices.limits),
+        "beside_graph": steps("-G 1", choices.limits),
+        # The targets of these two are for Weft alone, so NCCL runs with one limit.
+        "beside_hosts": steps(SHAPED_HOSTS, choices.host_limits[-1:]),
+        "beside_shm": [
+            replace(step, variables={"NCCL_P2P_DISABLE": "1"})
+            for step in steps("", choices.host_limits[-1:])
+        ],
+        "large_graph": [
+            Step(sizes=(256 * MIB,), calls="-n 10 -w 3 -G 3", flags="--time-copy", compared=False)
+        ],
+    }
+    return [Row("mps", work, ranks, tuple(each)) for work, each in works.items()]
+
+
+def torch_rows(ranks: int, choices: Choices) -> list[Row]:
+    def chosen(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in choices.workloads)
+
+    near = Workloads(chosen(TRAINING_WAYS + (PAIR_WORKLOADS if ranks == 2 else ())), choices.limits)
+    # Fewer weights and more tokens, so that the links do not set the whole time.
+    model = "--layers 2 --sequences 16 --steps 2"
+    far = Workloads(chosen(TRAINING_WAYS), choices.host_limits, SHAPED_HOSTS, model)
+    return [Row("mps", "torch", ranks, (), near), Row("mps", "torch_hosts", ranks, (), far)]
+
+
 def sliced_rows(ranks: int) -> list[Row]:
     # One call of NCCL's can take 160 ms here, so there are few sizes and few calls.
     step = Step(sizes=(KIB, MIB, 256 * MIB), calls="-n 30 -w 1 --max-time 0.03")
@@ -122,10 +191,12 @@ def mpi_row() -> Row:
     return Row("mpi", "all_reduce", 2, tuple(replace(step, sizes=(size,)) for size in MPI_SIZES))
 
 
-def all_rows() -> list[Row]:
+def all_rows(choices: Choices = USUAL_CHOICES) -> list[Row]:
     """In the order in which they run: by setting, then by work, then by ranks."""
     rows = [row for ranks in RANKS for row in sliced_rows(ranks)]
     for setting in ("mps", "gpus", "host"):
         rows += [row for ranks in RANKS for row in concurrent_rows(setting, ranks)]
+    for ranks in (2, 4):
+        rows += beside_rows(ranks, choices) + torch_rows(ranks, choices)
     rows += [Row("sliced", "training", 4), Row("gpus", "training", 4), mpi_row()]
     return sorted(rows, key=lambda row: (list(SETTINGS).index(row.setting), WORKS.index(row.work)))

@@ -4,16 +4,17 @@ import hashlib
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import bench, training
+from . import bench, training, workloads
 from .job import Job
 from .machine import Machine
 from .processes import Failure, Skip, Timeout
-from .results import Result, Results
-from .rows import Row, all_rows
+from .results import Document, Result, Results
+from .rows import Choices, Row, all_rows
 
 LOG_LINES_SHOWN = 8
 
@@ -30,9 +31,10 @@ class Plan:
     timeout: float
     budget: float
     again: bool
+    choices: Choices
 
 
-def matching_rows(patterns: list[str]) -> list[Row]:
+def matching_rows(patterns: list[str], choices: Choices) -> list[Row]:
     """A pattern is a glob for a row's name, or for its first words."""
     chosen: set[str] = set()
     for pattern in patterns:
@@ -40,7 +42,7 @@ def matching_rows(patterns: list[str]) -> list[Row]:
         if not names:
             raise ValueError(f"no row is named '{pattern}'; `tools/compare list` names them all")
         chosen |= names
-    return [row for row in all_rows() if row.name in chosen]
+    return [row for row in all_rows(choices) if row.name in chosen]
 
 
 def conditions(plan: Plan, row: Row) -> dict[str, object]:
@@ -50,8 +52,14 @@ def conditions(plan: Plan, row: Row) -> dict[str, object]:
         "rival": str(plan.rival) if row.setting != "mpi" else None,
         "variables": sorted(variables),
         "repeats": plan.repeats,
-        "steps": repr(row.steps),
+        "steps": repr(row.workloads or row.steps),
     }
+
+
+def documents_of(job: Job) -> Iterator[Document]:
+    if job.row.workloads:
+        return workloads.run_jobs(job, job.row.workloads)
+    return bench.run_steps(job) if job.row.steps else training.run_jobs(job)
 
 
 def run_row(plan: Plan, machine: Machine, row: Row, result: Result) -> bool:
@@ -72,7 +80,7 @@ def run_row(plan: Plan, machine: Machine, row: Row, result: Result) -> bool:
                 Path(scratch),
                 log,
             )
-            for document in bench.run_steps(job) if row.steps else training.run_jobs(job):
+            for document in documents_of(job):
                 result.documents.append(document)
     except Skip as reason:
         result.outcome, result.reason = "skipped", str(reason)
@@ -87,7 +95,7 @@ def run_row(plan: Plan, machine: Machine, row: Row, result: Result) -> bool:
 
 
 def choose_rows(plan: Plan, machine: Machine) -> list[Row]:
-    rows = matching_rows(plan.patterns or machine.usual_settings())
+    rows = matching_rows(plan.patterns or machine.usual_settings(), plan.choices)
     if not plan.patterns and not machine.gpus:
         print("There is no GPU, so only the row against Open MPI runs.")
     if not plan.rival and any(row.setting != "mpi" for row in rows):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import geometric_mean, median
 
-from .results import ROLES, Point, Result, Results, size_text, sweep_of
-from .rows import GIB, HALVES, MIB, MPI_SIZES, OTHERS, RANKS, TYPES
+from .results import ROLES, Document, Point, Result, Results, size_text, sweep_of
+from .rows import GIB, HALVES, MIB, MPI_SIZES, OTHERS, OVERLAPPED, RANKS, TRAINING_WAYS, TYPES
 
 LEAST_INIT_SAMPLES = 3
 
@@ -30,6 +30,7 @@ class Target:
     at_most: bool = False
     types: tuple[str, ...] = TYPES
     unit: str = "x"
+    ranks: tuple[int, ...] = RANKS
 
     def is_met(self, ranks: int, figure: Figure) -> bool:
         bound = self.bounds[RANKS.index(ranks) % len(self.bounds)]
@@ -108,6 +109,88 @@ def init_ratio(results: Results) -> Measure:
     return measure
 
 
+def best_rival(result: Result, collective: str, key: str) -> tuple[Document, Document, str] | None:
+    """Both libraries' results in the run where the rival's `key` was least, and its setting."""
+    runs = [
+        (*(sweep["rows"][0]["out_of_place"][role] for role in ROLES), *document["against"]["env"])
+        for document in result.documents
+        for sweep in document["sweeps"]
+        if sweep["collective"] == collective
+    ]
+    if not runs:
+        return None
+    ours, theirs, setting = min(runs, key=lambda run: run[1][key])
+    return ours, theirs, f"{setting.split('=')[1]} blocks"
+
+
+def times_text(ours: float, theirs: float, setting: str) -> str:
+    scale, unit = (1e3, "ms") if theirs >= 100 else (1, "µs")
+    return f"{ours / scale:.4g} against {theirs / scale:.4g} {unit} with {setting}"
+
+
+def time_ratio(collective: str, key: str = "time_us", inverse: bool = False) -> Measure:
+    def measure(result: Result, dtype: str) -> Figure | None:
+        if not (best := best_rival(result, collective, key)) or best[1][key] <= 0:
+            return None
+        ours, theirs = best[0][key], best[1][key]
+        return Figure(
+            ours / theirs if inverse else theirs / ours, times_text(ours, theirs, best[2])
+        )
+
+    return measure
+
+
+def worst_slowdown(key: str) -> Measure:
+    """In percent. Weft runs once for each of the rival's settings, so it has several samples."""
+
+    def measure(result: Result, dtype: str) -> Figure | None:
+        samples: dict[str, list[float]] = {}
+        for sweep in (sweep for document in result.documents for sweep in document["sweeps"]):
+            ours = sweep["rows"][0]["out_of_place"]["library"]
+            if key == "beside" and not ours["outlasted"]:
+                return None
+            samples.setdefault(sweep["collective"], []).append(ours[key])
+        worst = max(samples, key=lambda name: median(samples[name]))
+        return Figure(100 * (median(samples[worst]) - 1), worst)
+
+    return measure
+
+
+def beside_targets() -> list[Target]:
+    def target(work: str, text: str, measure: Measure, *bounds: float) -> Target:
+        return Target("mps", work, text, measure, bounds, True, ("bfloat16",))
+
+    late = target("beside", "products' slowdown beside late peers", worst_slowdown("late"), 2)
+    targets = [replace(late, unit="%")]
+    for work, path in ("beside_hosts", "between hosts"), ("beside_shm", "through host memory"):
+        text = f"products' slowdown beside calls {path}"
+        targets.append(replace(target(work, text, worst_slowdown("beside"), 5), unit="%"))
+        targets.append(target(work, f"64 MiB all_reduce {path}, alone", time_ratio("all_reduce")))
+    for work, how, bound in [
+        ("beside", "", 0.9),
+        ("beside_registered", ", registered", 0.6),
+        ("beside_graph", ", from a graph", 0.6),
+    ]:
+        for name in OVERLAPPED:
+            text = f"time that {name} adds to products{how}: over the rival's"
+            targets.append(target(work, text, time_ratio(name, "added_us", inverse=True), bound))
+    text = "256 MiB from a graph: time over the memory limit"
+    return [*targets, Target("mps", "large_graph", text, over_memory_limit, (1.25,), True)]
+
+
+def torch_targets() -> list[Target]:
+    def target(work: str, name: str, text: str, ranks: tuple[int, ...] = RANKS) -> Target:
+        return Target("mps", work, text, time_ratio(name), (1,), types=("bfloat16",), ranks=ranks)
+
+    return [
+        *[target("torch", way, f"{way} step, one host") for way in TRAINING_WAYS],
+        *[target("torch_hosts", way, f"{way} step, shaped hosts") for way in TRAINING_WAYS],
+        target("torch", "pipeline", "1F1B pipeline step", (2,)),
+        target("torch", "all_to_all", "16 uneven all_to_all_single", (2,)),
+        target("torch", "replay", "replay of a graph of one small all_reduce", (2,)),
+    ]
+
+
 def mps_targets() -> list[Target]:
     mean, least = mean_ratio("all_reduce"), least_ratio("all_reduce")
     return [
@@ -157,7 +240,7 @@ def sliced_targets(floors: dict[int, float]) -> list[Target]:
         ],
         *[
             Target("sliced", "training", f"{way} step", least_ratio(way), (2,))
-            for way in ("DDP", "FSDP2")
+            for way in TRAINING_WAYS
         ],
     ]
 
@@ -203,7 +286,7 @@ def all_targets(results: Results, floors: dict[int, float]) -> list[Target]:
     mps, sliced = mps_targets(), sliced_targets(floors)
     training = [target for target in sliced if target.work == "training"]
     by_setting = {
-        "mps": mps,
+        "mps": mps + beside_targets() + torch_targets(),
         "sliced": sliced,
         "gpus": figures_for("gpus", mps + training),
         "host": figures_for("host", mps),

@@ -29,9 +29,8 @@ def command(job: Job, role: str, library: Path | None, rank: int) -> Command:
     return Command([sys.executable, *map(str, arguments)], job.variables | variables)
 
 
-def check_library(job: Job, role: str, rank: int, version: str) -> None:
+def check_library(path: Path, role: str, rank: int, version: str) -> None:
     """PyTorch maps its own NCCL too, so that a library was loaded proves nothing."""
-    path = job.scratch / f"{role}-{rank}.log"
     log = path.read_text(errors="replace") if path.exists() else ""
     if [name for name, signature in SIGNATURES.items() if signature in log] != [role]:
         expected = "Weft" if role == "library" else "NVIDIA's library"
@@ -69,4 +68,4 @@ def run_jobs(job: Job) -> Iterator[Document]:
     records = {role: json.loads((job.scratch / f"{role}.json").read_text()) for role in ROLES}
     yield combine(*records.values())
     for role, rank in members:
-        check_library(job, role, rank, records[role]["version"])
+        check_library(job.scratch / f"{role}-{rank}.log", role, rank, records[role]["version"])
