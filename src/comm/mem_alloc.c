@@ -1,5 +1,6 @@
 /* The entry points behind ncclMemAlloc and ncclMemFree. */
 #include "registry/registry.h"
+#include "transport/proxy/net_buffers.h"
 #include "weft/weft.h"
 
 weft_status weft_memory_alloc(size_t bytes, void **pointer)
@@ -22,6 +23,7 @@ weft_status weft_memory_free(void *pointer)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "MemFree: %p did not come from MemAlloc, or is already freed", pointer);
     weft_registry_forget(block.region->base, block.region->bytes);
+    weft_net_buffers_forget(block.region->base, block.region->bytes);
     weft_region_ref_release(block);
     return WEFT_OK;
 }

@@ -8,6 +8,7 @@ engine_sources += files(
   'group/buffer_uses.c',
   'group/call_check.c',
   'group/group.c',
+  'group/net_buffer_choice.c',
   'group/one_sided.c',
   'group/overlap.c',
   'group/p2p_deps.c',

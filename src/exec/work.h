@@ -4,6 +4,7 @@
 
 #include "format/plan.h"
 #include "registry/registry.h"
+#include "transport/proxy/net_buffers.h"
 
 /*
  * Which of the group's calls, by index, own a P2P op's input and output. They differ only in a
@@ -23,6 +24,8 @@ struct weft_work {
     struct weft_callers *callers; /* one for each of `p2p_ops` */
     struct weft_export **exports; /* the registered buffers that zero-copy plans use */
     size_t export_count;
+    struct weft_net_buffer **net_buffers; /* those that the network reads or writes; or NULL */
+    size_t net_buffer_count;
     int least_blocks, most_blocks; /* the calls' own minCTAs and maxCTAs, or 0 */
     void *launched;                /* a CUDA event to record before the first launch, or NULL */
 };

@@ -41,7 +41,10 @@ struct weft_fifo_flags {
     uint32_t freed;  /* slices of ours that the peer has finished reading */
     /* The peer's stream waits: ring its doorbell when we raise its `filled` or `freed` to these. */
     uint32_t wants_filled, wants_freed;
-    uint64_t marks[WEFT_MAX_DEPTH]; /* of the slice in each slot */
+    union {
+        uint64_t marks[WEFT_MAX_DEPTH];   /* of the slice in each slot */
+        uint64_t sources[WEFT_MAX_DEPTH]; /* for our proxy: the place of each zero-copy slice */
+    };
     /* Ring the peer's doorbell when the low 32 bits of our weft_zcopy_state_order() reach this. */
     uint32_t wants_zcopy_state;
     uint32_t offer_mark;  /* the weft_mark_high() of the call that `offer` is for */
@@ -99,7 +102,9 @@ struct weft_host_flags {
     uint32_t asleep;     /* a futex: the host executor sets it to sleep, and its waker clears it */
     struct weft_delivery delivery;
     uint32_t any_doorbell; /* rung with any link's doorbell, for a stream that waits on several */
-    uint32_t padding[7];
+    /* 1 while the network may touch a registered buffer: see transport/proxy/buffer_access.h. */
+    uint32_t proxy_has_access;
+    uint32_t padding[6];
     uint64_t move_lock[8]; /* a mutex, held while our host executor touches its peers' buffers */
     uint8_t probe_arrived[WEFT_MAX_LOCAL_RANKS]; /* by local peer: its test write at init arrived */
     /*

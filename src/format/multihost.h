@@ -62,10 +62,11 @@ struct weft_hop {
     uint32_t bytes;               /* 0 if the rank has no hop */
     uint32_t rail;
     struct weft_side from, to;
-    bool bypasses;  /* whether `to` is followed by one more target, our own bypass FIFO */
-    bool reduces;   /* whether the hop reduces its sources, or else copies its one source */
-    uint8_t op;     /* the reduction's weft_op */
-    uint32_t ranks; /* how many ranks' inputs are in the result; an average divides by this */
+    bool bypasses;       /* whether `to` is followed by one more target, our own bypass FIFO */
+    bool reduces;        /* whether the hop reduces its sources, or else copies its one source */
+    uint8_t op;          /* the reduction's weft_op */
+    bool forwards_input; /* it copies bytes of our input, and the plan has an `input_place` */
+    uint32_t ranks;      /* how many ranks' inputs are in the result; an average divides by this */
 };
 
 WEFT_INLINE int weft_multihost_stages(const struct weft_tree_route *route)
@@ -303,6 +304,9 @@ WEFT_INLINE struct weft_hop weft_multihost_hop(const struct weft_tree_route *rou
                                       : weft_hop_down(route, &plan->multihost, &slice_route,
                                                       2 * levels - 1 - stage, &hop);
 
+    hop.forwards_input =
+        plan->multihost.input_place && !hop.reduces &&
+        (plan->multihost.reduces ? stage == 1 : route->address == slice_route.root);
     hop.input_at = slice_route.input_at;
     hop.output_at = slice_route.output_at;
     hop.rail = slice_route.rail;
@@ -319,6 +323,16 @@ WEFT_INLINE int weft_hop_sources(const struct weft_hop *hop)
 WEFT_INLINE int weft_hop_targets(const struct weft_hop *hop)
 {
     return hop->to.members.count + hop->bypasses;
+}
+
+/*
+ * A hop that `forwards_input` reads the input itself, whatever its source is, and the proxy puts a
+ * remote target's slice from there too. Every later hop of a copied slice on this rank does the
+ * same, so its slots in our link to ourselves need no bytes either. All flags move as usual.
+ */
+WEFT_INLINE bool weft_hop_skips_slot(const struct weft_plan *plan, bool is_remote, bool loops_back)
+{
+    return is_remote || (loops_back && !plan->multihost.reduces);
 }
 
 WEFT_INLINE uint32_t weft_fifo_lane(const struct weft_multihost *multihost, int kind, uint32_t lane)

@@ -69,6 +69,8 @@ enum weft_padding {
  */
 struct weft_multihost {
     uint64_t root; /* a weft_root_make(); with `in_blocks`, each block's rank is its root instead */
+    /* The input's place (see format/proxy_request.h), if the network may read it there; or 0. */
+    uint64_t input_place;
     /*
      * For each level above 0, in slices. In one `period`, slices take every combination of owners
      * up to that level once. After each `cycle` the level skips an owner, since it would otherwise

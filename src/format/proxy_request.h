@@ -12,6 +12,7 @@ enum weft_request_kind {
     WEFT_REQUEST_LL,     /* the same with no fence: the proxy waits for the slice's LL flags */
     WEFT_REQUEST_CREDIT, /* tell the peer that we have read its next slice, which had `bytes` */
     WEFT_REQUEST_BEGIN,  /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
+    WEFT_REQUEST_ZCOPY, /* as SLICE, from the place that the FIFO's outgoing `sources` has for it */
 };
 
 struct weft_proxy_request {
@@ -20,6 +21,12 @@ struct weft_proxy_request {
     uint32_t bytes;
     uint64_t mark;
 };
+
+/*
+ * A "place" names a byte of a buffer that is registered with the carrier. It is the byte's offset
+ * in the buffer, plus this times the buffer's number. Numbers start at 1, so 0 is no place.
+ */
+#define WEFT_PLACE_OFFSET_LIMIT (UINT64_C(1) << 40)
 
 /* A request as it lies in the queue. The words land separately, so 0 means "not yet written". */
 struct __attribute__((aligned(16))) weft_request_words {
@@ -62,11 +69,11 @@ WEFT_INLINE uint8_t *weft_delivery_watch(struct weft_recorder *recorder, uint32_
     return late ? weft_wait_state_seen(recorder, (int)(late >> 8), (uint8_t)late) : NULL;
 }
 
-/* `what` has bytes in bits 0-31, kind in 32-33, lane in 34-39, and above that the link, never 0. */
+/* `what` has bytes in bits 0-31, kind in 32-35, lane in 36-41, and above that the link, never 0. */
 WEFT_INLINE struct weft_request_words weft_request_pack(struct weft_proxy_request request)
 {
     struct weft_request_words words = {
-        (uint64_t)(request.remote << 8 | request.lane << 2 | request.kind) << 32 | request.bytes,
+        (uint64_t)(request.remote << 10 | request.lane << 4 | request.kind) << 32 | request.bytes,
         request.mark | UINT64_C(1) << WEFT_MARK_BITS};
     return words;
 }
@@ -75,9 +82,9 @@ WEFT_INLINE struct weft_proxy_request weft_request_unpack(struct weft_request_wo
 {
     struct weft_proxy_request request;
 
-    request.remote = (uint32_t)(words.what >> 40);
-    request.lane = (uint32_t)(words.what >> 34) % WEFT_MAX_REMOTE_LANES;
-    request.kind = (enum weft_request_kind)((words.what >> 32) % 4);
+    request.remote = (uint32_t)(words.what >> 42);
+    request.lane = (uint32_t)(words.what >> 36) % WEFT_MAX_REMOTE_LANES;
+    request.kind = (enum weft_request_kind)((words.what >> 32) % 16);
     request.bytes = (uint32_t)words.what;
     request.mark = words.mark & WEFT_MARK_MASK;
     return request;

@@ -7,6 +7,9 @@
  * window, the target's proxy passes the pieces to the inbound ring. The wait kernel copies them
  * from there into the window, or if no wait comes, the kernel weft_deliver does.
  *
+ * A piece with a `key` is instead written straight into its window. One with a `source` too is
+ * zero-copy: it takes an entry of the outbound ring, but its bytes stay where they are.
+ *
  * A sender on the target's host raises the target's counter itself, once its pieces have been
  * accepted. For a remote sender the target's proxy raises it, with the last piece. Either way,
  * whoever sees the signal then sees a `received_pieces` that covers all earlier puts.
@@ -20,11 +23,16 @@
 #define WEFT_RING_PIECES 8
 #define WEFT_NO_SIGNAL UINT32_MAX
 
+/* The size of a zero-copy piece, and the most that a slot of either ring has. */
+#define WEFT_LARGEST_PIECE ((uint32_t)256 << 10)
+
 struct weft_piece {
     uint64_t window;
     uint64_t at; /* outbound: the offset in the window. Inbound: the address */
     uint32_t bytes;
-    uint32_t peer, signal; /* used only in the outbound ring */
+    uint32_t peer, signal; /* these and the next two are used only in the outbound ring */
+    uint64_t key;          /* of the target's window, or 0 */
+    uint64_t source;       /* the place of its bytes (see format/proxy_request.h), or 0 */
 };
 
 /* The counts of one signal index between this rank and one peer. */
@@ -55,6 +63,7 @@ struct weft_rma_op {
     const char *from;
     char *to; /* NULL unless the target window is mapped in this process */
     uint64_t window, at, bytes;
+    uint64_t key, source;         /* as in a weft_piece */
     struct weft_counter *counter; /* in our signal table, for the peer */
     uint32_t *raised;             /* in the peer's signal table, for us; NULL if it is remote */
     uint32_t *doorbell;           /* rung after raising the signal, to wake the peer; or NULL */
@@ -98,12 +107,17 @@ WEFT_INLINE bool weft_rma_is_proxied(const struct weft_rma_op *put)
 
 /* The piece of a proxied put that starts `done` bytes in. Only the last piece can have a signal. */
 WEFT_INLINE struct weft_piece weft_rma_piece(const struct weft_rma_op *put, uint64_t done,
-                                             uint32_t piece_bytes)
+                                             uint32_t slot_bytes)
 {
-    bool last = put->bytes - done <= piece_bytes;
-    struct weft_piece piece = {put->window, put->at + done,
-                               last ? (uint32_t)(put->bytes - done) : piece_bytes, put->peer,
-                               last && !put->raised ? put->signal : WEFT_NO_SIGNAL};
+    uint32_t most = put->source ? WEFT_LARGEST_PIECE : slot_bytes;
+    bool last = put->bytes - done <= most;
+    struct weft_piece piece = {put->window,
+                               put->at + done,
+                               last ? (uint32_t)(put->bytes - done) : most,
+                               put->peer,
+                               last && !put->raised ? put->signal : WEFT_NO_SIGNAL,
+                               put->key,
+                               put->source ? put->source + done : 0};
     return piece;
 }
 

@@ -18,6 +18,7 @@ struct op_run {
     struct weft_gpu *gpu;
     struct weft_stream stream;
     const struct weft_rma_op *ops;
+    const struct weft_put_refs *put_refs; /* one for each op */
     size_t count;
 };
 
@@ -53,6 +54,14 @@ static weft_status flush_puts(const struct op_run *run, struct weft_rma_args *ar
     return WEFT_OK;
 }
 
+static bool has_zcopy(const struct weft_rma_args *args)
+{
+    for (uint32_t i = 0; i < args->count; i++)
+        if (args->of[i].source)
+            return true;
+    return false;
+}
+
 static weft_status launch_puts(const struct op_run *run)
 {
     struct weft_rma_args args = weft_gpu_rma_args(run->windows);
@@ -60,6 +69,10 @@ static weft_status launch_puts(const struct op_run *run)
     for (size_t i = 0; i < run->count; i++) {
         struct weft_rma_op put = run->ops[i];
 
+        /* A copy may overwrite the source of a zero-copy put, which is read until its kernel ends.
+         */
+        if (put.to && has_zcopy(&args))
+            WEFT_TRY(flush_puts(run, &args));
         if (put.to && put.bytes > WEFT_COPY_TILE) {
             struct weft_copy_args copy = {.abort_latch = args.abort_latch,
                                           .from = put.from,
@@ -106,6 +119,14 @@ static weft_status launch_waits(const struct op_run *run)
 static weft_status launch_in_order(const struct op_run *run)
 {
     WEFT_TRY(weft_stream_order_before(run->gpu, &run->stream));
+    for (size_t i = 0; i < run->count; i++) {
+        struct weft_net_buffer *source = run->put_refs[i].source;
+
+        if (source)
+            weft_stream_order_keep_buffers(
+                run->gpu, &run->stream,
+                &(struct weft_work){.net_buffers = &source, .net_buffer_count = 1});
+    }
     weft_rma_proxy_wake(run->windows);
     atomic_store(&run->gpu->claim.may_wait_for_ever, true);
     /* Even a launch that fails may leave earlier kernels running, which teardown must wait for. */
@@ -217,6 +238,7 @@ weft_status weft_gpu_rma_step(struct weft_cursor *cursor, const struct weft_curs
                          .gpu = windows->params.gpu,
                          .stream = {.handle = calls->stream},
                          .ops = &cursor->ops[first],
+                         .put_refs = &cursor->put_refs[first],
                          .count = 1};
     CUstreamCaptureMode saved;
 

@@ -1,6 +1,6 @@
 /* Runs the one-sided calls on the CPU, for windows in host memory. */
 #include "base/futex.h"
-#include "rma/proxy_puts.h"
+#include "rma/internal.h"
 
 #include <string.h>
 
@@ -23,23 +23,11 @@ static uint32_t post_piece(struct weft_cursor *cursor, const struct weft_rma_op 
 {
     struct weft_windows *windows = cursor->batch->windows;
     struct weft_signal_table *table = windows->signal_table;
-    struct weft_put_windows put_windows = cursor->put_windows[cursor->next];
-    struct weft_zcopy_piece *zcopy = &windows->rma->zcopy_pieces[table->posted % WEFT_RING_PIECES];
-    struct weft_piece piece = weft_rma_piece(
-        put, cursor->done, put_windows.source ? WEFT_LARGEST_PIECE : windows->piece_bytes);
+    struct weft_piece piece = weft_rma_piece(put, cursor->done, windows->piece_bytes);
 
-    *zcopy = (struct weft_zcopy_piece){0};
-    if (put_windows.source) {
-        *zcopy = (struct weft_zcopy_piece){
-            .source = put_windows.source->region,
-            .from = (size_t)(put->from - put_windows.source->base) + cursor->done,
-            .key = put_windows.target->peers[put->peer].key,
-            .access = windows->rma->uses_verbs ? WEFT_ACCESS_UNASKED : WEFT_ACCESS_GRANTED};
-        atomic_fetch_add(&windows->rma->zcopy_unfinished, 1);
-    } else if (piece.bytes > 0) {
+    if (!piece.source && piece.bytes > 0)
         memcpy(weft_ring_slot(windows->outbound.address, windows->piece_bytes, table->posted),
                put->from + cursor->done, piece.bytes);
-    }
     table->outbound_pieces[table->posted % WEFT_RING_PIECES] = piece;
     /* Pairs with the proxy's acquire of `posted`. */
     __atomic_store_n(&table->posted, table->posted + 1, __ATOMIC_RELEASE);
@@ -64,8 +52,7 @@ static bool try_proxied_put(struct weft_cursor *cursor, const struct weft_rma_op
     }
     if (!cursor->posted)
         return false;
-    if ((put->raised || !more_remote_puts) && (!has_reached(&table->accepted, table->posted) ||
-                                               atomic_load(&windows->rma->zcopy_unfinished) > 0))
+    if ((put->raised || !more_remote_puts) && !has_reached(&table->accepted, table->posted))
         return false;
     cursor->posted = false;
     cursor->done = 0;

@@ -110,7 +110,10 @@ static weft_status push_to_overflow(struct weft_windows *windows, struct weft_pi
     for (const struct weft_window *window = windows->list; window; window = window->next)
         for (uint64_t at = piece.at, end; at < (end = piece.at + piece.bytes); at = end) {
             struct weft_overflow_piece *queued = find_queued(windows, window->serial, at, &end);
-            struct weft_piece part = {piece.window, at, (uint32_t)(end - at), piece.peer, 0};
+            struct weft_piece part = {.window = piece.window,
+                                      .at = at,
+                                      .bytes = (uint32_t)(end - at),
+                                      .peer = piece.peer};
 
             if (queued)
                 memcpy(queued->bytes + (at - queued->piece.at), bytes + (at - piece.at),

@@ -9,10 +9,7 @@
 
 #include <pthread.h>
 
-/* A put that goes through the proxy is cut into pieces of at most this size. */
-#define WEFT_LARGEST_PIECE (256 * WEFT_KIB)
-
-/* On verbs a smaller put is "staged" in a buffer: that is quicker than asking for write access. */
+/* On verbs a smaller put to host memory is staged: that is quicker than asking for write access. */
 #define WEFT_LEAST_VERBS_ZCOPY (64 * WEFT_KIB)
 
 /* Senders to a GPU wait while this much is queued, unless the queue has not moved for this long. */
@@ -31,11 +28,10 @@ struct weft_window {
     uint64_t serial;       /* names the window on all ranks */
     char *base;
     uint64_t bytes;
-    struct weft_net_region *region; /* NULL unless the network can read and write it in place */
-    struct weft_region *alias; /* on verbs: the second mapping of the memory, which `region` pins */
+    struct weft_net_buffer *net_buffer; /* NULL unless the network can write it in place */
     struct weft_window_peer {
         uint64_t bytes;
-        uint64_t key; /* of that rank's `region`, or 0 */
+        uint64_t key; /* of that rank's `net_buffer`, or 0 */
     } * peers;        /* by rank */
     int local_count;
     struct weft_local_window {
@@ -81,21 +77,21 @@ struct weft_windows {
     void *overflow_index; /* the same pieces in a tsearch() tree, by window and then by address */
 };
 
-/* The windows on which a running put holds references. */
-struct weft_put_windows {
+/* What a running put holds references on. */
+struct weft_put_refs {
     struct weft_window *target;
-    struct weft_window *source; /* NULL unless the put is zero-copy over the network */
+    struct weft_net_buffer *source; /* NULL unless the put is zero-copy over the network */
 };
 
 /* How far one rank has got with its one-sided calls of a group. */
 struct weft_cursor {
     const struct weft_windows_batch *batch;
-    struct weft_rma_op *ops;              /* one for each call */
-    struct weft_put_windows *put_windows; /* one for each call; zeros except for puts */
-    size_t next;   /* the first call that is not finished, or on a GPU, launched */
-    uint64_t done; /* on host memory: bytes of that put which have been posted */
-    bool posted;   /* on host memory: all its pieces have been */
-    int awaits;    /* the peer that the call waits for, or -1 */
+    struct weft_rma_op *ops;        /* one for each call */
+    struct weft_put_refs *put_refs; /* one for each call; zeros except for puts */
+    size_t next;                    /* the first call that is not finished, or on a GPU, launched */
+    uint64_t done;                  /* on host memory: bytes of that put which have been posted */
+    bool posted;                    /* on host memory: all its pieces have been */
+    int awaits;                     /* the peer that the call waits for, or -1 */
 };
 
 static inline void weft_pages_release(struct weft_pages *pages)
@@ -130,10 +126,10 @@ weft_status weft_windows_agree(const struct weft_windows *windows,
                                struct weft_rma_exchange exchange, weft_status status);
 
 /*
- * window_register.c. Turns a call into an op. Release `put_windows` afterwards, even if this fails.
+ * window_register.c. Turns a call into an op. Release `put_refs` afterwards, even if this fails.
  */
 weft_status weft_windows_resolve(struct weft_windows *windows, const struct weft_one_sided *call,
-                                 struct weft_rma_op *op, struct weft_put_windows *put_windows);
+                                 struct weft_rma_op *op, struct weft_put_refs *put_refs);
 void weft_window_release(const struct weft_windows *windows, struct weft_window *window);
 void weft_window_free(struct weft_window *window);
 
@@ -148,27 +144,32 @@ weft_status weft_windows_in_context(struct weft_windows *windows, struct weft_rm
 /* proxy_setup.c. Such a step, to run once: makes the rings, and has the proxy serve them. */
 weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange);
 
-/* Registers a host window with the network, if that can be done. If not, its puts are staged. */
+/* Registers a window with the network, if that can be done. If not, its puts are staged. */
 void weft_rma_proxy_register(const struct weft_windows *windows, struct weft_window *window);
-void weft_rma_proxy_deregister(const struct weft_windows *windows, struct weft_window *window);
 
-/* Whether a put of this size between two registered windows is worth making zero-copy. */
-bool weft_rma_proxy_prefers_zcopy(const struct weft_windows *windows, size_t bytes);
+/* Sets the `key` and `source` of a proxied put. Returns a reference to its source buffer, or NULL.
+ */
+struct weft_net_buffer *weft_rma_proxy_route(const struct weft_windows *windows,
+                                             const struct weft_window *target,
+                                             struct weft_rma_op *put);
 
 /* Call after posting a piece, or before launching a kernel that may. Accepts having no proxy. */
 void weft_rma_proxy_wake(const struct weft_windows *windows);
 
 /*
- * Call when a batch fails. The program may then reuse the sources of its zero-copy puts, so this
- * hangs up on any peer to which one is still being sent, and no later piece leaves.
+ * Call when a batch fails. The program may then reuse the sources of its zero-copy puts, so on
+ * host memory this returns only once the network has stopped reading them.
  */
 void weft_rma_proxy_cancel(const struct weft_windows *windows);
 
 /* Hangs up on all peers, so that none can write to a window, and frees the rings. */
 void weft_rma_proxy_stop(struct weft_windows *windows);
 
-/* verbs_deregister_guard.c. For a removed window: waits for the zero-copy pieces in flight. */
+/* verbs_deregister_guard.c. For a removed window: waits for the pieces that are being written. */
 void weft_write_access_await(struct weft_windows *windows, const struct weft_window *window);
+
+/* Call once `closed` is set. Hangs up on each peer that may still write to a window. */
+void weft_write_access_revoke(struct weft_windows *windows);
 
 /* inbound_ring.c. Takes in a staged piece. One for a window that has been removed is dropped. */
 weft_status weft_inbound_accept(struct weft_windows *windows, struct weft_piece piece,

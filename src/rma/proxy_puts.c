@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/futex.h"
 #include "recorder/recorder.h"
+#include "transport/proxy/buffer_access.h"
 
 #include <string.h>
 
@@ -22,23 +23,32 @@ static void add_to_counter(const struct weft_windows *windows, uint32_t *counter
     wake_executor(windows);
 }
 
+/* A piece counts as accepted once it has its credit, and the network has done with its source. */
 static void take_credits(struct weft_rma_proxy *rma, struct weft_rma_peer *peer, uint32_t most)
 {
-    uint32_t count = (uint32_t)weft_min(peer->sent - peer->credited, most);
+    peer->credited += (uint32_t)weft_min(peer->sent - peer->credited, most);
+    uint32_t unaccepted = peer->credited - peer->accepted;
 
-    peer->credited += count;
-    add_to_counter(rma->windows, &rma->windows->signal_table->accepted, count);
+    if (unaccepted <= peer->undelivered)
+        return;
+    peer->accepted += unaccepted - peer->undelivered;
+    add_to_counter(rma->windows, &rma->windows->signal_table->accepted,
+                   unaccepted - peer->undelivered);
 }
 
-/* While the peer owes a credit, the executor is left asleep: that credit will wake it. */
-static void finish_zcopy(struct weft_rma_proxy *rma, const struct weft_rma_peer *peer,
-                         uint32_t count)
+static struct weft_net_put put_to_window(const struct weft_piece *piece,
+                                         const struct weft_net_region *source, size_t from)
 {
-    atomic_fetch_sub(&rma->zcopy_unfinished, count);
-    if (peer->credited == peer->sent)
-        wake_executor(rma->windows);
+    return (struct weft_net_put){.source = source,
+                                 .from = from,
+                                 .key = piece->key,
+                                 .at = piece->at,
+                                 .bytes = piece->bytes,
+                                 .tag = weft_rma_tag(WEFT_RMA_WRITTEN, piece->signal + 1)};
 }
 
+/* Copies the piece to our staging slot, and puts it from there into its window or the target's
+ * slot. */
 static void send_staged(struct weft_rma_proxy *rma, const struct weft_piece *piece, uint32_t count)
 {
     const struct weft_windows *windows = rma->windows;
@@ -59,23 +69,26 @@ static void send_staged(struct weft_rma_proxy *rma, const struct weft_piece *pie
            weft_ring_slot(windows->outbound.region->base, windows->piece_bytes,
                           windows->signal_table->taken),
            piece->bytes);
+    if (piece->key)
+        put = put_to_window(piece, rma->staging_region, put.from + WEFT_RMA_HEADER_BYTES);
     weft_net_put(rma->proxy->net, peer, &put);
 }
 
 /* Asks for no acknowledgement: the target's credit for the piece also confirms its delivery. */
-static void send_zcopy(struct weft_rma_proxy *rma, const struct weft_piece *piece,
-                       const struct weft_zcopy_piece *zcopy)
+static void send_zcopy(struct weft_rma_proxy *rma, const struct weft_piece *piece)
 {
+    struct weft_proxy *proxy = rma->proxy;
+
+    if (!weft_proxy_begin_access(proxy, (int)piece->peer))
+        return;
+    struct weft_net_put put =
+        put_to_window(piece, weft_net_buffers_region(&proxy->buffers, piece->source),
+                      piece->source % WEFT_PLACE_OFFSET_LIMIT);
+
+    put.confirm = put.lazy_confirm = true;
     rma->peers[piece->peer].undelivered++;
-    weft_net_put(rma->proxy->net, (int)piece->peer,
-                 &(struct weft_net_put){.source = zcopy->source,
-                                        .from = zcopy->from,
-                                        .key = zcopy->key,
-                                        .at = piece->at,
-                                        .bytes = piece->bytes,
-                                        .tag = weft_rma_tag(WEFT_RMA_WRITTEN, piece->signal + 1),
-                                        .confirm = true,
-                                        .lazy_confirm = true});
+    proxy->zcopy_sent += piece->bytes;
+    weft_net_put(proxy->net, (int)piece->peer, &put);
 }
 
 /*
@@ -100,12 +113,12 @@ static bool overlaps_uncredited(const struct weft_rma_peer *peer, const struct w
  * its bytes but keeps its signal, and one for a rank that has hung up counts as accepted.
  */
 static bool try_send(struct weft_rma_proxy *rma, const struct weft_piece *piece,
-                     const struct weft_zcopy_piece *zcopy)
+                     enum weft_write_access access)
 {
     struct weft_rma_peer *peer = &rma->peers[piece->peer];
     bool is_gone = rma->proxy->remote.peers[piece->peer].closed;
-    enum weft_write_access access = is_gone ? WEFT_ACCESS_NONE : zcopy->access;
 
+    access = is_gone ? WEFT_ACCESS_NONE : access;
     if (peer->sent - peer->credited == WEFT_RMA_DEPTH || access == WEFT_ACCESS_ASKED ||
         (access == WEFT_ACCESS_GRANTED && overlaps_uncredited(peer, piece)))
         return false;
@@ -114,35 +127,35 @@ static bool try_send(struct weft_rma_proxy *rma, const struct weft_piece *piece,
     peer->uncredited[count % WEFT_RMA_DEPTH] = *piece;
     if (is_gone)
         take_credits(rma, peer, 1);
-    else if (access == WEFT_ACCESS_GRANTED)
-        send_zcopy(rma, piece, zcopy);
-    else if (!zcopy->source && piece->bytes > 0)
-        send_staged(rma, piece, count);
-    else
+    else if (piece->bytes == 0 || (piece->key && access != WEFT_ACCESS_GRANTED))
         weft_rma_send(rma, (int)piece->peer, WEFT_RMA_EMPTY, piece->signal + 1);
-    if (zcopy->source && access != WEFT_ACCESS_GRANTED)
-        finish_zcopy(rma, peer, 1);
+    else if (piece->source)
+        send_zcopy(rma, piece);
+    else
+        send_staged(rma, piece, count);
     return true;
 }
 
 static bool send_pieces(struct weft_rma_proxy *rma)
 {
     struct weft_signal_table *table = rma->windows->signal_table;
-    uint32_t posted = weft_rma_posted(table), first = table->taken;
+    /* Pairs with the executor's release of `posted`: the outbound pieces are then visible. */
+    uint32_t posted = __atomic_load_n(&table->posted, __ATOMIC_ACQUIRE), first = table->taken;
 
     /* Write access is asked for the whole ring at once, so that the round trips overlap. */
-    for (uint32_t count = first; count != posted; count++) {
-        const struct weft_piece *piece = &table->outbound_pieces[count % WEFT_RING_PIECES];
-        struct weft_zcopy_piece *zcopy = &rma->zcopy_pieces[count % WEFT_RING_PIECES];
+    for (; rma->examined != posted; rma->examined++) {
+        const struct weft_piece *piece = &table->outbound_pieces[rma->examined % WEFT_RING_PIECES];
+        bool asks = piece->key && rma->uses_verbs;
 
-        if (zcopy->access != WEFT_ACCESS_UNASKED)
-            continue;
-        zcopy->access = WEFT_ACCESS_ASKED;
-        weft_rma_send(rma, (int)piece->peer, WEFT_RMA_ASK, (uint32_t)piece->window);
+        rma->access[rma->examined % WEFT_RING_PIECES] = asks         ? WEFT_ACCESS_ASKED
+                                                        : piece->key ? WEFT_ACCESS_GRANTED
+                                                                     : WEFT_ACCESS_NONE;
+        if (asks)
+            weft_rma_send(rma, (int)piece->peer, WEFT_RMA_ASK, (uint32_t)piece->window);
     }
     while (table->taken != posted &&
            try_send(rma, &table->outbound_pieces[table->taken % WEFT_RING_PIECES],
-                    &rma->zcopy_pieces[table->taken % WEFT_RING_PIECES]))
+                    rma->access[table->taken % WEFT_RING_PIECES]))
         add_to_counter(rma->windows, &table->taken, 1);
     return table->taken != first;
 }
@@ -161,7 +174,7 @@ static bool send_withheld_credits(struct weft_rma_proxy *rma)
 bool weft_rma_proxy_step(void *context)
 {
     struct weft_rma_proxy *rma = context;
-    bool moved = !rma->is_cancelled && send_pieces(rma);
+    bool moved = send_pieces(rma);
 
     /* Only GPU windows have an inbound ring, so on host memory these three find nothing to do. */
     moved |= weft_inbound_refill(rma->windows);
@@ -232,12 +245,12 @@ void weft_rma_proxy_on_event(void *context, weft_net_event event, int rank, uint
     if (event == WEFT_NET_CLOSED) {
         /* The peer needs our pieces no more, and may have left before it answered them. */
         weft_write_access_end_grants(rma, rank, WEFT_RING_PIECES);
-        take_credits(rma, peer, weft_connections_fault(connections) ? 0 : WEFT_RMA_DEPTH);
-        finish_zcopy(rma, peer, peer->undelivered);
         peer->undelivered = 0;
+        take_credits(rma, peer, weft_connections_fault(connections) ? 0 : WEFT_RMA_DEPTH);
     } else if (event == WEFT_NET_DELIVERED) {
         peer->undelivered--;
-        finish_zcopy(rma, peer, 1);
+        weft_proxy_end_access(rma->proxy, rank, 1);
+        take_credits(rma, peer, 0);
     } else if (kind == WEFT_RMA_ASK) {
         weft_write_access_on_ask(rma, rank, value);
     } else if (kind > WEFT_RMA_ASK) {

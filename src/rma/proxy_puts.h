@@ -3,8 +3,9 @@
  * window is not mapped in this process, one piece at a time, from the outbound ring to the target.
  *
  * A staged piece is copied to a slot of our staging buffer, put into a slot of the target's, and
- * copied on from there. A zero-copy piece is put straight from one host window into another. The
- * target answers both kinds with a credit, which never depends on what its program does.
+ * copied on from there. A piece with a key is put straight into its window, from a registered
+ * buffer or from our slot. The target answers both kinds with a credit, which never depends on what
+ * its program does.
  */
 #ifndef WEFT_RMA_PROXY_PUTS_H
 #define WEFT_RMA_PROXY_PUTS_H
@@ -21,7 +22,7 @@
 enum weft_rma_message {
     WEFT_RMA_STAGED, /* the pair's next slot holds a piece */
     /* The value of these two is the piece's signal plus 1, which is 0 for WEFT_NO_SIGNAL. */
-    WEFT_RMA_WRITTEN, /* a zero-copy piece is in its window */
+    WEFT_RMA_WRITTEN, /* a piece has been written straight into its window */
     WEFT_RMA_EMPTY,   /* a piece with no bytes */
     WEFT_RMA_CREDIT,
     /* For these three, see verbs_deregister_guard.c. */
@@ -35,29 +36,20 @@ enum weft_rma_message {
 
 struct weft_rma_peer {
     uint64_t staging_key;
-    uint32_t sent, credited, received; /* counts of pieces */
+    uint32_t sent, credited, accepted, received; /* counts of pieces */
     uint32_t undelivered;      /* zero-copy pieces whose source the network may still read */
     uint32_t withheld_credits; /* that we owe the peer, while the inbound ring is congested */
     /* Indexed by the count of pieces, modulo the depth. */
     struct weft_piece uncredited[WEFT_RMA_DEPTH];
-    /* Counts of the peer's zero-copy pieces, and their windows' serials. Under `windows->lock`. */
+    /* Counts of the peer's pieces with keys, and their windows' serials. Under `windows->lock`. */
     uint32_t granted, landed, granted_windows[WEFT_RING_PIECES];
 };
 
 /* Whether a piece may be written straight into its window. */
 enum weft_write_access {
     WEFT_ACCESS_NONE, /* the piece is staged, or the target has refused it */
-    WEFT_ACCESS_UNASKED,
     WEFT_ACCESS_ASKED,
     WEFT_ACCESS_GRANTED,
-};
-
-/* Where the bytes of a zero-copy piece in the outbound ring are. Its put keeps `source` alive. */
-struct weft_zcopy_piece {
-    const struct weft_net_region *source; /* NULL for a staged piece */
-    size_t from;                          /* the offset in `source` */
-    uint64_t key;                         /* of the target's window */
-    enum weft_write_access access;
 };
 
 struct weft_rma_proxy {
@@ -68,20 +60,12 @@ struct weft_rma_proxy {
     struct weft_pages staging; /* the slots from each rank, and then the slots to each rank */
     struct weft_net_region *staging_region;
 
-    /* The host executor writes these as it posts pieces. */
-    struct weft_zcopy_piece zcopy_pieces[WEFT_RING_PIECES];
-    atomic_uint zcopy_unfinished; /* the proxy counts down once it has done with a piece's source */
-
     /* Only the proxy's thread uses the rest. */
-    bool is_cancelled, withholds_credits;
+    uint32_t examined; /* the count of outbound pieces whose `access` has been set */
+    enum weft_write_access access[WEFT_RING_PIECES];
+    bool withholds_credits;
     struct weft_rma_peer peers[]; /* by rank */
 };
-
-/* Pairs with the executor's release of `posted`: the outbound pieces are then visible. */
-static inline uint32_t weft_rma_posted(const struct weft_signal_table *table)
-{
-    return __atomic_load_n(&table->posted, __ATOMIC_ACQUIRE);
-}
 
 static inline uint32_t weft_rma_tag(enum weft_rma_message kind, uint32_t value)
 {

@@ -1,15 +1,13 @@
 /* Connects the one-sided calls to the rank's proxy: rings, staging slots and registrations. */
-#include "base/config.h"
 #include "base/sizes.h"
 #include "base/thread.h"
-#include "memory/mem_alloc_host.h"
+#include "exec/gpu/background_call.h"
 #include "memory/pinned_buffer.h"
 #include "memory/shm.h"
 #include "rma/proxy_puts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static void attach(void *argument)
 {
@@ -154,6 +152,7 @@ static weft_status start_client(struct weft_windows *windows, struct weft_rma_ex
         *rma =
             (struct weft_rma_proxy){.windows = windows,
                                     .proxy = proxy,
+                                    .examined = windows->params.first_epoch,
                                     .client = {rma, weft_rma_proxy_step, weft_rma_proxy_on_event}};
         status = make_rings(windows);
     } else {
@@ -193,79 +192,40 @@ void weft_rma_proxy_wake(const struct weft_windows *windows)
         weft_proxy_wake(windows->rma->proxy);
 }
 
-/*
- * Verbs pins pages, and would go on using them after the program had mapped others at the same
- * address. So it gets only ncclMemAlloc's shared memory, which the window keeps mapped. It pins a
- * second mapping of that, since before Linux 5.12 a forked child loses any mapping that is pinned.
- * Returns the window's address in that mapping, or NULL.
- */
-static char *map_alias(const struct weft_windows *windows, struct weft_window *window)
-{
-    const struct weft_region *own = window->local[windows->position].block.region;
-    int fd = own ? weft_mem_alloc_host_export(own) : -1;
-
-    if (fd < 0)
-        return NULL;
-    window->alias = weft_mem_alloc_host_import(fd, own->offset, own->bytes);
-    close(fd);
-    return window->alias ? window->alias->base + (window->base - own->base) : NULL;
-}
-
 void weft_rma_proxy_register(const struct weft_windows *windows, struct weft_window *window)
 {
-    struct weft_net *net = windows->rma->proxy->net;
-    struct weft_net_memory memory = {.bytes = window->bytes, .dmabuf = -1};
-
-    if (windows->params.gpu || window->serial >= WEFT_RMA_VALUE_LIMIT ||
-        !weft_config_number(WEFT_SETTING_ZERO_COPY))
-        return;
-    memory.base = windows->rma->uses_verbs ? map_alias(windows, window) : window->base;
-    if (!memory.base)
-        weft_log_info(windows->rank,
-                      "a window's puts over %s will be staged; take it from ncclMemAlloc",
-                      weft_net_describe(net));
-    else if (!(window->region = weft_net_register(net, &memory)))
-        weft_log_info(windows->rank,
-                      "cannot register a window of %zu bytes with %s (%m), so its puts will be "
-                      "staged; see `ulimit -l`",
-                      memory.bytes, weft_net_describe(net));
+    if (window->serial < WEFT_RMA_VALUE_LIMIT)
+        weft_net_buffers_add(&windows->rma->proxy->buffers, window->registration, window->base,
+                             window->bytes, weft_background_call_start, &window->net_buffer);
 }
 
-void weft_rma_proxy_deregister(const struct weft_windows *windows, struct weft_window *window)
+/*
+ * Every put into a GPU window that has a key is written straight into it, even from a staging slot.
+ * A staged one could wait in the inbound ring, and then overwrite the bytes of a later put.
+ */
+struct weft_net_buffer *weft_rma_proxy_route(const struct weft_windows *windows,
+                                             const struct weft_window *target,
+                                             struct weft_rma_op *put)
 {
-    if (window->region)
-        weft_net_deregister(windows->rma->proxy->net, window->region);
-    weft_region_release(window->alias);
-}
+    uint64_t key = target->peers[put->peer].key;
+    bool on_gpu = windows->params.gpu;
 
-bool weft_rma_proxy_prefers_zcopy(const struct weft_windows *windows, size_t bytes)
-{
-    return bytes >= (windows->rma->uses_verbs ? WEFT_LEAST_VERBS_ZCOPY : 1);
-}
+    if (!key || put->bytes < (windows->rma->uses_verbs && !on_gpu ? WEFT_LEAST_VERBS_ZCOPY : 1))
+        return NULL;
+    struct weft_net_buffer *source =
+        weft_net_buffers_find(&windows->rma->proxy->buffers, put->from, put->bytes, &put->source);
 
-static void cancel(void *argument)
-{
-    struct weft_rma_proxy *rma = argument;
-    const struct weft_signal_table *table = rma->windows->signal_table;
-
-    rma->is_cancelled = true;
-    /*
-     * These pieces will never be sent. A target that we have asked for write access would wait up
-     * to 1 s for them when it deregisters its window, unless we disconnect.
-     */
-    for (uint32_t count = table->taken; rma->uses_verbs && count != table->posted; count++)
-        if (rma->zcopy_pieces[count % WEFT_RING_PIECES].access >= WEFT_ACCESS_ASKED)
-            weft_net_disconnect(rma->proxy->net,
-                                (int)table->outbound_pieces[count % WEFT_RING_PIECES].peer);
-    for (int peer = 0; peer < rma->windows->nranks; peer++)
-        if (rma->peers[peer].undelivered > 0)
-            weft_net_disconnect(rma->proxy->net, peer);
+    put->key = source || on_gpu ? key : 0;
+    return source;
 }
 
 void weft_rma_proxy_cancel(const struct weft_windows *windows)
 {
-    if (windows->rma && atomic_load(&windows->rma->zcopy_unfinished) > 0)
-        weft_proxy_call(windows->rma->proxy, cancel, windows->rma);
+    const struct weft_signal_table *table = windows->signal_table;
+
+    if (windows->rma && !windows->params.gpu &&
+        __atomic_load_n(&table->accepted, __ATOMIC_ACQUIRE) != table->posted)
+        weft_proxy_cancel_access(windows->rma->proxy);
 }
 
 void weft_rma_proxy_stop(struct weft_windows *windows)
@@ -274,6 +234,6 @@ void weft_rma_proxy_stop(struct weft_windows *windows)
         return;
     weft_proxy_call(windows->rma->proxy, disconnect_all, windows->rma);
     for (struct weft_window *window = windows->list; window; window = window->next)
-        weft_rma_proxy_deregister(windows, window);
+        weft_net_buffer_release(window->net_buffer);
     free_client(windows, windows->rma);
 }

@@ -92,21 +92,21 @@ static weft_status run_cursors(struct weft_cursor *cursors, size_t count)
 static weft_status open_cursor(const struct weft_windows_batch *batch, struct weft_cursor *cursor)
 {
     *cursor = (struct weft_cursor){.batch = batch, .awaits = -1};
-    cursor->ops = calloc(batch->count, sizeof *cursor->ops + sizeof *cursor->put_windows);
+    cursor->ops = calloc(batch->count, sizeof *cursor->ops + sizeof *cursor->put_refs);
     if (!cursor->ops)
         return weft_fail(WEFT_ERR_SYSTEM, batch->windows->rank, "out of memory");
-    cursor->put_windows = (struct weft_put_windows *)(cursor->ops + batch->count);
+    cursor->put_refs = (struct weft_put_refs *)(cursor->ops + batch->count);
     for (size_t i = 0; i < batch->count; i++)
         WEFT_TRY(weft_windows_resolve(batch->windows, &batch->calls[i], &cursor->ops[i],
-                                      &cursor->put_windows[i]));
+                                      &cursor->put_refs[i]));
     return WEFT_OK;
 }
 
 static void close_cursor(const struct weft_cursor *cursor)
 {
-    for (size_t i = 0; cursor->put_windows && i < cursor->batch->count; i++) {
-        weft_window_release(cursor->batch->windows, cursor->put_windows[i].target);
-        weft_window_release(cursor->batch->windows, cursor->put_windows[i].source);
+    for (size_t i = 0; cursor->put_refs && i < cursor->batch->count; i++) {
+        weft_window_release(cursor->batch->windows, cursor->put_refs[i].target);
+        weft_net_buffer_release(cursor->put_refs[i].source);
     }
     free(cursor->ops);
 }

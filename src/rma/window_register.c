@@ -34,7 +34,7 @@ void weft_window_release(const struct weft_windows *windows, struct weft_window 
 {
     if (!window || atomic_fetch_sub(&window->references, 1) != 1)
         return;
-    weft_rma_proxy_deregister(windows, window);
+    weft_net_buffer_release(window->net_buffer);
     window->gpu = windows->params.gpu;
     if (!window->gpu) {
         weft_window_free(window);
@@ -95,6 +95,8 @@ weft_status weft_windows_remove(struct weft_windows *windows, weft_handle handle
     weft_deliver_await(windows);
     weft_write_access_await(windows, window);
     weft_registry_remove(windows->params.registry, window->registration);
+    if (window->net_buffer)
+        weft_net_buffers_remove(window->net_buffer->table, window->registration);
     weft_window_release(windows, window);
     return WEFT_OK;
 }
@@ -107,6 +109,7 @@ void weft_windows_close(struct weft_windows *windows)
         weft_inbound_discard(windows, window->serial);
     pthread_mutex_unlock(&windows->lock);
     weft_deliver_await(windows);
+    weft_write_access_revoke(windows);
 }
 
 /* Lists the window before any peer learns of it, since such a peer may put at once. */
@@ -175,7 +178,7 @@ static weft_status map_peers(struct weft_windows *windows, struct weft_rma_excha
     }
     for (int peer = 0; peer < windows->nranks && status == WEFT_OK; peer++)
         status = map_peer(windows, window, peer, &infos[peer]);
-    uint64_t key = window->region ? window->region->key : 0, *keys = NULL;
+    uint64_t key = window->net_buffer ? window->net_buffer->region->key : 0, *keys = NULL;
 
     status = weft_windows_allgather(windows, exchange, status, &key, 1, &keys);
     for (int peer = 0; peer < windows->nranks && status == WEFT_OK; peer++)
@@ -238,21 +241,6 @@ weft_status weft_windows_check_put(struct weft_windows *windows, const struct we
     return status;
 }
 
-/* Takes a reference to a window that holds the put's source and is registered with the network. */
-static struct weft_window *get_source(struct weft_windows *windows,
-                                      const struct weft_one_sided *put)
-{
-    pthread_mutex_lock(&windows->lock);
-    struct weft_window *window = windows->list;
-    while (window && (!window->region || !weft_range_holds((uintptr_t)window->base, window->bytes,
-                                                           (uintptr_t)put->input, put->bytes)))
-        window = window->next;
-    if (window)
-        atomic_fetch_add(&window->references, 1);
-    pthread_mutex_unlock(&windows->lock);
-    return window;
-}
-
 static struct weft_counter *counter_at(const struct weft_windows *windows, int position, int rank,
                                        uint32_t signal)
 {
@@ -262,7 +250,7 @@ static struct weft_counter *counter_at(const struct weft_windows *windows, int p
 }
 
 weft_status weft_windows_resolve(struct weft_windows *windows, const struct weft_one_sided *call,
-                                 struct weft_rma_op *op, struct weft_put_windows *put_windows)
+                                 struct weft_rma_op *op, struct weft_put_refs *put_refs)
 {
     const struct weft_connections *connections = windows->params.connections;
     uint32_t signal = (uint32_t)(call->context * windows->params.signals + call->signal);
@@ -281,15 +269,14 @@ weft_status weft_windows_resolve(struct weft_windows *windows, const struct weft
     }
     if (call->kind != WEFT_PUT_SIGNAL)
         return WEFT_OK;
-    WEFT_TRY(get_target(windows, call, &put_windows->target));
+    WEFT_TRY(get_target(windows, call, &put_refs->target));
     op->from = call->input;
-    op->window = put_windows->target->serial;
+    op->window = put_refs->target->serial;
     op->at = call->at;
     op->bytes = call->bytes;
-    if (position >= 0 && put_windows->target->local[position].base)
-        op->to = put_windows->target->local[position].base + call->at;
-    else if (put_windows->target->peers[call->peer].key &&
-             weft_rma_proxy_prefers_zcopy(windows, call->bytes))
-        put_windows->source = get_source(windows, call);
+    if (position >= 0 && put_refs->target->local[position].base)
+        op->to = put_refs->target->local[position].base + call->at;
+    else
+        put_refs->source = weft_rma_proxy_route(windows, put_refs->target, op);
     return WEFT_OK;
 }

@@ -15,6 +15,8 @@ engine_sources += files(
   'net/net.c',
   'net/peer_connections.c',
   'net/unsupported_fabric.c',
+  'proxy/buffer_access.c',
+  'proxy/net_buffers.c',
   'proxy/p2p_slot_pool.c',
   'proxy/proxy.c',
   'proxy/receive.c',

@@ -31,6 +31,7 @@ extern const struct test_case leak_cases[];
 extern const struct test_case config_cases[];
 extern const struct test_case direct_cases[];
 extern const struct test_case pool_cases[];
+extern const struct test_case network_cases[];
 extern const struct test_case sm_cases[];
 extern const struct test_case overlap_cases[];
 

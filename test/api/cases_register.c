@@ -9,8 +9,9 @@
 
 #define GROUP_LIMIT (1 << 20)
 
-/* On host memory, how many buffers of 1 MiB from ncclMemAlloc this process has mapped, rounded up.
- * Neighbours may share a line. */
+/* On host memory, how many buffers of 1 MiB from ncclMemAlloc this process has mapped.
+ * Neighbours may share a line. The few pages that are mapped again for verbs count only if they
+ * are all that is left. */
 static int count_mappings(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");
@@ -26,7 +27,7 @@ static int count_mappings(void)
             bytes += strtoull(dash + 1, NULL, 16) - start;
     }
     fclose(maps);
-    return (int)((bytes + MIB - 1) / MIB);
+    return bytes < MIB ? bytes > 0 : (int)(bytes / MIB);
 }
 
 /* Unmapping happens in the background. The watchdog ends a wait that does not. */

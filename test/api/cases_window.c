@@ -1,4 +1,5 @@
 /* Windows and the one-sided calls. */
+#include "registered.h"
 #include "trouble.h"
 #include "windows.h"
 
@@ -153,6 +154,27 @@ static void window_calls_keep_their_order_in_a_group(struct driver *driver)
     }
     settle(driver);
     team_close(driver, &team);
+}
+
+/* The sources are in a registered buffer, then in the window, and last in neither. */
+static void window_puts_are_zero_copy_between_hosts(struct driver *driver)
+{
+    struct registered scene;
+    struct window window;
+
+    registered_open(driver, &scene);
+    open_window(driver, &window, &scene.team, SHAREABLE);
+    all_to_all(driver, &window, 0, 1);
+    all_to_all(driver, &window, 1, 3 * MEDIUM);
+    start_round(driver, &window, 2, SMALL + 2);
+    issue_round_trip(driver, &window);
+    check_round_trip(driver, &window, 2);
+    settle(driver);
+    for (int index = 0; index < driver->world_size; index++)
+        registered_drop(driver, &scene, index);
+    all_to_all(driver, &window, 3, 3 * MEDIUM);
+    close_window(driver, &window);
+    registered_close_expecting(driver, &scene, 3 * MEDIUM, 0);
 }
 
 /* One graph holds the calls of all the thread's ranks, each on a branch of its own. */
@@ -436,6 +458,7 @@ const struct test_case window_cases[] = {
     CASE(window_puts_flood_both_ranks, BASIC | MANY_COMMS, has_two_ranks),
     CASE(window_signals_keep_order_across_paths, THOROUGH, is_sampled),
     CASE(window_calls_keep_their_order_in_a_group, BASIC, NULL),
+    CASE(window_puts_are_zero_copy_between_hosts, NETWORK_ZCOPY, NULL),
     CASE(window_calls_replay_between_eager_ones, BASIC, world_on_gpu),
     CASE(window_signals_are_counted_apart, THOROUGH, is_sampled),
     CASE(window_put_after_the_target_has_freed_it, THOROUGH, is_sampled),

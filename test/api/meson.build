@@ -14,6 +14,7 @@ api = executable(
   'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c', 'cases_config.c',
   'cases_direct.c', 'cases_family.c', 'cases_faults.c', 'cases_graphs.c', 'cases_groups.c',
   'cases_hosts.c', 'cases_leaks.c', 'cases_lifetime.c', 'cases_loss.c', 'cases_mismatch.c',
+  'cases_network.c',
   'cases_nonblocking.c', 'cases_register.c', 'cases_scale.c', 'cases_setup.c', 'cases_stall.c',
   'cases_overlap.c', 'cases_pool.c', 'cases_sms.c', 'cases_streams.c', 'cases_window.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
@@ -33,6 +34,7 @@ test('api_faults_crowd', api, args: 'host-faults-crowd', suite: ['host', 'large'
 
 # Many hosts.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)
+test('api_tcp_zcopy', api, args: 'host-tcp-zcopy*', suite: 'host', timeout: 300)
 test('api_double', api, args: 'host-double-*', suite: 'host', timeout: 300)
 foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven', '4+2+1+1',
                   '3+5+2', 'two-levels', '32x8', 'pool', 'pool-7x8', 'no-shm']

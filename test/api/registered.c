@@ -27,12 +27,10 @@ void registered_drop(struct driver *driver, struct registered *scene, int index)
 }
 
 /* A rank on a GPU logs this in the background. */
-static void await_report(size_t log_start, int index, int direct)
+static void await_line(size_t log_start, const char *line)
 {
-    char line[64];
     bool found = false;
 
-    snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
     report_doing("waiting for the log to say \"%s\"", line);
     for (int waited_ms = 0; !found && waited_ms < options.watchdog_seconds * 250; waited_ms++) {
         char *log = read_whole_file(STDERR_FILENO);
@@ -43,6 +41,28 @@ static void await_report(size_t log_start, int index, int direct)
     }
     if (!found)
         report_wrong("the log does not say \"%s\"", line);
+}
+
+static void await_report(size_t log_start, int index, int direct)
+{
+    char line[64];
+
+    snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
+    await_line(log_start, line);
+}
+
+static void await_network_report(size_t log_start, int index, size_t *read, size_t *written)
+{
+    char line[64];
+
+    snprintf(line, sizeof line, "rank %d: the network read ", index);
+    await_line(log_start, line);
+    char *log = read_whole_file(STDERR_FILENO),
+         *rest = strstr(log + log_start, line) + strlen(line);
+
+    *read = strtoull(rest, &rest, 10);
+    *written = strtoull(rest + strcspn(rest, "0123456789"), NULL, 10);
+    free(log);
 }
 
 /* Without NVLink between all GPUs, whether a call is zero-copy is up to the cost model. */
@@ -83,6 +103,21 @@ void registered_close(struct driver *driver, struct registered *scene, int direc
         rank_select(rank);
         NCCL(ncclMemFree(rank->arena.base));
         rank->arena = scene->usual[rank->index];
+    }
+}
+
+void registered_close_expecting(struct driver *driver, struct registered *scene, size_t least_read,
+                                size_t least_written)
+{
+    size_t log_start = (size_t)lseek(STDERR_FILENO, 0, SEEK_END), read = 0, written = 0;
+
+    registered_close(driver, scene, -1);
+    FOR_EACH_RANK (rank, driver) {
+        await_network_report(log_start, rank->index, &read, &written);
+        if (read < least_read || written < least_written)
+            report_wrong("the network read %zu bytes of rank %d's buffers and wrote %zu, not %zu "
+                         "and %zu",
+                         read, rank->index, written, least_read, least_written);
     }
 }
 

@@ -22,6 +22,10 @@ void registered_close(struct driver *driver, struct registered *scene, int direc
 /* The same check, for a communicator of all ranks whose buffers the case has not registered. */
 void team_close_direct(struct driver *driver, struct team *team, int direct);
 
+/* Closes it, and fails unless the network has read and written that much of each rank's buffers. */
+void registered_close_expecting(struct driver *driver, struct registered *scene, size_t least_read,
+                                size_t least_written);
+
 /* Among more than two GPUs, a Reduce or a Broadcast is always staged. */
 bool goes_direct(const struct driver *driver, call_kind kind);
 

@@ -16,6 +16,9 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
 #define HOSTS(letters, t, r) SHAPE(sizeof(letters) - 1, t, r), .hosts = (letters)
 #define TCP .network = "tcp (lo)", .settings = {"NCCL_NET=Socket"}
 #define DOUBLE .network = "verbs (double0:1)", .adapters = {"double0"}
+#define GPUDIRECT                                                                                  \
+    .network = "verbs (double0:1)", .adapters = {"double0 gpu=1 jitter=0"},                        \
+    .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES}
 /* So little memory for sends that even a few ranks get a pool, of three slots. */
 #define SMALL_POOL(net) .settings = {"NCCL_NET=" net, "WEFT_NET_SEND_MIB=2"}
 #define TCP_POOL .network = "tcp (lo)", SMALL_POOL("Socket")
@@ -48,10 +51,12 @@ const struct world worlds[] = {
     HOST("mixed-64",        SHAPE(32, 2, 1), .topics = RANK_COUNTS)
     HOST("huge-processes",  SHAPE(2, 1, 1),  .topics = HUGE_COUNTS)
 
-    HOST("tcp-2x2",         HOSTS("aabb", 1, 1), TCP, .topics = EVERYTHING)
+    HOST("tcp-2x2",         HOSTS("aabb", 1, 1), TCP, .topics = EVERYTHING | NETWORK_ZCOPY)
     HOST("tcp-3+1",         HOSTS("aaab", 1, 1), TCP, .topics = USUAL | ARITHMETIC)
     HOST("tcp-interleaved", HOSTS("babca", 1, 1), TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-singles",     HOSTS("abc", 1, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
+    HOST("tcp-zcopy",       HOSTS("abc", 1, 1),  TCP, .topics = NETWORK_ZCOPY)
+    HOST("tcp-zcopy-pool",  HOSTS("aabcd", 1, 1), TCP_POOL, .topics = NETWORK_ZCOPY)
     HOST("tcp-threads",     HOSTS("aab", 2, 1),  TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-grouped",     HOSTS("ab", 1, 2),   TCP, .topics = USUAL, .max_bytes = 2 * MIB)
     HOST("tcp-no-shm",      HOSTS("abc", 2, 1),  NO_SHM(NULL))
@@ -65,6 +70,7 @@ const struct world worlds[] = {
     HOST("tcp-pool-7x8",    HOSTS("abcdefg", 8, 1), TCP, .topics = POOL)
 
     HOST("double-2x2",      HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL)
+    HOST("double-zcopy",    HOSTS("abc", 1, 1),  DOUBLE, .topics = NETWORK_ZCOPY)
     HOST("double-pool",     HOSTS("aabcd", 1, 1), DOUBLE, SMALL_POOL("IB"), .topics = POOL)
     HOST("double-roce",     HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (roce0:1)",
          .adapters = {ROCE("gid7=v2:10.0.0.1"), ROCE("gid11=v2:10.0.0.2 mtu=1024")})
@@ -116,6 +122,8 @@ const struct world worlds[] = {
     GPU("processes-tcp-pool",    HOSTS("aabcd", 1, 1), TCP_POOL, .topics = BASIC | POOL, .max_bytes = 6 * MIB)
     GPU("processes-double-pool", HOSTS("aabcd", 1, 1), DOUBLE, SMALL_POOL("IB"), .topics = POOL)
     GPU("processes-double-2x5",  HOSTS("aaaaabbbbb", 1, 1), DOUBLE, .topics = BRIEF)
+    GPU("processes-gpudirect-2",   HOSTS("ab", 1, 1),   GPUDIRECT, .topics = BRIEF | NETWORK_ZCOPY)
+    GPU("processes-gpudirect-2x2", HOSTS("aabb", 1, 1), GPUDIRECT, .topics = NETWORK_ZCOPY)
     GPU("processes-16",          SHAPE(16, 1, 1), .topics = RANK_COUNTS)
 
     GPU("faults-spin",           SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=spin", MANY_QUEUES})

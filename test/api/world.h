@@ -33,7 +33,8 @@ enum topic {
     LEAKS = 1 << 14,
     SIBLING_TROUBLE = 1 << 15, /* those that suit threads which share a GPU */
     POOL = 1 << 16,
-    ALL_TOPICS = (1 << 17) - 1,
+    NETWORK_ZCOPY = 1 << 17, /* the network must be able to use registered buffers */
+    ALL_TOPICS = (1 << 18) - 1,
 };
 
 /* Where a world's hosts are. All but the first need a script to prepare the place. */

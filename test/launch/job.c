@@ -73,7 +73,12 @@ static int run_process(void *unused)
     clear_settings();
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     setenv("WEFT_DEVICE", "gpu", 1);
-    setenv("NCCL_IB_DISABLE", "1", 1);
+    setenv("NCCL_IB_DISABLE", job.has_adapters ? "0" : "1", 1);
+    if (job.has_adapters) {
+        setenv("WEFT_VERBS_DOUBLE", "double0 gpu=1", 1);
+        setenv("NCCL_NET", "IB", 1);
+        setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
+    }
     snprintf(host, sizeof host, "host%d", process * job.hosts / job.processes);
     setenv("NCCL_HOSTID", host, 1);
     if (job.setting)

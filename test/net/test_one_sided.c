@@ -217,7 +217,8 @@ static void a_forked_child_keeps_a_pinned_window(void)
     if (!uses_verbs())
         return;
     memory[0] = 7;
-    assert_int_equal(madvise(windows->list->region->base - 3, WINDOW_BYTES, MADV_DONTFORK), 0);
+    assert_int_equal(
+        madvise(windows->list->net_buffer->region->base - 3, WINDOW_BYTES, MADV_DONTFORK), 0);
     assert_int_equal(finish_child(start_child(read_window, NULL)), 7);
 }
 
@@ -385,6 +386,12 @@ static void block_proxy(void *unused)
     meet();
 }
 
+static void hang_up(void *unused)
+{
+    (void)unused;
+    weft_net_disconnect(windows->rma->proxy->net, peer);
+}
+
 static void *revoke_soon(void *unused)
 {
     pause_ms(100);
@@ -409,6 +416,44 @@ static void a_put_that_fails_stops_reading_its_source(void)
     meet();
     assert_int_equal(pthread_create(&thread, NULL, revoke_soon, NULL), 0);
     assert_int_not_equal(put(memory, 0, BIG), WEFT_OK);
+    memset(memory, 'x', BIG);
+    meet();
+    pthread_join(thread, NULL);
+}
+
+static weft_status broadcast(void)
+{
+    return weft_submit(comm, &(struct weft_call){.collective = WEFT_BROADCAST,
+                                                 .datatype = WEFT_INT8,
+                                                 .count = BIG,
+                                                 .input = memory,
+                                                 .output = memory});
+}
+
+static void a_broadcast_from_a_window_leaves_the_outbox_alone(void)
+{
+    memset(memory, rank ? 0 : 'b', BIG);
+    OK(broadcast());
+    assert_true(is_all(memory, BIG, 'b'));
+    assert_true(is_blank(windows->rma->proxy->remote.outbox.region));
+}
+
+/* Rank 1's proxy reads nothing until rank 0's call has failed and its input has been reused. */
+static void a_collective_that_fails_stops_reading_its_input(void)
+{
+    const struct weft_region *inbox = windows->rma->proxy->remote.inbox.region;
+    pthread_t thread;
+
+    if (rank == 1) {
+        weft_proxy_call(windows->rma->proxy, block_proxy, NULL);
+        pause_ms(200);
+        weft_proxy_call(windows->rma->proxy, hang_up, NULL);
+        assert_null(memchr(inbox->base, 'x', inbox->bytes));
+        return;
+    }
+    meet();
+    assert_int_equal(pthread_create(&thread, NULL, revoke_soon, NULL), 0);
+    assert_int_not_equal(broadcast(), WEFT_OK);
     memset(memory, 'x', BIG);
     meet();
     pthread_join(thread, NULL);
@@ -567,6 +612,8 @@ int main(void)
         SCENARIO(nothing_is_written_after_an_abort),
         SCENARIO(a_put_to_a_rank_that_has_gone_ends_and_a_wait_fails),
         SCENARIO(a_put_that_fails_stops_reading_its_source),
+        SCENARIO(a_broadcast_from_a_window_leaves_the_outbox_alone),
+        SCENARIO(a_collective_that_fails_stops_reading_its_input),
         SCENARIO(a_host_target_that_never_waits_does_not_grow),
         SCENARIO(a_gpu_target_that_never_waits_holds_its_sender_back),
         SCENARIO(gpus_that_put_to_each_other_first_do_not_deadlock),

@@ -28,7 +28,7 @@ static weft_status put(struct weft_windows *windows, uint64_t serial, uint64_t a
     char bytes[PIECE];
 
     memset(bytes, value, sizeof bytes);
-    return weft_inbound_accept(windows, (struct weft_piece){serial, at, PIECE, 0, 0}, bytes);
+    return weft_inbound_accept(windows, (struct weft_piece){serial, at, PIECE, 0, 0, 0, 0}, bytes);
 }
 
 /* Each piece overlaps the one before, so any change of order shows. */
@@ -112,8 +112,13 @@ static void the_queue_holds_each_byte_of_a_window_once(void **state)
     for (int i = 1; i <= 100000; i++) {
         random = random * 1664525 + 1013904223;
         const struct weft_window *window = random >> 31 ? &first : &second;
-        struct weft_piece piece = {window->serial, (random >> 16) % (BYTES - PIECE + 1),
-                                   1 + (random >> 8) % PIECE, 0, 0};
+        struct weft_piece piece = {window->serial,
+                                   (random >> 16) % (BYTES - PIECE + 1),
+                                   1 + (random >> 8) % PIECE,
+                                   0,
+                                   0,
+                                   0,
+                                   0};
 
         memcpy(expected + (window->base - memory) + piece.at, &random, piece.bytes);
         assert_int_equal(weft_inbound_accept(&windows, piece, (const char *)&random), WEFT_OK);

@@ -17,3 +17,9 @@ test('verbs_contract', net_programs['contract'], env: on_double + {'NCCL_NET': '
 test('verbs_one_sided', net_programs['one_sided'],
      env: on_double + {'NCCL_NET': 'IB', 'WEFT_VERBS_DOUBLE': 'double0 memlock=60000000'},
      depends: verbs_double, suite: 'verbs', timeout: 120)
+
+test('launch_gpudirect',
+     executable('test_gpudirect', '../launch/test_gpudirect.c',
+                link_with: [launch_job, unit_support, libnccl, mock_cuda],
+                dependencies: [engine, cmocka]),
+     env: on_double, depends: verbs_double, suite: 'launch', timeout: 120)

@@ -32,4 +32,7 @@ weft_status weft_overlap_resolve(struct weft_rank_work *entries);
 const char *weft_p2p_deps_make(struct weft_buffer_use *uses, size_t count,
                                struct weft_buffer_use pair[2]);
 
+/* net_buffer_choice.c. Call once the entry's calls are planned, and ordered where they overlap. */
+void weft_net_buffer_choose(struct weft_rank_work *entry);
+
 #endif

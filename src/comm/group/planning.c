@@ -170,6 +170,9 @@ void weft_planning_free(struct weft_work *work)
 {
     for (size_t i = 0; i < work->export_count; i++)
         weft_export_release(work->exports[i]);
+    for (size_t i = 0; i < work->net_buffer_count; i++)
+        weft_net_buffer_release(work->net_buffers[i]);
+    free((void *)work->net_buffers);
     free((void *)work->plans);
 }
 

@@ -67,8 +67,8 @@ weft_status weft_rank_work_add_one_sided(struct weft_rank_work *entry,
 
 void weft_rank_work_free(struct weft_rank_work *entry)
 {
-    weft_comm_release(entry->comm);
     weft_planning_free(&entry->work);
+    weft_comm_release(entry->comm);
     free(entry->streams);
     free(entry->one_sided);
     free(entry->calls);

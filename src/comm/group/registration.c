@@ -2,6 +2,7 @@
 #include "base/config.h"
 #include "comm/group/call_check.h"
 #include "comm/group/group.h"
+#include "exec/gpu/background_call.h"
 #include "registry/registry.h"
 #include "weft/buffers.h"
 
@@ -21,8 +22,13 @@ static weft_status run_registration(struct weft_comm *comm, struct weft_async_jo
     const struct registration_job *registration_job = (struct registration_job *)job;
 
     WEFT_TRY(weft_comm_check_made(comm));
-    return weft_registry_add(comm->registry, registration_job->number, registration_job->at,
-                             registration_job->bytes);
+    WEFT_TRY(weft_registry_add(comm->registry, registration_job->number, registration_job->at,
+                               registration_job->bytes));
+    if (comm->connections->proxy)
+        weft_net_buffers_add(&comm->connections->proxy->buffers, registration_job->number,
+                             registration_job->at, registration_job->bytes,
+                             weft_background_call_start, NULL);
+    return WEFT_OK;
 }
 
 static weft_status register_now_or_later(struct weft_comm *comm,
@@ -65,6 +71,8 @@ weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
         return weft_fail(WEFT_ERR_ARGUMENT, comm->rank,
                          "CommDeregister: the handle is deregistered already, or is not from "
                          "this communicator");
+    if (comm->connections->proxy)
+        weft_net_buffers_remove(&comm->connections->proxy->buffers, registration);
     if (comm->executor->release_buffers)
         comm->executor->release_buffers(comm);
     return WEFT_OK;

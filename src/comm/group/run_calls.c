@@ -67,6 +67,9 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries)
         one_sided += entry->one_sided_count > 0;
     }
     WEFT_TRY(weft_overlap_resolve(entries));
+    for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
+        if (entry->call_count)
+            weft_net_buffer_choose(entry);
     weft_status status = one_sided ? run_one_sided(entries, one_sided) : WEFT_OK;
     if (status == WEFT_OK)
         status = run_planned(entries);

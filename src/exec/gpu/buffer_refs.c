@@ -2,35 +2,45 @@
 
 #include <stdlib.h>
 
-/* If the array cannot grow, the reference is leaked, and the buffer stays mapped at the peers. */
-static void add_export(struct weft_buffer_refs *refs, struct weft_export *export)
+/*
+ * Returns whether the item is new, and so needs a reference. If the set cannot grow, that reference
+ * is leaked, and the buffer stays registered.
+ */
+static bool add(struct weft_pointer_set *set, void *item)
 {
-    for (size_t i = 0; i < refs->count; i++)
-        if (refs->exports[i] == export)
-            return;
-    weft_export_retain(export);
-    if (refs->count == refs->capacity) {
-        size_t capacity = 2 * refs->capacity + 4;
-        struct weft_export **exports = reallocarray(refs->exports, capacity, sizeof(void *));
+    for (size_t i = 0; i < set->count; i++)
+        if (set->items[i] == item)
+            return false;
+    if (set->count == set->capacity) {
+        size_t capacity = 2 * set->capacity + 4;
+        void **items = reallocarray(set->items, capacity, sizeof *items);
 
-        if (!exports)
-            return;
-        refs->exports = exports;
-        refs->capacity = capacity;
+        if (!items)
+            return true;
+        set->items = items;
+        set->capacity = capacity;
     }
-    refs->exports[refs->count++] = export;
+    set->items[set->count++] = item;
+    return true;
 }
 
 void weft_buffer_refs_add(struct weft_buffer_refs *refs, const struct weft_work *work)
 {
     for (size_t i = 0; i < work->export_count; i++)
-        add_export(refs, work->exports[i]);
+        if (add(&refs->exports, work->exports[i]))
+            weft_export_retain(work->exports[i]);
+    for (size_t i = 0; i < work->net_buffer_count; i++)
+        if (add(&refs->net_buffers, work->net_buffers[i]))
+            weft_net_buffer_retain(work->net_buffers[i]);
 }
 
 void weft_buffer_refs_release(struct weft_buffer_refs *refs)
 {
-    for (size_t i = 0; i < refs->count; i++)
-        weft_export_release(refs->exports[i]);
-    free(refs->exports);
+    for (size_t i = 0; i < refs->exports.count; i++)
+        weft_export_release(refs->exports.items[i]);
+    for (size_t i = 0; i < refs->net_buffers.count; i++)
+        weft_net_buffer_release(refs->net_buffers.items[i]);
+    free(refs->exports.items);
+    free(refs->net_buffers.items);
     *refs = (struct weft_buffer_refs){0};
 }

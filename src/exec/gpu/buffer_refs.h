@@ -1,12 +1,16 @@
-/* A set of references to registered buffers, which keeps them mapped at the peers. */
+/* A set of references to registered buffers, which keeps them usable by peers and the network. */
 #ifndef WEFT_EXEC_GPU_BUFFER_REFS_H
 #define WEFT_EXEC_GPU_BUFFER_REFS_H
 
 #include "exec/work.h"
 
-struct weft_buffer_refs {
-    struct weft_export **exports;
+struct weft_pointer_set {
+    void **items;
     size_t count, capacity;
+};
+
+struct weft_buffer_refs {
+    struct weft_pointer_set exports, net_buffers;
 };
 
 /* Takes a reference to each registered buffer of `work` that is not in the set yet. */

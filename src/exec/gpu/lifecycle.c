@@ -222,7 +222,8 @@ static bool try_release_refs(void *argument)
 void weft_gpu_release_buffers(struct weft_gpu *gpu)
 {
     pthread_mutex_lock(&gpu->buffer_refs_lock);
-    struct deferred_refs *deferred = gpu->buffer_refs.count ? malloc(sizeof *deferred) : NULL;
+    bool has_refs = gpu->buffer_refs.exports.count || gpu->buffer_refs.net_buffers.count;
+    struct deferred_refs *deferred = has_refs ? malloc(sizeof *deferred) : NULL;
     if (deferred) {
         *deferred = (struct deferred_refs){gpu, gpu->buffer_refs};
         gpu->buffer_refs = (struct weft_buffer_refs){0};

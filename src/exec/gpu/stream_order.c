@@ -154,7 +154,7 @@ void weft_stream_order_keep_buffers(struct weft_gpu *gpu, const struct weft_stre
 {
     if (stream->capturing) {
         weft_buffer_refs_add(&find_graph(&gpu->order, stream->id)->buffer_refs, work);
-    } else if (work->export_count > 0) {
+    } else if (work->export_count > 0 || work->net_buffer_count > 0) {
         pthread_mutex_lock(&gpu->buffer_refs_lock);
         weft_buffer_refs_add(&gpu->buffer_refs, work);
         pthread_mutex_unlock(&gpu->buffer_refs_lock);

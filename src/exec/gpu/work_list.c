@@ -96,12 +96,13 @@ static struct weft_delivery *delivery_of(const struct weft_gpu_batch *batch)
  * wait in its place. This returns the batch's number among the launches that can pass that wait on,
  * or 0 if it cannot. A graph cannot, since it may be launched at any time or never. Nor can a
  * launch on the internal stream, which later ones do not follow, one that does not finish its work
- * and so does not wait, or a send, which promises delivery to the program.
+ * and so does not wait, a send, which promises delivery to the program, or one whose buffers the
+ * network uses.
  */
 static uint32_t serial_of(const struct weft_launch *launch, const struct weft_gpu_batch *batch,
                           const struct work_list *list)
 {
-    if (!batch->gpu->connections->proxy || launch->captured ||
+    if (!batch->gpu->connections->proxy || launch->captured || batch->work.net_buffer_count > 0 ||
         launch->table == batch->gpu->internal_table || list->begin == WEFT_IN_READY_RANGES ||
         list->end != UINT32_MAX || batch->work.plan_count + batch->work.p2p_op_count == 0)
         return 0;

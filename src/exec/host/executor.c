@@ -272,6 +272,9 @@ static weft_status abandon(const struct cursor *cursors, size_t count,
     for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
         if (cursor->in_plans && !cursor->in_rounds && cursor->at > WEFT_ZCOPY_PHASE_OFFER)
             weft_host_withdraw_offer(cursor->batch->host);
+    for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
+        if (cursor->batch->work.net_buffer_count > 0)
+            weft_proxy_cancel_access(cursor->batch->host->connections->proxy);
     WEFT_TRY(weft_connections_fault(stopped->connections));
     return weft_fail(WEFT_ERR_USAGE, stopped->dev_comm.rank,
                      "the communicator was aborted during this call");

@@ -98,7 +98,7 @@ static const char *source_address(const struct hop_run *hop_run, int index, uint
     if (hop_run->hop.op != WEFT_PREMUL_SUM)
         *scalar = weft_member_ranks(&hop_run->host->dev_comm.route, hop_run->hop.from.level,
                                     weft_set_member(hop_run->hop.from.members, index));
-    if (end.index == WEFT_OWN_BUFFER)
+    if (end.index == WEFT_OWN_BUFFER || hop_run->hop.forwards_input)
         return own_input(hop_run);
     uint32_t depth = end.link->depth, count = end.counts->received;
 
@@ -117,6 +117,14 @@ static char *target_address(const struct hop_run *hop_run, int index)
                                             : hop_run->hop.output_at);
     return end.link->out_slots +
            weft_slot_at(end.link->depth, end.link->slot_bytes, end.lane, end.counts->sent);
+}
+
+static bool skips_slot(const struct hop_run *hop_run, int index)
+{
+    const struct weft_link *link = end_of(hop_run, true, index).link;
+
+    return link &&
+           weft_hop_skips_slot(hop_run->plan, link->remote, link->in_flags == link->out_flags);
 }
 
 static void move(const struct hop_run *hop_run, bool own_block_only)
@@ -143,7 +151,7 @@ static void move(const struct hop_run *hop_run, bool own_block_only)
     }
     for (int i = 0; i < reduction.target_count; i++) {
         targets[i] = target_address(hop_run, i);
-        if (!hop->reduces && sources[0])
+        if (!hop->reduces && sources[0] && !(hop->forwards_input && skips_slot(hop_run, i)))
             memmove(targets[i], sources[0] + clip.slice_at, clip.bytes);
     }
     if (hop->reduces)
@@ -159,11 +167,17 @@ static void publish(const struct hop_run *hop_run, bool is_target, struct end en
     uint64_t mark = weft_host_mark(hop_run->host, hop_run->plan);
 
     if (end.link->remote) {
+        enum weft_request_kind kind = is_target ? WEFT_REQUEST_SLICE : WEFT_REQUEST_CREDIT;
+
+        if (is_target && hop_run->hop.forwards_input) {
+            kind = WEFT_REQUEST_ZCOPY;
+            out->sources[weft_slot_index(end.link->depth, count)] =
+                hop_run->plan->multihost.input_place + hop_run->hop.input_at;
+        }
         weft_host_ask_proxy(hop_run->host,
                             (struct weft_proxy_request){.remote = end.link->remote,
                                                         .lane = end.lane,
-                                                        .kind = is_target ? WEFT_REQUEST_SLICE
-                                                                          : WEFT_REQUEST_CREDIT,
+                                                        .kind = kind,
                                                         .mark = mark,
                                                         .bytes = hop_run->hop.bytes});
         return;
@@ -218,7 +232,8 @@ bool weft_host_multihost_is_done(const struct weft_host *host, const struct weft
     for (int stage = 0; stage < weft_multihost_stages(&host->dev_comm.route); stage++)
         if (multihost->chunks[stage] < plan->chunks)
             return false;
-    return true;
+    /* The group's next plan may write to the input. */
+    return !plan->multihost.input_place || weft_host_is_delivered(host);
 }
 
 void weft_host_record_multihost_waits(const struct weft_host *host, const struct weft_plan *plan,
@@ -226,6 +241,8 @@ void weft_host_record_multihost_waits(const struct weft_host *host, const struct
 {
     struct hop_run hop_run = {.host = host, .plan = plan};
 
+    if (plan->multihost.input_place && !weft_host_is_delivered(host))
+        weft_connections_record_late_ack(host->connections);
     for (int stage = 0; stage < weft_multihost_stages(&host->dev_comm.route); stage++) {
         uint32_t chunk = multihost->chunks[stage];
 

@@ -85,7 +85,7 @@ void weft_host_ask_proxy(const struct weft_host *host, struct weft_proxy_request
     __atomic_store_n(&entry->mark, words.mark, __ATOMIC_RELAXED);
     /* Pairs with the acquire with which the proxy thread reads `what`. */
     __atomic_store_n(&entry->what, words.what, __ATOMIC_RELEASE);
-    if (request.kind == WEFT_REQUEST_SLICE)
+    if (request.kind == WEFT_REQUEST_SLICE || request.kind == WEFT_REQUEST_ZCOPY)
         __atomic_store_n(&host->dev_comm.host_flags->delivery.wanted, *queue->tail,
                          __ATOMIC_RELAXED);
     weft_proxy_wake(host->connections->proxy);

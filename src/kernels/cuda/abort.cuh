@@ -1,7 +1,7 @@
 // How a launch gives up when a team cannot finish its work, after an abort or a failure.
 #pragma once
 
-#include "team.cuh"
+#include "proxy_requests.cuh"
 
 // Call on one thread of that team. The rank's later kernels will then do nothing. One thread of the
 // launch stays here until the program aborts, so that nothing later in the stream runs on a bad
@@ -18,4 +18,5 @@ static __device__ __noinline__ void abort_and_block(const weft_dev_comm &dev_com
         return;
     while (!load_relaxed(&host_flags->aborted))
         __nanosleep(20000);
+    await_end_of_access(host_flags);
 }

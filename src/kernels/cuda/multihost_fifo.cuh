@@ -32,6 +32,7 @@ class HopFifo
         opened.depth = link.depth;
         opened.unfreed = sends ? stored.unfreed : 0;
         opened.is_target = sends;
+        opened.is_zcopy = false;
         opened.has_doorbell = link.doorbell != nullptr;
         opened.ready = sends && stored.unfreed < link.depth;
         *this = opened;
@@ -47,6 +48,28 @@ class HopFifo
     __device__ bool sends_remote() const
     {
         return in && is_remote && is_target;
+    }
+
+    __device__ bool loops_back() const
+    {
+        return in && !is_remote && in == out;
+    }
+
+    // For a remote target: the proxy will put the slice from a registered buffer.
+    __device__ void make_zcopy()
+    {
+        is_zcopy = true;
+    }
+
+    __device__ bool sends_zcopy() const
+    {
+        return in && is_zcopy;
+    }
+
+    // Tells the proxy where that slice is. Call once its slot is free, and before publish().
+    __device__ void write_source(const weft_links &links, uint64_t place) const
+    {
+        store_relaxed(&links.of[index].out_flags[lane].sources[slot()], place);
     }
 
     __device__ int link() const
@@ -116,9 +139,10 @@ class HopFifo
         bool ll = protocol == WEFT_PROTOCOL_LL;
         if (is_remote) {
             bool fenced = !ll || dev_comm.queue.outbox_on_gpu;
-            post_request(dev_comm.queue,
-                         {remote, lane, fenced ? WEFT_REQUEST_SLICE : WEFT_REQUEST_LL, bytes, mark},
-                         fenced);
+            weft_request_kind kind = !fenced           ? WEFT_REQUEST_LL
+                                     : !ll && is_zcopy ? WEFT_REQUEST_ZCOPY
+                                                       : WEFT_REQUEST_SLICE;
+            post_request(dev_comm.queue, {remote, lane, kind, bytes, mark}, fenced);
         } else if (!ll) {
             store_relaxed(&out->marks[slot()], mark);
             // After the barrier, this releases the team's stores. Pairs with the peer's poll().
@@ -149,7 +173,7 @@ class HopFifo
     uint32_t count;
     uint8_t index, lane;
     uint8_t depth : 4, unfreed : 4;
-    uint8_t is_target : 1, is_remote : 1, has_doorbell : 1, ready : 1;
+    uint8_t is_target : 1, is_remote : 1, has_doorbell : 1, ready : 1, is_zcopy : 1;
 
     __device__ uint32_t slot() const
     {

@@ -25,6 +25,23 @@ __device__ __forceinline__ uint32_t preparing_warps(const TeamShared &shared)
     return min(MULTIHOST_SPANS / spans_per_warp(shared), shared.multihost.cursor_count);
 }
 
+// For a hop that `forwards_input`: changes an opened span as weft_hop_skips_slot() describes. A
+// remote target's span gets no bytes, and keeps the slice's place in `at` and its size in `flag`.
+__device__ __forceinline__ void forward_input(TeamShared &shared, const weft_hop &hop,
+                                              bool is_target, int at)
+{
+    const weft_plan &plan = shared.plan;
+    HopFifo &fifo = shared.multihost.fifos[at];
+    Span &span = shared.multihost.spans[at];
+    if (!is_target) {
+        span = user_span(plan.input + hop.input_at, hop.bytes);
+    } else if (weft_hop_skips_slot(&plan, fifo.sends_remote(), fifo.loops_back())) {
+        span = {reinterpret_cast<char *>(plan.multihost.input_place + hop.input_at), hop.bytes, 0};
+        if (fifo.sends_remote())
+            fifo.make_zcopy();
+    }
+}
+
 // One source and one target of hops that have run, still to be signalled. They are copied to
 // registers, so that the next hops can be prepared in shared memory meanwhile.
 class MultihostSignal
@@ -39,7 +56,13 @@ class MultihostSignal
             source = shared.multihost.fifos[prepared.first + index];
         if (index < min(int(prepared.targets), ran)) {
             target = shared.multihost.fifos[prepared.first + prepared.sources + index];
-            target_bytes = shared.multihost.spans[prepared.first + prepared.sources + index].bytes;
+            const Span &span = shared.multihost.spans[prepared.first + prepared.sources + index];
+            target_bytes = span.bytes;
+            if (target.sends_zcopy()) {
+                target.write_source(shared.block_range.dev_comm.protocols[WEFT_PROTOCOL_SIMPLE],
+                                    uintptr_t(span.at));
+                target_bytes = span.flag;
+            }
         }
         source_bytes = prepared.hop.bytes;
         source.close(shared.block_range.dev_comm.protocols[WEFT_PROTOCOL_SIMPLE]);
@@ -223,6 +246,11 @@ class MultihostWarp
                 source = {source.at + clip.slice_at, source.flag, clip.bytes};
                 target = user_span(shared.plan.output + clip.block_at, clip.bytes);
             }
+            if (hop.forwards_input) {
+                forward_input(shared, hop, false, at);
+                forward_input(shared, hop, true, at + count);
+                source.bytes = target.bytes ? source.bytes : 0;
+            }
             state.scalars[at] = cursor.chunk + warp_thread();
             aligned = is_aligned(source) && is_aligned(target);
         }
@@ -233,17 +261,24 @@ class MultihostWarp
     {
         const weft_hop &hop = prepared.hop;
         int sources = weft_hop_sources(&hop), targets = weft_hop_targets(&hop);
-        bool aligned = true;
+        bool aligned = true, copies = false;
 #pragma unroll 1
         for (int i = warp_thread(); i < sources + targets; i += WARP) {
-            aligned &= is_aligned(open_span(shared, hop, fifo_of(shared, hop, i, lane),
-                                            i >= sources, prepared.first + i));
+            const Span &span = open_span(shared, hop, fifo_of(shared, hop, i, lane), i >= sources,
+                                         prepared.first + i);
+            if (hop.forwards_input) {
+                forward_input(shared, hop, i >= sources, prepared.first + i);
+                copies |= i >= sources && span.bytes;
+            }
+            aligned &= is_aligned(span);
             if (i < sources && hop.op == WEFT_AVG)
                 state.scalars[prepared.first + i] = weight_of(
                     shared.plan,
                     weft_member_ranks(&shared.block_range.dev_comm.route, hop.from.level, i),
                     hop.ranks);
         }
+        if (hop.forwards_input && !__any_sync(~0u, copies) && warp_thread() == 0)
+            state.spans[prepared.first].bytes = 0;
         finish_preparing(sources, targets, false, aligned);
     }
 

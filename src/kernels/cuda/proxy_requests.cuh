@@ -15,6 +15,18 @@ __device__ __forceinline__ void post_request(const weft_queue &queue, weft_proxy
     store_pair(entry, words.what, words.mark);
 }
 
+// Call on one thread, once the rank has been aborted. Waits until the network has done with its
+// registered buffers, which takes the proxy 0.1 s at most, unless the process has been stopped.
+__device__ __forceinline__ void await_end_of_access(const weft_host_flags *host_flags)
+{
+    constexpr uint64_t TIMEOUT_NS = 2'000'000'000;
+    // Pairs with weft_proxy_begin_access(): we see its flag, or it sees the abort.
+    __threadfence_system();
+    uint64_t deadline = now_ns() + TIMEOUT_NS;
+    while (load_acquire(&host_flags->proxy_has_access) && now_ns() < deadline)
+        __nanosleep(20000);
+}
+
 // Waits until the proxy has delivered the slices of all requests so far, or a later launch exists
 // that will wait for them. Call on the whole team, after a barrier that follows its last request.
 // `report_wait` tells the monitor which call waits. Returns false on the whole team after an abort.

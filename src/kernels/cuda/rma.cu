@@ -2,6 +2,7 @@
 // polls. A put to a window that is not mapped here travels in pieces, through rings in host memory
 // that the proxy sends from and receives into.
 #include "format/rma.h"
+#include "proxy_requests.cuh"
 #include "simple_primitives.cuh"
 
 // The slot of a ring for piece number `count`. FLAG_SET keeps stores to it from streaming.
@@ -29,8 +30,10 @@ static __device__ bool await(const weft_rma_args &args, Ready ready)
                 break;
             alive = !should_report || !load_relaxed(&args.host_flags->aborted);
         }
-    if (!alive)
+    if (!alive) {
         *args.abort_latch = 1;
+        await_end_of_access(args.host_flags);
+    }
     return team_all(alive);
 }
 
@@ -70,20 +73,21 @@ static __device__ bool put_through_ring(const weft_rma_args &args, const weft_rm
     weft_signal_table *signal_table = args.signal_table;
     uint64_t done = 0;
     do {
-        weft_piece piece = weft_rma_piece(&put, done, args.piece_bytes);
+        uint32_t bytes = weft_rma_piece(&put, done, args.piece_bytes).bytes;
         if (!await_counter(args, put, &signal_table->taken, posted + 1 - WEFT_RING_PIECES))
             return false;
-        copy(user_span(put.from + done, piece.bytes),
-             ring_span(args.outbound, args, posted, piece.bytes));
+        if (!put.source)
+            copy(user_span(put.from + done, bytes), ring_span(args.outbound, args, posted, bytes));
         team_sync();
         // After the barrier, the release covers the team's stores. Pairs with the acquire of the
         // proxy, which sends the piece.
         if (team_thread() == 0) {
-            signal_table->outbound_pieces[posted % WEFT_RING_PIECES] = piece;
+            signal_table->outbound_pieces[posted % WEFT_RING_PIECES] =
+                weft_rma_piece(&put, done, args.piece_bytes);
             store_release(&signal_table->posted, posted + 1);
         }
         posted++;
-        done += piece.bytes;
+        done += bytes;
     } while (done < put.bytes);
     return true;
 }

@@ -20,7 +20,7 @@ struct weft_net {
     struct weft_acceptor acceptor;
     struct weft_acceptor shadowed_acceptor; /* not opened unless an interface is shadowed */
     int wake;
-    bool started;
+    bool started, inbox_on_gpu;
     int64_t next_accept, next_check;
 
     struct weft_carrier_env env;

@@ -177,6 +177,7 @@ weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *i
     net->callbacks = *callbacks;
     WEFT_TRY(net->ops->start(net->carrier, inbox, outbox, &forwarding, accepted));
     net->started = *accepted;
+    net->inbox_on_gpu = *accepted && inbox->on_gpu;
     return WEFT_OK;
 }
 
@@ -184,7 +185,8 @@ struct weft_net_region *weft_net_register(struct weft_net *net,
                                           const struct weft_net_memory *memory)
 {
     errno = EOPNOTSUPP;
-    return memory->on_gpu ? NULL : net->ops->register_region(net->carrier, memory);
+    return memory->on_gpu && !net->inbox_on_gpu ? NULL
+                                                : net->ops->register_region(net->carrier, memory);
 }
 
 void weft_net_deregister(struct weft_net *net, struct weft_net_region *region)

@@ -8,7 +8,8 @@
  * A pooled put copies from anywhere in our outbox's pool to anywhere in the pool of the peer's
  * inbox. The pool lies before the ranges, and all peers share it.
  *
- * A put with a `source` copies from a region that we have registered to one that the peer has.
+ * A put with a `source` copies from a region that we have registered, and not from the outbox. With
+ * a `key` as well, it copies to a region of the peer's, and not to its inbox.
  *
  * The callers agree on who may write where. All puts to one peer are reported in order, but their
  * bytes may land in any order, so two that are under way must not overlap. One thread must make all
@@ -49,8 +50,8 @@ weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *i
 
 /*
  * Makes memory a source and a target of puts. It need not be aligned. Verbs pins its pages, so they
- * must stay mapped. Gives NULL, with errno set and nothing logged, if the carrier cannot use it;
- * none takes GPU memory so far.
+ * must stay mapped. Gives NULL, with errno set and nothing logged, if the carrier cannot use it.
+ * It takes GPU memory only if the inbox is there too.
  */
 struct weft_net_region *weft_net_register(struct weft_net *net,
                                           const struct weft_net_memory *memory);
@@ -75,12 +76,15 @@ void weft_net_connect(struct weft_net *net, int peer);
  */
 void weft_net_disconnect(struct weft_net *net, int peer);
 
+/* The same, but then reports CLOSED, as if the peer had hung up. Do not call it from `on_event`. */
+void weft_net_hang_up(struct weft_net *net, int peer);
+
 /* Queues a put, which leaves in the next poll. The caller must bound how many are outstanding. */
 void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put);
 
 /*
- * The bytes of puts from the outbox to a connected peer that wait for room in a socket; 0 on verbs.
- * Puts from regions are left out, since the proxy holds back slices while this is high.
+ * The bytes of puts to a connected peer that wait for room in a socket; 0 on verbs. Puts from
+ * regions count only if they are slices, since the proxy holds back slices while this is high.
  */
 uint64_t weft_net_queued(const struct weft_net *net, int peer);
 

@@ -208,6 +208,12 @@ void weft_net_disconnect(struct weft_net *net, int peer)
     net->ops->detach(net->carrier, peer);
 }
 
+void weft_net_hang_up(struct weft_net *net, int peer)
+{
+    weft_net_disconnect(net, peer);
+    net->callbacks.on_event(net->callbacks.context, WEFT_NET_CLOSED, peer, 0);
+}
+
 void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put)
 {
     weft_net_connect(net, peer);

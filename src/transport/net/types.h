@@ -25,7 +25,9 @@ struct weft_net_memory {
     char *base;
     size_t bytes;
     bool on_gpu;
-    int dmabuf; /* a descriptor for GPU memory, or -1; the caller closes it */
+    /* For GPU memory, a descriptor of the host-sized pages that hold it, or -1. The caller closes
+     * it. */
+    int dmabuf;
     /* Bytes at an inbox's or outbox's start that all peers share, or 0. The same on all ranks. */
     size_t pool_bytes;
 };
@@ -52,10 +54,10 @@ struct weft_net_put {
     bool pooled;
     /* May arrive before earlier puts, as a credit may. Only for an empty, unconfirmed put. */
     bool overtakes;
-    size_t from; /* the source's offset in our pool, for a pooled put */
-    /* Set both for a put between regions. `from` and `at` are then offsets in those regions. */
-    const struct weft_net_region *source;
-    uint64_t key;
+    bool is_slice; /* weft_net_queued() counts it, even if it has a `source` */
+    size_t from;   /* the offset in `source`, or else for a pooled put in our pool */
+    const struct weft_net_region *source; /* or NULL for the outbox */
+    uint64_t key; /* of the peer's region in which `at` is an offset, or 0; needs a `source` */
 };
 
 /*

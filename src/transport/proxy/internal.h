@@ -6,7 +6,7 @@
 #define WEFT_TRANSPORT_PROXY_INTERNAL_H
 
 #include "base/futex.h"
-#include "transport/proxy/state.h"
+#include "transport/proxy/buffer_access.h"
 
 /* What a put between two proxies means. Only the two kinds of slice carry bytes. */
 enum weft_put_kind {

@@ -5,6 +5,7 @@
 #include "transport/proxy/backoff.h"
 #include "transport/proxy/internal.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -16,6 +17,8 @@
 #define SPIN_NS 50000
 #define GPU_SPIN_NS (10 * WEFT_NS_PER_MS)
 #define SHARED_CORE_GPU_SPIN_NS WEFT_NS_PER_MS
+
+#define CANCEL_POLL_NS 50000
 
 /* The bytes that the backlog lets the TCP carrier queue, however slow the network seems. */
 #define LEAST_TCP_QUEUED (128 * WEFT_KIB)
@@ -146,6 +149,11 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
     if (remote->pool_slots)
         WEFT_TRY(create_pool(proxy, first_epoch));
     WEFT_TRY(weft_remote_allocate(remote, proxy->net, &callbacks));
+    proxy->buffers =
+        (struct weft_net_buffers){.rank = remote->rank,
+                                  .net = proxy->net,
+                                  .device = remote->device,
+                                  .is_out_of_reach = proxy->serves_gpu && !remote->boxes_on_gpu};
     for (const struct weft_remote_link *link = remote->links + 1;
          link <= remote->links + remote->link_count; link++) {
         for (uint32_t lane = 0; lane < link->lanes; lane++)
@@ -179,6 +187,15 @@ void weft_proxy_call(struct weft_proxy *proxy, void (*function)(void *), void *a
     sem_destroy(&call.done);
 }
 
+void weft_proxy_cancel_access(struct weft_proxy *proxy)
+{
+    atomic_store(&proxy->access.is_cancelled, true);
+    while (__atomic_load_n(&proxy->host_flags->proxy_has_access, __ATOMIC_SEQ_CST)) {
+        weft_proxy_wake(proxy);
+        nanosleep(&(struct timespec){.tv_nsec = CANCEL_POLL_NS}, NULL);
+    }
+}
+
 void weft_proxy_destroy(struct weft_proxy *proxy)
 {
     if (!proxy)
@@ -188,6 +205,12 @@ void weft_proxy_destroy(struct weft_proxy *proxy)
         weft_proxy_wake(proxy);
         pthread_join(proxy->thread, NULL);
     }
+    if (proxy->zcopy_sent || proxy->zcopy_received)
+        weft_log_info(proxy->remote.rank,
+                      "the network read %" PRIu64
+                      " bytes from registered buffers, and wrote %" PRIu64 " of receives to them",
+                      proxy->zcopy_sent, proxy->zcopy_received);
+    weft_net_buffers_close(&proxy->buffers);
     weft_net_close(proxy->net);
     weft_pool_destroy(proxy->pool);
     weft_backlog_destroy(proxy->backlog);

@@ -24,6 +24,12 @@ void weft_proxy_wake(struct weft_proxy *proxy);
 /* Runs `function` on the proxy's thread, between two polls, and returns when it has. */
 void weft_proxy_call(struct weft_proxy *proxy, void (*function)(void *), void *argument);
 
+/*
+ * For a call on host memory that is given up. Returns once the network has done with the rank's
+ * registered buffers, for good.
+ */
+void weft_proxy_cancel_access(struct weft_proxy *proxy);
+
 /* Stops the thread, closes the network and frees everything. Accepts NULL. */
 void weft_proxy_destroy(struct weft_proxy *proxy);
 

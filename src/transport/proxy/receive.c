@@ -97,8 +97,8 @@ static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, s
     uint32_t number = proxy->remote.peers[peer].links[tag.protocol];
     const struct weft_remote_link *link = &proxy->remote.links[number];
 
-    if (event == WEFT_NET_DELIVERED)
-        weft_backlog_delivered(proxy->backlog, peer);
+    if (event == WEFT_NET_DELIVERED && weft_backlog_delivered(proxy->backlog, peer))
+        weft_proxy_end_access(proxy, peer, 1);
     if (tag.kind == WEFT_PUT_ACK_REQUEST)
         return;
     if (number == 0 || tag.lane >= link->lanes) {
@@ -142,6 +142,7 @@ void weft_proxy_on_event(void *context, weft_net_event event, int peer, uint32_t
         break;
     case WEFT_NET_CLOSED:
         proxy->remote.peers[peer].closed = true;
+        weft_proxy_end_access(proxy, peer, UINT32_MAX);
         report_to_client(proxy, event, peer, 0);
         if (proxy->pool)
             weft_pool_lose(proxy->pool, peer);

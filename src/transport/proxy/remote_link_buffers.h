@@ -32,6 +32,7 @@ struct weft_remote_peer {
     struct weft_net_peer_range range;
     uint32_t links[WEFT_PROTOCOL_COUNT]; /* by protocol: the link's number, or 0 */
     uint32_t mark_sent, mark_received;   /* the last high bits of a mark in each direction */
+    uint32_t accesses;                   /* see transport/proxy/buffer_access.h */
     atomic_bool closed;                  /* the peer has hung up; the monitor reads this too */
 };
 

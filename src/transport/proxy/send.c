@@ -107,12 +107,27 @@ static bool goes_down(const struct weft_remote_link *link, uint32_t lane)
            lane / (link->lanes / WEFT_FIFO_KINDS) == WEFT_FIFO_DOWN;
 }
 
+/* Aims the put at the slice's bytes in a registered buffer. False if it must not be sent. */
+static bool use_buffer(struct weft_proxy *proxy, const struct weft_remote_link *link,
+                       uint64_t place, struct weft_net_put *put)
+{
+    if (!weft_proxy_begin_access(proxy, link->peer))
+        return false;
+    put->source = weft_net_buffers_region(&proxy->buffers, place);
+    put->from = place % WEFT_PLACE_OFFSET_LIMIT;
+    put->is_slice = true;
+    proxy->zcopy_sent += put->bytes;
+    return true;
+}
+
 /* Sends a FIFO's next slice. Its outgoing flags' `filled` counts the slices that we have sent. */
 static void put_slice(struct weft_proxy *proxy, struct weft_proxy_request request)
 {
     struct weft_remote_links *remote = &proxy->remote;
     const struct weft_remote_link *link = &remote->links[request.remote];
-    uint32_t count = weft_remote_out_flags(remote, remote->flags.base, link)[request.lane].filled++;
+    struct weft_fifo_flags *out =
+        weft_remote_out_flags(remote, remote->flags.base, link) + request.lane;
+    uint32_t count = out->filled++;
     size_t at = link->slots_at + weft_slot_at(link->depth, link->slot_bytes, request.lane, count);
     bool ll = link->protocol == WEFT_PROTOCOL_LL;
     struct weft_tag tag = {.protocol = link->protocol,
@@ -128,6 +143,9 @@ static void put_slice(struct weft_proxy *proxy, struct weft_proxy_request reques
                     request.bytes, request.mark, count);
     if (weft_proxy_has_pool(proxy, link) && use_lease(proxy, link, request.lane, count, &put))
         tag.kind = WEFT_PUT_POOLED_SLICE;
+    if (request.kind == WEFT_REQUEST_ZCOPY &&
+        !use_buffer(proxy, link, out->sources[weft_slot_index(link->depth, count)], &put))
+        return;
     put.tag = weft_tag_pack(tag);
     put.lazy_confirm = !wants_prompt_confirm(proxy) && !put.pooled;
     check_memory(proxy, weft_backlog_add(
@@ -278,6 +296,7 @@ int64_t weft_proxy_send_due(struct weft_proxy *proxy, int64_t now)
 {
     int64_t credits_due =
         proxy->deferred_since + (proxy->peers_stream ? DEFER_STREAM_CREDITS_NS : DEFER_CREDITS_NS);
+    int64_t access_due = weft_proxy_check_access(proxy, now);
     int64_t pool_due = proxy->pool ? weft_pool_step(proxy->pool, now) : INT64_MAX;
     int64_t backlog_due = weft_backlog_step(proxy->backlog, now, weft_net_round_trip(proxy->net));
 
@@ -285,6 +304,6 @@ int64_t weft_proxy_send_due(struct weft_proxy *proxy, int64_t now)
     request_wanted_acks(proxy);
     if (now >= credits_due)
         send_deferred_credits(proxy, -1);
-    return (int64_t)weft_min(weft_min(pool_due, backlog_due),
+    return (int64_t)weft_min(weft_min(weft_min(pool_due, backlog_due), access_due),
                              proxy->deferred_count ? credits_due : INT64_MAX);
 }

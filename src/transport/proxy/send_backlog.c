@@ -242,16 +242,18 @@ int64_t weft_backlog_step(struct weft_backlog *backlog, int64_t now, int64_t rou
     return waits ? backlog->moved_at + WEFT_BACKLOG_STALL_NS : WEFT_BACKLOG_NEVER;
 }
 
-void weft_backlog_delivered(struct weft_backlog *backlog, int rank)
+bool weft_backlog_delivered(struct weft_backlog *backlog, int rank)
 {
     struct peer *peer = &backlog->peers[rank];
 
     if (peer->sent.count == 0)
-        return;
-    weft_put_queue_pop(&peer->sent);
+        return false;
+    bool has_source = weft_put_queue_pop(&peer->sent).source;
+
     backlog->undelivered--;
     if (peer->sent.count == 0)
         TAILQ_REMOVE(&backlog->unconfirmed, peer, unconfirmed_entry);
+    return has_source;
 }
 
 void weft_backlog_lose(struct weft_backlog *backlog, int rank)

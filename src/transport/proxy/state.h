@@ -2,6 +2,7 @@
 #ifndef WEFT_TRANSPORT_PROXY_STATE_H
 #define WEFT_TRANSPORT_PROXY_STATE_H
 
+#include "transport/proxy/net_buffers.h"
 #include "transport/proxy/p2p_slot_pool.h"
 #include "transport/proxy/remote_link_buffers.h"
 #include "transport/proxy/send_backlog.h"
@@ -42,13 +43,23 @@ struct weft_proxy_call {
     sem_t done;
 };
 
+/* The state of transport/proxy/buffer_access.c. */
+struct weft_buffer_access {
+    uint32_t count;           /* the sum of the peers' `accesses` */
+    atomic_bool is_cancelled; /* the host executor has given a call up */
+    int64_t deadline;         /* when to hang up, or 0 until the proxy has seen the rank stop */
+};
+
 struct weft_proxy {
     struct weft_remote_links remote;
     struct weft_net *net;
     struct weft_pool *pool; /* NULL if P2P links have only fixed slots */
     struct weft_backlog *backlog;
     struct weft_host_flags *host_flags;
-    bool spins;        /* the thread has a core to itself */
+    struct weft_net_buffers buffers;
+    struct weft_buffer_access access;
+    uint64_t zcopy_sent, zcopy_received; /* bytes that were put from and into `buffers` */
+    bool spins;                          /* the thread has a core to itself */
     bool peers_stream; /* some rank waits in its stream, perhaps for all of a FIFO's credits */
     bool serves_gpu;   /* kernels cannot wake the thread, so its sleeps must be short */
     const struct weft_proxy_client *client; /* or NULL; set it inside weft_proxy_call() */

@@ -107,7 +107,7 @@ static bool may_leave(const struct weft_framer *framer, size_t place)
 
 static uint32_t paced_bytes(const struct weft_net_put *put)
 {
-    return put->source ? 0 : put->bytes;
+    return put->source && !put->is_slice ? 0 : put->bytes;
 }
 
 uint64_t weft_framer_queued(const struct weft_framer *framer)

@@ -102,7 +102,7 @@ bool weft_framer_put(struct weft_framer *framer, const struct weft_net_put *put)
 /* Frees the framer's queues. */
 void weft_framer_clear(struct weft_framer *framer);
 
-/* The bytes of outbox puts that neither the socket nor a stripe has taken, except deferred ones. */
+/* The bytes of slices that neither the socket nor a stripe has taken, except deferred ones. */
 uint64_t weft_framer_queued(const struct weft_framer *framer);
 
 bool weft_framer_has_output(const struct weft_framer *framer);

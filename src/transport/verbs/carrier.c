@@ -17,6 +17,7 @@
 
 #define EPOLL_EVERY_NS WEFT_NS_PER_MS
 #define BATCH 32
+#define GPU_PAGE_BYTES (2 * WEFT_MIB)
 
 static void unregister(struct weft_verbs *verbs)
 {
@@ -124,14 +125,23 @@ static weft_status verbs_start(void *carrier, const struct weft_net_memory *inbo
     return WEFT_OK;
 }
 
+/*
+ * An iova must lie as far into its page as the memory does, and a GPU's pages are larger than the
+ * host's. A dmabuf covers whole pages of the host, so GPU memory is registered in those.
+ */
 static struct weft_net_region *verbs_register(void *carrier, const struct weft_net_memory *memory)
 {
-    uint64_t iova = (uintptr_t)memory->base % (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t iova = (uintptr_t)memory->base % (memory->on_gpu ? GPU_PAGE_BYTES : page);
+    uint64_t before = memory->on_gpu ? iova % page : 0;
+    struct weft_net_memory pages = *memory;
     struct weft_verbs_region *made = malloc(sizeof *made);
 
     if (!made)
         return NULL;
-    made->mr = weft_verbs_register(&((struct weft_verbs *)carrier)->adapter, memory, iova,
+    pages.base -= before;
+    pages.bytes = weft_round_up(before + memory->bytes, memory->on_gpu ? page : 1);
+    made->mr = weft_verbs_register(&((struct weft_verbs *)carrier)->adapter, &pages, iova - before,
                                    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (!made->mr) {
         free(made);
@@ -162,12 +172,12 @@ static void verbs_detach(void *carrier, int peer)
 /* Whether the put stays in bounds. The peer's adapter checks a target that is in a region. */
 static bool fits(const struct weft_verbs_link *link, const struct weft_net_put *put)
 {
-    size_t room = put->source   ? put->source->bytes
-                  : put->pooled ? link->verbs->outbox.pool_bytes
-                                : link->range.bytes;
-    size_t start = put->source ? put->from : put->pooled ? weft_max(put->at, put->from) : put->at;
+    size_t room = put->pooled ? link->verbs->outbox.pool_bytes : link->range.bytes;
+    size_t source_room = put->source ? put->source->bytes : room;
+    size_t from = put->source || put->pooled ? put->from : put->at;
 
-    return start <= room && put->bytes <= room - start;
+    return from <= source_room && put->bytes <= source_room - from &&
+           (put->key || (put->at <= room && put->bytes <= room - put->at));
 }
 
 static void verbs_put(void *carrier, int peer, const struct weft_net_put *put)

@@ -152,18 +152,17 @@ static struct ibv_sge address_write(const struct weft_verbs_link *link,
                                     const struct weft_net_put *part, struct ibv_send_wr *request)
 {
     const struct weft_verbs *verbs = link->verbs;
+    uint64_t target = part->key      ? weft_verbs_key_iova(part->key)
+                      : part->pooled ? link->peer_info.pool_address
+                                     : link->peer_info.range_address;
 
-    if (part->source) {
-        request->wr.rdma.remote_addr = weft_verbs_key_iova(part->key) + part->at;
-        request->wr.rdma.rkey = (uint32_t)part->key;
+    request->wr.rdma.remote_addr = target + part->at;
+    request->wr.rdma.rkey = part->key ? (uint32_t)part->key : link->peer_info.rkey;
+    if (part->source)
         return (struct ibv_sge){weft_verbs_key_iova(part->source->key) + part->from, part->bytes,
                                 ((const struct weft_verbs_region *)part->source)->mr->lkey};
-    }
     size_t from = part->pooled ? part->from : link->range.at + part->at;
 
-    request->wr.rdma.remote_addr =
-        (part->pooled ? link->peer_info.pool_address : link->peer_info.range_address) + part->at;
-    request->wr.rdma.rkey = link->peer_info.rkey;
     return (struct ibv_sge){(uintptr_t)verbs->outbox.base + from, part->bytes,
                             verbs->outbox_mr->lkey};
 }

@@ -291,6 +291,8 @@ CUresult mock_cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevic
         *value = 4;
     else if (which == WEFT_CUDA_MPS_ENABLED)
         *value = mock_settings.under_mps;
+    else if (which == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
+        *value = mock_settings.has_gpudirect;
     else
         *value = which == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
     return CUDA_SUCCESS;

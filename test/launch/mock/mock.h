@@ -51,6 +51,7 @@ struct mock_op {
 struct mock_settings {
     bool under_mps;
     bool has_one_gpu;       /* for the rig: what are otherwise GPUs are then contexts of GPU 0 */
+    bool has_gpudirect;     /* but no dmabuf */
     bool loses_peer_writes; /* to another GPU's memory */
 };
 

@@ -114,6 +114,7 @@ int ibv_close_device(struct ibv_context *context)
     double_require(!adapter->domains && !adapter->cqs && !adapter->channels,
                    "closing a device that has a domain, completion queue or channel left");
     double_unplug(adapter);
+    double_gpu_close(adapter->gpu);
     close(context->async_fd);
     free(adapter);
     return 0;

@@ -38,8 +38,8 @@ struct port {
 struct device {
     struct ibv_device verbs;
     uint64_t serial; /* differs between devices and processes */
-    uint64_t max_inline, max_qp_wr, max_cqe, memlock, dmabuf, open_errno, modify_timeouts, jitter,
-        cut_after, event_after;
+    uint64_t max_inline, max_qp_wr, max_cqe, memlock, dmabuf, gpu, open_errno, modify_timeouts,
+        jitter, cut_after, event_after;
     int event; /* or -1 */
     int nports;
     struct port ports[MAX_PORTS];
@@ -51,7 +51,7 @@ struct region {
     char *bytes;
     uint64_t iova;
     unsigned access;
-    bool mapped;
+    bool mapped, on_gpu;
 };
 
 struct completion {
@@ -115,6 +115,7 @@ struct adapter {
     struct ibv_async_event events[MAX_EVENTS];
     unsigned events_raised, events_read, events_acknowledged;
     struct wire *wire;
+    struct gpu *gpu; /* NULL until GPU memory is registered */
 };
 
 /* One piece of a request. Its queue pair sends nothing more until the reply has come. */
@@ -151,6 +152,12 @@ char *double_reach(const struct pair *pair, uint32_t key, bool remote, uint64_t 
                    uint64_t bytes, unsigned access);
 bool double_copy(const struct pair *pair, const struct request *request, struct packet *packet,
                  bool to_memory);
+
+/* gpu.c. Whether the range is GPU memory that the adapter can reach. Call without its lock. */
+bool double_gpu_admit(struct adapter *adapter, const char *bytes, size_t length);
+/* Copies up to PIECE_BYTES between a packet and a region, which may be on a GPU. */
+void double_move(const struct adapter *adapter, char *to, const char *from, size_t bytes);
+void double_gpu_close(struct gpu *gpu);
 
 /* completion.c */
 void double_complete(struct ibv_cq *cq, const struct completion *completion, bool solicited);

@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define GPU_PAGE_BYTES (64 << 10)
+
 static atomic_bool fork_safe;
 
 int ibv_fork_init(void)
@@ -43,14 +45,17 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     return 0;
 }
 
+enum kind { HOST, DMABUF, GPU };
+
 static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t length, uint64_t iova,
-                                 unsigned access, bool mapped)
+                                 unsigned access, enum kind kind)
 {
+    bool mapped = kind == DMABUF;
     double_require(fork_safe, "registering memory before ibv_fork_init");
     double_require(!(access & IBV_ACCESS_REMOTE_WRITE) || access & IBV_ACCESS_LOCAL_WRITE,
                    "a region has remote write access without local write access");
     struct adapter *adapter = double_lock(pd->context);
-    size_t locks = mapped ? 0 : length;
+    size_t locks = kind == HOST ? length : 0;
     if (locks > adapter->device.memlock - adapter->locked) {
         double_unlock(adapter);
         return double_refuse(ENOMEM);
@@ -67,6 +72,7 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, char *bytes, size_t length, 
         .iova = iova,
         .access = access,
         .mapped = mapped,
+        .on_gpu = kind == GPU,
     };
     adapter->regions = region;
     double_unlock(adapter);
@@ -89,7 +95,12 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
                                 unsigned int access)
 {
     int error = length ? probe(addr, length) : EINVAL;
-    return error ? double_refuse(error) : add_region(pd, addr, length, iova, access, false);
+    if (error == EFAULT && double_gpu_admit((struct adapter *)pd->context, addr, length)) {
+        double_require((iova ^ (uintptr_t)addr) % GPU_PAGE_BYTES == 0,
+                       "an iova is not as far into its GPU page as the memory is");
+        return add_region(pd, addr, length, iova, access, GPU);
+    }
+    return error ? double_refuse(error) : add_region(pd, addr, length, iova, access, HOST);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
@@ -110,7 +121,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
     char *bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
     if (bytes == MAP_FAILED)
         return double_refuse(EINVAL);
-    return add_region(pd, bytes, length, iova, access, true);
+    return add_region(pd, bytes, length, iova, access, DMABUF);
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
@@ -122,7 +133,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     *link = region->next;
     if (region->mapped)
         munmap(region->bytes, mr->length);
-    else
+    else if (!region->on_gpu)
         adapter->locked -= mr->length;
     double_unlock(adapter);
     free(region);
@@ -145,6 +156,7 @@ char *double_reach(const struct pair *pair, uint32_t key, bool remote, uint64_t 
 bool double_copy(const struct pair *pair, const struct request *request, struct packet *packet,
                  bool to_memory)
 {
+    const struct adapter *adapter = (struct adapter *)pair->verbs.context;
     uint32_t skip = packet->offset, done = 0;
     for (int i = 0; i < request->nsges && done < packet->bytes; i++) {
         const struct ibv_sge *sge = &request->sges[i];
@@ -158,9 +170,9 @@ bool double_copy(const struct pair *pair, const struct request *request, struct 
         if (!memory)
             return false;
         if (to_memory)
-            memcpy(memory, packet->payload + done, bytes);
+            double_move(adapter, memory, packet->payload + done, bytes);
         else
-            memcpy(packet->payload + done, memory, bytes);
+            double_move(adapter, packet->payload + done, memory, bytes);
         done += bytes;
         skip = 0;
     }

@@ -92,9 +92,9 @@ static enum ibv_wc_status access_memory(struct adapter *adapter, struct pair *pa
         return IBV_WC_REM_ACCESS_ERR;
     }
     if (memory && reads)
-        memcpy(packet->payload, memory + packet->offset, packet->bytes);
+        double_move(adapter, packet->payload, memory + packet->offset, packet->bytes);
     else if (memory)
-        memcpy(memory + packet->offset, packet->payload, packet->bytes);
+        double_move(adapter, memory + packet->offset, packet->payload, packet->bytes);
     return IBV_WC_SUCCESS;
 }
 

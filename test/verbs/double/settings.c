@@ -66,6 +66,7 @@ static bool set_number(struct device *device, struct port *port, const char *nam
         {"max_cqe", &device->max_cqe},
         {"memlock", &device->memlock},
         {"dmabuf", &device->dmabuf},
+        {"gpu", &device->gpu},
         {"open_errno", &device->open_errno},
         {"modify_timeouts", &device->modify_timeouts},
         {"jitter", &device->jitter},

@@ -1,0 +1,69 @@
+/* Chooses the calls of a group whose registered buffers the network will use with no copy. */
+#include "base/sizes.h"
+#include "comm/group/group_end.h"
+
+#include <stdlib.h>
+
+/* A smaller collective copies its input in less time than it would wait for its delivery. */
+#define LEAST_COLLECTIVE_BYTES (256 * WEFT_KIB)
+
+/* The place of a range, or 0 if it is not registered. Adds its buffer to the entry's work. */
+static uint64_t find_place(struct weft_rank_work *entry, const void *at, size_t bytes)
+{
+    struct weft_work *work = &entry->work;
+    uint64_t place = 0;
+    struct weft_net_buffer *buffer =
+        weft_net_buffers_find(&entry->comm->connections->proxy->buffers, at, bytes, &place);
+
+    if (!buffer)
+        return 0;
+    if (!work->net_buffers)
+        work->net_buffers =
+            malloc((work->plan_count + work->p2p_op_count) * sizeof(struct weft_net_buffer *));
+    if (!work->net_buffers) {
+        weft_net_buffer_release(buffer);
+        return 0;
+    }
+    work->net_buffers[work->net_buffer_count++] = buffer;
+    return place;
+}
+
+/*
+ * How much of its input a rank may send to other hosts as it is. In a reduction that takes a rank
+ * that is alone on its host. Its result must also depend on each slice having arrived, since it may
+ * replace that slice, and that is not so where every host reduces for itself.
+ */
+static size_t forwarded_bytes(const struct weft_comm *comm, const struct weft_call *call,
+                              const struct weft_plan *plan)
+{
+    const struct weft_tree_route *route = &comm->connections->route;
+
+    if (!plan->is_multihost || plan->protocol != WEFT_PROTOCOL_SIMPLE ||
+        plan->multihost.padding != WEFT_NOT_PADDED ||
+        (call->collective == WEFT_BROADCAST && call->peer != comm->rank))
+        return 0;
+    if (plan->multihost.reduces && (route->level[0].members > 1 || call->op == WEFT_PREMUL_SUM ||
+                                    plan->multihost.all_from < route->levels))
+        return 0;
+    return weft_call_bytes(call) *
+           (call->collective == WEFT_REDUCE_SCATTER ? (size_t)comm->nranks : 1);
+}
+
+void weft_net_buffer_choose(struct weft_rank_work *entry)
+{
+    const struct weft_proxy *proxy = entry->comm->connections->proxy;
+    struct weft_plan *plan = (struct weft_plan *)entry->work.plans;
+
+    if (!proxy || weft_net_buffers_are_empty(&proxy->buffers))
+        return;
+    for (const struct weft_call *call = entry->calls; call < entry->calls + entry->call_count;
+         call++) {
+        if (weft_call_is_p2p_op(call))
+            continue;
+        size_t bytes = forwarded_bytes(entry->comm, call, plan);
+
+        if (bytes >= LEAST_COLLECTIVE_BYTES)
+            plan->multihost.input_place = find_place(entry, plan->input, bytes);
+        plan++;
+    }
+}

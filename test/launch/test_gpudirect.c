@@ -1,0 +1,210 @@
+/*
+ * Registered GPU memory between two hosts, over the verbs double. The mock runs no kernel, so these
+ * tests post the pieces of a put themselves, from the arguments of its launch.
+ */
+#include "format/rma.h"
+#include "job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define GPUDIRECT .processes = 2, .hosts = 2, .mock.has_gpudirect = true, .has_adapters = true
+
+#define SKEW 4099 /* of a window in its allocation */
+#define WINDOW_BYTES (4 * WEFT_MIB)
+#define LONG (3 * WEFT_MIB + 5)
+
+static ncclWindow_t open_window(const struct rank *rank)
+{
+    ncclWindow_t window = NULL;
+
+    mock_forbid_allocation(false);
+    OK(ncclCommWindowRegister(rank->comm, rank->output + SKEW, WINDOW_BYTES, &window, 0));
+    return window;
+}
+
+static uint32_t load(const uint32_t *counter)
+{
+    return __atomic_load_n(counter, __ATOMIC_ACQUIRE);
+}
+
+static const struct weft_rma_args *launch_put(const struct rank *rank, ncclWindow_t window,
+                                              const char *from, size_t at, size_t bytes)
+{
+    OK(ncclPutSignal(from, bytes, ncclChar, 1, window, at, 0, 0, 0, rank->comm, rank->stream));
+    return last_of(new_work())->args;
+}
+
+/* As the kernel weft_put, but for its last wait. */
+static void post_pieces(const struct weft_rma_args *args)
+{
+    struct weft_signal_table *table = args->signal_table;
+
+    for (uint64_t done = 0; done < args->of->bytes;) {
+        struct weft_piece piece = weft_rma_piece(args->of, done, args->piece_bytes);
+
+        EVENTUALLY(table->posted - load(&table->taken) < WEFT_RING_PIECES);
+        if (!piece.source)
+            memcpy(weft_ring_slot(args->outbound, args->piece_bytes, table->posted),
+                   mock_memory_at(args->of->from + done), piece.bytes);
+        table->outbound_pieces[table->posted % WEFT_RING_PIECES] = piece;
+        __atomic_store_n(&table->posted, table->posted + 1, __ATOMIC_RELEASE);
+        done += piece.bytes;
+    }
+}
+
+static void run_put(const struct weft_rma_args *args)
+{
+    post_pieces(args);
+    EVENTUALLY(load(&args->signal_table->accepted) == args->signal_table->posted);
+}
+
+/* Waits for that many signals from rank 0. No piece may have been left for a kernel to copy. */
+static void await_signals(const struct rank *rank, uint32_t count)
+{
+    OK(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){.opCnt = 1}, rank->comm, rank->stream));
+    const struct weft_rma_args *args = last_of(new_work())->args;
+
+    EVENTUALLY(load(&args->of->counter->raised) - args->of->counter->awaited == count);
+    assert_int_equal(load(&args->signal_table->received_pieces), args->signal_table->drained);
+}
+
+static bool is_all(const char *address, size_t bytes, char value)
+{
+    const char *memory = mock_memory_at(address);
+
+    return memory[0] == value && memcmp(memory, memory + 1, bytes - 1) == 0;
+}
+
+/* The first put is from memory that is not registered, and the second overwrites most of it. */
+JOB_TEST(puts_go_straight_into_a_window_in_order, GPUDIRECT)
+{
+    ncclWindow_t window = open_window(rank);
+    char *base = rank->output + SKEW;
+
+    if (rank->rank == 1) {
+        await_signals(rank, 2);
+        assert_true(is_all(base - SKEW, SKEW + 1, 0) && is_all(base + 1, 2, 's'));
+        assert_true(is_all(base + 3, LONG, 'z') && is_all(base + 3 + LONG, SKEW, 0));
+        return;
+    }
+    memset(mock_memory_at(rank->input), 's', LONG);
+    memset(mock_memory_at(base + 7), 'z', LONG);
+    const struct weft_rma_args *staged = launch_put(rank, window, rank->input, 1, LONG);
+    const struct weft_rma_args *zcopy = launch_put(rank, window, base + 7, 3, LONG);
+
+    assert_true(!staged->of->source && zcopy->of->source);
+    post_pieces(staged);
+    run_put(zcopy);
+}
+
+JOB_TEST(a_put_to_a_deregistered_window_is_dropped, GPUDIRECT)
+{
+    ncclWindow_t window = open_window(rank);
+
+    if (rank->rank == 1)
+        OK(ncclCommWindowDeregister(rank->comm, window));
+    barrier();
+    if (rank->rank == 1) {
+        await_signals(rank, 1);
+        assert_true(is_all(rank->output, WINDOW_BYTES, 0));
+        return;
+    }
+    memset(mock_memory_at(rank->output), 'z', WINDOW_BYTES);
+    run_put(launch_put(rank, window, rank->output + SKEW, 0, LONG));
+}
+
+JOB_TEST(a_graph_keeps_the_source_of_its_put_registered, GPUDIRECT)
+{
+    ncclWindow_t window = open_window(rank);
+    void *handle = NULL;
+
+    if (rank->rank == 1) {
+        await_signals(rank, 1);
+        assert_true(is_all(rank->output + SKEW, 9, 'z'));
+        return;
+    }
+    memset(mock_memory_at(rank->input), 'z', 9);
+    OK(ncclCommRegister(rank->comm, rank->input, 9, &handle));
+    mock_begin_capture(rank->stream);
+    const struct weft_rma_args *args = launch_put(rank, window, rank->input, 0, 9);
+    CUgraph graph = mock_end_capture(rank->stream);
+
+    OK(ncclCommDeregister(rank->comm, handle));
+    assert_true(args->of->source && !launch_put(rank, window, rank->input, 0, 9)->of->source);
+    run_put(args);
+    mock_destroy_graph(graph);
+}
+
+/* The kernel has yet to notice the abort. Its source may be reused once the flag is clear. */
+JOB_TEST(an_aborted_rank_starts_no_read_of_its_source, GPUDIRECT)
+{
+    ncclWindow_t window = open_window(rank);
+
+    if (rank->rank == 0) {
+        const struct weft_rma_args *args = launch_put(rank, window, rank->output + SKEW, 0, 9);
+
+        memset(mock_memory_at(rank->output + SKEW), 'z', 9);
+        OK(ncclCommRevoke(rank->comm, 0));
+        run_put(args);
+        assert_int_equal(load(&args->host_flags->proxy_has_access), 0);
+    }
+    barrier();
+    assert_true(rank->rank == 0 || is_all(rank->output + SKEW, 9, 0));
+    if (rank->rank == 1)
+        OK(ncclCommWindowDeregister(rank->comm, window));
+    OK(ncclCommAbort(rank->comm));
+    rank->comm = NULL;
+}
+
+static const struct mock_op *all_gather(const struct rank *rank, size_t bytes)
+{
+    OK(ncclAllGather(rank->input, rank->output, bytes, ncclChar, rank->comm, rank->stream));
+    return last_of(new_work());
+}
+
+static uint64_t input_place_of(const struct mock_op *launch)
+{
+    struct weft_plan plan;
+
+    memcpy(&plan, items_of(launch, 0), sizeof plan);
+    return plan.multihost.input_place;
+}
+
+/* A launch with a serial number may leave its wait for delivery to the next. */
+JOB_TEST(a_collective_whose_input_is_read_waits_for_delivery, GPUDIRECT)
+{
+    void *handle = NULL;
+
+    OK(ncclCommRegister(rank->comm, rank->input, 8 * WEFT_MIB, &handle));
+    const struct mock_op *within = all_gather(rank, 8 * WEFT_MIB);
+    const struct mock_op *beyond = all_gather(rank, 8 * WEFT_MIB + 1);
+
+    assert_true(input_place_of(within) && !within->work_list->serial);
+    assert_true(!input_place_of(beyond) && beyond->work_list->serial);
+}
+
+JOB_TEST(without_gpudirect_all_is_staged, .processes = 2, .hosts = 2, .has_adapters = true)
+{
+    ncclWindow_t window = open_window(rank);
+    void *handle = NULL;
+
+    OK(ncclCommRegister(rank->comm, rank->input, 8 * WEFT_MIB, &handle));
+    assert_int_equal(input_place_of(all_gather(rank, 8 * WEFT_MIB)), 0);
+    if (rank->rank == 0)
+        assert_int_equal(launch_put(rank, window, rank->output + SKEW, 0, LONG)->of->key, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(puts_go_straight_into_a_window_in_order),
+        TEST(a_put_to_a_deregistered_window_is_dropped),
+        TEST(a_graph_keeps_the_source_of_its_put_registered),
+        TEST(an_aborted_rank_starts_no_read_of_its_source),
+        TEST(a_collective_whose_input_is_read_waits_for_delivery),
+        TEST(without_gpudirect_all_is_staged),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
