@@ -315,6 +315,9 @@ void weft_connections_destroy(struct weft_connections *connections)
     if (connections->recorder && connections->recorder->zcopy_calls)
         weft_log_info(connections->rank, "%u collectives worked on registered buffers directly",
                       connections->recorder->zcopy_calls);
+    if (connections->recorder && connections->recorder->zcopy_sends)
+        weft_log_info(connections->rank, "%u sends wrote to registered buffers directly",
+                      connections->recorder->zcopy_sends);
     weft_proxy_destroy(connections->proxy);
     weft_inbox_destroy(connections->inbox);
     weft_region_release(connections->recorder_region);

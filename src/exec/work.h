@@ -22,7 +22,7 @@ struct weft_work {
     const struct weft_p2p_op *p2p_ops; /* grouped by peer, with all sends before all receives */
     size_t p2p_op_count;
     struct weft_callers *callers; /* one for each of `p2p_ops` */
-    struct weft_export **exports; /* the registered buffers that zero-copy plans use */
+    struct weft_export **exports; /* the registered buffers that zero-copy plans and receives use */
     size_t export_count;
     struct weft_net_buffer **net_buffers; /* those that the network reads or writes; or NULL */
     size_t net_buffer_count;

@@ -48,12 +48,16 @@ struct weft_fifo_flags {
     /* Ring the peer's doorbell when the low 32 bits of our weft_zcopy_state_order() reach this. */
     uint32_t wants_zcopy_state;
     uint32_t offer_mark;  /* the weft_mark_high() of the call that `offer` is for */
-    uint64_t zcopy_state; /* the peer's latest weft_zcopy_state_make() */
+    uint64_t zcopy_state; /* the peer's latest weft_zcopy_state_make() or weft_p2p_offer_word() */
     union {
         struct weft_offer offer;
         uint64_t probe; /* written once at init, to test that the peer's writes arrive */
     };
-    uint64_t group_signature; /* on LL lane 0 only: the peer's latest weft_group_signature_make() */
+    union {
+        uint64_t group_signature; /* on LL lane 0: the peer's latest weft_group_signature_make() */
+        uint64_t
+            accepted_offer; /* on a P2P lane: our offer word, while the peer's kernel uses it */
+    };
     /* For each slot: a local peer's PreMulSum scalar, or the proxy's weft_placement. */
     uint64_t slot_meta[WEFT_MAX_DEPTH];
 };

@@ -161,6 +161,8 @@ struct weft_p2p_op {
     union {
         const char *input;
         uint64_t receive_dep; /* a receive has no input, and keeps its weft_p2p_dep here */
+        /* Or if it has `zcopy`: what the sender adds to `output` to get its own address for it. */
+        const uint64_t *output_offset;
     };
     union {
         char *output;
@@ -177,6 +179,8 @@ struct weft_p2p_op {
     /* Whether a later op waits for this op's buffer, and whether this op waits for another's. */
     bool awaited : 1, follows : 1;
     bool double_slot : 1; /* each slice takes two slots; only on one host, and never in a stream */
+    /* A receive offers its buffer, or a send looks for such an offer: see format/p2p_zcopy.h. */
+    bool zcopy : 1;
 };
 
 /* A slice's byte offset, counted from its step's input_at or output_at, and its size. */

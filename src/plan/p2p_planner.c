@@ -65,6 +65,28 @@ static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
            bytes > 2 * weft_protocol_bytes(&layout->protocols[WEFT_PROTOCOL_P2P]);
 }
 
+/*
+ * Zero-copy saves a lane the receiver's copy. It costs the offer's way to the sender, and a fence
+ * at each end. A time-sliced sender could still hold an offer after its launch has ended, and the
+ * receiver of an aborted call would have to wait for the next.
+ */
+bool weft_p2p_op_suits_zcopy(const struct weft_layout *layout, const struct weft_tree_route *route,
+                             const struct weft_p2p_op *p2p_op)
+{
+    uint64_t least_lane_bytes =
+        (2 * layout->local.fence_ns + layout->local.latency_ns) * layout->local.team_mbs / 1000;
+
+    return p2p_op->bytes > least_lane_bytes * p2p_op->lanes &&
+           layout->exec_mode != WEFT_EXEC_TIME_SLICED && layout->reach != WEFT_REACH_STAGED &&
+           is_local(route, p2p_op->peer) && route->addresses[p2p_op->peer] != route->address;
+}
+
+void weft_plan_p2p_offer(struct weft_p2p_op *receive, const uint64_t *offset)
+{
+    receive->output_offset = offset;
+    receive->zcopy = true;
+}
+
 struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
                                     const struct weft_tree_route *route, int peer, bool receiving,
                                     const void *input, void *output, size_t bytes)
@@ -84,6 +106,7 @@ struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
                                  .double_slot = double_slot};
 
     set_chunking(&p2p_op, pooled ? pooled_chunking(protocol, bytes) : chunking, pooled);
+    p2p_op.zcopy = !receiving && weft_p2p_op_suits_zcopy(layout, route, &p2p_op);
     return p2p_op;
 }
 
@@ -133,4 +156,6 @@ void weft_plan_dep(struct weft_p2p_op *p2p_ops, uint32_t awaited, uint32_t follo
                                  .receiving = first->receiving,
                                  .lanes = weft_chunking_alike(first, second) ? 0 : first->lanes});
     first->awaited = second->follows = true;
+    first->zcopy &= !first->receiving;
+    second->zcopy &= !second->receiving;
 }

@@ -66,6 +66,13 @@ struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
                                     const struct weft_tree_route *route, int peer, bool receiving,
                                     const void *input, void *output, size_t bytes);
 
+/* Whether the op is worth running zero-copy. A send and its receive get the same answer. */
+bool weft_p2p_op_suits_zcopy(const struct weft_layout *layout, const struct weft_tree_route *route,
+                             const struct weft_p2p_op *p2p_op);
+
+/* Has such a receive offer its buffer. The sender adds `*offset` to our addresses. */
+void weft_plan_p2p_offer(struct weft_p2p_op *receive, const uint64_t *offset);
+
 /*
  * If `p2p_op` is part of a large AlltoAll or Gather over TCP, gives it smaller slices, so that the
  * collective's connections advance at the same rate. Otherwise it does nothing.
@@ -79,7 +86,8 @@ bool weft_chunking_alike(const struct weft_p2p_op *a, const struct weft_p2p_op *
 
 /*
  * Makes each slice of p2p_ops[follower] wait until p2p_ops[awaited] is done with those bytes of
- * their shared buffer. The two have the same size, and neither is a copy.
+ * their shared buffer. The two have the same size, and neither is a copy. A receive among them is
+ * staged, since its sender cannot tell when the buffer is free.
  */
 void weft_plan_dep(struct weft_p2p_op *p2p_ops, uint32_t awaited, uint32_t follower);
 

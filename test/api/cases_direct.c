@@ -1,4 +1,4 @@
-/* Collectives on registered buffers. */
+/* Collectives, sends and receives on registered buffers. */
 #include "registered.h"
 #include "trouble.h"
 
@@ -87,6 +87,42 @@ static void direct_among_random_calls(struct driver *driver)
     registered_close(driver, &scene, -1);
 }
 
+/* Each queue has two large messages of odd sizes and alignments, and a small one between them. */
+static void add_direct_rings(struct driver *driver, struct registered *scene, int unregistered)
+{
+    for (int i = 0; i < 3; i++) {
+        struct call call = varied(driver, &scene->team, TRANSFER,
+                                  i == 1 ? 8 : direct_send_size() + draw(driver, KIB));
+
+        call.in_place = false;
+        call.joins_group = i > 0;
+        batch_add_ring(driver, call, 1);
+    }
+    FOR_EACH_RANK (rank, driver) {
+        int next = (rank->index + 1) % driver->world_size;
+
+        if (next != unregistered && send_goes_direct(driver, rank->index, next))
+            scene->sends[rank->index] += 2;
+    }
+}
+
+/* Only the receiver's registration counts, and a receive into a buffer that is being sent is
+ * staged. */
+static void direct_sends(struct driver *driver)
+{
+    struct registered scene;
+
+    registered_open(driver, &scene);
+    add_direct_rings(driver, &scene, -1);
+    batch_run(driver);
+    batch_add_ring_in_place(driver, varied(driver, &scene.team, TRANSFER, direct_send_size()), 1);
+    batch_run(driver);
+    registered_drop(driver, &scene, 0);
+    add_direct_rings(driver, &scene, 0);
+    batch_run(driver);
+    registered_close(driver, &scene, -1);
+}
+
 /* As floats, any sum of these has another top byte. */
 #define GUARD 0xa5
 
@@ -97,37 +133,62 @@ static void *revoke_soon(void *comm)
     return NULL;
 }
 
-static void give_up_a_sum(const struct victim *victim, size_t bytes)
+/* A call in which the last rank writes to the buffer of rank 0. */
+typedef ncclResult_t writing_call(const struct victim *victim, size_t floats);
+
+static ncclResult_t send_from_last(const struct victim *victim, size_t floats)
+{
+    report_doing("in a send or receive of %zu floats", floats);
+    if (victim->rank == victim->last)
+        return ncclSend(victim->buffer, floats, ncclFloat32, 0, victim->comm, victim->stream);
+    if (victim->rank == 0)
+        return ncclRecv(victim->buffer, floats, ncclFloat32, victim->last, victim->comm,
+                        victim->stream);
+    return ncclSuccess;
+}
+
+static void give_up(const struct victim *victim, writing_call *call, size_t bytes)
 {
     pthread_t revoker;
 
     start_thread(&revoker, revoke_soon, victim->comm);
-    victim_sum(victim, bytes / sizeof(float));
+    call(victim, bytes / sizeof(float));
     pthread_join(revoker, NULL);
+}
+
+/* The last rank has other bytes, so that they show if it sends them. */
+static unsigned char guard_of(const struct victim *victim)
+{
+    return victim->rank == victim->last ? GUARD + 1 : GUARD;
 }
 
 static void fill_with_guards(const struct victim *victim, size_t bytes)
 {
+    unsigned char guard = guard_of(victim);
+
     if (gpu.count)
-        CU(cuMemsetD8Async((CUdeviceptr)victim->buffer, GUARD, bytes, victim->stream));
+        CU(cuMemsetD8Async((CUdeviceptr)victim->buffer, guard, bytes, victim->stream));
     else
-        memset(victim->buffer, GUARD, bytes);
+        memset(victim->buffer, guard, bytes);
     rank_wait(victim->driver->ranks, victim->stream);
 }
 
-static char last_byte(const struct victim *victim, size_t bytes)
+static char byte_at(const struct victim *victim, size_t at)
 {
     const struct rank *rank = victim->driver->ranks;
 
     if (!gpu.count)
-        return victim->buffer[bytes - 1];
-    CU(cuMemcpyDtoHAsync(rank->mirror, (CUdeviceptr)victim->buffer + bytes - 1, 1, victim->stream));
+        return victim->buffer[at];
+    CU(cuMemcpyDtoHAsync(rank->mirror, (CUdeviceptr)victim->buffer + at, 1, victim->stream));
     rank_wait(rank, victim->stream);
     return rank->mirror[0];
 }
 
-/* The last rank comes to the call once the others have revoked. Its share is the last part. */
-static void direct_call_given_up_leaves_the_buffer_alone(struct driver *driver)
+/*
+ * The last rank comes to the call once the others have revoked. Its share of a sum is the last
+ * part, and a send begins with the first.
+ */
+static void check_call_given_up(struct driver *driver, writing_call *call)
 {
     size_t bytes = direct_size() / (4 * KIB) * (4 * KIB);
     struct victim victim;
@@ -138,16 +199,27 @@ static void direct_call_given_up_leaves_the_buffer_alone(struct driver *driver)
     NCCL(ncclCommRegister(victim.comm, victim.buffer, bytes, &handle));
     board_meet();
     if (victim.rank != victim.last)
-        give_up_a_sum(&victim, bytes);
+        give_up(&victim, call, bytes);
     fill_with_guards(&victim, bytes);
     board_meet();
     if (victim.rank == victim.last)
-        abort_unfinished(&victim, victim_sum(&victim, bytes / sizeof(float)));
+        abort_unfinished(&victim, call(&victim, bytes / sizeof(float)));
     board_meet();
-    EXPECT(last_byte(&victim, bytes) == (char)GUARD);
+    EXPECT(byte_at(&victim, 0) == (char)guard_of(&victim));
+    EXPECT(byte_at(&victim, bytes - 1) == (char)guard_of(&victim));
     if (victim.rank != victim.last)
         NCCL(ncclCommDestroy(victim.comm));
     NCCL(ncclMemFree(victim.buffer));
+}
+
+static void direct_call_given_up_leaves_the_buffer_alone(struct driver *driver)
+{
+    check_call_given_up(driver, victim_sum);
+}
+
+static void direct_receive_given_up_leaves_the_buffer_alone(struct driver *driver)
+{
+    check_call_given_up(driver, send_from_last);
 }
 
 #define LONG_CALL_BYTES (192 * MIB)
@@ -197,7 +269,7 @@ static size_t count_unguarded(const struct victim *victim)
 }
 
 /* A stopped process's kernels run on, so on a GPU the abort just races with them. */
-static void direct_call_aborted_midway_leaves_the_buffer_alone(struct driver *driver)
+static void check_call_aborted_midway(struct driver *driver, writing_call *call)
 {
     struct victim victim;
     pthread_t aborter;
@@ -212,7 +284,7 @@ static void direct_call_aborted_midway_leaves_the_buffer_alone(struct driver *dr
     bool aborts = victim.rank == 0, on_gpu = gpu.count > 0;
     if (aborts && !on_gpu)
         start_thread(&aborter, abort_behind_a_stopped_writer, &interruption);
-    victim_sum(&victim, LONG_CALL_BYTES / sizeof(float));
+    call(&victim, LONG_CALL_BYTES / sizeof(float));
     if (aborts && on_gpu)
         start_thread(&aborter, abort_at_once, &interruption);
     if (aborts) {
@@ -229,6 +301,16 @@ static void direct_call_aborted_midway_leaves_the_buffer_alone(struct driver *dr
     NCCL(ncclMemFree(victim.buffer));
 }
 
+static void direct_call_aborted_midway_leaves_the_buffer_alone(struct driver *driver)
+{
+    check_call_aborted_midway(driver, victim_sum);
+}
+
+static void direct_receive_aborted_midway_leaves_the_buffer_alone(struct driver *driver)
+{
+    check_call_aborted_midway(driver, send_from_last);
+}
+
 static bool goes_direct_between_processes(const struct world *world)
 {
     return world_goes_direct(world) && world_has_process_per_rank(world);
@@ -241,6 +323,10 @@ const struct test_case direct_cases[] = {
     CASE(direct_among_random_calls, THOROUGH, NULL),
     CASE(direct_call_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
     CASE(direct_call_aborted_midway_leaves_the_buffer_alone, TROUBLE,
+         goes_direct_between_processes),
+    CASE(direct_sends, BASIC, NULL),
+    CASE(direct_receive_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
+    CASE(direct_receive_aborted_midway_leaves_the_buffer_alone, TROUBLE,
          goes_direct_between_processes),
     {0},
 };

@@ -357,7 +357,7 @@ static void graph_registers_its_buffers(struct driver *driver)
         rank->arena = usual[rank->index];
     /* GPUs of one process cannot reach each other's arenas, since no case enables peer access. */
     team_close_direct(driver, &team,
-                      gpu.count == 1 || world_has_process_per_rank(driver->world) ? 7 : -1);
+                      gpu.count == 1 || world_has_process_per_rank(driver->world) ? 7 : -1, NULL);
 }
 
 /*
@@ -392,7 +392,27 @@ static void graph_captured_while_peers_replay(struct driver *driver)
     batch_finish(driver);
     replay(driver, &graphs, 1, 1);
     destroy_graphs(driver, &graphs);
-    team_close_direct(driver, &team, 2);
+    team_close_direct(driver, &team, 2, NULL);
+}
+
+/* The arenas come from cuMemAlloc, and nothing but the capture registers them. */
+static void graph_of_direct_sends(struct driver *driver)
+{
+    int size = driver->world_size, replays = 3, sends[MAX_RANKS] = {0};
+    struct graphs graphs;
+    struct team team;
+
+    team_open(driver, &team, 0, size);
+    struct call call = varied(driver, &team, TRANSFER, direct_send_size());
+
+    call.in_place = false;
+    batch_add_ring(driver, call, 1);
+    capture(driver, &graphs, size, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    replay(driver, &graphs, size, replays);
+    destroy_graphs(driver, &graphs);
+    for (int rank = 0; rank < size; rank++)
+        sends[rank] = replays * send_goes_direct(driver, rank, (rank + 1) % size);
+    team_close_direct(driver, &team, -1, sends);
 }
 
 #if CUDA_VERSION >= 12050
@@ -510,6 +530,7 @@ const struct test_case graph_cases[] = {
     CASE(graph_outlives_deregistration, THOROUGH, goes_direct_on_gpu),
     CASE(graph_registers_its_buffers, BASIC, goes_direct_on_gpu),
     CASE(graph_captured_while_peers_replay, BASIC, goes_direct_between_gpu_processes),
+    CASE(graph_of_direct_sends, BASIC, goes_direct_between_gpu_processes),
     CASE(graph_outlives_destroy, BASIC, world_on_gpu),
     CASE(graph_outlives_abort, BASIC, world_on_gpu),
     CASE(graph_with_calls_in_a_conditional_node, BASIC, world_has_process_per_gpu_rank),

@@ -1,5 +1,7 @@
 #include "registered.h"
 
+#include "batch.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +12,7 @@ void registered_open(struct driver *driver, struct registered *scene)
     team_open(driver, &scene->team, 0, driver->world_size);
     FOR_EACH_RANK (rank, driver) {
         scene->usual[rank->index] = rank->arena;
+        scene->sends[rank->index] = 0;
         rank_select(rank);
         NCCL(ncclMemAlloc((void **)&rank->arena.base, rank->arena.bytes));
         NCCL(ncclCommRegister(team_comm(&scene->team, rank), rank->arena.base, rank->arena.bytes,
@@ -43,11 +46,11 @@ static void await_line(size_t log_start, const char *line)
         report_wrong("the log does not say \"%s\"", line);
 }
 
-static void await_report(size_t log_start, int index, int direct)
+static void await_report(size_t log_start, int index, int count, const char *what)
 {
     char line[64];
 
-    snprintf(line, sizeof line, "rank %d: %d collectives worked", index, direct);
+    snprintf(line, sizeof line, "rank %d: %d %s", index, count, what);
     await_line(log_start, line);
 }
 
@@ -82,23 +85,44 @@ bool goes_direct(const struct driver *driver, call_kind kind)
            (kind != REDUCE && kind != BROADCAST && kind != BCAST);
 }
 
-void team_close_direct(struct driver *driver, struct team *team, int direct)
+size_t direct_send_size(void)
+{
+    return gpu.count ? 17 * MIB : LARGE;
+}
+
+bool send_goes_direct(const struct driver *driver, int from, int to)
+{
+    const struct world *world = driver->world;
+    int per_process = driver->world_size / world->processes;
+
+    if (from == to || world->mixed_executors || world->by_settings ||
+        (gpu.count && world->processes > 1 && !gpu_under_mps()) ||
+        (world->max_bytes && world->max_bytes < direct_send_size()))
+        return false;
+    return world->hosts ? world->hosts[from / per_process] == world->hosts[to / per_process]
+                        : world_goes_direct(world);
+}
+
+void team_close_direct(struct driver *driver, struct team *team, int direct, const int *sends)
 {
     char *log = read_whole_file(STDERR_FILENO);
     size_t log_start = strlen(log);
 
     free(log);
     team_close(driver, team);
-    FOR_EACH_RANK (rank, driver)
+    FOR_EACH_RANK (rank, driver) {
         if (direct >= 0 && all_go_direct(driver))
-            await_report(log_start, rank->index, direct);
+            await_report(log_start, rank->index, direct, "collectives worked");
+        if (sends && sends[rank->index] && all_go_direct(driver))
+            await_report(log_start, rank->index, sends[rank->index], "sends wrote");
+    }
 }
 
 void registered_close(struct driver *driver, struct registered *scene, int direct)
 {
     for (int index = 0; index < driver->world_size; index++)
         registered_drop(driver, scene, index);
-    team_close_direct(driver, &scene->team, direct);
+    team_close_direct(driver, &scene->team, direct, scene->sends);
     FOR_EACH_RANK (rank, driver) {
         rank_select(rank);
         NCCL(ncclMemFree(rank->arena.base));

@@ -9,6 +9,7 @@ struct registered {
     struct team team;
     struct arena usual[MAX_RANKS]; /* the arenas to go back to */
     void *handles[MAX_RANKS];
+    int sends[MAX_RANKS]; /* if not 0, how many direct sends the rank must report as it closes */
 };
 
 void registered_open(struct driver *driver, struct registered *scene);
@@ -19,8 +20,17 @@ void registered_drop(struct driver *driver, struct registered *scene, int index)
 /* Fails unless each rank reports `direct` collectives that staged nothing. -1 accepts any. */
 void registered_close(struct driver *driver, struct registered *scene, int direct);
 
-/* The same check, for a communicator of all ranks whose buffers the case has not registered. */
-void team_close_direct(struct driver *driver, struct team *team, int direct);
+/*
+ * The same check, for a communicator of all ranks whose buffers the case has not registered.
+ * `sends` is as in struct registered, or NULL.
+ */
+void team_close_direct(struct driver *driver, struct team *team, int direct, const int *sends);
+
+/* More than a FIFO holds, so that the sender finds the offer however late the receiver is. */
+size_t direct_send_size(void);
+
+/* Sends of that size are staged between hosts, and if any rank uses stream waits. */
+bool send_goes_direct(const struct driver *driver, int from, int to);
 
 /* Closes it, and fails unless the network has read and written that much of each rank's buffers. */
 void registered_close_expecting(struct driver *driver, struct registered *scene, size_t least_read,

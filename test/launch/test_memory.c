@@ -99,6 +99,17 @@ static void *offer_output(const struct rank *rank)
     return from_next_process((void *)((uintptr_t)rank->output + offsets[!rank->rank]));
 }
 
+/* The buffer starts with 100 in the process of rank 0, and with 101 in the other. */
+static void expect_mapped_while_stalled(const struct rank *rank, void *peers_output)
+{
+    pause_ms(GRACE_MS);
+    assert_non_null(mock_memory_at(peers_output));
+    assert_int_equal(*(int *)mock_memory_at(peers_output), 100 + !rank->rank);
+    barrier();
+    mock_stall(false);
+    EVENTUALLY(!mock_memory_at(peers_output));
+}
+
 JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends, MPS_CLIENTS)
 {
     assert_int_equal(zcopy_of(last_of(launch_on_output(rank)))->mode, WEFT_ZCOPY_DECLINES);
@@ -110,12 +121,7 @@ JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends, MPS_C
 
     OK(ncclCommDeregister(rank->comm, handle));
     assert_int_equal(zcopy_of(last_of(launch_on_output(rank)))->mode, WEFT_ZCOPY_DECLINES);
-    pause_ms(GRACE_MS);
-    assert_non_null(mock_memory_at(peers_output));
-    assert_int_equal(*(int *)mock_memory_at(peers_output), 100 + !rank->rank);
-    barrier();
-    mock_stall(false);
-    EVENTUALLY(!mock_memory_at(peers_output));
+    expect_mapped_while_stalled(rank, peers_output);
 }
 
 JOB_TEST(a_window_that_a_collective_has_used_is_unmapped_once_deregistered, MPS_CLIENTS)
@@ -142,6 +148,41 @@ JOB_TEST(a_registered_buffer_stays_mapped_at_the_peer_while_a_graph_offers_it, M
     barrier();
     mock_destroy_graph(graph);
     EVENTUALLY(!mock_memory_at(peers_output));
+}
+
+/* Receives into the output from the first rank of the other process. */
+static const struct weft_p2p_op *launch_receive(const struct rank *rank, size_t bytes)
+{
+    receive_from(rank, (rank->rank + rank->nranks / 2) % rank->nranks, 0, bytes);
+    return items_of(last_of(new_work()), 0);
+}
+
+static void check_receive_keeps_its_buffer_mapped(const struct rank *rank)
+{
+    assert_false(launch_receive(rank, BUFFER_BYTES)->zcopy);
+    *(int *)mock_memory_at(rank->output) = 100 + !!rank->rank;
+    void *handle = register_output(rank);
+
+    assert_false(launch_receive(rank, 256 * WEFT_KIB)->zcopy);
+    mock_stall(true);
+    const struct weft_p2p_op *receive = launch_receive(rank, BUFFER_BYTES);
+
+    assert_true(receive->zcopy);
+    const uint64_t *offset = mock_memory_at(receive->output_offset);
+    void *peers_output = from_next_process((void *)((uintptr_t)rank->output + *offset));
+
+    OK(ncclCommDeregister(rank->comm, handle));
+    expect_mapped_while_stalled(rank, peers_output);
+}
+
+JOB_TEST(a_receive_buffer_stays_mapped_at_the_sender, MPS_CLIENTS)
+{
+    check_receive_keeps_its_buffer_mapped(rank);
+}
+
+JOB_TEST(a_receive_buffer_stays_mapped_for_the_internal_stream, MPS_CLIENTS, .ranks_in_process = 2)
+{
+    check_receive_keeps_its_buffer_mapped(rank);
 }
 
 JOB_TEST(a_time_sliced_zero_copy_call_waits_for_offers_and_then_for_the_end, .processes = 2,
@@ -293,6 +334,8 @@ int main(void)
         TEST(a_registered_buffer_stays_mapped_at_the_peer_until_its_work_ends),
         TEST(a_window_that_a_collective_has_used_is_unmapped_once_deregistered),
         TEST(a_registered_buffer_stays_mapped_at_the_peer_while_a_graph_offers_it),
+        TEST(a_receive_buffer_stays_mapped_at_the_sender),
+        TEST(a_receive_buffer_stays_mapped_for_the_internal_stream),
         TEST(a_time_sliced_zero_copy_call_waits_for_offers_and_then_for_the_end),
         TEST(a_put_writes_to_the_peers_window_and_a_wait_follows_it),
         TEST(a_put_to_a_window_that_is_not_mapped_goes_through_the_rings),

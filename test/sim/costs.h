@@ -4,10 +4,11 @@
 
 #include "scenario.h"
 
-/* What a run sent between hosts. */
+/* What a run sent, which but for the last is between hosts. */
 struct sim_costs {
-    uint64_t host_bytes; /* of the busiest host, in its busier direction */
-    uint32_t hops;       /* on the longest way from an input to an output */
+    uint64_t host_bytes;  /* of the busiest host, in its busier direction */
+    uint32_t hops;        /* on the longest way from an input to an output */
+    uint64_t zcopy_bytes; /* that sends within a host wrote straight to their receivers' buffers */
 };
 
 /* The most remote links for collectives that any rank has. */

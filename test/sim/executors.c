@@ -157,6 +157,7 @@ bool sim_worker_try(struct sim_executors *executors, struct sim_worker *worker,
     if (worker->kind == SIM_HOPS)
         return sim_teams_try(executors, worker, &lane, manner.batches);
     if (worker->kind == SIM_CHUNKS) {
+        lane.misses_offer = manner.misses_offer;
         uint32_t chunks =
             sim_lane_try_chunks(&lane, &work->p2p_ops[worker->index], worker->turn, &worker->begun);
 

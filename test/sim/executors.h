@@ -88,8 +88,9 @@ void sim_stream_launch(struct sim_executors *executors, struct sim_stream *strea
 
 /* How a worker takes its turn. */
 struct sim_manner {
-    bool backwards; /* a round runs its last step first */
-    bool batches;   /* see sim_flow_try() */
+    bool backwards;    /* a round runs its last step first */
+    bool batches;      /* see sim_flow_try() */
+    bool misses_offer; /* a send does not see its receiver's offer yet */
 };
 
 /* Runs a round, hop or chunk. Returns false if the worker now waits instead. */

@@ -121,7 +121,9 @@ static void open_fifo(const struct sim_port *port, int rank, int link, struct si
         .lane = (uint16_t)port->lane,
     };
     if (port->inbox->checks_data)
-        fifo->slots = sim_allocate(WEFT_MAX_DEPTH, sizeof *fifo->slots);
+        fifo->slots =
+            sim_allocate(1, WEFT_MAX_DEPTH * sizeof *fifo->slots +
+                                (port->protocol == WEFT_PROTOCOL_P2P) * sizeof(struct sim_offer));
     if (port->lane >= shape.lanes)
         sim_fail(port->inbox->verdict, SIM_FAULT_MALFORMED, FIFO "the link has only %u lanes",
                  FIFO_NAME(fifo), shape.lanes);
@@ -158,6 +160,11 @@ struct sim_fifo *sim_port_out(const struct sim_port *port, int link)
     return fifo_into(port, sim_link_peer(scenario, port->protocol, rank, link),
                      port->protocol == WEFT_PROTOCOL_P2P ? rank
                                                          : scenario->places[rank].back[link]);
+}
+
+struct sim_offer *sim_fifo_offer(const struct sim_fifo *fifo)
+{
+    return (struct sim_offer *)(fifo->slots + WEFT_MAX_DEPTH);
 }
 
 /* A wide slice also takes the next one. */

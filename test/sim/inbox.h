@@ -34,6 +34,14 @@ struct sim_fifo {
     uint8_t placed : WEFT_MAX_DEPTH, pooled_out : WEFT_MAX_DEPTH, pooled_in : WEFT_MAX_DEPTH;
 };
 
+/* The flags of a local P2P FIFO that zero-copy sends use, and what the offer is really for. */
+struct sim_offer {
+    uint64_t word, address;
+    uint64_t marks[WEFT_MAX_DEPTH];
+    struct sim_party receiver;
+    bool is_open; /* that receive's lane has begun, and not ended */
+};
+
 enum sim_news_kind {
     SIM_NEWS_SLICE,  /* to the FIFO's receiver */
     SIM_NEWS_CREDIT, /* to its sender */
@@ -99,6 +107,9 @@ void sim_inbox_wake(const struct sim_inbox *inbox, struct sim_task **waiter);
 
 struct sim_fifo *sim_port_in(const struct sim_port *port, int link);
 struct sim_fifo *sim_port_out(const struct sim_port *port, int link);
+
+/* Only if data is checked. */
+struct sim_offer *sim_fifo_offer(const struct sim_fifo *fifo);
 
 /* These four return whether the FIFO has that. If not, the port's task now waits. */
 bool sim_port_await_slices(const struct sim_port *port, struct sim_fifo *in, uint32_t slices);

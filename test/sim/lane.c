@@ -2,6 +2,7 @@
 
 #include "format/chain.h"
 #include "p2p_deps.h"
+#include "p2p_zcopy.h"
 #include "proxy.h"
 
 /* The bytes that a round has written to a link's slots, and read from them. */
@@ -268,6 +269,8 @@ uint32_t sim_lane_try_chunks(struct sim_lane *lane, const struct weft_p2p_op *p2
 
     if (fifo && p2p_op->pooled && !*begun)
         sim_proxy_begin(port->inbox, fifo, receiving, p2p_op->chunks);
+    if (fifo && lane->oracle && !*begun)
+        sim_zcopy_begin(lane, p2p_op, fifo, chunk);
     *begun = true;
     if (fifo && !await_chunk(port, p2p_op, fifo))
         return 0;
@@ -277,7 +280,7 @@ uint32_t sim_lane_try_chunks(struct sim_lane *lane, const struct weft_p2p_op *p2
 
     if (!sim_deps_await(lane, p2p_op, slice))
         return 0;
-    if (lane->oracle)
+    if (lane->oracle && !(fifo && sim_zcopy_move(lane, p2p_op, fifo, chunk)))
         move_chunk(lane, p2p_op, fifo, slice);
     sim_deps_note(lane, p2p_op, slice, chunk + chunks);
     port->inbox->medium.move(port->inbox->medium.context, slice.bytes, slice.bytes);

@@ -10,8 +10,9 @@ struct sim_lane {
     const struct sim_place *place;
     struct sim_party party;
     struct sim_deps *deps;
-    uint32_t number; /* within the plan or transfer */
-    bool backwards;  /* whether a round runs its last step first */
+    uint32_t number;   /* within the plan or transfer */
+    bool backwards;    /* whether a round runs its last step first */
+    bool misses_offer; /* whether a send's load of the offer overtakes its arrival */
 };
 
 /* Kernels run all the rounds of an LL plan as one. */

@@ -8,7 +8,7 @@ simulator_library = static_library('simulator', planner_sources, '../../src/base
                                    'executors.c', 'multihost.c', 'inbox.c', 'lane.c', 'model.c',
                                    'oracle.c', 'program.c', 'proxy.c', 'ranges.c', 'scenario.c',
                                    'schedule.c', 'support.c', 'teams.c', 'p2p_deps.c', 'tree.c',
-                                   'trial.c', 'zcopy.c', 'verdict.c',
+                                   'trial.c', 'zcopy.c', 'p2p_zcopy.c', 'verdict.c',
                                    include_directories: engine_includes,
                                    dependencies: [cmocka, nvidia_headers],
                                    override_options: optimised)
@@ -16,7 +16,8 @@ simulator = declare_dependency(link_with: simulator_library, include_directories
                                dependencies: cmocka)
 
 foreach name : ['layouts', 'faults', 'collectives', 'programs', 'hosts', 'costs', 'zcopy',
-                'choices', 'switches', 'parallel_groups', 'marks', 'in_place', 'machines']
+                'choices', 'switches', 'parallel_groups', 'marks', 'in_place', 'machines',
+                'p2p_zcopy']
   test('sim_' + name,
        executable('test_' + name, 'test_' + name + '.c', dependencies: [simulator, nvidia_headers]),
        suite: 'sim', timeout: 600)

@@ -103,8 +103,9 @@ static void run_worker(struct model *model, struct sim_worker *worker)
         model->switches.spins += model->ran_last->running > 0;
     }
     model->ran_last = stream;
-    if (sim_worker_try(&model->executors, worker,
-                       (struct sim_manner){.backwards = heads, .batches = heads}))
+    if (sim_worker_try(
+            &model->executors, worker,
+            (struct sim_manner){.backwards = heads, .batches = heads, .misses_offer = heads}))
         sim_worker_go_on(&model->executors, worker);
 }
 

@@ -3,6 +3,7 @@
 #include "comm/group/p2p_ops.h"
 #include "format/parallel_group.h"
 #include "p2p_deps.h"
+#include "p2p_zcopy.h"
 #include "plan/parallel_group.h"
 #include "support.h"
 
@@ -137,6 +138,9 @@ static void plan_p2p_ops(const struct group *group)
     for (size_t i = 0; i < count; i++) {
         size_t at = work->p2p_op_count;
 
+        sim_zcopy_plan(group->builder->scenario,
+                       (struct sim_party){group->operations[callers[i].writer], connections->rank},
+                       &p2p_ops[i]);
         SIM_APPEND(work->p2p_op_operations, at, group->operations[callers[i].reader]);
         SIM_APPEND(work->p2p_ops, work->p2p_op_count, p2p_ops[i]);
     }

@@ -30,7 +30,8 @@ struct sim_operation {
     sim_placement placement;
     int root, receiver;
     uint64_t count;
-    uint32_t buffer; /* if not 0, a rank's messages with this number all use one buffer */
+    uint32_t buffer;     /* if not 0, a rank's messages with this number all use one buffer */
+    uint32_t registered; /* bit r % 32: rank r has registered its output, for its receives */
 };
 
 struct sim_call {

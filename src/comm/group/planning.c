@@ -63,6 +63,26 @@ static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *
         plan->zcopy.mode = WEFT_ZCOPY_OFFERS;
 }
 
+static void offer_registered_receives(const struct weft_comm *comm, struct weft_p2p_op *p2p_ops,
+                                      void *stream, struct weft_work *work)
+{
+    const struct weft_tree_route *route = &comm->connections->route;
+
+    for (struct weft_p2p_op *op = p2p_ops; op < p2p_ops + work->p2p_op_count; op++) {
+        if (!op->receiving || !weft_p2p_op_suits_zcopy(&comm->connections->layout, route, op))
+            continue;
+        struct weft_export *export =
+            weft_registry_find_for_call(comm->registry, op->output, op->bytes,
+                                        weft_registry_registers_captured(comm->registry, stream));
+
+        if (!export)
+            continue;
+        work->exports[work->export_count++] = export;
+        weft_plan_p2p_offer(op, weft_export_offsets(export) +
+                                    weft_position(route->addresses[op->peer], 0));
+    }
+}
+
 /* The calls share a launch, so a limit on its blocks holds only if all of them ask for one. */
 static weft_status take_launch_options(int rank, const struct weft_call *calls, size_t count,
                                        struct weft_work *work)
@@ -146,9 +166,9 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
     if (plan_count + work->p2p_op_count == 0)
         return WEFT_OK;
     size_t lists = plan_count > 1 && weft_parallel_group_is_possible(&connections->layout) ? 2 : 1;
-    struct weft_plan *plans =
-        malloc(plan_count * (lists * sizeof *plans + 2 * sizeof(void *)) +
-               work->p2p_op_count * (sizeof *work->p2p_ops + sizeof *work->callers));
+    struct weft_plan *plans = malloc(
+        plan_count * (lists * sizeof *plans + 2 * sizeof(void *)) +
+        work->p2p_op_count * (sizeof *work->p2p_ops + sizeof *work->callers + sizeof(void *)));
     if (!plans)
         return weft_fail(WEFT_ERR_SYSTEM, connections->rank, "out of memory");
     struct weft_p2p_op *p2p_ops = (struct weft_p2p_op *)(plans + lists * plan_count);
@@ -162,8 +182,10 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
         weft_parallel_group_plan(&connections->layout, connections->rank, calls, count,
                                  plans + plan_count))
         work->parallel = plans + plan_count;
-    return weft_p2p_ops_plan(connections, calls, count, p2p_ops, work->callers,
-                             &work->p2p_op_count);
+    WEFT_TRY(
+        weft_p2p_ops_plan(connections, calls, count, p2p_ops, work->callers, &work->p2p_op_count));
+    offer_registered_receives(comm, p2p_ops, calls->stream, work);
+    return WEFT_OK;
 }
 
 void weft_planning_free(struct weft_work *work)

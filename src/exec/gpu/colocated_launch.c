@@ -260,6 +260,10 @@ weft_status weft_colocated_finish(struct weft_launch_rendezvous *rendezvous)
             atomic_fetch_add(&rendezvous->pending[i].batch.gpu->connections->waits_ended, 1);
     }
     weft_status rejoined = rejoin(rendezvous);
+    /* Only now do the ranks' `done` events cover the receives on the internal stream. */
+    for (size_t i = 0; rendezvous->used_internal_stream && i < rendezvous->count; i++)
+        weft_stream_order_keep_buffers(rendezvous->pending[i].batch.gpu, &rendezvous->stream,
+                                       &rendezvous->pending[i].batch.work);
     pthread_mutex_unlock(&colocated->lock);
     free(rendezvous);
     return status != WEFT_OK ? status : rejoined;

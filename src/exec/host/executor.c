@@ -269,9 +269,15 @@ static bool try_or_sleep(struct cursor *cursors, size_t *count)
 static weft_status abandon(const struct cursor *cursors, size_t count,
                            const struct weft_host *stopped)
 {
-    for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
+    for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++) {
+        const struct weft_host_batch *batch = cursor->batch;
+
         if (cursor->in_plans && !cursor->in_rounds && cursor->at > WEFT_ZCOPY_PHASE_OFFER)
-            weft_host_withdraw_offer(cursor->batch->host);
+            weft_host_withdraw_offer(batch->host);
+        if (!cursor->in_plans && cursor->index < cursor->end)
+            weft_host_abandon_p2p(batch->host, &batch->work.p2p_ops[cursor->index],
+                                  &cursor->p2p_op);
+    }
     for (const struct cursor *cursor = cursors; cursor < cursors + count; cursor++)
         if (cursor->batch->work.net_buffer_count > 0)
             weft_proxy_cancel_access(cursor->batch->host->connections->proxy);

@@ -3,6 +3,7 @@
 #include "exec/host/protocols.h"
 #include "format/p2p_deps.h"
 #include "format/p2p_slot_placement.h"
+#include "format/p2p_zcopy.h"
 
 #include <string.h>
 
@@ -13,24 +14,42 @@ struct end {
     const struct weft_link *link;
     uint32_t *count;
     uint32_t depth, index;
-    uint64_t mark;
+    uint64_t mark, offer_word;
+    bool zcopy; /* the slice goes to the receiver's buffer, and not through its slot */
 };
 
-static struct end end_of(const struct weft_host *host, const struct weft_p2p_op *p2p_op)
+static struct end end_of(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
+                         uint32_t chunk)
 {
     const struct weft_links *links = &host->dev_comm.protocols[WEFT_PROTOCOL_P2P];
     struct weft_counts *counts = weft_counts_of(links, 0, p2p_op->peer);
     uint32_t *count = p2p_op->receiving ? &counts->received : &counts->sent;
+    uint64_t hash = weft_p2p_hash(p2p_op, *weft_calls_before_group(&host->dev_comm));
 
-    return (struct end){
-        .host = host,
-        .p2p_op = p2p_op,
-        .link = &links->of[p2p_op->peer],
-        .count = count,
-        .depth = links->depth,
-        .index = weft_slot_index(links->depth, *count),
-        .mark = weft_p2p_mark(weft_p2p_hash(p2p_op, *weft_calls_before_group(&host->dev_comm)),
-                              *count)};
+    return (struct end){.host = host,
+                        .p2p_op = p2p_op,
+                        .link = &links->of[p2p_op->peer],
+                        .count = count,
+                        .depth = links->depth,
+                        .index = weft_slot_index(links->depth, *count),
+                        .mark = weft_p2p_mark(hash, *count),
+                        .offer_word = weft_p2p_offer_word(hash, *count, chunk)};
+}
+
+static bool offers(const struct weft_p2p_op *p2p_op)
+{
+    return p2p_op->zcopy && p2p_op->receiving;
+}
+
+/* Releases the address, and our earlier accesses to the buffer. Pairs with is_offered(). */
+static void set_offer(const struct weft_link *link, uint64_t word)
+{
+    __atomic_store_n(&link->out_flags->zcopy_state, word, __ATOMIC_RELEASE);
+}
+
+static bool is_offered(const struct end *end)
+{
+    return __atomic_load_n(&end->link->in_flags->zcopy_state, __ATOMIC_ACQUIRE) == end->offer_word;
 }
 
 static void begin(const struct end *end)
@@ -42,22 +61,28 @@ static void begin(const struct end *end)
     if (p2p_op->pooled)
         weft_host_ask_proxy(end->host, weft_request_to_begin(end->link->remote, 0,
                                                              p2p_op->receiving, p2p_op->chunks));
+    if (offers(p2p_op)) {
+        end->link->out_flags->offer.output = weft_p2p_offer_address(p2p_op);
+        set_offer(end->link, end->offer_word);
+    }
 }
 
 /* The acquires here and in find_slot() pair with the releases in publish() or in the proxy. */
-static bool fifo_is_ready(const struct end *end)
+static bool fifo_is_ready(struct end *end)
 {
     const struct weft_fifo_flags *in = end->link->in_flags;
 
     if (!end->p2p_op->receiving)
         return weft_count_reached(__atomic_load_n(&in->freed, __ATOMIC_ACQUIRE),
                                   weft_freed_for(end->depth, *end->count + 1));
-    return weft_count_reached(__atomic_load_n(&in->filled, __ATOMIC_ACQUIRE), *end->count + 1) &&
-           in->marks[end->index] == end->mark;
+    if (!weft_count_reached(__atomic_load_n(&in->filled, __ATOMIC_ACQUIRE), *end->count + 1))
+        return false;
+    end->zcopy = end->p2p_op->zcopy && weft_p2p_slice_is_zcopy(in->marks[end->index], end->mark);
+    return in->marks[end->index] == weft_p2p_mark_of_slice(end->mark, end->zcopy);
 }
 
 /* Finds where the next slice lies, in a slot of its own or of the proxy's pool, if it can move. */
-static bool find_slot(const struct end *end, struct weft_placement *placement)
+static bool find_slot(struct end *end, struct weft_placement *placement)
 {
     const struct weft_p2p_op *p2p_op = end->p2p_op;
     const struct weft_fifo_flags *flags =
@@ -76,6 +101,21 @@ static bool find_slot(const struct end *end, struct weft_placement *placement)
     return true;
 }
 
+/* Writes a send's slice to the receiver's buffer, if that is on offer. Returns whether it did. */
+static bool try_zcopy(const struct end *end, struct weft_slice slice)
+{
+    if (!end->p2p_op->zcopy || !is_offered(end) || !weft_host_try_move_lock(end->host))
+        return false;
+    /* A receiver that withdraws from now on waits for the lock. */
+    bool stands = is_offered(end);
+
+    if (stands && slice.bytes)
+        memmove((char *)(uintptr_t)end->link->in_flags->offer.output + slice.at,
+                end->p2p_op->input + slice.at, slice.bytes);
+    weft_host_move_unlock(end->host);
+    return stands;
+}
+
 static void publish(const struct end *end, uint32_t bytes)
 {
     struct weft_fifo_flags *out = end->link->out_flags;
@@ -92,7 +132,7 @@ static void publish(const struct end *end, uint32_t bytes)
         return;
     }
     if (!receiving)
-        out->marks[end->index] = end->mark;
+        out->marks[end->index] = weft_p2p_mark_of_slice(end->mark, end->zcopy);
     /* Pairs with the acquires in the peer's fifo_is_ready(). */
     __atomic_store_n(receiving ? &out->freed : &out->filled, count, __ATOMIC_RELEASE);
     if (end->link->doorbell)
@@ -123,7 +163,7 @@ static bool dep_is_met(const struct weft_host *host, const struct weft_p2p_op *p
 bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
                        struct weft_host_p2p_progress *progress)
 {
-    struct end end = end_of(host, p2p_op);
+    struct end end = end_of(host, p2p_op, progress->chunk);
     struct weft_placement placement = {.chunks = 1};
     bool is_copy = p2p_op->peer == host->dev_comm.rank, sends = !is_copy && !p2p_op->receiving;
 
@@ -137,8 +177,12 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
     progress->awaits_dep = p2p_op->follows && !dep_is_met(host, p2p_op, slice);
     if (progress->awaits_dep)
         return false;
+    if (sends && try_zcopy(&end, slice)) {
+        host->dev_comm.recorder->zcopy_sends += !progress->was_zcopy;
+        end.zcopy = progress->was_zcopy = true;
+    }
     /* An empty op may have NULL buffers. Those of a copy may overlap, if that check is off. */
-    if (slice.bytes)
+    if (slice.bytes && !end.zcopy)
         memmove(sends ? end.link->out_slots + placement.at : p2p_op->output + slice.at,
                 p2p_op->receiving ? end.link->in_slots + placement.at : p2p_op->input + slice.at,
                 slice.bytes);
@@ -148,5 +192,16 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
     if (p2p_op->awaited)
         *dep_progress_of(host, p2p_op->peer, p2p_op->receiving) =
             weft_p2p_progress_after(p2p_op, progress->chunk, 0);
+    if (offers(p2p_op) && progress->chunk == p2p_op->chunks)
+        set_offer(end.link, WEFT_P2P_NO_OFFER);
     return true;
+}
+
+void weft_host_abandon_p2p(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
+                           const struct weft_host_p2p_progress *progress)
+{
+    if (!offers(p2p_op) || !progress->begun)
+        return;
+    set_offer(&host->dev_comm.protocols[WEFT_PROTOCOL_P2P].of[p2p_op->peer], WEFT_P2P_NO_OFFER);
+    weft_host_await_move(host, p2p_op->peer);
 }

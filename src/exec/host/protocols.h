@@ -38,6 +38,7 @@ bool weft_host_ll_awaits(struct weft_host *host, const struct weft_plan *plan, u
 struct weft_host_p2p_progress {
     uint32_t chunk;
     bool begun;
+    bool was_zcopy;  /* a slice of this send has gone straight to the receiver's buffer */
     bool awaits_dep; /* the last try was stopped only by an earlier op that uses the same buffer */
 };
 
@@ -47,6 +48,10 @@ void weft_host_clear_p2p_deps(const struct weft_host *host, const struct weft_wo
 /* Moves the op's next slice, if it can without waiting. Returns whether it did. */
 bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
                        struct weft_host_p2p_progress *progress);
+
+/* Gives up an op that has not finished. Returns once its sender no longer writes to our buffer. */
+void weft_host_abandon_p2p(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
+                           const struct weft_host_p2p_progress *progress);
 
 /* multihost.c. The next chunk of each stage. All zeros is the start of a plan. */
 struct weft_host_multihost_progress {
@@ -66,6 +71,13 @@ void weft_host_record_multihost_waits(const struct weft_host *host, const struct
 
 /* zcopy.c. Creates the mutex held while the rank moves data. Call before any peer makes a call. */
 void weft_host_prepare_zcopy(const struct weft_host *host);
+
+/* That mutex is our move lock. It is busy only while a peer that has given a call up holds it. */
+bool weft_host_try_move_lock(const struct weft_host *host);
+void weft_host_move_unlock(const struct weft_host *host);
+
+/* Waits until a local rank's move lock is free. It then sees all that we stored before this. */
+void weft_host_await_move(const struct weft_host *host, int rank);
 
 /* Tells every peer our weft_zcopy_state in the call that is running. */
 void weft_host_publish_zcopy_state(const struct weft_host *host, const struct weft_plan *plan,

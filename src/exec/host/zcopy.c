@@ -41,6 +41,18 @@ static bool is_taken(pthread_mutex_t *lock, int result)
     return result == 0 || (result == EOWNERDEAD && pthread_mutex_consistent(lock) == 0);
 }
 
+bool weft_host_try_move_lock(const struct weft_host *host)
+{
+    pthread_mutex_t *lock = move_lock_of(host, host->dev_comm.own);
+
+    return is_taken(lock, pthread_mutex_trylock(lock));
+}
+
+void weft_host_move_unlock(const struct weft_host *host)
+{
+    pthread_mutex_unlock(move_lock_of(host, host->dev_comm.own));
+}
+
 static const struct weft_links *links_of(const struct weft_host *host)
 {
     return &host->dev_comm.protocols[WEFT_PROTOCOL_SIMPLE];
@@ -76,9 +88,10 @@ void weft_host_publish_zcopy_state(const struct weft_host *host, const struct we
     }
 }
 
-static void wait_for_move(const struct weft_host *host, int link)
+void weft_host_await_move(const struct weft_host *host, int rank)
 {
-    pthread_mutex_t *lock = move_lock_of(host, link);
+    pthread_mutex_t *lock =
+        move_lock_of(host, weft_position(host->dev_comm.route.addresses[rank], 0));
     struct timespec deadline;
 
     clock_gettime(CLOCK_REALTIME, &deadline);
@@ -89,7 +102,7 @@ static void wait_for_move(const struct weft_host *host, int link)
             host->dev_comm.rank,
             "the call cannot end yet: rank %d has stopped while it writes to this rank's "
             "registered buffer; continue or kill its process",
-            link);
+            rank);
         result = pthread_mutex_lock(lock);
     }
     if (is_taken(lock, result))
@@ -107,7 +120,7 @@ void weft_host_withdraw_offer(const struct weft_host *host)
                              __ATOMIC_RELAXED);
     for (int link = 0; link < (int)links->count; link++)
         if (link != host->dev_comm.own)
-            wait_for_move(host, link);
+            weft_host_await_move(host, link);
 }
 
 bool weft_host_zcopy_awaits(const struct weft_host *host, uint32_t phase, int link)
@@ -188,12 +201,10 @@ static enum weft_host_outcome move_share(const struct weft_host *host, const str
 /* Only a peer that has withdrawn takes our move lock, so if it is busy the call cannot go on. */
 static enum weft_host_outcome try_move(const struct weft_host *host, const struct weft_plan *plan)
 {
-    pthread_mutex_t *lock = move_lock_of(host, host->dev_comm.own);
-
-    if (!is_taken(lock, pthread_mutex_trylock(lock)))
+    if (!weft_host_try_move_lock(host))
         return WEFT_HOST_WAITS;
     enum weft_host_outcome outcome = move_share(host, plan);
-    pthread_mutex_unlock(lock);
+    weft_host_move_unlock(host);
     if (outcome == WEFT_HOST_RAN) {
         host->dev_comm.recorder->zcopy_calls++;
         weft_host_publish_zcopy_state(host, plan, WEFT_ZCOPY_STATE_DONE);

@@ -5,6 +5,7 @@
 #include "fifo_flags.cuh"
 #include "format/p2p_deps.h"
 #include "format/p2p_slot_placement.h"
+#include "p2p_zcopy.cuh"
 #include "proxy_requests.cuh"
 #include "simple_primitives.cuh"
 #include "work_list.cuh"
@@ -17,7 +18,7 @@ class P2pCursor
   public:
     __device__ P2pCursor(const WorkList &work_list, const weft_block_range &block_range)
         : work_list(work_list), block_range(block_range),
-          links(block_range.dev_comm.protocols[WEFT_PROTOCOL_P2P])
+          links(block_range.dev_comm.protocols[WEFT_PROTOCOL_P2P]), traits(0), lane(0), peer(0)
     {
         uint32_t item =
             team_in_block_range(block_range) + team_thread() * block_range_teams(block_range);
@@ -43,28 +44,37 @@ class P2pCursor
         return index == end;
     }
 
-    // Tells the proxy that a pooled op, whose slots the proxy chooses, has begun on this lane.
+    // Says that an op has begun on this lane: to the sender, if a receive offers its buffer, and to
+    // the proxy, if that chooses the op's slots.
     __device__ void announce()
     {
-        if (!REMOTE || !must_announce)
+        if (!(traits & MUST_ANNOUNCE))
             return;
+        traits &= ~MUST_ANNOUNCE;
+        if (!is_pooled()) {
+            weft_p2p_op p2p_op = current();
+            make_offer(flags, offer_word(), weft_p2p_offer_address(&p2p_op));
+            traits |= HANDSHAKE_OPEN;
+            return;
+        }
         post_request(block_range.dev_comm.queue,
                      weft_request_to_begin(links.of[peer].remote, lane, receiving, chunk_end),
                      false);
-        must_announce = false;
     }
 
     // Whether the next slice has arrived, or has a free slot. Sets `placement` to where the proxy
     // has put it in a pooled op, and otherwise to a single chunk.
-    __device__ bool ready(weft_placement &placement) const
+    __device__ bool ready(weft_placement &placement)
     {
         placement = {0, 1, 0};
-        if (finished() || (REMOTE && must_announce))
+        if (finished() || (is_pooled() && traits & MUST_ANNOUNCE))
             return false;
         if (is_pooled() && !receiving) {
             placement = read_placement(flags.out);
             return weft_placement_is_for(placement, fifo_count());
         }
+        if (traits & MAY_BE_ZCOPY)
+            return receiving ? has_arrived_anywhere() : has_room_and_target();
         if (opened && !flags.can_move({!receiving, receiving}, mark()))
             return false;
         if (is_pooled())
@@ -103,7 +113,11 @@ class P2pCursor
                                   : weft_p2p_slice(&p2p_op, chunk, lane);
         from = user_span(p2p_op.input + slice.at, slice.bytes);
         to = user_span(p2p_op.output + slice.at, slice.bytes);
-        if (is_pooled() && receiving)
+        if (traits & SLICE_IS_ZCOPY && receiving)
+            from = to = user_span(to.at, 0);
+        else if (traits & SLICE_IS_ZCOPY)
+            to = user_span(offered_buffer(flags) + slice.at, slice.bytes);
+        else if (is_pooled() && receiving)
             from = {links.of[peer].in_slots + placement.at, FLAG_SET, padded(slice.bytes)};
         else if (is_pooled())
             to = {links.of[peer].out_slots + placement.at, FLAG_SET, padded(slice.bytes)};
@@ -112,7 +126,7 @@ class P2pCursor
         else if (opened)
             to = flags.target(0, padded(slice.bytes));
         if (opened && !receiving && !is_remote())
-            flags.write_mark(0, mark());
+            flags.write_mark(0, weft_p2p_mark_of_slice(mark(), traits & SLICE_IS_ZCOPY));
     }
 
     // Call after the slice has been copied, and a team barrier. Signals it, and moves to the next.
@@ -145,23 +159,43 @@ class P2pCursor
         if (traits & AWAITED)
             publish_progress();
         if (chunk == chunk_end) {
+            close_handshake();
             index++;
             seek();
         }
     }
 
+    // Call on the whole team, after an abort. Returns once no peer writes to our buffers.
+    __device__ void give_up()
+    {
+        bool has_offered = traits & HANDSHAKE_OPEN && receiving;
+        close_handshake();
+        // The peer may be waiting for one of our senders in the same way, so those go first.
+        team_sync();
+        if (has_offered)
+            await_sender(flags, offer_word());
+    }
+
   private:
-    enum { POOLED = 1, AWAITED = 2, FOLLOWS = 4 };
+    enum {
+        POOLED = 1,
+        AWAITED = 2,
+        FOLLOWS = 4,
+        MAY_BE_ZCOPY = 8,
+        MUST_ANNOUNCE = 16,
+        HANDSHAKE_OPEN = 32, // our offer, or our acceptance of one, stands
+        SLICE_IS_ZCOPY = 64  // as ready() last found
+    };
     const WorkList &work_list;
     const weft_block_range &block_range;
     const weft_links &links;
-    uint32_t lane, index = 0, end = 0, chunk, chunk_end;
+    uint32_t index = 0, end = 0, chunk, chunk_end;
     uint32_t slices;              // how many slices of the current op have been moved
     weft_ready_range ready_range; // counted from the start of the next op that seek() will look at
     uint64_t hash;                // the current op's weft_p2p_hash()
-    int peer;
-    bool receiving, opened = false, must_announce = false;
-    uint8_t traits = 0; // the current op's flags, in one register because one more would spill
+    // These share a register, because one more would spill. `traits` has the current op's flags.
+    uint32_t traits : 8, lane : 8, peer : 16;
+    bool receiving, opened = false;
     FifoFlags flags;
 
     __device__ bool is_remote() const
@@ -192,6 +226,45 @@ class P2pCursor
     __device__ uint64_t mark() const
     {
         return weft_p2p_mark(hash, fifo_count());
+    }
+
+    __device__ uint64_t offer_word() const
+    {
+        return weft_p2p_offer_word(hash, fifo_count(), chunk);
+    }
+
+    // ready() for a receive that offers its buffer, where the slice may be instead of in a slot.
+    __device__ bool has_arrived_anywhere()
+    {
+        bool zcopy = weft_p2p_slice_is_zcopy(
+            load_relaxed(&flags.in->marks[weft_slot_index(links.depth, fifo_count())]), mark());
+        traits = zcopy ? traits | SLICE_IS_ZCOPY : traits & ~SLICE_IS_ZCOPY;
+        return flags.can_move({0, 1}, weft_p2p_mark_of_slice(mark(), zcopy));
+    }
+
+    // ready() for a send that looks for an offer. The offer is loaded together with the credits, so
+    // that a send which finds none loses no time.
+    __device__ bool has_room_and_target()
+    {
+        uint64_t offered = read_offer(flags);
+        bool has_room = flags.can_move({1, 0}, 0), stands = offered == offer_word();
+        if (stands && !(traits & HANDSHAKE_OPEN)) {
+            traits |= HANDSHAKE_OPEN | SLICE_IS_ZCOPY;
+            stands = accept_offer(flags, offered);
+            // Only this GPU adds to the word, so the atomic needs no support from PCIe.
+            if (stands && lane == 0)
+                atomicAdd(&block_range.dev_comm.recorder->zcopy_sends, 1);
+        }
+        if (!stands)
+            close_handshake();
+        return has_room;
+    }
+
+    __device__ void close_handshake()
+    {
+        if (traits & HANDSHAKE_OPEN)
+            take_back(flags, receiving);
+        traits &= ~(HANDSHAKE_OPEN | SLICE_IS_ZCOPY);
     }
 
     // The acquire pairs with the proxy's release as it writes the placement: the previous user of a
@@ -251,7 +324,8 @@ class P2pCursor
             chunk_end = min(ready_range.end, p2p_op.chunks);
             ready_range = weft_ready_range_beyond(ready_range, p2p_op.chunks);
             if (lane < p2p_op.lanes && chunk < chunk_end) {
-                must_announce = p2p_op.pooled;
+                traits |= p2p_op.zcopy * MAY_BE_ZCOPY |
+                          (p2p_op.pooled || (p2p_op.zcopy && receiving)) * MUST_ANNOUNCE;
                 return;
             }
         }
@@ -279,8 +353,10 @@ __device__ __forceinline__ bool run_p2p_ops(const WorkList &work_list, TeamShare
             shared.index = 0;
             alive = alive && !(check_is_due && is_aborted(dev_comm));
         }
-        if (!team_all(alive))
+        if (!team_all(alive)) {
+            cursor.give_up();
             return false;
+        }
         cursor.announce();
         if (chosen) {
             uint32_t i = atomicAdd(&shared.index, 1);
