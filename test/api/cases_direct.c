@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Enough to go direct at any pace. */
@@ -222,6 +223,34 @@ static void direct_receive_given_up_leaves_the_buffer_alone(struct driver *drive
     check_call_given_up(driver, send_from_last);
 }
 
+/* The send is a little shorter than the receive, and comes once that has offered its buffer. */
+static void direct_receive_of_another_size_is_left_alone(struct driver *driver)
+{
+    size_t bytes = direct_send_size();
+    struct victim victim;
+    void *handle = NULL;
+
+    victim_open(driver, &victim);
+    bool sends = victim.rank == victim.last;
+    NCCL(ncclMemAlloc((void **)&victim.buffer, bytes));
+    NCCL(ncclCommRegister(victim.comm, victim.buffer, bytes, &handle));
+    fill_with_guards(&victim, bytes);
+    board_meet();
+    victim.stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
+    board_meet();
+    usleep(sends ? 20000 : 0);
+    ncclResult_t result = send_from_last(&victim, bytes / sizeof(float) - sends);
+
+    expect_failure(&victim, result, ncclInvalidUsage, "*a send and its receive differ*");
+    if (sends || victim.rank == 0)
+        abort_unfinished(&victim, result);
+    else
+        NCCL(ncclCommAbort(victim.comm));
+    board_meet();
+    EXPECT(byte_at(&victim, 0) == (char)guard_of(&victim));
+    NCCL(ncclMemFree(victim.buffer));
+}
+
 #define LONG_CALL_BYTES (192 * MIB)
 
 struct interruption {
@@ -229,13 +258,40 @@ struct interruption {
     pid_t writer;
 };
 
+static char *last_share(const struct victim *victim)
+{
+    return victim->buffer + LONG_CALL_BYTES / (size_t)(victim->last + 1) * (size_t)victim->last;
+}
+
+#define TRAP_BYTES (64 * KIB)
+
+static struct sigaction usual_action;
+
+static void linger_on_fault(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    sigaction(number, &usual_action, NULL);
+    mprotect((void *)((uintptr_t)info->si_addr / TRAP_BYTES * TRAP_BYTES), TRAP_BYTES,
+             PROT_READ | PROT_WRITE);
+    usleep(100000);
+}
+
+/* Has the last rank fault and linger early in its share, so that it is stopped within a slice. */
+static void set_trap(const struct victim *victim)
+{
+    struct sigaction action = {.sa_sigaction = linger_on_fault, .sa_flags = SA_SIGINFO};
+    uintptr_t at = ((uintptr_t)last_share(victim) + 8 * KIB) / TRAP_BYTES * TRAP_BYTES + TRAP_BYTES;
+
+    EXPECT(sigaction(SIGSEGV, &action, &usual_action) == 0);
+    EXPECT(mprotect((void *)at, TRAP_BYTES, PROT_NONE) == 0);
+}
+
 /* Stops the last rank once the first bytes of its share have come, aborts, and lets it go on. */
 static void *abort_behind_a_stopped_writer(void *argument)
 {
     const struct interruption *interruption = argument;
     const struct victim *victim = interruption->victim;
-    const volatile char *share =
-        victim->buffer + LONG_CALL_BYTES / (size_t)(victim->last + 1) * (size_t)victim->last;
+    const volatile char *share = last_share(victim);
 
     while (share[4 * KIB + 3] == (char)GUARD)
         sched_yield();
@@ -282,6 +338,8 @@ static void check_call_aborted_midway(struct driver *driver, writing_call *call)
     fill_with_guards(&victim, LONG_CALL_BYTES);
     board_meet();
     bool aborts = victim.rank == 0, on_gpu = gpu.count > 0;
+    if (victim.rank == victim.last && !on_gpu)
+        set_trap(&victim);
     if (aborts && !on_gpu)
         start_thread(&aborter, abort_behind_a_stopped_writer, &interruption);
     call(&victim, LONG_CALL_BYTES / sizeof(float));
@@ -325,6 +383,7 @@ const struct test_case direct_cases[] = {
     CASE(direct_call_aborted_midway_leaves_the_buffer_alone, TROUBLE,
          goes_direct_between_processes),
     CASE(direct_sends, BASIC, NULL),
+    CASE(direct_receive_of_another_size_is_left_alone, TROUBLE, world_goes_direct),
     CASE(direct_receive_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
     CASE(direct_receive_aborted_midway_leaves_the_buffer_alone, TROUBLE,
          goes_direct_between_processes),
