@@ -44,6 +44,7 @@
     NUMBER(WEFT_SETTING_MAX_RINGS, "NCCL_MAX_NRINGS", -2, -2, INT32_MAX)                           \
     CHOICE(WEFT_SETTING_COMM_BLOCKING, "NCCL_COMM_BLOCKING", -1, booleans)                         \
     CHOICE(WEFT_SETTING_ZERO_COPY, "WEFT_ZERO_COPY", 1, booleans)                                  \
+    CHOICE(WEFT_SETTING_COPY_ENGINES, "WEFT_COPY_ENGINES", -1, booleans)                           \
     CHOICE(WEFT_SETTING_CHECK_OVERLAP, "WEFT_CHECK_OVERLAP", 1, booleans)                          \
     CHOICE(WEFT_SETTING_PACING, "WEFT_PACING", 1, booleans)                                        \
     CHOICE(WEFT_SETTING_GRAPH_MIXING, "NCCL_GRAPH_MIXING_SUPPORT", -1, booleans)                   \

@@ -19,6 +19,7 @@
     X(CtxGetDevice, 2000)                                                                          \
     X(CtxGetExecAffinity, 11040)                                                                   \
     X(CtxGetId, 12000)                                                                             \
+    X(CtxGetStreamPriorityRange, 5050)                                                             \
     X(CtxPopCurrent, 4000)                                                                         \
     X(CtxPushCurrent, 4000)                                                                        \
     X(CtxSynchronize, 2000)                                                                        \
@@ -62,6 +63,7 @@
     X(MemRetainAllocationHandle, 11000)                                                            \
     X(MemSetAccess, 10020)                                                                         \
     X(MemUnmap, 10020)                                                                             \
+    X(MemcpyAsync, 4000)                                                                           \
     X(MemcpyDtoHAsync, 3020)                                                                       \
     X(MemcpyHtoDAsync, 3020)                                                                       \
     X(MemsetD8Async, 3020)                                                                         \

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-extern const unsigned char weft_kernels_fatbin[], weft_rma_fatbin[];
+extern const unsigned char weft_kernels_fatbin[], weft_rma_fatbin[], weft_copy_engines_fatbin[];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_device *devices;
@@ -139,6 +139,8 @@ static weft_status load_kernels(int rank, struct weft_device *device)
     {                                                                                              \
         "weft_" #name, &device->name                                                               \
     }
+    const struct kernel engines[] = {
+        KERNEL(engines_enter), KERNEL(engines_leave), KERNEL(engines_reduce), {0}};
     const struct kernel rma[] = {KERNEL(put),     KERNEL(copy),        KERNEL(wait),
                                  KERNEL(deliver), KERNEL(arm_signals), {0}};
     const struct kernel others[] = {KERNEL(run),
@@ -153,8 +155,10 @@ static weft_status load_kernels(int rank, struct weft_device *device)
                                     KERNEL(run_ll),
                                     {0}};
 #undef KERNEL
-    int architecture = 0;
+    int architecture = 0, lowest_priority = 0;
 
+    WEFT_TRY(WEFT_CUDA(rank, CtxGetStreamPriorityRange, &lowest_priority, &device->top_priority));
+    WEFT_TRY(load_module(rank, device, weft_copy_engines_fatbin, engines));
     WEFT_TRY(load_module(rank, device, weft_rma_fatbin, rma));
     WEFT_TRY(load_module(rank, device, weft_kernels_fatbin, others));
     /* Code built for GPUs before Hopper has no wait for the previous kernel, so cannot overlap. */
@@ -179,15 +183,11 @@ void weft_device_use_remote_domain(const struct weft_device *device)
         atomic_store(&uses_remote_domain, true);
 }
 
-weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
-                               void *args)
+/* A `priority` of 0 leaves the kernel at that of its stream. */
+static weft_status launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
+                          void *args, int priority)
 {
-    static CUlaunchAttribute attributes[] = {
-        {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-         .value.programmaticStreamSerializationAllowed = 1},
-        {.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
-         .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE}};
-    bool is_remote = atomic_load_explicit(&uses_remote_domain, memory_order_relaxed);
+    CUlaunchAttribute attributes[3];
     CUlaunchConfig config = {.gridDimX = grid.blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -195,10 +195,32 @@ weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid gri
                              .blockDimY = 1,
                              .blockDimZ = 1,
                              .hStream = stream,
-                             .attrs = grid.overlaps ? attributes : attributes + 1,
-                             .numAttrs = grid.overlaps + is_remote};
+                             .attrs = attributes};
 
+    if (grid.overlaps)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+    if (atomic_load_explicit(&uses_remote_domain, memory_order_relaxed))
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
+                                .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE};
+    if (priority)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PRIORITY, .value.priority = priority};
     return WEFT_CUDA(rank, LaunchKernelEx, &config, kernel, &args, NULL);
+}
+
+weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
+                               void *args)
+{
+    return launch(rank, kernel, grid, stream, args, 0);
+}
+
+weft_status weft_device_launch_urgent(int rank, const struct weft_device *device, CUfunction kernel,
+                                      struct weft_grid grid, CUstream stream, void *args)
+{
+    return launch(rank, kernel, grid, stream, args, device->top_priority);
 }
 
 static CUresult enter(const struct weft_device *device, CUstreamCaptureMode *saved)

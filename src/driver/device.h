@@ -26,6 +26,8 @@ struct weft_device {
     CUfunction run, run_multihost, run_ll, gate, begin_group, upload, arm, arm_p2p_queues,
         find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
+    CUfunction engines_enter, engines_leave, engines_reduce;
+    int top_priority; /* of streams and launches */
     /* Where its host memory should be. Init sets these once a job has several GPUs. */
     atomic_int numa_node;
     atomic_bool has_numa_node;
@@ -61,6 +63,10 @@ void weft_device_use_remote_domain(const struct weft_device *device);
 /* `args` is the kernel's only parameter. Call with the kernel's context current. */
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args);
+
+/* The same at the highest priority, for a short kernel that others should not keep waiting. */
+weft_status weft_device_launch_urgent(int rank, const struct weft_device *device, CUfunction kernel,
+                                      struct weft_grid grid, CUstream stream, void *args);
 
 /*
  * Makes the device's context current, and relaxes the thread's capture mode, so that it may

@@ -5,6 +5,7 @@ engine_sources += files(
   'gpu/colocated.c',
   'gpu/colocated_launch.c',
   'gpu/colocated_match.c',
+  'gpu/copy_engines.c',
   'gpu/enqueue.c',
   'gpu/gpu_state.c',
   'gpu/interleave.c',

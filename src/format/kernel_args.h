@@ -94,6 +94,24 @@ struct weft_ready_range_args {
     struct weft_p2p_queues p2p_queues;
 };
 
+/* weft_engines_enter and weft_engines_leave begin and end a call of format/copy_engines.h. */
+struct weft_engine_args {
+    struct weft_dev_comm dev_comm;
+    struct weft_plan plan;
+    struct weft_engine_flags *flags[WEFT_ENGINE_RANKS]; /* by rank, with our own */
+};
+
+#define WEFT_ENGINE_REDUCE_THREADS 512
+
+/* weft_engines_reduce reduces one slice of such a call, whose operands are all on this GPU. */
+struct weft_engine_reduce_args {
+    const char *from[WEFT_ENGINE_RANKS];
+    char *to;
+    const uint64_t *scalars; /* by rank, for a PreMulSum */
+    uint32_t bytes;
+    uint8_t ranks, datatype, op;
+};
+
 /* At init weft_prepare runs once for each phase, with one block for each link. */
 enum weft_prepare_phase {
     WEFT_PREPARE_RESET, /* reset the counters and mailboxes, and write `probe` to each peer */

@@ -12,6 +12,7 @@
 #ifndef WEFT_FORMAT_MAILBOX_H
 #define WEFT_FORMAT_MAILBOX_H
 
+#include "format/copy_engines.h"
 #include "format/proxy_request.h"
 #include "format/zcopy.h"
 
@@ -31,6 +32,9 @@ enum weft_protocol {
     WEFT_PROTOCOL_P2P,    /* sends and receives, which need not keep order with collectives */
     WEFT_PROTOCOL_COUNT
 };
+
+/* The `protocol` of a plan that copy engines carry. It has no FIFOs, and no work list holds it. */
+#define WEFT_PROTOCOL_ENGINES WEFT_PROTOCOL_COUNT
 
 /*
  * What a peer writes to us about one lane of a link, apart from the slices. Its 128 bytes are one
@@ -116,6 +120,7 @@ struct weft_host_flags {
      * local peers, and by WEFT_MAX_LINKS + rank for P2P ops with remote peers.
      */
     uint32_t doorbells[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS];
+    struct weft_engine_flags engines;
 };
 
 /* Finds a rank's `any_doorbell` from a pointer to element `index` of its `doorbells`. */

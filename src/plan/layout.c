@@ -326,6 +326,7 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
         .own_gpus = params->exec_mode == WEFT_EXEC_CONCURRENT && params->sharers == 1 &&
                     params->job_ranks == params->local_ranks && params->local_ranks > 1,
         .reach = (weft_reach)params->machine.reach,
+        .engines = params->engines,
     };
     struct budget budgets[WEFT_PROTOCOL_COUNT] = {0};
     uint64_t peers = (uint64_t)params->local_ranks - 1;
@@ -337,10 +338,13 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
     else
         budget_for_gpu(budgets, params->exec_mode, peers,
                        (uint64_t)params->blocks * WEFT_BLOCK_TEAMS, layout.ungated_lanes);
+    /* Only when forced do copy engines serve ranks whose inboxes take GPU memory too. */
+    if (layout.engines == WEFT_ENGINES_ALWAYS)
+        budgets[WEFT_PROTOCOL_SIMPLE].bytes -= WEFT_ENGINE_SCRATCH_BYTES;
     if (layout.own_gpus) {
         weft_costs_fit_machine(&layout.local, &params->machine, layout.nranks);
         layout.has_pairs = weft_machine_has_pairs(&params->machine, layout.nranks);
-        if (layout.reach == WEFT_REACH_NVLINK)
+        if (layout.reach == WEFT_REACH_NVLINK && layout.engines != WEFT_ENGINES_ALWAYS)
             budget_for_nvlink(budgets, peers);
     }
     if (layout.has_tree) {

@@ -18,6 +18,13 @@ typedef enum {
 /* The most bytes that a rank's mailboxes for its local peers take together. */
 #define WEFT_INBOX_BYTES ((size_t)60 << 20)
 
+/* When collectives run on copy engines: see plan/copy_engines.h. Ranks take the lowest of theirs.
+ */
+typedef enum { WEFT_ENGINES_NEVER, WEFT_ENGINES_IF_AS_QUICK, WEFT_ENGINES_ALWAYS } weft_engine_use;
+
+/* The GPU memory into which copy engines bring the operands of reductions. */
+#define WEFT_ENGINE_SCRATCH_BYTES ((size_t)20 << 20)
+
 #define WEFT_LL_SLOT_BYTES 8192
 
 /*
@@ -44,6 +51,7 @@ struct weft_layout {
     bool own_gpus;      /* kernels run at once on one host, and each rank has a GPU to itself */
     bool has_pairs;     /* in that case, weft_machine_has_pairs() */
     weft_reach reach;
+    weft_engine_use engines;
     struct weft_costs local, remote; /* within a host, and between hosts */
     bool has_tree; /* the ranks are on several hosts; only then are the rest set */
     weft_link_class network;
@@ -60,6 +68,7 @@ struct weft_layout_params {
     int waiting_blocks;         /* how many of `blocks` a launch may have with no gate; 0 for all */
     int sharers;                /* the most ranks that run on one GPU at once */
     bool all_time_sliced; /* all ranks time-slice one GPU, and none is co-located with another */
+    weft_engine_use engines;
     struct weft_machine machine;           /* of all hosts combined */
     const struct weft_host_tree *topology; /* this and the rest matter only on several hosts */
     weft_link_class network;

@@ -6,6 +6,7 @@ planner_sources = files(
   'algo/tree_all_gather_reduce_scatter.c',
   'algo/tree_rooted.c',
   'algo/two_shot.c',
+  'copy_engines.c',
   'cost.c',
   'host_tree.c',
   'label.c',

@@ -1,5 +1,6 @@
 #include "plan/planner.h"
 
+#include "plan/copy_engines.h"
 #include "plan/staggered.h"
 #include "plan/zcopy.h"
 
@@ -50,8 +51,15 @@ struct weft_plan weft_plan_collective(const struct weft_layout *layout, int rank
                                       const struct weft_call *call)
 {
     struct weft_choice choice = weft_choose(layout, call);
+    uint32_t engine_rounds = weft_engines_choose(layout, call, &choice);
+    struct weft_plan plan = weft_plan_chosen(layout, rank, call, &choice);
 
-    return weft_plan_chosen(layout, rank, call, &choice);
+    if (engine_rounds) {
+        plan.protocol = WEFT_PROTOCOL_ENGINES;
+        plan.rounds = engine_rounds;
+        plan.records_on_gpu = false;
+    }
+    return plan;
 }
 
 struct weft_plan weft_plan_call(const struct weft_layout *layout, const struct weft_host_tree *tree,

@@ -196,6 +196,24 @@ static uint64_t take_waiting_call(struct weft_recorder *recorder)
     return earliest;
 }
 
+/* Adds the peers that a call on copy engines waits for. Returns its number, or 0 if it has none. */
+static uint64_t take_engine_waits(const struct weft_recorder_reader *reader, uint8_t *reasons)
+{
+    const struct weft_engine_flags *flags = &reader->host_flags->engines;
+    uint64_t barriers = weft_min(__atomic_load_n(&flags->barriers, __ATOMIC_RELAXED),
+                                 WEFT_ENGINE_BARRIERS(WEFT_ENGINE_ROUNDS));
+    bool waits = false;
+
+    /* The exit has index 0, and is passed last. */
+    for (uint64_t i = WEFT_ENGINE_ENTRY; i <= barriers && !waits; i++)
+        for (int rank = 0; rank < reader->nranks && rank < WEFT_ENGINE_RANKS; rank++)
+            if (!__atomic_load_n(&flags->reached[i % barriers][rank], __ATOMIC_RELAXED)) {
+                reasons[rank] |= WEFT_AWAITS_COLLECTIVE;
+                waits = true;
+            }
+    return waits ? __atomic_load_n(&flags->call, __ATOMIC_RELAXED) : 0;
+}
+
 bool weft_recorder_take_waits(struct weft_recorder_reader *reader, uint8_t *reasons)
 {
     int nranks = reader->nranks;
@@ -210,8 +228,10 @@ bool weft_recorder_take_waits(struct weft_recorder_reader *reader, uint8_t *reas
         if (rank != reader->rank)
             any |= reasons[rank] |= take_reasons(reader, link);
     }
-    reader->waiting_call = any ? take_waiting_call(reader->recorder) : 0;
-    return any;
+    uint64_t on_engines = take_engine_waits(reader, reasons);
+
+    reader->waiting_call = on_engines ? on_engines : any ? take_waiting_call(reader->recorder) : 0;
+    return any || on_engines;
 }
 
 void weft_recorder_fail(struct weft_host_flags *host_flags, weft_status status)

@@ -33,6 +33,7 @@ extern const struct test_case direct_cases[];
 extern const struct test_case pool_cases[];
 extern const struct test_case network_cases[];
 extern const struct test_case sm_cases[];
+extern const struct test_case engine_cases[];
 extern const struct test_case overlap_cases[];
 
 /* A number below `limit`, the same in every driver. */
@@ -52,6 +53,9 @@ void exercise(struct driver *driver, const struct team *team);
 
 /* Captures a graph for each rank with one all-reduce, and checks a few replays. */
 void replay_all_reduce(struct driver *driver, size_t bytes);
+
+/* The same for the whole batch, with eager calls between the replays. Leaves the batch empty. */
+void replay_batch(struct driver *driver, int times);
 
 ncclResult_t state_of(ncclComm_t comm);
 

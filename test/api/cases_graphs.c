@@ -133,6 +133,11 @@ void replay_all_reduce(struct driver *driver, size_t bytes)
     capture_and_replay(driver, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL, 2);
 }
 
+void replay_batch(struct driver *driver, int times)
+{
+    capture_and_replay(driver, GRAPH_PER_RANK, CU_STREAM_CAPTURE_MODE_GLOBAL, times);
+}
+
 static void add_assorted_calls(struct driver *driver, const struct team *team, int stream)
 {
     struct call call = {.type = REF_BFLOAT16,

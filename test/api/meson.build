@@ -17,6 +17,7 @@ api = executable(
   'cases_network.c',
   'cases_nonblocking.c', 'cases_register.c', 'cases_scale.c', 'cases_setup.c', 'cases_stall.c',
   'cases_overlap.c', 'cases_pool.c', 'cases_sms.c', 'cases_streams.c', 'cases_window.c',
+  'cases_engines.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
 api_logging = executable('logging', 'logging.c',
                          link_with: [api_harness, libnccl], dependencies: api_deps)

@@ -118,6 +118,21 @@ void team_close_direct(struct driver *driver, struct team *team, int direct, con
     }
 }
 
+size_t team_close_counting_engines(struct driver *driver, struct team *team)
+{
+    size_t log_start = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
+    char line[64];
+
+    snprintf(line, sizeof line, "rank %d: copy engines carried ", driver->ranks->index);
+    team_close(driver, team);
+    await_line(log_start, line);
+    char *log = read_whole_file(STDERR_FILENO);
+    size_t calls = strtoull(strstr(log + log_start, line) + strlen(line), NULL, 10);
+
+    free(log);
+    return calls;
+}
+
 void registered_close(struct driver *driver, struct registered *scene, int direct)
 {
     for (int index = 0; index < driver->world_size; index++)

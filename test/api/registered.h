@@ -36,6 +36,9 @@ bool send_goes_direct(const struct driver *driver, int from, int to);
 void registered_close_expecting(struct driver *driver, struct registered *scene, size_t least_read,
                                 size_t least_written);
 
+/* Closes a communicator of one rank in each driver. Returns its calls that ran on copy engines. */
+size_t team_close_counting_engines(struct driver *driver, struct team *team);
+
 /* Among more than two GPUs, a Reduce or a Broadcast is always staged. */
 bool goes_direct(const struct driver *driver, call_kind kind);
 

@@ -110,6 +110,10 @@ const struct world worlds[] = {
     GPU("processes-4",           SHAPE(4, 1, 1),  .topics = USUAL)
     GPU("processes-mixed-4",     SHAPE(2, 2, 1),  .topics = BASIC | MANY_COMMS)
     GPU("processes-shm-3",       SHAPE(3, 1, 1),  .topics = BASIC, .settings = {"NCCL_P2P_DISABLE=1"})
+    GPU("processes-engines-2",   SHAPE(2, 1, 1),  .topics = ENGINES, .settings = {"NCCL_P2P_DISABLE=1"})
+    GPU("processes-engines-3",   SHAPE(3, 1, 1),  .topics = ENGINES, .settings = {"NCCL_P2P_DISABLE=1", "WEFT_COPY_ENGINES=1"})
+    GPU("processes-engines-peer-2", SHAPE(2, 1, 1), .topics = ENGINES,
+        .settings = {"CUDA_DEVICE_MAX_CONNECTIONS=1", "WEFT_COPY_ENGINES=1"})
     GPU("processes-executors-2", SHAPE(2, 1, 1),  .topics = BASIC, .mixed_executors = true)
     GPU("processes-one-queue-2", SHAPE(2, 1, 1),  ONE_QUEUE)
     GPU("processes-tcp-2x2",     HOSTS("aabb", 1, 1), TCP,    .topics = USUAL, .max_bytes = 20 * MIB)

@@ -34,7 +34,8 @@ enum topic {
     SIBLING_TROUBLE = 1 << 15, /* those that suit threads which share a GPU */
     POOL = 1 << 16,
     NETWORK_ZCOPY = 1 << 17, /* the network must be able to use registered buffers */
-    ALL_TOPICS = (1 << 18) - 1,
+    ENGINES = 1 << 18,
+    ALL_TOPICS = (1 << 19) - 1,
 };
 
 /* Where a world's hosts are. All but the first need a script to prepare the place. */

@@ -145,12 +145,25 @@ static void so_is_one_between_stream_waits(void **state)
     fail_each_call(job, exchange_in_place, false);
 }
 
+static void collective_on_engines(const struct rank *rank)
+{
+    all_reduce(rank, 2 * WEFT_MIB);
+}
+
+static void so_is_one_on_copy_engines(void **state)
+{
+    (void)state;
+    fail_each_call((struct job){.processes = 2, .setting = "WEFT_COPY_ENGINES=1"},
+                   collective_on_engines, false);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_failure_in_init_is_reported_and_leaks_nothing),
         cmocka_unit_test(so_is_one_in_a_spinning_launch),
         cmocka_unit_test(so_is_one_between_stream_waits),
+        cmocka_unit_test(so_is_one_on_copy_engines),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

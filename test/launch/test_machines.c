@@ -42,12 +42,14 @@ static int open_by_ordinal(int rank)
     return contexts++;
 }
 
+/* These tests read the routes from the work lists of kernels. */
 static void run_on_rig(int processes, int ranks_in_process, int (*open_gpu)(int),
                        void (*body)(struct rank *))
 {
     run_job((struct job){.processes = processes,
                          .ranks_in_process = ranks_in_process,
                          .open_gpu = open_gpu,
+                         .setting = "WEFT_COPY_ENGINES=0",
                          .mock = {.has_one_gpu = true, .under_mps = true}},
             body);
 }

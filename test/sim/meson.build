@@ -23,4 +23,9 @@ foreach name : ['layouts', 'faults', 'collectives', 'programs', 'hosts', 'costs'
        suite: 'sim', timeout: 600)
 endforeach
 
+test('sim_copy_engines',
+     executable('test_copy_engines', 'test_copy_engines.c', override_options: optimised,
+                dependencies: [simulator, nvidia_headers, reference]),
+     suite: 'sim', timeout: 120)
+
 subdir('timed')

@@ -1,4 +1,5 @@
 /* The stages of init that place the ranks on hosts, agree on a layout, and make the links. */
+#include "base/config.h"
 #include "base/sizes.h"
 #include "base/thread.h"
 #include "comm/init/setup.h"
@@ -7,7 +8,7 @@
 
 /* What one rank's GPU requires of the layout, which all ranks must compute alike. */
 struct layout_request {
-    uint64_t blocks, waiting_blocks, sharers, sliced, all_time_sliced;
+    uint64_t blocks, waiting_blocks, sharers, sliced, all_time_sliced, engines;
     struct weft_machine machine; /* of its host */
 };
 
@@ -31,6 +32,29 @@ static weft_status place_ranks(struct weft_setup *setup)
     return WEFT_OK;
 }
 
+/*
+ * Copy engines need stream waits, also in graphs. They put so much on a stream that the thread may
+ * block, so it must not have a peer's call to make. By default they serve only where all data is
+ * staged, since that is where they have been compared with kernels.
+ */
+static weft_engine_use engine_use(const struct weft_setup *setup)
+{
+    const struct weft_gpu_limits *limits = &setup->comm->gpu->limits;
+    int64_t setting = weft_config_number(WEFT_SETTING_COPY_ENGINES);
+    int rank = setup->comm->rank, nranks = setup->peers.count;
+
+    if (setting == 0 || nranks == 1 || nranks > WEFT_ENGINE_RANKS ||
+        setup->connections->tree.hosts > 1 || limits->uses_stream_waits || limits->is_time_sliced ||
+        !limits->orders_graphs)
+        return WEFT_ENGINES_NEVER;
+    for (int peer = 0; peer < nranks; peer++)
+        if (peer != rank &&
+            (weft_ranks_share_process(&setup->peers, rank, peer) ||
+             (setting < 0 && !weft_path_between(setup->sites, nranks, rank, peer).detour)))
+            return WEFT_ENGINES_NEVER;
+    return setting > 0 ? WEFT_ENGINES_ALWAYS : WEFT_ENGINES_IF_AS_QUICK;
+}
+
 static struct layout_request make_request(const struct weft_setup *setup)
 {
     struct weft_gpu_limits *limits = &setup->comm->gpu->limits;
@@ -43,6 +67,7 @@ static struct layout_request make_request(const struct weft_setup *setup)
                                    .sharers = (uint64_t)limits->ranks,
                                    .sliced = limits->uses_stream_waits || limits->is_time_sliced,
                                    .all_time_sliced = limits->all_time_sliced,
+                                   .engines = engine_use(setup),
                                    .machine = machine};
 }
 
@@ -54,6 +79,7 @@ static weft_status combine_requests(struct weft_setup *setup, struct weft_layout
     params->blocks = (int)own.blocks;
     params->waiting_blocks = (int)own.waiting_blocks;
     params->machine = own.machine;
+    params->engines = (weft_engine_use)own.engines;
     for (int rank = 0; status == WEFT_OK && rank < params->job_ranks; rank++) {
         const struct layout_request *request = &requests[rank];
 
@@ -64,6 +90,7 @@ static weft_status combine_requests(struct weft_setup *setup, struct weft_layout
             (int)weft_clamp(request->sharers, (uint64_t)params->sharers, WEFT_MAX_JOB_RANKS);
         params->exec_mode = request->sliced ? WEFT_EXEC_TIME_SLICED : params->exec_mode;
         params->all_time_sliced &= request->all_time_sliced;
+        params->engines = (weft_engine_use)weft_min(params->engines, request->engines);
         params->machine = weft_machine_combine(params->machine, request->machine);
     }
     params->machine.reach = (uint32_t)weft_min(params->machine.reach, WEFT_REACH_STAGED);

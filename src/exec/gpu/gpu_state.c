@@ -45,4 +45,7 @@ void weft_gpu_abort(struct weft_gpu *gpu)
     for (int doorbell = 0; doorbell < WEFT_MAX_LINKS + gpu->connections->route.nranks; doorbell++)
         __atomic_store_n(&host_flags->doorbells[doorbell], 1, __ATOMIC_RELAXED);
     __atomic_store_n(&host_flags->any_doorbell, 1, __ATOMIC_RELAXED);
+    for (int i = 0; gpu->engines.scratch && i < WEFT_ENGINE_BARRIERS(WEFT_ENGINE_ROUNDS); i++)
+        for (int rank = 0; rank < WEFT_ENGINE_RANKS; rank++)
+            __atomic_store_n(&host_flags->engines.reached[i][rank], 1, __ATOMIC_RELAXED);
 }

@@ -5,6 +5,7 @@
 #include "exec/connections.h"
 #include "exec/gpu/buffer_refs.h"
 #include "format/kernel_args.h"
+#include "plan/copy_engines.h"
 
 /*
  * A table is GPU memory for a work list that is too long for a kernel's arguments. The internal
@@ -77,6 +78,15 @@ struct weft_pacing {
     unsigned long long first_stream;
 };
 
+/* The state of exec/gpu/copy_engines.c. All zeros unless the layout allows copy engines. */
+struct weft_engines {
+    char *scratch;
+    /* By their numbers in plan/copy_engines.h, without the program's, and then one for P2P ops. */
+    CUstream streams[WEFT_ENGINE_STREAMS + 1];
+    CUevent events[WEFT_ENGINE_EVENTS];
+    bool was_captured; /* some graph has had its copies */
+};
+
 struct weft_gpu {
     atomic_int references; /* from the communicator, each graph, and each background thread */
     struct weft_device *device;
@@ -91,6 +101,7 @@ struct weft_gpu {
     struct weft_stream_order order;
     struct weft_sm_claim claim;
     struct weft_pacing pacing;
+    struct weft_engines engines;
     bool fifos_may_be_full; /* a staggered plan may have left no free slot at our peers */
     struct weft_colocated *colocated;
     pthread_mutex_t buffer_refs_lock;

@@ -1,4 +1,5 @@
 #include "exec/gpu/launch.h"
+#include "exec/gpu/copy_engines.h"
 
 #include "base/sizes.h"
 #include "exec/gpu/p2p_deps_reset.h"
@@ -117,6 +118,8 @@ weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait)
     struct weft_schedule_batch batches[WEFT_MAX_LOCAL_RANKS];
 
     WEFT_TRY(weft_launch_check(launch->batches, launch->batch_count));
+    if (weft_engines_have_work(launch))
+        return weft_engines_launch(launch, may_wait, weft_launch_batches);
     for (size_t i = 0; i < launch->batch_count; i++) {
         const struct weft_work *work = &launch->batches[i].work;
         struct weft_gpu *gpu = launch->batches[i].gpu;

@@ -5,6 +5,7 @@
 #include "base/sizes.h"
 #include "exec/gpu/background_call.h"
 #include "exec/gpu/colocated.h"
+#include "exec/gpu/copy_engines.h"
 #include "exec/gpu/quiescence.h"
 #include "exec/gpu/sm_budget.h"
 #include "memory/gpu_region.h"
@@ -35,10 +36,11 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     int rank = gpu->connections->rank;
     size_t state_bytes = weft_connections_state_bytes(gpu->connections);
     size_t bytes = state_bytes + WEFT_TABLE_BYTES + WEFT_INTERNAL_TABLE_BYTES;
+    size_t scratch_bytes = gpu->connections->layout.engines ? WEFT_ENGINE_SCRATCH_BYTES : 0;
 
     pthread_mutex_init(&gpu->buffer_refs_lock, NULL);
     WEFT_TRY(weft_connections_add_recorder(gpu->connections));
-    WEFT_TRY(weft_gpu_region_create(rank, gpu->device, bytes, &gpu->state));
+    WEFT_TRY(weft_gpu_region_create(rank, gpu->device, bytes + scratch_bytes, &gpu->state));
     gpu->table = (uint32_t *)(gpu->state->base + state_bytes);
     gpu->internal_table = (uint32_t *)(gpu->state->base + state_bytes + WEFT_TABLE_BYTES);
     WEFT_TRY(WEFT_CUDA(rank, StreamCreate, &gpu->internal_stream, CU_STREAM_NON_BLOCKING));
@@ -46,6 +48,8 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->order.done, CU_EVENT_DISABLE_TIMING));
     if (gpu->limits.is_paced)
         WEFT_TRY(WEFT_CUDA(rank, EventCreate, &gpu->pacing.last_wait, CU_EVENT_DISABLE_TIMING));
+    if (scratch_bytes)
+        WEFT_TRY(weft_engines_create(gpu, gpu->state->base + gpu->state->bytes - scratch_bytes));
     if (wants_remote_domain(gpu))
         weft_device_use_remote_domain(gpu->device);
     weft_quiescence_add_rank(gpu);
@@ -140,6 +144,7 @@ weft_status weft_gpu_suspend(struct weft_gpu *gpu)
 
     if (connections->route.nranks == 1)
         return WEFT_OK;
+    WEFT_TRY(weft_engines_check_suspend(gpu));
     char *tables = malloc(connections->table_bytes);
     if (!tables)
         return weft_fail(WEFT_ERR_SYSTEM, connections->rank, "out of memory");
@@ -271,6 +276,8 @@ static bool try_free(void *argument)
         weft_cuda.EventDestroy(gpu->scratch_event);
     if (entered && gpu->internal_stream)
         weft_cuda.StreamDestroy(gpu->internal_stream);
+    if (entered)
+        weft_engines_destroy(gpu);
     weft_region_release(gpu->state);
     weft_connections_destroy(gpu->connections);
     if (entered)

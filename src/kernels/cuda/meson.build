@@ -22,7 +22,7 @@ endforeach
 nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(gpu_archs[0])
 
 ptxas_reports = []
-foreach name : ['kernels', 'rma']
+foreach name : ['kernels', 'rma', 'copy_engines']
   if name == 'kernels' and get_option('kernels') != ''
     fatbin = files(get_option('kernels'))
   else

@@ -150,6 +150,9 @@ static weft_status link_doorbell(struct weft_inbox *inbox, int position)
 
     WEFT_TRY(executor_address(inbox, position, 0, HOST_FLAGS_BYTES, &address));
     struct weft_host_flags *host_flags = (struct weft_host_flags *)address;
+    inbox->peers[position].host_flags = host_flags;
+    if (inbox->params.device && !inbox->params.has_doorbells)
+        return WEFT_OK;
     inbox->peers[position].doorbell =
         inbox->params.device ? &host_flags->doorbells[inbox->params.position] : &host_flags->asleep;
     return WEFT_OK;
@@ -163,7 +166,7 @@ weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_ta
     struct weft_inbox_peer *peer = &inbox->peers[target->position];
     size_t in_at = mailbox_at(inbox, params->position, target->position);
     size_t out_at = mailbox_at(inbox, target->position, params->position);
-    bool needs_doorbell = !device || params->has_doorbells;
+    bool needs_doorbell = !device || params->has_doorbells || params->has_engines;
 
     if (needs_doorbell || !through_gpu)
         WEFT_TRY(map_host(inbox, target));

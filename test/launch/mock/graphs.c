@@ -96,7 +96,12 @@ CUresult mock_cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *no
 {
     MOCK_ENTER(MOCK_MAY_FAIL);
     stream = mock_stream_of(stream);
-    MOCK_REQUIRE(flags == CU_STREAM_ADD_CAPTURE_DEPENDENCIES, "it drops the program's own");
+    if (flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES) {
+        for (size_t i = 0; i < stream->tips.count; i++)
+            MOCK_REQUIRE(stream->tips.on[i]->kind != MOCK_LAUNCH || stream->tips.on[i]->args,
+                         "it drops the program's own");
+        stream->tips.count = 0;
+    }
     for (size_t i = 0; i < count; i++)
         mock_add_dependency(&stream->tips, node_of(stream->capture, nodes[i]));
     return CUDA_SUCCESS;

@@ -223,7 +223,31 @@ static void inspect_copy(struct mock_op *op)
     mock_trace_bytes(args, sizeof *args);
 }
 
+static void inspect_engines(struct mock_op *op)
+{
+    const struct weft_engine_args *args = op->args;
+
+    check_dev_comm(op, &args->dev_comm);
+    for (int rank = 0; rank < args->dev_comm.route.nranks; rank++)
+        MOCK_REQUIRE(mock_reach(op, args->flags[rank], sizeof **args->flags, "a rank's barriers"),
+                     "rank %d has no barriers", rank);
+    mock_trace_bytes(args, sizeof *args);
+}
+
+static void inspect_engines_reduce(struct mock_op *op)
+{
+    const struct weft_engine_reduce_args *args = op->args;
+
+    for (int rank = 0; rank < args->ranks; rank++)
+        mock_reach(op, args->from[rank], args->bytes, "an operand");
+    mock_reach(op, args->to, args->bytes, "a result");
+    mock_trace_bytes(args, offsetof(struct weft_engine_reduce_args, ranks));
+}
+
 static const struct kernel kernels[] = {
+    {"weft_engines_enter", sizeof(struct weft_engine_args), inspect_engines},
+    {"weft_engines_leave", sizeof(struct weft_engine_args), inspect_engines},
+    {"weft_engines_reduce", sizeof(struct weft_engine_reduce_args), inspect_engines_reduce},
     {"weft_run", sizeof(struct weft_run_args), inspect_run},
     {"weft_run_multihost", sizeof(struct weft_run_args), inspect_run},
     {"weft_run_ll", sizeof(struct weft_ll_args), inspect_run_ll},
@@ -301,6 +325,8 @@ CUresult mock_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function
             op->overlaps = attribute->value.programmaticStreamSerializationAllowed;
         else if (attribute->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)
             op->is_remote = attribute->value.memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+        else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PRIORITY)
+            op->priority = attribute->value.priority;
         else
             mock_abort("attribute %d is not modelled", attribute->id);
     }

@@ -11,13 +11,14 @@
 
 #define MOCK_GPUS 8
 #define MOCK_SMS 132
+#define MOCK_TOP_PRIORITY (-5)
 #define MOCK_MOST_DEPENDENCIES 16
 
 /* The mock has every function that the library needs, with the type that the library expects. */
 #define MOCK_DECLARE(name, version) __typeof__(*(PFN_cu##name##_v##version)0) mock_cu##name;
 WEFT_CUDA_FUNCTIONS(MOCK_DECLARE)
 
-enum mock_kind { MOCK_LAUNCH, MOCK_WAIT_VALUES, MOCK_RECORD_EVENT, MOCK_WAIT_EVENT };
+enum mock_kind { MOCK_LAUNCH, MOCK_COPY, MOCK_WAIT_VALUES, MOCK_RECORD_EVENT, MOCK_WAIT_EVENT };
 
 struct mock_dependencies {
     size_t count;
@@ -39,6 +40,7 @@ struct mock_op {
     unsigned blocks, threads;
     bool overlaps;  /* has programmatic stream serialization */
     bool is_remote; /* is in the remote memory synchronisation domain */
+    int priority;
     const void *args;
     /* A copy of what weft_run or weft_run_multihost reads, from its arguments or from its table. */
     const struct weft_block_range *work_list;
@@ -46,6 +48,10 @@ struct mock_op {
 
     size_t word_count;
     const uint32_t **words; /* that MOCK_WAIT_VALUES waits for */
+    size_t write_count;     /* the words that it first sets to 1 */
+
+    const char *from, *to; /* of a MOCK_COPY */
+    size_t bytes;
 };
 
 struct mock_settings {

@@ -293,16 +293,53 @@ CUresult mock_cuStreamBatchMemOp(CUstream stream, unsigned count, CUstreamBatchM
 
     op->words = calloc(count, sizeof *op->words);
     MOCK_REQUIRE(op->words, "out of memory");
-    for (; op->word_count < count; op->word_count++, params++) {
-        const uint32_t *word = op->words[op->word_count] = (void *)params->waitValue.address;
+    for (; count > 0; count--, params++) {
+        bool writes = params->operation == CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        const uint32_t *word =
+            (void *)(writes ? params->writeValue.address : params->waitValue.address);
 
-        MOCK_REQUIRE(params->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 &&
-                         params->waitValue.value == 1 &&
-                         params->waitValue.flags == CU_STREAM_WAIT_VALUE_EQ,
-                     "only waits for a doorbell to be 1 are modelled");
+        if (writes) {
+            MOCK_REQUIRE(params->writeValue.value == 1 && !params->writeValue.flags &&
+                             op->word_count == 0,
+                         "only fenced writes of 1, before any wait, are modelled");
+            op->write_count++;
+        } else {
+            MOCK_REQUIRE(params->operation == CU_STREAM_MEM_OP_WAIT_VALUE_32 &&
+                             params->waitValue.value == 1 &&
+                             params->waitValue.flags == CU_STREAM_WAIT_VALUE_EQ,
+                         "only waits for a doorbell to be 1 are modelled");
+            op->words[op->word_count++] = word;
+        }
         MOCK_REQUIRE(mock_reach(op, word, sizeof *word, "the doorbell") == word,
                      "the doorbell is not in host memory, where an abort could ring it");
         mock_trace_bytes(&word, sizeof word);
     }
+    return CUDA_SUCCESS;
+}
+
+CUresult mock_cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream)
+{
+    MOCK_ENTER(MOCK_MAY_FAIL);
+    struct mock_op *op = mock_add_op(stream, MOCK_COPY);
+
+    op->from = (const char *)from;
+    op->to = (const char *)to;
+    op->bytes = bytes;
+    MOCK_REQUIRE(from && to && bytes, "the copy is empty");
+    bool from_host = mock_reach(op, op->from, bytes, "a copy's source") == op->from;
+    bool to_host = mock_reach(op, op->to, bytes, "a copy's target") == op->to;
+
+    MOCK_REQUIRE(!from_host || !to_host, "a copy within host memory would block the thread");
+    mock_trace_bytes(&from, sizeof from);
+    mock_trace_bytes(&to, sizeof to);
+    mock_trace(" bytes=%zu", bytes);
+    return CUDA_SUCCESS;
+}
+
+CUresult mock_cuCtxGetStreamPriorityRange(int *least, int *greatest)
+{
+    MOCK_ENTER(MOCK_MAY_FAIL | MOCK_NEEDS_CONTEXT);
+    *least = 0;
+    *greatest = MOCK_TOP_PRIORITY;
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,60 @@
+/*
+ * Runs a one-shot or two-shot plan as copies on the GPU's copy engines. This makes no CUDA call:
+ * the GPU executor and the tests each pass callbacks that carry the schedule out.
+ *
+ * In each round a rank copies at most one slice for each peer into a slot, and after a barrier the
+ * peer copies it out. The slots are those of the Simple protocol in the sender's own inbox, which
+ * are idle during the call. Copies cannot be cancelled, but those of an aborted rank thus overwrite
+ * nothing that a peer needs for an earlier call.
+ *
+ * All waits for peers are on the call's stream, and the copies are on a sending and a receiving
+ * stream. So ranks cannot deadlock, in whatever order the driver maps those onto hardware queues.
+ */
+#ifndef WEFT_PLAN_COPY_ENGINES_H
+#define WEFT_PLAN_COPY_ENGINES_H
+
+#include "plan/algo/algorithm.h"
+
+/*
+ * Replaces the tuner's `choice` by one for copy engines, if the layout asks for that at this size.
+ * Returns the rounds that the call then has, or else 0.
+ */
+uint32_t weft_engines_choose(const struct weft_layout *layout, const struct weft_call *call,
+                             struct weft_choice *choice);
+
+/* The streams of a schedule. The first is the program's. */
+enum { WEFT_ENGINE_CALL, WEFT_ENGINE_SEND, WEFT_ENGINE_RECEIVE, WEFT_ENGINE_STREAMS };
+
+#define WEFT_ENGINE_EVENTS 5
+
+/* Where one rank's slices pass through. */
+struct weft_engine_memory {
+    char *own_slots[WEFT_ENGINE_RANKS];  /* the Simple slots of each peer's mailbox in our inbox */
+    char *peer_slots[WEFT_ENGINE_RANKS]; /* those of our mailbox in each peer's inbox */
+    char *scratch;                       /* WEFT_ENGINE_SCRATCH_BYTES of our GPU's memory */
+};
+
+/* The schedule stops at the first callback that fails. */
+struct weft_engine_callbacks {
+    /* On the call's stream, a copy is from our input to our output. */
+    weft_status (*copy)(void *context, int stream, char *to, const char *from, uint64_t bytes);
+    /* On the call's stream: reduces one operand from each rank. `to` may be one of them. */
+    weft_status (*reduce)(void *context, char *to, const char *const *from, uint32_t bytes);
+    /* On the call's stream: tells all peers that we have reached this barrier, and waits for all.
+     */
+    weft_status (*barrier)(void *context, uint32_t index);
+    /* As in CUDA. An event is recorded only right after a copy or a barrier. */
+    weft_status (*record)(void *context, int stream, int event);
+    weft_status (*wait)(void *context, int stream, int event);
+};
+
+/*
+ * Calls the callbacks for one rank's plan, in an order that is also safe on a single queue. The
+ * first and last are barriers, and by the last the call's stream has waited for both other streams.
+ */
+weft_status weft_engines_schedule(const struct weft_layout *layout, int rank,
+                                  const struct weft_plan *plan,
+                                  const struct weft_engine_memory *memory,
+                                  const struct weft_engine_callbacks *callbacks, void *context);
+
+#endif
