@@ -10,6 +10,9 @@
  * case it then waits for a sender that may still be writing. On host memory that is one which holds
  * its move lock. On a GPU it is one that has accepted the offer: a sender says so before it first
  * writes, checks the offer again, and takes its acceptance back once it will write no more.
+ *
+ * With a remote peer the two proxies do all that: see transport/proxy/receive_offers.h. A send has
+ * `zcopy` there only if its own buffer is registered, and then copies nothing.
  */
 #ifndef WEFT_FORMAT_P2P_ZCOPY_H
 #define WEFT_FORMAT_P2P_ZCOPY_H
@@ -51,6 +54,22 @@ WEFT_INLINE uint64_t weft_p2p_mark_of_slice(uint64_t mark, bool zcopy)
 WEFT_INLINE bool weft_p2p_slice_is_zcopy(uint64_t seen, uint64_t mark)
 {
     return seen == weft_p2p_mark_of_slice(mark, true);
+}
+
+/* What a zero-copy send to a remote peer puts in `sources` for the slice at `at`, in `chunk`. */
+WEFT_INLINE uint64_t weft_p2p_source(const struct weft_p2p_op *send, uint64_t at, uint32_t chunk)
+{
+    return send->input_place + at + (chunk == 0 ? WEFT_SOURCE_IS_FIRST : 0);
+}
+
+/* The request for a slice of `chunks` chunks, from `chunk` on, that is to or from a remote peer. */
+WEFT_INLINE enum weft_request_kind weft_p2p_request_kind(const struct weft_p2p_op *p2p_op,
+                                                         uint32_t chunk, uint32_t chunks)
+{
+    if (!p2p_op->receiving)
+        return p2p_op->zcopy ? WEFT_REQUEST_ZCOPY : WEFT_REQUEST_SLICE;
+    return p2p_op->zcopy && p2p_op->chunks - chunk <= chunks ? WEFT_REQUEST_LAST_CREDIT
+                                                             : WEFT_REQUEST_CREDIT;
 }
 
 #endif

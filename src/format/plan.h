@@ -163,10 +163,12 @@ struct weft_p2p_op {
         uint64_t receive_dep; /* a receive has no input, and keeps its weft_p2p_dep here */
         /* Or if it has `zcopy`: what the sender adds to `output` to get its own address for it. */
         const uint64_t *output_offset;
+        uint64_t output_place; /* in place of that, if the sender is remote */
     };
     union {
         char *output;
         uint64_t send_dep;
+        uint64_t input_place; /* for a send with `zcopy` to a remote peer */
     };
     uint64_t bytes;
     uint32_t slice_bytes, chunks;

@@ -13,6 +13,9 @@ enum weft_request_kind {
     WEFT_REQUEST_CREDIT, /* tell the peer that we have read its next slice, which had `bytes` */
     WEFT_REQUEST_BEGIN,  /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
     WEFT_REQUEST_ZCOPY, /* as SLICE, from the place that the FIFO's outgoing `sources` has for it */
+    /* For these two, see transport/proxy/receive_offers.h. */
+    WEFT_REQUEST_OFFER, /* `mark` is the next slice's, and its place is in the outgoing `offer` */
+    WEFT_REQUEST_LAST_CREDIT, /* as CREDIT, for the last slice that the offer covers */
 };
 
 struct weft_proxy_request {
@@ -27,6 +30,9 @@ struct weft_proxy_request {
  * in the buffer, plus this times the buffer's number. Numbers start at 1, so 0 is no place.
  */
 #define WEFT_PLACE_OFFSET_LIMIT (UINT64_C(1) << 40)
+
+/* In `sources`, this is added to the place of the first slice of each lane of a send. */
+#define WEFT_SOURCE_IS_FIRST (UINT64_C(1) << 63)
 
 /* A request as it lies in the queue. The words land separately, so 0 means "not yet written". */
 struct __attribute__((aligned(16))) weft_request_words {

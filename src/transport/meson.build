@@ -20,6 +20,7 @@ engine_sources += files(
   'proxy/p2p_slot_pool.c',
   'proxy/proxy.c',
   'proxy/receive.c',
+  'proxy/receive_offers.c',
   'proxy/remote_link_buffers.c',
   'proxy/send.c',
   'proxy/send_backlog.c',

@@ -154,9 +154,10 @@ void registered_close_expecting(struct driver *driver, struct registered *scene,
     FOR_EACH_RANK (rank, driver) {
         await_network_report(log_start, rank->index, &read, &written);
         if (read < least_read || written < least_written)
-            report_wrong("the network read %zu bytes of rank %d's buffers and wrote %zu, not %zu "
-                         "and %zu",
-                         read, rank->index, written, least_read, least_written);
+            report_wrong(
+                "the network read %zu bytes of rank %d's buffers and wrote %zu slices, not %zu "
+                "and %zu",
+                read, rank->index, written, least_read, least_written);
     }
 }
 

@@ -29,10 +29,11 @@ void team_close_direct(struct driver *driver, struct team *team, int direct, con
 /* More than a FIFO holds, so that the sender finds the offer however late the receiver is. */
 size_t direct_send_size(void);
 
-/* Sends of that size are staged between hosts, and if any rank uses stream waits. */
+/* Sends of that size count as direct only within a host, and not if any rank uses stream waits. */
 bool send_goes_direct(const struct driver *driver, int from, int to);
 
-/* Closes it, and fails unless the network has read and written that much of each rank's buffers. */
+/* Closes it, and fails unless the network has read that many bytes of each rank's buffers, and
+ * written that many slices to them. */
 void registered_close_expecting(struct driver *driver, struct registered *scene, size_t least_read,
                                 size_t least_written);
 

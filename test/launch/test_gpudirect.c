@@ -184,6 +184,26 @@ JOB_TEST(a_collective_whose_input_is_read_waits_for_delivery, GPUDIRECT)
     assert_true(!input_place_of(beyond) && beyond->work_list->serial);
 }
 
+/* The last exchange is in place, so its receive must wait until the send's bytes have been read. */
+JOB_TEST(large_sends_and_receives_use_their_registered_buffers, GPUDIRECT)
+{
+    struct rank in_place = *rank;
+    void *handles[2] = {0};
+
+    in_place.output = rank->input;
+    OK(ncclCommRegister(rank->comm, rank->input, BUFFER_BYTES, &handles[0]));
+    OK(ncclCommRegister(rank->comm, rank->output, BUFFER_BYTES, &handles[1]));
+    for (int i = 0; i < 3; i++) {
+        struct weft_p2p_op ops[2];
+
+        shift(i == 2 ? &in_place : rank, i == 1 ? WEFT_KIB : LONG);
+        memcpy(ops, items_of(last_of(new_work()), 0), sizeof ops);
+        assert_true(ops[0].zcopy == (i == 0) && ops[1].zcopy == (i == 0));
+        assert_true(i > 0 || (ops[0].input_place == WEFT_PLACE_OFFSET_LIMIT &&
+                              ops[1].output_place == 2 * WEFT_PLACE_OFFSET_LIMIT));
+    }
+}
+
 JOB_TEST(without_gpudirect_all_is_staged, .processes = 2, .hosts = 2, .has_adapters = true)
 {
     ncclWindow_t window = open_window(rank);
@@ -203,6 +223,7 @@ int main(void)
         TEST(a_graph_keeps_the_source_of_its_put_registered),
         TEST(an_aborted_rank_starts_no_read_of_its_source),
         TEST(a_collective_whose_input_is_read_waits_for_delivery),
+        TEST(large_sends_and_receives_use_their_registered_buffers),
         TEST(without_gpudirect_all_is_staged),
     };
 

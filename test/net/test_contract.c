@@ -299,6 +299,26 @@ static unsigned ends_told(int rank, int peer)
     return told(rank, WEFT_NET_FAILED, peer) + told(rank, WEFT_NET_CLOSED, peer);
 }
 
+/* Over TCP the key's extra bit would be shifted out of the header, and leave a valid key. */
+static void a_key_that_no_region_can_have_ends_its_link(void **state)
+{
+    (void)state;
+    start_job(2);
+    target[0] = 0;
+    source[0] = 1;
+    struct weft_net_region *from = register_at(0, source, RANGE_BYTES);
+    struct weft_net_region *to = register_at(1, target, RANGE_BYTES);
+
+    begin_capture();
+    put_to_region(0, 1, from, 0, to->key ^ 1 << 24, 0, 8);
+    while (!ends_told(0, 1) || !ends_told(1, 0))
+        poll_all();
+    assert_contains(end_capture(), "rank ");
+    assert_int_equal(target[0], 0);
+    weft_net_deregister(ends[0].net, from);
+    weft_net_deregister(ends[1].net, to);
+}
+
 /*
  * Rank 1 puts past the end of a region. Rank 2 puts into one that has been deregistered, or over
  * TCP, which would only drop that put, into one that has never existed.
@@ -431,6 +451,7 @@ int main(void)
         cmocka_unit_test_teardown(a_peer_may_dial_before_we_start, close_job),
         cmocka_unit_test_teardown(what_was_delivered_is_told_before_the_hang_up, close_job),
         cmocka_unit_test_teardown(a_put_between_regions_goes_in_order_with_the_others, close_job),
+        cmocka_unit_test_teardown(a_key_that_no_region_can_have_ends_its_link, close_job),
         cmocka_unit_test_teardown(a_put_outside_registered_memory_only_ends_its_link, close_job),
         cmocka_unit_test_teardown(nothing_moves_after_a_disconnect, close_job),
         cmocka_unit_test_teardown(traffic_ends_a_sleep, close_job),

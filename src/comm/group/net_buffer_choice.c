@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* A smaller collective copies its input in less time than it would wait for its delivery. */
-#define LEAST_COLLECTIVE_BYTES (256 * WEFT_KIB)
+/* A smaller buffer is copied in less time than an offer takes, or a wait for its delivery. */
+#define LEAST_BYTES (256 * WEFT_KIB)
 
 /* The place of a range, or 0 if it is not registered. Adds its buffer to the entry's work. */
 static uint64_t find_place(struct weft_rank_work *entry, const void *at, size_t bytes)
@@ -49,21 +49,52 @@ static size_t forwarded_bytes(const struct weft_comm *comm, const struct weft_ca
            (call->collective == WEFT_REDUCE_SCATTER ? (size_t)comm->nranks : 1);
 }
 
-void weft_net_buffer_choose(struct weft_rank_work *entry)
+static void choose_for_plans(struct weft_rank_work *entry)
 {
-    const struct weft_proxy *proxy = entry->comm->connections->proxy;
     struct weft_plan *plan = (struct weft_plan *)entry->work.plans;
 
-    if (!proxy || weft_net_buffers_are_empty(&proxy->buffers))
-        return;
     for (const struct weft_call *call = entry->calls; call < entry->calls + entry->call_count;
          call++) {
         if (weft_call_is_p2p_op(call))
             continue;
         size_t bytes = forwarded_bytes(entry->comm, call, plan);
 
-        if (bytes >= LEAST_COLLECTIVE_BYTES)
+        if (bytes >= LEAST_BYTES)
             plan->multihost.input_place = find_place(entry, plan->input, bytes);
         plan++;
     }
+}
+
+/*
+ * An op that waits for another's buffer goes on once that op has asked for its slice to be sent,
+ * which is before the network has read it. So a group with such ops is staged.
+ */
+static void choose_for_p2p_ops(struct weft_rank_work *entry)
+{
+    const struct weft_connections *connections = entry->comm->connections;
+    struct weft_p2p_op *first = (struct weft_p2p_op *)entry->work.p2p_ops;
+    struct weft_p2p_op *end = first + entry->work.p2p_op_count;
+
+    for (const struct weft_p2p_op *op = first; op < end; op++)
+        if (op->awaited)
+            return;
+    for (struct weft_p2p_op *op = first; op < end; op++) {
+        if (op->bytes < LEAST_BYTES ||
+            connections->tree.host_of[op->peer] == connections->tree.host_of[connections->rank])
+            continue;
+        uint64_t place = find_place(entry, op->receiving ? op->output : op->input, op->bytes);
+
+        *(op->receiving ? &op->output_place : &op->input_place) = place;
+        op->zcopy = place != 0;
+    }
+}
+
+void weft_net_buffer_choose(struct weft_rank_work *entry)
+{
+    const struct weft_proxy *proxy = entry->comm->connections->proxy;
+
+    if (!proxy || weft_net_buffers_are_empty(&proxy->buffers))
+        return;
+    choose_for_plans(entry);
+    choose_for_p2p_ops(entry);
 }

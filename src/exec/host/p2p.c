@@ -36,9 +36,10 @@ static struct end end_of(const struct weft_host *host, const struct weft_p2p_op 
                         .offer_word = weft_p2p_offer_word(hash, *count, chunk)};
 }
 
-static bool offers(const struct weft_p2p_op *p2p_op)
+/* Whether the op offers its buffer to a local peer. */
+static bool offers(const struct weft_link *link, const struct weft_p2p_op *p2p_op)
 {
-    return p2p_op->zcopy && p2p_op->receiving;
+    return p2p_op->zcopy && p2p_op->receiving && !link->remote;
 }
 
 /* Releases the address, and our earlier accesses to the buffer. Pairs with is_offered(). */
@@ -61,9 +62,16 @@ static void begin(const struct end *end)
     if (p2p_op->pooled)
         weft_host_ask_proxy(end->host, weft_request_to_begin(end->link->remote, 0,
                                                              p2p_op->receiving, p2p_op->chunks));
-    if (offers(p2p_op)) {
+    if (offers(end->link, p2p_op)) {
         end->link->out_flags->offer.output = weft_p2p_offer_address(p2p_op);
         set_offer(end->link, end->offer_word);
+    } else if (p2p_op->zcopy && p2p_op->receiving) {
+        /* Pairs with the acquire in weft_offers_open(), which then finds the place's buffer. */
+        __atomic_store_n(&end->link->out_flags->offer.output, p2p_op->output_place,
+                         __ATOMIC_RELEASE);
+        weft_host_ask_proxy(end->host, (struct weft_proxy_request){.remote = end->link->remote,
+                                                                   .kind = WEFT_REQUEST_OFFER,
+                                                                   .mark = end->mark});
     }
 }
 
@@ -116,19 +124,17 @@ static bool try_zcopy(const struct end *end, struct weft_slice slice)
     return stands;
 }
 
-static void publish(const struct end *end, uint32_t bytes)
+static void publish(const struct end *end, enum weft_request_kind kind, uint32_t bytes)
 {
     struct weft_fifo_flags *out = end->link->out_flags;
     bool receiving = end->p2p_op->receiving;
     uint32_t count = ++*end->count;
 
     if (end->link->remote) {
-        weft_host_ask_proxy(end->host,
-                            (struct weft_proxy_request){.remote = end->link->remote,
-                                                        .kind = receiving ? WEFT_REQUEST_CREDIT
-                                                                          : WEFT_REQUEST_SLICE,
-                                                        .mark = end->mark,
-                                                        .bytes = bytes});
+        weft_host_ask_proxy(end->host, (struct weft_proxy_request){.remote = end->link->remote,
+                                                                   .kind = kind,
+                                                                   .mark = end->mark,
+                                                                   .bytes = bytes});
         return;
     }
     if (!receiving)
@@ -177,7 +183,11 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
     progress->awaits_dep = p2p_op->follows && !dep_is_met(host, p2p_op, slice);
     if (progress->awaits_dep)
         return false;
-    if (sends && try_zcopy(&end, slice)) {
+    if (sends && p2p_op->zcopy && end.link->remote) {
+        end.link->out_flags->sources[end.index] =
+            weft_p2p_source(p2p_op, slice.at, progress->chunk);
+        end.zcopy = true;
+    } else if (sends && try_zcopy(&end, slice)) {
         host->dev_comm.recorder->zcopy_sends += !progress->was_zcopy;
         end.zcopy = progress->was_zcopy = true;
     }
@@ -187,12 +197,13 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
                 p2p_op->receiving ? end.link->in_slots + placement.at : p2p_op->input + slice.at,
                 slice.bytes);
     if (!is_copy)
-        publish(&end, slice.bytes);
+        publish(&end, weft_p2p_request_kind(p2p_op, progress->chunk, placement.chunks),
+                slice.bytes);
     progress->chunk += (uint32_t)weft_span(progress->chunk, placement.chunks, p2p_op->chunks);
     if (p2p_op->awaited)
         *dep_progress_of(host, p2p_op->peer, p2p_op->receiving) =
             weft_p2p_progress_after(p2p_op, progress->chunk, 0);
-    if (offers(p2p_op) && progress->chunk == p2p_op->chunks)
+    if (offers(end.link, p2p_op) && progress->chunk == p2p_op->chunks)
         set_offer(end.link, WEFT_P2P_NO_OFFER);
     return true;
 }
@@ -200,8 +211,10 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
 void weft_host_abandon_p2p(const struct weft_host *host, const struct weft_p2p_op *p2p_op,
                            const struct weft_host_p2p_progress *progress)
 {
-    if (!offers(p2p_op) || !progress->begun)
+    const struct weft_link *link = &host->dev_comm.protocols[WEFT_PROTOCOL_P2P].of[p2p_op->peer];
+
+    if (!offers(link, p2p_op) || !progress->begun)
         return;
-    set_offer(&host->dev_comm.protocols[WEFT_PROTOCOL_P2P].of[p2p_op->peer], WEFT_P2P_NO_OFFER);
+    set_offer(link, WEFT_P2P_NO_OFFER);
     weft_host_await_move(host, p2p_op->peer);
 }

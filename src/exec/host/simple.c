@@ -49,7 +49,7 @@ bool weft_host_is_delivered(const struct weft_host *host)
     uint32_t requests = *host->dev_comm.queue.tail;
 
     /* The counts wrap and `wanted` may be very old, so compare distances from the last request. */
-    return requests - __atomic_load_n(&delivery->delivered, __ATOMIC_RELAXED) <=
+    return requests - __atomic_load_n(&delivery->delivered, __ATOMIC_ACQUIRE) <=
            requests - delivery->wanted;
 }
 
@@ -85,7 +85,8 @@ void weft_host_ask_proxy(const struct weft_host *host, struct weft_proxy_request
     __atomic_store_n(&entry->mark, words.mark, __ATOMIC_RELAXED);
     /* Pairs with the acquire with which the proxy thread reads `what`. */
     __atomic_store_n(&entry->what, words.what, __ATOMIC_RELEASE);
-    if (request.kind == WEFT_REQUEST_SLICE || request.kind == WEFT_REQUEST_ZCOPY)
+    if (request.kind == WEFT_REQUEST_SLICE || request.kind == WEFT_REQUEST_ZCOPY ||
+        request.kind == WEFT_REQUEST_OFFER)
         __atomic_store_n(&host->dev_comm.host_flags->delivery.wanted, *queue->tail,
                          __ATOMIC_RELAXED);
     weft_proxy_wake(host->connections->proxy);

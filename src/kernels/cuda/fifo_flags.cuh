@@ -92,6 +92,12 @@ class FifoFlags
         store_relaxed(&out->marks[weft_slot_index(depth, counts.sent + ahead)], mark);
     }
 
+    // The same for a slice that the proxy will put from a registered buffer.
+    __device__ void write_source(uint64_t source) const
+    {
+        store_relaxed(&out->sources[weft_slot_index(depth, counts.sent)], source);
+    }
+
     __device__ uint64_t read_meta() const
     {
         return load_relaxed(&in->slot_meta[weft_slot_index(depth, counts.received)]);
@@ -193,13 +199,12 @@ class FifoFlags
             ring(done, dev_comm.own);
     }
 
-    // As signal(), for a remote peer: asks the proxy to send a slice of `bytes`, or its credit.
-    __device__ void request(const weft_queue &queue, bool sent, uint64_t mark, uint32_t bytes) const
+    // As signal(), for a remote peer: asks the proxy to send a slice of `bytes`, its credit or an
+    // offer.
+    __device__ void request(const weft_queue &queue, weft_request_kind kind, uint64_t mark,
+                            uint32_t bytes, bool fenced) const
     {
-        post_request(
-            queue,
-            {remote, remote_lane, sent ? WEFT_REQUEST_SLICE : WEFT_REQUEST_CREDIT, bytes, mark},
-            sent);
+        post_request(queue, {remote, remote_lane, kind, bytes, mark}, fenced);
     }
 
   private:

@@ -45,21 +45,26 @@ class P2pCursor
     }
 
     // Says that an op has begun on this lane: to the sender, if a receive offers its buffer, and to
-    // the proxy, if that chooses the op's slots.
+    // the proxy, if that chooses the op's slots or makes the offer.
     __device__ void announce()
     {
         if (!(traits & MUST_ANNOUNCE))
             return;
         traits &= ~MUST_ANNOUNCE;
-        if (!is_pooled()) {
+        if (!is_remote()) {
             weft_p2p_op p2p_op = current();
             make_offer(flags, offer_word(), weft_p2p_offer_address(&p2p_op));
             traits |= HANDSHAKE_OPEN;
             return;
         }
-        post_request(block_range.dev_comm.queue,
-                     weft_request_to_begin(links.of[peer].remote, lane, receiving, chunk_end),
-                     false);
+        if (traits & MAY_BE_ZCOPY && receiving && chunk == 0) {
+            store_relaxed(&flags.out->offer.output, current().output_place);
+            flags.request(block_range.dev_comm.queue, WEFT_REQUEST_OFFER, mark(), 0, true);
+        }
+        if (is_pooled())
+            post_request(block_range.dev_comm.queue,
+                         weft_request_to_begin(links.of[peer].remote, lane, receiving, chunk_end),
+                         false);
     }
 
     // Whether the next slice has arrived, or has a free slot. Sets `placement` to where the proxy
@@ -73,9 +78,11 @@ class P2pCursor
             placement = read_placement(flags.out);
             return weft_placement_is_for(placement, fifo_count());
         }
-        if (traits & MAY_BE_ZCOPY)
-            return receiving ? has_arrived_anywhere() : has_room_and_target();
-        if (opened && !flags.can_move({!receiving, receiving}, mark()))
+        if (traits & MAY_BE_ZCOPY && !receiving && !is_remote())
+            return has_room_and_target();
+        if (traits & MAY_BE_ZCOPY && receiving
+                ? !has_arrived_anywhere()
+                : opened && !flags.can_move({!receiving, receiving}, mark()))
             return false;
         if (is_pooled())
             placement = read_placement(flags.in);
@@ -113,7 +120,10 @@ class P2pCursor
                                   : weft_p2p_slice(&p2p_op, chunk, lane);
         from = user_span(p2p_op.input + slice.at, slice.bytes);
         to = user_span(p2p_op.output + slice.at, slice.bytes);
-        if (traits & SLICE_IS_ZCOPY && receiving)
+        bool is_put_from_buffer = is_remote() && traits & MAY_BE_ZCOPY && !receiving;
+        if (is_put_from_buffer)
+            flags.write_source(weft_p2p_source(&p2p_op, slice.at, chunk));
+        if (is_put_from_buffer || (traits & SLICE_IS_ZCOPY && receiving))
             from = to = user_span(to.at, 0);
         else if (traits & SLICE_IS_ZCOPY)
             to = user_span(offered_buffer(flags) + slice.at, slice.bytes);
@@ -135,8 +145,9 @@ class P2pCursor
         if (opened) {
             if (is_remote()) {
                 weft_p2p_op p2p_op = current();
-                flags.request(block_range.dev_comm.queue, !receiving, mark(),
-                              weft_p2p_run(&p2p_op, chunk, chunks, lane).bytes);
+                flags.request(block_range.dev_comm.queue,
+                              weft_p2p_request_kind(&p2p_op, chunk, chunks), mark(),
+                              weft_p2p_run(&p2p_op, chunk, chunks, lane).bytes, !receiving);
             }
             flags.advance({!receiving, receiving});
             if (!is_remote())

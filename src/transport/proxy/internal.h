@@ -17,6 +17,7 @@ enum weft_put_kind {
     WEFT_PUT_ASK,
     WEFT_PUT_ANSWER,
     WEFT_PUT_ACK_REQUEST, /* makes the peer confirm earlier slices that had `lazy_confirm` */
+    WEFT_PUT_OFFER,       /* part of an offer: see transport/proxy/receive_offers.h */
 };
 
 /* The fields of a put's tag. */
@@ -29,6 +30,9 @@ struct weft_tag {
      */
     uint32_t mark;
 };
+
+/* P2P links have fewer lanes than this. It is added to the lane of a slice that is in no slot. */
+#define WEFT_TAG_LANE_IN_BUFFER (WEFT_MAX_REMOTE_LANES / 2)
 
 /* A tag has the protocol in bits 0-1, the lane in 2-7, the kind in 8-10 and the mark in 11-29. */
 static inline uint32_t weft_tag_pack(struct weft_tag tag)

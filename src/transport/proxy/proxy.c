@@ -208,11 +208,13 @@ void weft_proxy_destroy(struct weft_proxy *proxy)
     if (proxy->zcopy_sent || proxy->zcopy_received)
         weft_log_info(proxy->remote.rank,
                       "the network read %" PRIu64
-                      " bytes from registered buffers, and wrote %" PRIu64 " of receives to them",
+                      " bytes from registered buffers, and wrote %" PRIu64
+                      " slices of receives to them",
                       proxy->zcopy_sent, proxy->zcopy_received);
     weft_net_buffers_close(&proxy->buffers);
     weft_net_close(proxy->net);
     weft_pool_destroy(proxy->pool);
+    free(proxy->offers);
     weft_backlog_destroy(proxy->backlog);
     weft_remote_destroy(&proxy->remote);
     free(proxy);

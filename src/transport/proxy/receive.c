@@ -2,6 +2,8 @@
 #include "transport/proxy/internal.h"
 
 #include "base/sizes.h"
+#include "format/p2p_zcopy.h"
+#include "transport/proxy/receive_offers.h"
 
 /* Only the proxy writes a remote link's counters. The release pairs with the executor's acquire. */
 static uint32_t raise_count(uint32_t *counter)
@@ -25,9 +27,11 @@ static void bounce(const struct weft_remote_links *remote, const struct weft_rem
 }
 
 static void arrive(struct weft_proxy *proxy, const struct weft_remote_link *link,
-                   struct weft_tag tag)
+                   struct weft_tag tag, bool in_buffer)
 {
     struct weft_remote_links *remote = &proxy->remote;
+    uint64_t mark =
+        (uint64_t)remote->peers[link->peer].mark_received << WEFT_MARK_LOW_BITS | tag.mark;
     struct weft_fifo_flags *in = weft_remote_in_flags(remote->flags.base, link) + tag.lane;
     struct weft_fifo_flags *out =
         weft_remote_out_flags(remote, remote->flags.base, link) + tag.lane;
@@ -38,9 +42,7 @@ static void arrive(struct weft_proxy *proxy, const struct weft_remote_link *link
                tag.mark);
     else if (!is_credit)
         __atomic_store_n(&in->marks[weft_slot_index(link->depth, in->filled)],
-                         (uint64_t)remote->peers[link->peer].mark_received << WEFT_MARK_LOW_BITS |
-                             tag.mark,
-                         __ATOMIC_RELAXED);
+                         weft_p2p_mark_of_slice(mark, in_buffer), __ATOMIC_RELAXED);
     uint32_t count = raise_count(is_credit ? &in->freed : &in->filled);
 
     if (!remote->device)
@@ -79,6 +81,7 @@ static bool update_pool(struct weft_proxy *proxy, const struct weft_remote_link 
         return weft_pool_asked(proxy->pool, lane);
     case WEFT_PUT_ANSWER:
         return weft_pool_answered(proxy->pool, lane, tag.mark);
+    case WEFT_PUT_OFFER:
     case WEFT_PUT_ACK_REQUEST:
         break;
     }
@@ -96,7 +99,9 @@ static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, s
 {
     uint32_t number = proxy->remote.peers[peer].links[tag.protocol];
     const struct weft_remote_link *link = &proxy->remote.links[number];
+    bool in_buffer = tag.protocol == WEFT_PROTOCOL_P2P && tag.lane >= WEFT_TAG_LANE_IN_BUFFER;
 
+    tag.lane -= in_buffer ? WEFT_TAG_LANE_IN_BUFFER : 0;
     if (event == WEFT_NET_DELIVERED && weft_backlog_delivered(proxy->backlog, peer))
         weft_proxy_end_access(proxy, peer, 1);
     if (tag.kind == WEFT_PUT_ACK_REQUEST)
@@ -107,13 +112,16 @@ static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, s
     } else if (event == WEFT_NET_DELIVERED) {
         if (weft_proxy_has_pool(proxy, link))
             weft_pool_delivered(proxy->pool, weft_proxy_pool_lane(link, tag.lane));
-    } else if (weft_proxy_has_pool(proxy, link) ? !update_pool(proxy, link, tag)
-                                                : tag.kind > WEFT_PUT_CREDIT) {
+    } else if (tag.kind == WEFT_PUT_OFFER) {
+        weft_offers_take(proxy, link, tag.lane, tag.mark);
+    } else if ((in_buffer && !weft_offers_admit(proxy, link, tag.lane)) ||
+               (weft_proxy_has_pool(proxy, link) ? !update_pool(proxy, link, tag)
+                                                 : tag.kind > WEFT_PUT_CREDIT)) {
         weft_log_error(proxy->remote.rank,
                        "rank %d sent what it may not; load the same Weft in every process", peer);
         weft_proxy_fail(proxy);
     } else if (tag.kind < WEFT_PUT_ASK) {
-        arrive(proxy, link, tag);
+        arrive(proxy, link, tag, in_buffer);
     }
 }
 

@@ -97,8 +97,10 @@ weft_status weft_remote_allocate(struct weft_remote_links *remote, struct weft_n
     bool accepted = false;
 
     /* Room for a request for each slot in each direction, and for a pool's BEGIN requests. */
-    while (requests <
-           remote->fifo_count * (remote->pool_slots ? 3 * WEFT_MAX_DEPTH + 2 : 2 * WEFT_MAX_DEPTH))
+    size_t each = remote->pool_slots ? 3 * WEFT_MAX_DEPTH + 2 : 2 * WEFT_MAX_DEPTH;
+
+    /* A receive may also make an OFFER for each slice that has come, and one for the next. */
+    while (requests < remote->fifo_count * (each + WEFT_MAX_DEPTH + 1))
         requests *= 2;
     remote->queue_mask = (uint32_t)requests - 1;
     WEFT_TRY(allocate_on_host(remote,

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/sizes.h"
 #include "format/multihost.h"
+#include "transport/proxy/receive_offers.h"
 
 /*
  * How long a credit may wait for a slice to travel with, which the next call usually brings. Alone
@@ -143,9 +144,16 @@ static void put_slice(struct weft_proxy *proxy, struct weft_proxy_request reques
                     request.bytes, request.mark, count);
     if (weft_proxy_has_pool(proxy, link) && use_lease(proxy, link, request.lane, count, &put))
         tag.kind = WEFT_PUT_POOLED_SLICE;
-    if (request.kind == WEFT_REQUEST_ZCOPY &&
-        !use_buffer(proxy, link, out->sources[weft_slot_index(link->depth, count)], &put))
+    /* An empty slice may lie beyond the end of its buffer. */
+    uint64_t source = request.kind == WEFT_REQUEST_ZCOPY && request.bytes > 0
+                          ? out->sources[weft_slot_index(link->depth, count)]
+                          : 0;
+
+    if (source && !use_buffer(proxy, link, source & ~WEFT_SOURCE_IS_FIRST, &put))
         return;
+    if (link->protocol == WEFT_PROTOCOL_P2P && (source || proxy->offers))
+        weft_offers_use(proxy, request, source, &put);
+    tag.lane += put.key ? WEFT_TAG_LANE_IN_BUFFER : 0;
     put.tag = weft_tag_pack(tag);
     put.lazy_confirm = !wants_prompt_confirm(proxy) && !put.pooled;
     check_memory(proxy, weft_backlog_add(
@@ -218,7 +226,14 @@ static void serve(struct weft_proxy *proxy, struct weft_proxy_request request)
             proxy->pool, weft_proxy_pool_lane(link, request.lane), weft_request_chunks(request));
         return;
     }
-    bool is_credit = request.kind == WEFT_REQUEST_CREDIT;
+    if (request.kind == WEFT_REQUEST_OFFER) {
+        weft_offers_open(proxy, request);
+        return;
+    }
+    if (request.kind == WEFT_REQUEST_LAST_CREDIT)
+        weft_offers_close(proxy, request);
+    bool is_credit =
+        request.kind == WEFT_REQUEST_CREDIT || request.kind == WEFT_REQUEST_LAST_CREDIT;
     bool urgent = is_credit && weft_proxy_has_pool(proxy, link) &&
                   weft_pool_read(proxy->pool, weft_proxy_pool_lane(link, request.lane));
 
@@ -277,7 +292,8 @@ void weft_proxy_report_delivery(struct weft_proxy *proxy)
     int peer = 0;
 
     if (weft_backlog_is_empty(proxy->backlog) && delivery->delivered != proxy->head) {
-        __atomic_store_n(&delivery->delivered, proxy->head, __ATOMIC_RELAXED);
+        /* Pairs with the host executor's acquire: it may then reuse or deregister its buffers. */
+        __atomic_store_n(&delivery->delivered, proxy->head, __ATOMIC_RELEASE);
         weft_proxy_wake_executor(proxy);
     }
     if (!weft_backlog_find_late(proxy->backlog, &peer, &bits) ||

@@ -58,8 +58,11 @@ struct weft_proxy {
     struct weft_host_flags *host_flags;
     struct weft_net_buffers buffers;
     struct weft_buffer_access access;
-    uint64_t zcopy_sent, zcopy_received; /* bytes that were put from and into `buffers` */
-    bool spins;                          /* the thread has a core to itself */
+    struct weft_lane_offers *offers; /* by FIFO, or NULL: see transport/proxy/receive_offers.h */
+    bool lacks_offers;               /* there was no memory for them */
+    uint64_t zcopy_sent;             /* bytes that were put from `buffers` */
+    uint64_t zcopy_received;         /* slices of receives that were put into them */
+    bool spins;                      /* the thread has a core to itself */
     bool peers_stream; /* some rank waits in its stream, perhaps for all of a FIFO's credits */
     bool serves_gpu;   /* kernels cannot wake the thread, so its sleeps must be short */
     const struct weft_proxy_client *client; /* or NULL; set it inside weft_proxy_call() */

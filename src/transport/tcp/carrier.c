@@ -234,6 +234,12 @@ static void tcp_put(void *carrier, int peer, const struct weft_net_put *put)
 
     if (link->framer.fd < 0)
         return;
+    /* The key came from the peer, and must not spill into the other bits of the header's place. */
+    if (put->key >= WEFT_TCP_KEY_LIMIT) {
+        link->error = EPROTO;
+        schedule(tcp, link);
+        return;
+    }
     if (put->bytes >= WEFT_CARRIER_LARGE_BYTES)
         weft_striping_count_put(tcp, link, put->bytes);
     if (put->bytes >= WEFT_CARRIER_LARGE_BYTES && !link->has_short_queue)
