@@ -333,6 +333,8 @@ static void settings_and_time_slicing_decide(void **state)
     run_job((struct job){MPS_CLIENTS, .setting = "NCCL_GRAPH_REGISTER=0"}, capture_both_kinds);
     run_job((struct job){MPS_CLIENTS, .setting = "WEFT_ZERO_COPY=0"}, capture_both_kinds);
     run_job((struct job){.processes = 2, .share_a_gpu = true}, capture_both_kinds);
+    run_job((struct job){MPS_CLIENTS, .setting = "NCCL_GRAPH_MIXING_SUPPORT=0"},
+            capture_both_kinds);
     expected_mode = WEFT_ZCOPY_OFFERS;
     run_job((struct job){MPS_CLIENTS, .setting = "NCCL_LOCAL_REGISTER=0"}, capture_both_kinds);
     run_job((struct job){.processes = 2, .share_a_gpu = true, .setting = "NCCL_GRAPH_REGISTER=1"},

@@ -46,17 +46,21 @@ static const char *find_obstacle(const struct weft_inbox *inbox)
 }
 
 /*
- * Unless NCCL_GRAPH_REGISTER asks for it, time-sliced ranks register nothing for graphs. Their
- * peers may make the same call outside a graph, and a declined offer would leave them spinning.
+ * Unless NCCL_GRAPH_REGISTER asks for it, two kinds of rank register nothing for graphs. One is
+ * time-sliced: its peers may make the same call outside a graph, and a declined offer would leave
+ * it spinning. The other's graphs record no event, so it cannot tell whether one is running, and
+ * could have peers unmap a buffer for which cudaFree is still waiting.
  */
-static enum weft_graph_registration graph_registration(const struct weft_connections *connections)
+static enum weft_graph_registration graph_registration(const struct weft_gpu *gpu)
 {
     int64_t setting = weft_config_number(WEFT_SETTING_GRAPH_REGISTER);
 
     if (setting >= 0)
         return setting ? WEFT_GRAPH_REGISTERS_ALL : WEFT_GRAPH_REGISTERS_NONE;
-    return connections->layout.exec_mode == WEFT_EXEC_TIME_SLICED ? WEFT_GRAPH_REGISTERS_NONE
-                                                                  : WEFT_GRAPH_REGISTERS_FIXED;
+    if (!gpu || !gpu->limits.orders_graphs ||
+        gpu->connections->layout.exec_mode == WEFT_EXEC_TIME_SLICED)
+        return WEFT_GRAPH_REGISTERS_NONE;
+    return WEFT_GRAPH_REGISTERS_FIXED;
 }
 
 static weft_status start_registry(struct weft_setup *setup)
@@ -69,7 +73,7 @@ static weft_status start_registry(struct weft_setup *setup)
         .device = setup->comm->device,
         .host_flags = connections->inbox->host_flags,
         .obstacle = find_obstacle(connections->inbox),
-        .graph_registration = graph_registration(connections),
+        .graph_registration = graph_registration(setup->comm->gpu),
         .background = weft_background_call_start,
         .background_slow = weft_background_call_start_slow,
         .begin_quiescence = weft_quiescence_begin,
