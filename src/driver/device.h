@@ -36,6 +36,7 @@ struct weft_device {
     /* A list of those ranks, among which exec/gpu/sm_budget.c divides the SMs. */
     pthread_mutex_t claims_lock;
     struct weft_gpu *claims;
+    struct weft_gpu *_Atomic engine_user; /* the rank that has reserved the copy engines, or NULL */
 };
 
 /*

@@ -3,12 +3,12 @@
  * the GPU executor and the tests each pass callbacks that carry the schedule out.
  *
  * In each round a rank copies at most one slice for each peer into a slot, and after a barrier the
- * peer copies it out. The slots are those of the Simple protocol in the sender's own inbox, which
- * are idle during the call. Copies cannot be cancelled, but those of an aborted rank thus overwrite
- * nothing that a peer needs for an earlier call.
+ * peer copies it out. The slots are those of the Simple protocol, which are idle during the call.
+ * They are in the sender's own inbox because copies cannot be cancelled: in the peer's inbox, those
+ * of an aborted rank could overwrite slices of a call that the peer is still running.
  *
  * All waits for peers are on the call's stream, and the copies are on a sending and a receiving
- * stream. So ranks cannot deadlock, in whatever order the driver maps those onto hardware queues.
+ * stream. So a call cannot block itself, however the driver maps those onto hardware queues.
  */
 #ifndef WEFT_PLAN_COPY_ENGINES_H
 #define WEFT_PLAN_COPY_ENGINES_H
@@ -40,8 +40,7 @@ struct weft_engine_callbacks {
     weft_status (*copy)(void *context, int stream, char *to, const char *from, uint64_t bytes);
     /* On the call's stream: reduces one operand from each rank. `to` may be one of them. */
     weft_status (*reduce)(void *context, char *to, const char *const *from, uint32_t bytes);
-    /* On the call's stream: tells all peers that we have reached this barrier, and waits for all.
-     */
+    /* On the call's stream: tells all peers that we have reached the barrier, and awaits them. */
     weft_status (*barrier)(void *context, uint32_t index);
     /* As in CUDA. An event is recorded only right after a copy or a barrier. */
     weft_status (*record)(void *context, int stream, int event);

@@ -18,8 +18,7 @@ typedef enum {
 /* The most bytes that a rank's mailboxes for its local peers take together. */
 #define WEFT_INBOX_BYTES ((size_t)60 << 20)
 
-/* When collectives run on copy engines: see plan/copy_engines.h. Ranks take the lowest of theirs.
- */
+/* When collectives run on copy engines. The lowest value that any rank asks for holds. */
 typedef enum { WEFT_ENGINES_NEVER, WEFT_ENGINES_IF_AS_QUICK, WEFT_ENGINES_ALWAYS } weft_engine_use;
 
 /* The GPU memory into which copy engines bring the operands of reductions. */

@@ -151,11 +151,18 @@ static void set_up(struct driver *driver)
     }
     if (gpu.count)
         driver->free_before_init = gpu_free_bytes();
+    /* By default one communicator gets the copy engines, and their cases each open their own. */
+    bool leaves_engines = driver->world->topics & ENGINES && !getenv("WEFT_COPY_ENGINES");
+
     board_meet();
+    if (leaves_engines)
+        driver_set(driver, "WEFT_COPY_ENGINES", "0");
     if (world_shares_board(driver->world))
         team_open(driver, &driver->everyone, 0, driver->world_size);
     else
         team_open_at(driver, &driver->everyone, FIRST_GUEST);
+    if (leaves_engines)
+        driver_set(driver, "WEFT_COPY_ENGINES", "");
 }
 
 /* Rank 0 only sends, so it may be gone before its peers have started. */

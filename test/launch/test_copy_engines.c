@@ -1,6 +1,7 @@
 /* What a collective on copy engines puts on streams, and what becomes of that in an abort. */
 #include "job.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define LARGE (64 * WEFT_MIB)
@@ -105,6 +106,57 @@ static void peer_access_time_slicing_and_shared_processes_keep_to_kernels(void *
     run_job((struct job){.processes = 2}, expect_kernels);
     run_job((struct job){STAGED, .share_a_gpu = true}, expect_kernels);
     run_job((struct job){STAGED, .ranks_in_process = 2}, expect_kernels);
+}
+
+/* A communicator of the same ranks, whose pairs all use host memory. */
+static ncclComm_t split(const struct rank *rank)
+{
+    ncclComm_t child = NULL;
+
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    mock_forbid_allocation(false);
+    OK(ncclCommSplit(rank->comm, 0, rank->rank, &child, NULL));
+    new_work();
+    return child;
+}
+
+static void with_few_queues(struct rank *rank)
+{
+    struct rank child = *rank;
+    const char *variables[] = {"CUDA_DEVICE_MAX_CONNECTIONS", "CUDA_DEVICE_MAX_COPY_CONNECTIONS"};
+
+    for (size_t i = 0; i < 2 * COUNT(variables); i++) {
+        if (rank->rank == 1)
+            setenv(variables[i / 2], i % 2 ? "32" : "1", 1);
+        child.comm = split(rank);
+        if (i % 2)
+            all_reduce_on_engines(&child);
+        else
+            expect_kernels(&child);
+        OK(ncclCommDestroy(child.comm));
+    }
+}
+
+/* A stream wait would block the program's other streams, such as those of a pipeline's sends. */
+static void a_rank_with_few_hardware_queues_keeps_all_to_kernels(void **state)
+{
+    (void)state;
+    run_job((struct job){.processes = 2}, with_few_queues);
+}
+
+/* Two threads may call them in opposite orders, and each call's waits could block the other's. */
+JOB_TEST(one_communicator_of_a_gpu_has_them_at_a_time, STAGED)
+{
+    struct rank second = *rank;
+
+    second.comm = split(rank);
+    expect_kernels(&second);
+    new_work();
+    all_reduce_on_engines(rank);
+    OK(ncclCommDestroy(rank->comm));
+    rank->comm = split(&second);
+    all_reduce_on_engines(rank);
+    OK(ncclCommDestroy(second.comm));
 }
 
 static void group_with_sends(const struct rank *rank)
@@ -219,6 +271,8 @@ int main(void)
         TEST(a_large_staged_call_has_only_copies_and_short_kernels),
         TEST(so_it_has_under_mps_and_in_a_graph),
         cmocka_unit_test(peer_access_time_slicing_and_shared_processes_keep_to_kernels),
+        cmocka_unit_test(a_rank_with_few_hardware_queues_keeps_all_to_kernels),
+        TEST(one_communicator_of_a_gpu_has_them_at_a_time),
         TEST(sends_run_beside_the_collectives_of_their_group),
         TEST(an_abort_releases_every_wait),
         TEST(a_peer_that_aborts_before_the_exit_is_diagnosed),

@@ -3,6 +3,7 @@
 #include "comm/group/rank_work.h"
 #include "comm/init/setup.h"
 #include "exec/gpu/colocated.h"
+#include "exec/gpu/copy_engines.h"
 #include "exec/gpu/enqueue.h"
 #include "exec/gpu/lifecycle.h"
 #include "exec/gpu/quiescence.h"
@@ -22,6 +23,7 @@ static bool create(struct weft_comm *comm)
 static void destroy(struct weft_comm *comm)
 {
     weft_colocated_leave(comm->gpu);
+    weft_engines_unreserve(comm->gpu);
     weft_gpu_release(comm->gpu);
 }
 
@@ -144,6 +146,7 @@ static void abort_calls(struct weft_comm *comm)
 {
     weft_gpu_abort(comm->gpu);
     weft_colocated_leave(comm->gpu);
+    weft_engines_unreserve(comm->gpu);
 }
 
 static void describe(const struct weft_comm *comm, char *text, size_t size)

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "base/thread.h"
 #include "comm/init/setup.h"
+#include "exec/gpu/copy_engines.h"
 
 #include <stdlib.h>
 
@@ -33,9 +34,9 @@ static weft_status place_ranks(struct weft_setup *setup)
 }
 
 /*
- * Copy engines need stream waits, also in graphs. They put so much on a stream that the thread may
- * block, so it must not have a peer's call to make. By default they serve only where all data is
- * staged, since that is where they have been compared with kernels.
+ * Copy engines are for ranks whose kernels would spin, and whose graphs may hold more than kernels.
+ * A call puts so much on a stream that the thread may block, so that thread must not have a peer's
+ * call to make. By default they serve only where all data passes through host memory.
  */
 static weft_engine_use engine_use(const struct weft_setup *setup)
 {
@@ -52,7 +53,13 @@ static weft_engine_use engine_use(const struct weft_setup *setup)
             (weft_ranks_share_process(&setup->peers, rank, peer) ||
              (setting < 0 && !weft_path_between(setup->sites, nranks, rank, peer).detour)))
             return WEFT_ENGINES_NEVER;
-    return setting > 0 ? WEFT_ENGINES_ALWAYS : WEFT_ENGINES_IF_AS_QUICK;
+    if (setting > 0)
+        return WEFT_ENGINES_ALWAYS;
+    const char *obstacle = weft_engines_reserve(setup->comm->gpu);
+
+    if (obstacle)
+        weft_log_info(rank, "not using copy engines, because %s", obstacle);
+    return obstacle ? WEFT_ENGINES_NEVER : WEFT_ENGINES_IF_AS_QUICK;
 }
 
 static struct layout_request make_request(const struct weft_setup *setup)
@@ -94,6 +101,8 @@ static weft_status combine_requests(struct weft_setup *setup, struct weft_layout
         params->machine = weft_machine_combine(params->machine, request->machine);
     }
     params->machine.reach = (uint32_t)weft_min(params->machine.reach, WEFT_REACH_STAGED);
+    if (params->engines == WEFT_ENGINES_NEVER)
+        weft_engines_unreserve(setup->comm->gpu);
     free(requests);
     return status;
 }

@@ -4,6 +4,8 @@
 #include "plan/schedule.h"
 #include "recorder/launch_log.h"
 
+#include <stdlib.h>
+
 /* Enough for a reduction to take a few microseconds. More would wait longer for free SMs. */
 #define MOST_BLOCKS 16
 
@@ -16,6 +18,37 @@
 _Static_assert(sizeof(struct weft_block_range) + WEFT_LAUNCH_MAX_PLANS * sizeof(struct weft_plan) <=
                    P2P_TABLE_AT,
                "the most plans fit before it");
+
+/* CUDA's default number of hardware queues, for kernels and for copies. */
+#define USUAL_QUEUES 8
+
+static bool limits_queues(const char *variable)
+{
+    const char *text = getenv(variable);
+    long queues = text ? strtol(text, NULL, 10) : 0;
+
+    return queues > 0 && queues < USUAL_QUEUES;
+}
+
+const char *weft_engines_reserve(struct weft_gpu *gpu)
+{
+    struct weft_gpu *nobody = NULL;
+
+    if (limits_queues("CUDA_DEVICE_MAX_CONNECTIONS"))
+        return "CUDA_DEVICE_MAX_CONNECTIONS is below 8";
+    if (limits_queues("CUDA_DEVICE_MAX_COPY_CONNECTIONS"))
+        return "CUDA_DEVICE_MAX_COPY_CONNECTIONS is below 8";
+    if (!atomic_compare_exchange_strong(&gpu->device->engine_user, &nobody, gpu))
+        return "another communicator of this process uses them";
+    return NULL;
+}
+
+void weft_engines_unreserve(struct weft_gpu *gpu)
+{
+    struct weft_gpu *user = gpu;
+
+    atomic_compare_exchange_strong(&gpu->device->engine_user, &user, NULL);
+}
 
 weft_status weft_engines_create(struct weft_gpu *gpu, char *scratch)
 {
@@ -70,7 +103,7 @@ struct run {
     struct branch branches[WEFT_ENGINE_STREAMS + 1];
     CUgraphNode recorded[WEFT_ENGINE_EVENTS];
     struct weft_engine_args args; /* of the plan that is being scheduled */
-    bool has_gpu_buffers;         /* so has that plan */
+    bool has_gpu_buffers;         /* that plan's input and output are in GPU memory */
 };
 
 static CUstream handle_of(const struct run *run, int stream)
@@ -147,8 +180,8 @@ static weft_status launch_kernel(struct run *run, int stream, CUfunction kernel,
 }
 
 /*
- * The driver would copy within the GPU on SMs anyway, at the stream's priority. And it would block
- * this thread for a copy that has host memory at both ends.
+ * Two kinds of copy use our own kernel. The driver would run one within the GPU on SMs too, but at
+ * the stream's priority, and it would block this thread for one with host memory at both ends.
  */
 static weft_status copy(void *context, int stream, char *to, const char *from, uint64_t bytes)
 {
@@ -253,11 +286,9 @@ static weft_status run_plan(struct run *run, const struct weft_plan *plan)
     return weft_engines_schedule(&connections->layout, run->rank, plan, &memory, &callbacks, run);
 }
 
-typedef weft_status kernel_launcher(const struct weft_launch *launch, bool may_wait);
-
 /* Launches `count` plans from `first` on, or on P2P_STREAM the P2P ops, as kernels. */
 static weft_status run_in_kernels(struct run *run, int stream, size_t first, size_t count,
-                                  kernel_launcher *launch_kernels, bool may_wait)
+                                  weft_kernel_launcher *launch_kernels, bool may_wait)
 {
     struct weft_gpu_batch batch = *run->launch->batches;
     struct weft_launch part = *run->launch;
@@ -278,8 +309,7 @@ static weft_status run_in_kernels(struct run *run, int stream, size_t first, siz
     return end_work(run, stream);
 }
 
-/* In a graph, branches part from a single node and meet in one. This makes one that does nothing.
- */
+/* A graph's branches must part from one node and meet in one. This adds one that has no effect. */
 static weft_status add_empty_node(struct run *run)
 {
     CUstreamBatchMemOpParams write =
@@ -298,7 +328,7 @@ static weft_status make_follow(struct run *run, int waiter, int other)
  * The kernel of the P2P ops is launched before any stream wait, and waited for after the last. It
  * thus runs beside the collectives even if the two streams share a hardware queue.
  */
-static weft_status run_group(struct run *run, kernel_launcher *launch_kernels, bool may_wait)
+static weft_status run_group(struct run *run, weft_kernel_launcher *launch_kernels, bool may_wait)
 {
     const struct weft_work *work = &run->launch->batches->work;
 
@@ -323,7 +353,7 @@ static weft_status run_group(struct run *run, kernel_launcher *launch_kernels, b
 }
 
 weft_status weft_engines_launch(const struct weft_launch *launch, bool may_wait,
-                                kernel_launcher *launch_kernels)
+                                weft_kernel_launcher *launch_kernels)
 {
     struct weft_gpu *gpu = launch->batches->gpu;
     struct run run = {.launch = launch,

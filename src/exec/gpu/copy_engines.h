@@ -7,6 +7,16 @@
 
 #include "exec/gpu/work_list.h"
 
+/*
+ * Returns NULL if the rank may use copy engines without being asked to, or else why not. A stream
+ * wait blocks every stream that shares its hardware queue. With few queues, that would stop the
+ * program's kernels and sends. And two communicators whose threads called them in opposite orders
+ * on two ranks could block each other for ever. So one rank of a GPU has them, until it unreserves.
+ * These two need no context.
+ */
+const char *weft_engines_reserve(struct weft_gpu *gpu);
+void weft_engines_unreserve(struct weft_gpu *gpu);
+
 /* Makes the streams and events of a rank whose layout allows copy engines, and destroys them. */
 weft_status weft_engines_create(struct weft_gpu *gpu, char *scratch);
 void weft_engines_destroy(const struct weft_gpu *gpu);
@@ -25,8 +35,10 @@ static inline bool weft_engines_have_work(const struct weft_launch *launch)
     return false;
 }
 
+typedef weft_status weft_kernel_launcher(const struct weft_launch *launch, bool may_wait);
+
 /* Runs such a launch, and passes its other plans and its P2P ops to `launch_kernels`. */
 weft_status weft_engines_launch(const struct weft_launch *launch, bool may_wait,
-                                weft_status (*launch_kernels)(const struct weft_launch *, bool));
+                                weft_kernel_launcher *launch_kernels);
 
 #endif
