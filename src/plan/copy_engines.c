@@ -2,15 +2,20 @@
 
 #include "weft/log.h"
 
-/* Estimates: a copy engine's idle time between two copies, and a call's entry and exit. */
-#define COPY_GAP_NS 7000
+/*
+ * Estimates: a copy engine's idle time between two copies, a call's entry and exit, and the least
+ * that a round takes for its barrier, its events and its calls to the driver.
+ */
+#define COPY_GAP_NS 3000
 #define HANDSHAKES_NS 40000
+#define LEAST_ROUND_NS 30000
 
 /*
  * The cost model takes kernels to fill the link, but through host memory they were measured to take
- * 1.28 times as long. So copy engines cost no time if their estimate is within this of the model's.
+ * over 1.5 times as long at 16 and 32 MiB. So copy engines cost no time if their estimate is within
+ * this of the model's.
  */
-#define ALLOWED_PERCENT 120
+#define ALLOWED_PERCENT 150
 
 /* A stream queues about 1,024 operations, and a thread that adds more blocks until peers arrive. */
 #define MOST_COPIES 512
@@ -46,9 +51,13 @@ static uint64_t rounds_for(const struct weft_algorithm *algorithm, weft_collecti
     return chunks + weft_max(collective == WEFT_ALL_REDUCE ? chunks : 0, (uint64_t)SLOTS);
 }
 
-/* Large slices mean fewer gaps between copies, but the last slice is received with nothing sent. */
+/*
+ * Large slices mean fewer gaps between copies. But receives trail sends by the largest slice, so a
+ * call takes one more round, and smaller first and last slices would not shorten it. Links that
+ * ranks share slow copies as much as kernels, so the rounds take at least the tuner's `moving_ns`.
+ */
 static struct weft_choice choose_slices(const struct weft_layout *layout,
-                                        const struct weft_call *call)
+                                        const struct weft_call *call, uint64_t moving_ns)
 {
     weft_collective collective = call->collective;
     uint64_t peers = (uint64_t)layout->nranks - 1, bytes = weft_call_bytes(call);
@@ -70,8 +79,10 @@ static struct weft_choice choose_slices(const struct weft_layout *layout,
          chunks <= WEFT_ENGINE_ROUNDS; chunks++) {
         uint64_t rounds = rounds_for(best.algorithm, collective, chunks);
         uint64_t slice = weft_part_bytes(best.part_bytes, chunks);
+        uint64_t copies_ns =
+            weft_max(peers * slice * 1000 / layout->local.link_mbs, moving_ns / rounds);
         uint64_t ns = HANDSHAKES_NS +
-                      (rounds + 1) * peers * (slice * 1000 / layout->local.link_mbs + COPY_GAP_NS);
+                      (rounds + 1) * (weft_max(copies_ns, LEAST_ROUND_NS) + peers * COPY_GAP_NS);
 
         if (ns >= best.ns || rounds > WEFT_ENGINE_ROUNDS || rounds * peers > MOST_COPIES)
             break;
@@ -86,8 +97,8 @@ uint32_t weft_engines_choose(const struct weft_layout *layout, const struct weft
 {
     if (layout->engines == WEFT_ENGINES_NEVER || choice->protocol == WEFT_PROTOCOL_LL)
         return 0;
-    struct weft_choice by_engines = choose_slices(layout, call);
-    /* A chain wins where direct copies would crowd a shared link, which our estimate leaves out. */
+    struct weft_choice by_engines = choose_slices(layout, call, choice->moving_ns);
+    /* The tuner picks a chain where direct copies would crowd a shared link. */
     bool is_as_quick =
         choice->algorithm != &weft_chain && by_engines.ns <= choice->ns * ALLOWED_PERCENT / 100;
 
@@ -225,18 +236,25 @@ static weft_status reduce(const struct scheduler *scheduler, const struct weft_s
         scheduler->context, result_at(scheduler, step, chunk, slice), from, slice.bytes);
 }
 
-/* Copies whatever the step moves from our input to our output, all at once. */
-static weft_status copy_own(const struct scheduler *scheduler, const struct weft_step *step)
+/*
+ * Copies one chunk of whatever the step moves from our input to our output. All of it at once would
+ * hold up the barriers, and so the link.
+ */
+static weft_status copy_own(const struct scheduler *scheduler, const struct weft_step *step,
+                            uint32_t chunk)
 {
     const struct weft_plan *plan = scheduler->plan;
-    uint64_t at = step->moves_own ? (uint64_t)scheduler->rank * plan->part_bytes : 0;
+    uint64_t all = step->moves_own ? plan->part_bytes : step->bytes;
+    uint64_t most = weft_part_bytes(all, plan->chunks), bytes = weft_span(chunk * most, most, all);
+    uint64_t at = chunk * most + (step->moves_own ? (uint64_t)scheduler->rank * all : 0);
+    bool has_own = weft_step_moves_own(step) || (step->kind == WEFT_STEP_COPY && !step->lag &&
+                                                 weft_set_find(step->to, scheduler->rank) >= 0);
 
-    if (!weft_step_moves_own(step) &&
-        (step->kind != WEFT_STEP_COPY || step->lag || weft_set_find(step->to, scheduler->rank) < 0))
+    if (!has_own || bytes == 0)
         return WEFT_OK;
-    return scheduler->callbacks->copy(
-        scheduler->context, WEFT_ENGINE_CALL, plan->output + (step->output_at + at),
-        plan->input + (step->input_at + at), step->moves_own ? plan->part_bytes : step->bytes);
+    return scheduler->callbacks->copy(scheduler->context, WEFT_ENGINE_CALL,
+                                      plan->output + (step->output_at + at),
+                                      plan->input + (step->input_at + at), bytes);
 }
 
 /*
@@ -247,6 +265,8 @@ static weft_status run_round(struct scheduler *scheduler, uint32_t round)
 {
     const struct weft_plan *plan = scheduler->plan;
 
+    for (int i = 0; i < plan->step_count; i++)
+        WEFT_TRY(copy_own(scheduler, &plan->steps[i], round));
     WEFT_TRY(await_copies(scheduler, RECEIVED + (int)(round % AHEAD)));
     for (int i = 0; i < plan->step_count && round >= AHEAD; i++)
         WEFT_TRY(reduce(scheduler, &plan->steps[i], round - AHEAD));
@@ -275,8 +295,6 @@ weft_status weft_engines_schedule(const struct weft_layout *layout, int rank,
     WEFT_TRY(callbacks->barrier(context, WEFT_ENGINE_ENTRY));
     for (uint32_t round = 0; round < AHEAD; round++)
         WEFT_TRY(add_copies(&scheduler, WEFT_ENGINE_SEND, round));
-    for (int i = 0; i < plan->step_count; i++)
-        WEFT_TRY(copy_own(&scheduler, &plan->steps[i]));
     for (uint32_t round = 0; round < plan->rounds + AHEAD; round++)
         WEFT_TRY(run_round(&scheduler, round));
     /* If we were aborted after the last barrier, our next call would overwrite unread slots. */

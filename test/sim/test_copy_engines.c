@@ -70,6 +70,8 @@ static weft_status on_copy(void *context, int stream, char *to, const char *from
 {
     struct op *op = add(context, COPY, stream);
 
+    /* A longer copy on the call's stream would hold up its barriers. */
+    assert_true(bytes <= (uint64_t)nranks * SLOTS_BYTES / WEFT_MAX_DEPTH);
     op->to = to;
     op->from[0] = from;
     op->bytes = bytes;
@@ -364,12 +366,28 @@ static void only_large_calls_use_them_unless_forced(void **state)
 
     (void)state;
     assert_false(uses_engines(&never, 64 * WEFT_MIB));
-    assert_false(uses_engines(&usual, 4 * WEFT_MIB));
+    assert_false(uses_engines(&usual, 2 * WEFT_MIB));
+    assert_true(uses_engines(&usual, 8 * WEFT_MIB));
     assert_true(uses_engines(&usual, 64 * WEFT_MIB));
     assert_true(uses_engines(&forced, WEFT_MIB));
     assert_false(uses_engines(&forced, WEFT_KIB));
     /* This one has more rounds than there are barriers. */
     assert_false(uses_engines(&forced, 4096 * WEFT_MIB));
+}
+
+/* Eight GPUs on PCIe 5 are limited by host memory, which copy engines cross as often as kernels. */
+static void a_shared_limit_slows_them_too(void **state)
+{
+    struct weft_layout layout = layout_for(8, WEFT_ENGINES_IF_AS_QUICK);
+    struct weft_call call = {
+        .collective = WEFT_ALL_GATHER, .datatype = WEFT_INT8, .count = 4 * WEFT_MIB};
+
+    (void)state;
+    layout.local.link_mbs = 51200;
+    struct weft_choice in_kernels = weft_choose(&layout, &call), on_engines = in_kernels;
+
+    assert_true(weft_engines_choose(&layout, &call, &on_engines) > 0);
+    assert_true(on_engines.ns > in_kernels.moving_ns);
 }
 
 int main(void)
@@ -378,6 +396,7 @@ int main(void)
         cmocka_unit_test(every_collective_is_right_in_any_order),
         cmocka_unit_test(a_call_that_finishes_beside_an_aborted_rank_is_right),
         cmocka_unit_test(only_large_calls_use_them_unless_forced),
+        cmocka_unit_test(a_shared_limit_slows_them_too),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
