@@ -56,6 +56,15 @@ WEFT_INLINE bool weft_p2p_slice_is_zcopy(uint64_t seen, uint64_t mark)
     return seen == weft_p2p_mark_of_slice(mark, true);
 }
 
+/*
+ * What a lane of a zero-copy receive offers to a remote peer: the place of the lane's first slice.
+ * The sender's proxy adds how far each later slice is from that lane's first in its own buffer.
+ */
+WEFT_INLINE uint64_t weft_p2p_offer_place(const struct weft_p2p_op *receive, uint32_t lane)
+{
+    return receive->output_place + weft_p2p_slice(receive, 0, lane).at;
+}
+
 /* What a zero-copy send to a remote peer puts in `sources` for the slice at `at`, in `chunk`. */
 WEFT_INLINE uint64_t weft_p2p_source(const struct weft_p2p_op *send, uint64_t at, uint32_t chunk)
 {

@@ -67,7 +67,7 @@ static void begin(const struct end *end)
         set_offer(end->link, end->offer_word);
     } else if (p2p_op->zcopy && p2p_op->receiving) {
         /* Pairs with the acquire in weft_offers_open(), which then finds the place's buffer. */
-        __atomic_store_n(&end->link->out_flags->offer.output, p2p_op->output_place,
+        __atomic_store_n(&end->link->out_flags->offer.output, weft_p2p_offer_place(p2p_op, 0),
                          __ATOMIC_RELEASE);
         weft_host_ask_proxy(end->host, (struct weft_proxy_request){.remote = end->link->remote,
                                                                    .kind = WEFT_REQUEST_OFFER,

@@ -58,7 +58,8 @@ class P2pCursor
             return;
         }
         if (traits & MAY_BE_ZCOPY && receiving && chunk == 0) {
-            store_relaxed(&flags.out->offer.output, current().output_place);
+            weft_p2p_op p2p_op = current();
+            store_relaxed(&flags.out->offer.output, weft_p2p_offer_place(&p2p_op, lane));
             flags.request(block_range.dev_comm.queue, WEFT_REQUEST_OFFER, mark(), 0, true);
         }
         if (is_pooled())
