@@ -20,6 +20,12 @@
 /* In an AlltoAll or Gather over TCP, a connection has about 1/16 of its block in flight. */
 #define TCP_WINDOWS_IN_BLOCK 16
 
+/*
+ * On a GPU the sender's copy sets the pace, staged or not, and an offer takes microseconds to
+ * accept. Between two ranks on one GPU, zero-copy was 17% slower at 16 MiB and 4% quicker at 64.
+ */
+#define LEAST_GPU_ZCOPY_BYTES (56 * WEFT_MIB)
+
 static bool is_local(const struct weft_tree_route *route, int peer)
 {
     return weft_same_group(route->address, route->addresses[peer], 0);
@@ -66,19 +72,21 @@ static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
 }
 
 /*
- * Zero-copy saves a lane the receiver's copy. It costs the offer's way to the sender, and a fence
- * at each end. A time-sliced sender could still hold an offer after its launch has ended, and the
- * receiver of an aborted call would have to wait for the next.
+ * Zero-copy saves the receiver's copy. On host memory it costs the offer's way to the sender, and a
+ * fence at each end. A time-sliced sender could still hold an offer after its launch has ended, and
+ * the receiver of an aborted call would have to wait for the next.
  */
 bool weft_p2p_op_suits_zcopy(const struct weft_layout *layout, const struct weft_tree_route *route,
                              const struct weft_p2p_op *p2p_op)
 {
-    uint64_t least_lane_bytes =
-        (2 * layout->local.fence_ns + layout->local.latency_ns) * layout->local.team_mbs / 1000;
+    const struct weft_costs *costs = &layout->local;
+    uint64_t least_bytes = layout->exec_mode == WEFT_EXEC_HOST
+                               ? (2 * costs->fence_ns + costs->latency_ns) * costs->team_mbs / 1000
+                               : LEAST_GPU_ZCOPY_BYTES;
 
-    return p2p_op->bytes > least_lane_bytes * p2p_op->lanes &&
-           layout->exec_mode != WEFT_EXEC_TIME_SLICED && layout->reach != WEFT_REACH_STAGED &&
-           is_local(route, p2p_op->peer) && route->addresses[p2p_op->peer] != route->address;
+    return p2p_op->bytes > least_bytes && layout->exec_mode != WEFT_EXEC_TIME_SLICED &&
+           layout->reach != WEFT_REACH_STAGED && is_local(route, p2p_op->peer) &&
+           route->addresses[p2p_op->peer] != route->address;
 }
 
 void weft_plan_p2p_offer(struct weft_p2p_op *receive, const uint64_t *offset)

@@ -382,7 +382,7 @@ const struct test_case direct_cases[] = {
     CASE(direct_call_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
     CASE(direct_call_aborted_midway_leaves_the_buffer_alone, TROUBLE,
          goes_direct_between_processes),
-    CASE(direct_sends, BASIC, NULL),
+    CASE(direct_sends, BASIC | NETWORK_ZCOPY, NULL),
     CASE(direct_receive_of_another_size_is_left_alone, TROUBLE, world_goes_direct),
     CASE(direct_receive_given_up_leaves_the_buffer_alone, TROUBLE, world_goes_direct),
     CASE(direct_receive_aborted_midway_leaves_the_buffer_alone, TROUBLE,

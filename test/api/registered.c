@@ -87,7 +87,7 @@ bool goes_direct(const struct driver *driver, call_kind kind)
 
 size_t direct_send_size(void)
 {
-    return gpu.count ? 17 * MIB : LARGE;
+    return gpu.count ? 57 * MIB : LARGE;
 }
 
 bool send_goes_direct(const struct driver *driver, int from, int to)

@@ -26,7 +26,7 @@ void registered_close(struct driver *driver, struct registered *scene, int direc
  */
 void team_close_direct(struct driver *driver, struct team *team, int direct, const int *sends);
 
-/* More than a FIFO holds, so that the sender finds the offer however late the receiver is. */
+/* Enough to be zero-copy, and more than a FIFO holds, so that the sender always finds the offer. */
 size_t direct_send_size(void);
 
 /* Sends of that size count as direct only within a host, and not if any rank uses stream waits. */

@@ -1,8 +1,10 @@
 /* Sends into registered buffers, where ranks and messages differ in what is registered. */
 #include "format/p2p_zcopy.h"
+#include "plan/planner.h"
 #include "trial.h"
 
 #define ALL_RANKS UINT32_MAX
+#define LONG_ON_GPU (UINT64_C(64) << 20)
 
 static void add_send(struct sim_scenario *scenario, int sender, int receiver, uint64_t bytes,
                      uint32_t registered)
@@ -37,6 +39,8 @@ static void add_random_calls(uint64_t *seed, struct sim_scenario *scenario)
 
     for (size_t i = 0; i < SIM_LENGTH(sizes); i++)
         sizes[i] = 1 + sim_random(seed, UINT64_C(1) << (14 + sim_random(seed, 13)));
+    if (scenario->layout.exec_mode != WEFT_EXEC_HOST)
+        sizes[0] += LONG_ON_GPU;
     for (int left = 4 + (int)sim_random(seed, 16); left > 0; left--) {
         uint32_t registered = (uint32_t)sim_random(seed, ALL_RANKS);
         uint64_t bytes = SIM_PICK(seed, sizes), kind = sim_random(seed, 12);
@@ -157,6 +161,48 @@ static void an_offer_names_one_message(void **state)
                                 weft_call_hash((1 << 24) + (UINT64_C(1) << bit), WEFT_SEND), 2, 5));
 }
 
+/* A GPU was measured to be slower with zero-copy up to 16 MiB, and quicker from 64. */
+static void only_a_long_send_between_gpus_is_zero_copy(void **state)
+{
+    struct sim_scenario scenario = sim_scenario_make_even(WEFT_EXEC_CONCURRENT, 1, 2, 32);
+
+    (void)state;
+    for (uint64_t bytes = 1 << 20; bytes <= 4 * LONG_ON_GPU; bytes *= 4)
+        assert_int_equal(weft_plan_p2p_op(&scenario.layout, &scenario.places[0].route, 1, false,
+                                          NULL, NULL, bytes)
+                             .zcopy,
+                         bytes >= LONG_ON_GPU);
+    sim_scenario_free(&scenario);
+}
+
+/* The proxy aims each slice as far from the offered place as it is from its lane's first source. */
+static void each_lane_offers_a_remote_sender_its_own_part(void **state)
+{
+    struct sim_scenario scenario = sim_scenario_make_even(WEFT_EXEC_CONCURRENT, 2, 1, 32);
+    struct weft_p2p_op op =
+        weft_plan_p2p_op(&scenario.layout, &scenario.places[0].route, 1, true, NULL, NULL, 5 << 20);
+
+    (void)state;
+    assert_true(op.lanes > 1 && op.chunks > 1);
+    op.input_place = WEFT_PLACE_OFFSET_LIMIT + 3;
+    op.output_place = 2 * WEFT_PLACE_OFFSET_LIMIT + 5;
+    for (uint32_t i = 0; i < 2u * op.lanes; i++) {
+        uint32_t lane = i / 2;
+
+        op.pooled = i % 2;
+        uint64_t first = weft_p2p_source(&op, weft_p2p_slice(&op, 0, lane).at, 0);
+
+        for (uint32_t chunk = 1; chunk < op.chunks; chunk++) {
+            uint64_t at = weft_p2p_slice(&op, chunk, lane).at;
+
+            assert_int_equal(weft_p2p_offer_place(&op, lane) + weft_p2p_source(&op, at, chunk) -
+                                 (first - WEFT_SOURCE_IS_FIRST),
+                             op.output_place + at);
+        }
+    }
+    sim_scenario_free(&scenario);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -165,6 +211,8 @@ int main(void)
         cmocka_unit_test(a_send_that_fits_its_fifo_needs_no_receiver),
         cmocka_unit_test(an_offer_at_the_wrong_address_is_found),
         cmocka_unit_test(an_offer_names_one_message),
+        cmocka_unit_test(only_a_long_send_between_gpus_is_zero_copy),
+        cmocka_unit_test(each_lane_offers_a_remote_sender_its_own_part),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
