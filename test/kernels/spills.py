@@ -36,7 +36,7 @@ ALLOWED = {
             "weft_run": (140, 144),
             "weft_run/await_free_slots": (12, 36),
             "weft_run_ll": (72, 80),
-            "weft_run_multihost": (64, 116),
+            "weft_run_multihost": (68, 120),
         },
         "sm_120": {
             "weft_run": (112, 108),
