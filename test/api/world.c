@@ -16,9 +16,10 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
 #define HOSTS(letters, t, r) SHAPE(sizeof(letters) - 1, t, r), .hosts = (letters)
 #define TCP .network = "tcp (lo)", .settings = {"NCCL_NET=Socket"}
 #define DOUBLE .network = "verbs (double0:1)", .adapters = {"double0"}
+/* Under MPS, four processes with 32 hardware queues each cannot all make a context. */
 #define GPUDIRECT                                                                                  \
     .network = "verbs (double0:1)", .adapters = {"double0 gpu=1 jitter=0"},                        \
-    .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES}
+    .settings = {"NCCL_NET_GDR_LEVEL=SYS", "CUDA_DEVICE_MAX_CONNECTIONS=16"}
 /* So little memory for sends that even a few ranks get a pool, of three slots. */
 #define SMALL_POOL(net) .settings = {"NCCL_NET=" net, "WEFT_NET_SEND_MIB=2"}
 #define TCP_POOL .network = "tcp (lo)", SMALL_POOL("Socket")
