@@ -59,8 +59,7 @@ struct weft_fifo_flags {
     };
     union {
         uint64_t group_signature; /* on LL lane 0: the peer's latest weft_group_signature_make() */
-        uint64_t
-            accepted_offer; /* on a P2P lane: our offer word, while the peer's kernel uses it */
+        uint64_t accepted_offer;  /* on a P2P lane: our offer word, while the peer uses it */
     };
     /* For each slot: a local peer's PreMulSum scalar, or the proxy's weft_placement. */
     uint64_t slot_meta[WEFT_MAX_DEPTH];

@@ -161,9 +161,9 @@ struct weft_p2p_op {
     union {
         const char *input;
         uint64_t receive_dep; /* a receive has no input, and keeps its weft_p2p_dep here */
-        /* Or if it has `zcopy`: what the sender adds to `output` to get its own address for it. */
+        /* For a receive with `zcopy`: what a local sender adds to `output` to get its address. */
         const uint64_t *output_offset;
-        uint64_t output_place; /* in place of that, if the sender is remote */
+        uint64_t output_place; /* for a receive with `zcopy` from a remote peer */
     };
     union {
         char *output;

@@ -182,8 +182,8 @@ struct weft_export *weft_export_make(struct weft_registry *registry, uint64_t nu
         weft_log_info(rank, "registered %s%zu bytes at %p for zero-copy", whose, bytes, at);
         return exported;
     }
-    weft_log_info(rank, "registered %s%zu bytes at %p, which will be staged: %s", whose, bytes, at,
-                  exported ? attempt.reason : obstacle);
+    weft_log_info(rank, "registered %s%zu bytes at %p, which local peers will not map: %s", whose,
+                  bytes, at, exported ? attempt.reason : obstacle);
     if (exported)
         weft_unmap_queue_add_export(exported);
     return NULL;

@@ -69,8 +69,7 @@ static weft_status launch_puts(const struct op_run *run)
     for (size_t i = 0; i < run->count; i++) {
         struct weft_rma_op put = run->ops[i];
 
-        /* A copy may overwrite the source of a zero-copy put, which is read until its kernel ends.
-         */
+        /* A zero-copy put's source is read until its kernel ends, and a copy may overwrite it. */
         if (put.to && has_zcopy(&args))
             WEFT_TRY(flush_puts(run, &args));
         if (put.to && put.bytes > WEFT_COPY_TILE) {

@@ -147,8 +147,7 @@ weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_e
 /* Registers a window with the network, if that can be done. If not, its puts are staged. */
 void weft_rma_proxy_register(const struct weft_windows *windows, struct weft_window *window);
 
-/* Sets the `key` and `source` of a proxied put. Returns a reference to its source buffer, or NULL.
- */
+/* Sets a proxied put's `key` and `source`. Returns a reference to its source buffer, or NULL. */
 struct weft_net_buffer *weft_rma_proxy_route(const struct weft_windows *windows,
                                              const struct weft_window *target,
                                              struct weft_rma_op *put);

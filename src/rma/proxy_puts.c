@@ -47,8 +47,7 @@ static struct weft_net_put put_to_window(const struct weft_piece *piece,
                                  .tag = weft_rma_tag(WEFT_RMA_WRITTEN, piece->signal + 1)};
 }
 
-/* Copies the piece to our staging slot, and puts it from there into its window or the target's
- * slot. */
+/* Copies the piece to our staging slot, and puts it into its window or the target's slot. */
 static void send_staged(struct weft_rma_proxy *rma, const struct weft_piece *piece, uint32_t count)
 {
     const struct weft_windows *windows = rma->windows;

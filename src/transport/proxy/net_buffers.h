@@ -19,10 +19,8 @@ struct weft_net_buffer {
     size_t row;
     char *base;
     struct weft_net_region *region;
-    /* On verbs: the memory, which must stay mapped, and for host memory the mapping that is pinned.
-     */
-    struct weft_region_ref block;
-    struct weft_region *alias;
+    struct weft_region_ref block; /* on verbs: the memory, which must stay mapped */
+    struct weft_region *alias;    /* on verbs: the second mapping of host memory, which is pinned */
     weft_background_starter *background;
 };
 
@@ -42,7 +40,7 @@ struct weft_net_buffers {
 /*
  * Registers a range as `number`. If the carrier cannot use it, logs why, and calls on it are
  * staged. `background` is for freeing GPU memory, which can block. Unless `added` is NULL, it gets
- * a reference to the buffer, or NULL.
+ * a reference to the buffer, if there is one.
  */
 void weft_net_buffers_add(struct weft_net_buffers *table, uint64_t number, const void *at,
                           size_t bytes, weft_background_starter *background,
