@@ -32,6 +32,13 @@ bool weft_segment_lasts(const struct weft_segment *segment)
     return buffer_id(segment->base) == segment->id;
 }
 
+bool weft_segment_is_replaced(const struct weft_segment *segment)
+{
+    uint64_t id = buffer_id(segment->base);
+
+    return id != 0 && id != segment->id;
+}
+
 enum weft_allocator weft_segment_allocator(const struct weft_segment *segment,
                                            const struct weft_device *device)
 {

@@ -62,6 +62,9 @@ struct weft_region_ref weft_allocation_import(int rank, const struct weft_device
 /* Whether the segment is still mapped at its address. */
 bool weft_segment_lasts(const struct weft_segment *segment);
 
+/* Whether other memory now has that address. */
+bool weft_segment_is_replaced(const struct weft_segment *segment);
+
 /* Whether another context of this process can use the segment at the same address. */
 bool weft_segment_is_reached_by(const struct weft_segment *segment,
                                 const struct weft_device *device);

@@ -34,34 +34,38 @@ __attribute__((constructor)) static void guard_fork(void)
 }
 
 /* Memory whose context has been destroyed has gone with it. */
-static bool lasts(const struct weft_export *exported)
+static void check_memory(struct weft_export *exported)
 {
     CUstreamCaptureMode saved;
-    unsigned lasting = 0;
 
-    if (!weft_device_enter_quietly(exported->registry->shape.device, &saved))
-        return false;
-    while (lasting < exported->segment_count && weft_segment_lasts(&exported->segments[lasting]))
-        lasting++;
+    if (!weft_device_enter_quietly(exported->registry->shape.device, &saved)) {
+        exported->is_freed = true;
+        return;
+    }
+    for (unsigned i = 0; i < exported->segment_count; i++) {
+        exported->is_replaced |= weft_segment_is_replaced(&exported->segments[i]);
+        exported->is_freed |= exported->is_replaced || !weft_segment_lasts(&exported->segments[i]);
+    }
     weft_device_leave(saved);
-    return lasting == exported->segment_count;
 }
 
-static void revoke_freed(void)
+/*
+ * A program may begin to free a buffer while the graph's last launch is still running, so revoking
+ * needs a quiescence. Once other memory has the buffer's address, that free has ended. Revoking
+ * must then not wait, or a busy process's launches of the graph would use the old memory unnoticed.
+ */
+static void revoke_freed(bool is_quiescent)
 {
     pthread_mutex_lock(&lock);
     for (struct weft_export **link = &exports; *link;)
-        if ((*link)->is_freed && weft_export_revoke(*link))
+        if ((is_quiescent ? (*link)->is_freed : (*link)->is_replaced) && weft_export_revoke(*link))
             *link = (*link)->next_for_graphs;
         else
             link = &(*link)->next_for_graphs;
     pthread_mutex_unlock(&lock);
 }
 
-/*
- * Returns true once the list is empty. It revokes only in a quiescence, since a program may begin
- * to free a buffer while the graph's last launch is still running.
- */
+/* Returns true once the list is empty. */
 static bool watch(void *unused)
 {
     bool (*begin_quiescence)(void) = NULL;
@@ -70,7 +74,7 @@ static bool watch(void *unused)
     (void)unused;
     pthread_mutex_lock(&lock);
     for (struct weft_export *exported = exports; exported; exported = exported->next_for_graphs) {
-        exported->is_freed = exported->is_freed || !lasts(exported);
+        check_memory(exported);
         if (exported->is_freed) {
             begin_quiescence = exported->registry->shape.begin_quiescence;
             end_quiescence = exported->registry->shape.end_quiescence;
@@ -79,10 +83,13 @@ static bool watch(void *unused)
     bool is_empty = !exports;
     is_watching = !is_empty;
     pthread_mutex_unlock(&lock);
-    if (begin_quiescence && begin_quiescence()) {
-        revoke_freed();
+    if (!begin_quiescence)
+        return is_empty;
+    bool is_quiescent = begin_quiescence();
+
+    revoke_freed(is_quiescent);
+    if (is_quiescent)
         end_quiescence();
-    }
     return is_empty;
 }
 

@@ -71,9 +71,9 @@ struct weft_export {
     atomic_int references;
     struct weft_registry *registry;
     enum weft_export_kind kind;
-    /* graph_exports.c owns these two, under its lock. */
+    /* graph_exports.c owns these three, under its lock. */
     struct weft_export *next_for_graphs;
-    bool is_freed;
+    bool is_freed, is_replaced; /* its memory has gone, and other memory has the address */
     uint64_t number;
     size_t row;
     bool asked[WEFT_MAX_LOCAL_RANKS]; /* by position: peers that may have a mapping */

@@ -180,6 +180,29 @@ JOB_TEST(new_memory_at_the_same_address_gets_a_mapping_of_its_own, MPS_CLIENTS)
     mock_free(buffer);
 }
 
+/* A busy process has no quiescence, and launches of the old graph would go on using old memory. */
+JOB_TEST(replaced_memory_is_revoked_beside_a_call, MPS_CLIENTS)
+{
+    char *buffer = cuda_malloc(rank);
+    struct captured old = capture(rank, buffer, WEFT_ZCOPY_OFFERS);
+    const uint64_t *offset =
+        (const uint64_t *)mock_memory_at(old.zcopy->output_offsets) + !rank->rank;
+    uint64_t before = __atomic_load_n(offset, __ATOMIC_RELAXED);
+
+    barrier();
+    mock_abandon_graph(old.graph);
+    mock_stall(true);
+    all_reduce(rank, 64);
+    mock_free(buffer);
+    pause_ms(GRACE_MS);
+    assert_int_equal(__atomic_load_n(offset, __ATOMIC_RELAXED), before);
+    mock_malloc(MOCK_CUDA_MALLOC, rank->gpu, BUFFER_BYTES, buffer);
+    EVENTUALLY(__atomic_load_n(offset, __ATOMIC_RELAXED) != before);
+    mock_stall(false);
+    mock_destroy_graph(old.graph);
+    mock_free(buffer);
+}
+
 JOB_TEST(a_peer_that_refuses_is_asked_once_for_each_allocation, MPS_CLIENTS)
 {
     char *buffer = cuda_malloc(rank);
@@ -392,6 +415,7 @@ int main(void)
         TEST(a_mapping_is_opened_beside_a_call_but_closed_only_after_it),
         TEST(freed_memory_is_unmapped_although_its_graph_lasts),
         TEST(new_memory_at_the_same_address_gets_a_mapping_of_its_own),
+        TEST(replaced_memory_is_revoked_beside_a_call),
         TEST(a_peer_that_refuses_is_asked_once_for_each_allocation),
         cmocka_unit_test(a_failed_driver_call_leaks_nothing),
         TEST(a_peer_that_does_not_answer_is_not_asked_again),
