@@ -22,6 +22,7 @@ bool board_open(int drivers)
     pthread_barrier_init(&board->barrier, &attributes, (unsigned)drivers);
     pthread_barrierattr_destroy(&attributes);
     sem_init(&board->done, 1, 0);
+    sem_init(&board->rescue, 1, 0);
     for (int i = 0; i < MAX_RANKS; i++)
         sem_init(&board->start[i], 1, 0);
     return true;

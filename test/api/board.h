@@ -15,7 +15,8 @@
 struct board {
     const struct test_case *job;
     sem_t start[MAX_RANKS];
-    sem_t done; /* posted by each driver that has finished the job */
+    sem_t done;   /* posted by each driver that has finished the job */
+    sem_t rescue; /* posted for each process of a broken world under MPS: see rescue.h */
     pthread_barrier_t barrier;
     char shared[128];
     atomic_bool signal; /* for a case's own use */

@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include "rescue.h"
+
 #include <stdio.h>
 
 #define DEFAULT_PERIOD 509
@@ -190,6 +192,7 @@ ncclResult_t call_try(const struct driver *driver, const struct call *call, cons
         nccl_ops[call->op], team_comm(call->team, rank), call_stream(driver, rank, call->stream)};
     uint64_t host_scalar = 0;
 
+    rescue_note(team_comm(call->team, rank));
     if (call->op == REF_PREMUL_SUM) {
         ref_store(call->type, &host_scalar, 0, call_scalar(call, member));
         void *scalar =

@@ -17,6 +17,7 @@
 #define POLL_NANOSECONDS 10000000
 #define STDERR_SHOWN (6 * KIB)
 #define DRIVERS_SHOWN 16
+#define RESCUE_SECONDS 5
 
 static const int crash_signals[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
 static struct sigaction crash_handlers[LENGTH(crash_signals)];
@@ -119,6 +120,22 @@ static void reap_members(void)
     }
 }
 
+/* Has each process abort its communicators and exit, so that none is killed in mid-kernel. */
+static void rescue_members(void)
+{
+    double deadline = seconds_now() + RESCUE_SECONDS;
+
+    for (int i = 0; i < crew.alive; i++)
+        sem_post(&board->rescue);
+    for (int i = 0; i < crew.world->processes; i++)
+        while (crew.pids[i] > 0 && seconds_now() < deadline) {
+            if (waitpid(crew.pids[i], NULL, WNOHANG) > 0)
+                crew.pids[i] = 0;
+            else
+                usleep(POLL_NANOSECONDS / 1000);
+        }
+}
+
 static bool one_driver_finishes(void)
 {
     struct timespec until;
@@ -194,6 +211,8 @@ crew_outcome crew_run(const struct test_case *job)
     for (int i = 0; i < world_drivers(crew.world); i++)
         sem_post(&board->start[i]);
     watch(job);
+    if (board->broken && options.expect_mps)
+        rescue_members();
     if (board->broken)
         kill_members();
 

@@ -2,6 +2,7 @@
 
 #include "batch.h"
 #include "place.h"
+#include "rescue.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -246,6 +247,8 @@ void drivers_run(const struct world *world, int process)
     apply_settings(world, process);
     if (world->gpu)
         open_gpu(process);
+    if (options.expect_mps)
+        rescue_start();
     for (int i = 0; i < count; i++) {
         drivers[i] = (struct driver){.world = world,
                                      .index = process * count + i,

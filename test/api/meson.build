@@ -2,7 +2,7 @@ api_deps = [nvidia_headers, reference, rig_machines, cmocka, system_deps]
 api_harness = static_library(
   'api_harness',
   'batch.c', 'board.c', 'buffers.c', 'call.c', 'crew.c', 'driver.c', 'gpu.c', 'place.c', 'rank.c',
-  'world.c',
+  'rescue.c', 'world.c',
   dependencies: api_deps)
 
 # Only compiled here: tools/gpu-test links it to the CUDA runtime and to either library.
