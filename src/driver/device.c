@@ -143,17 +143,10 @@ static weft_status load_kernels(int rank, struct weft_device *device)
         KERNEL(engines_enter), KERNEL(engines_leave), KERNEL(engines_reduce), {0}};
     const struct kernel rma[] = {KERNEL(put),     KERNEL(copy),        KERNEL(wait),
                                  KERNEL(deliver), KERNEL(arm_signals), {0}};
-    const struct kernel others[] = {KERNEL(run),
-                                    KERNEL(upload),
-                                    KERNEL(gate),
-                                    KERNEL(begin_group),
-                                    KERNEL(arm),
-                                    KERNEL(arm_p2p_queues),
-                                    KERNEL(find_ready),
-                                    KERNEL(prepare),
-                                    KERNEL(run_multihost),
-                                    KERNEL(run_ll),
-                                    {0}};
+    const struct kernel others[] = {
+        KERNEL(run),         KERNEL(upload),        KERNEL(announce),       KERNEL(gate),
+        KERNEL(begin_group), KERNEL(arm),           KERNEL(arm_p2p_queues), KERNEL(find_ready),
+        KERNEL(prepare),     KERNEL(run_multihost), KERNEL(run_ll),         {0}};
 #undef KERNEL
     int architecture = 0, lowest_priority = 0;
 
@@ -165,6 +158,8 @@ static weft_status load_kernels(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, FuncGetAttribute, &architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION,
                        device->run));
     device->overlaps_launches = architecture >= 90;
+    device->has_clusters = architecture >= 90 &&
+                           weft_cuda_attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH);
     device->has_kernels = true;
     return WEFT_OK;
 }
@@ -185,9 +180,9 @@ void weft_device_use_remote_domain(const struct weft_device *device)
 
 /* A `priority` of 0 leaves the kernel at that of its stream. */
 static weft_status launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
-                          void *args, int priority)
+                          void *args, int priority, bool in_pairs)
 {
-    CUlaunchAttribute attributes[3];
+    CUlaunchAttribute attributes[4];
     CUlaunchConfig config = {.gridDimX = grid.blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -205,6 +200,9 @@ static weft_status launch(int rank, CUfunction kernel, struct weft_grid grid, CU
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN,
                                 .value.memSyncDomain = CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE};
+    if (in_pairs)
+        attributes[config.numAttrs++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {2, 1, 1}};
     if (priority)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PRIORITY, .value.priority = priority};
@@ -214,13 +212,19 @@ static weft_status launch(int rank, CUfunction kernel, struct weft_grid grid, CU
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args)
 {
-    return launch(rank, kernel, grid, stream, args, 0);
+    return launch(rank, kernel, grid, stream, args, 0, false);
+}
+
+weft_status weft_device_launch_in_pairs(int rank, CUfunction kernel, struct weft_grid grid,
+                                        CUstream stream, void *args)
+{
+    return launch(rank, kernel, grid, stream, args, 0, true);
 }
 
 weft_status weft_device_launch_urgent(int rank, const struct weft_device *device, CUfunction kernel,
                                       struct weft_grid grid, CUstream stream, void *args)
 {
-    return launch(rank, kernel, grid, stream, args, device->top_priority);
+    return launch(rank, kernel, grid, stream, args, device->top_priority, false);
 }
 
 static CUresult enter(const struct weft_device *device, CUstreamCaptureMode *saved)

@@ -22,8 +22,9 @@ struct weft_device {
     bool reaches_pageable;  /* can use any host memory, through HMM or ATS */
     bool has_gpudirect;     /* network adapters can reach its memory */
     bool overlaps_launches; /* has programmatic dependent launch */
+    bool has_clusters;      /* our kernels can be launched in clusters of blocks */
     bool has_kernels;       /* they are all loaded */
-    CUfunction run, run_multihost, run_ll, gate, begin_group, upload, arm, arm_p2p_queues,
+    CUfunction run, run_multihost, run_ll, announce, gate, begin_group, upload, arm, arm_p2p_queues,
         find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
     CUfunction engines_enter, engines_leave, engines_reduce;
@@ -37,7 +38,20 @@ struct weft_device {
     pthread_mutex_t claims_lock;
     struct weft_gpu *claims;
     struct weft_gpu *_Atomic engine_user; /* the rank that has reserved the copy engines, or NULL */
+    /* While launches of several communicators have lately been in flight, a time in ns; else 0. */
+    _Atomic int64_t concurrent_until;
 };
+
+/*
+ * Whether a launch may use programmatic dependent launch. With many streams in flight, a kernel
+ * that used it was seen to wait for a later kernel of another stream, which deadlocks
+ * communicators.
+ */
+static inline bool weft_device_may_overlap(const struct weft_device *device)
+{
+    return device->overlaps_launches &&
+           !atomic_load_explicit(&device->concurrent_until, memory_order_relaxed);
+}
 
 /*
  * Opens the GPU `ordinal`, which may be WEFT_CURRENT_DEVICE. `*device` is NULL if the rank is to
@@ -64,6 +78,10 @@ void weft_device_use_remote_domain(const struct weft_device *device);
 /* `args` is the kernel's only parameter. Call with the kernel's context current. */
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args);
+
+/* The same in clusters of two blocks. The GPU must have clusters, and the grid an even size. */
+weft_status weft_device_launch_in_pairs(int rank, CUfunction kernel, struct weft_grid grid,
+                                        CUstream stream, void *args);
 
 /* The same at the highest priority, for a short kernel that others should not keep waiting. */
 weft_status weft_device_launch_urgent(int rank, const struct weft_device *device, CUfunction kernel,

@@ -11,7 +11,7 @@
 struct offsets {
     size_t links[WEFT_PROTOCOL_COUNT], addresses, roots, members;
     size_t exec_state, op_counts, counts[WEFT_PROTOCOL_COUNT], loops[WEFT_PROTOCOL_COUNT];
-    size_t end;
+    size_t gate_counts, end;
 };
 
 static size_t link_count(const struct weft_connections *connections, int protocol)
@@ -86,6 +86,7 @@ static struct offsets lay_out_state(const struct weft_connections *connections)
         reserve(&offsets.end, i == WEFT_PROTOCOL_P2P ? 2 * fifos * sizeof(uint64_t) : 0);
         offsets.counts[i] = reserve(&offsets.end, fifos * sizeof(struct weft_counts));
     }
+    offsets.gate_counts = reserve(&offsets.end, weft_connections_gate_bytes(connections));
     for (int i = 0; i < WEFT_PROTOCOL_P2P; i++) {
         offsets.loops[i] = offsets.end;
         for (int link = 0; link < (int)link_count(connections, i); link++)
@@ -193,6 +194,7 @@ static struct weft_link link_to(const struct weft_connections *connections, int 
         .in_slots = local->in + shape->slots_at,
         .out_slots = local->out ? local->out + shape->slots_at : NULL,
         .doorbell = local->doorbell,
+        .gate_doorbell = &local->host_flags->any_doorbell,
         .slot_bytes = shape->slot_bytes,
         .depth = shape->depth,
         .lanes = shape->lanes,
@@ -248,6 +250,7 @@ weft_status weft_connections_dev_comm(struct weft_connections *connections, char
     uint32_t *tail = &exec_state->queue_tail;
 
     free(connections->tables);
+    connections->gate_counts = (struct weft_gate_counts *)(state + offsets.gate_counts);
     connections->table_bytes = offsets.exec_state;
     connections->tables = calloc(1, connections->table_bytes);
     if (!connections->tables)
@@ -318,6 +321,10 @@ void weft_connections_destroy(struct weft_connections *connections)
     if (connections->recorder && connections->recorder->zcopy_sends)
         weft_log_info(connections->rank, "%u sends wrote to registered buffers directly",
                       connections->recorder->zcopy_sends);
+    if (connections->recorder && connections->recorder->narrow_calls)
+        weft_log_info(connections->rank,
+                      "%u collectives took fewer SMs, since other kernels wanted them",
+                      connections->recorder->narrow_calls);
     weft_proxy_destroy(connections->proxy);
     weft_inbox_destroy(connections->inbox);
     weft_region_release(connections->recorder_region);

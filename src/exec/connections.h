@@ -2,6 +2,7 @@
 #ifndef WEFT_EXEC_CONNECTIONS_H
 #define WEFT_EXEC_CONNECTIONS_H
 
+#include "format/gate.h"
 #include "plan/host_tree.h"
 #include "plan/layout.h"
 #include "transport/local/inbox.h"
@@ -34,7 +35,13 @@ struct weft_connections {
     /* A host copy of the tables at the start of the executor's private memory. */
     char *tables;
     size_t table_bytes;
+    struct weft_gate_counts *gate_counts; /* in that memory, by rank */
 };
+
+static inline size_t weft_connections_gate_bytes(const struct weft_connections *connections)
+{
+    return connections->route.nranks * sizeof(struct weft_gate_counts);
+}
 
 /* Tells the proxy of every link to a remote peer, and how many slots their P2P ops share. */
 void weft_connections_add_remote_links(struct weft_connections *connections);

@@ -7,6 +7,7 @@ engine_sources += files(
   'gpu/colocated_match.c',
   'gpu/copy_engines.c',
   'gpu/enqueue.c',
+  'gpu/gate.c',
   'gpu/gpu_state.c',
   'gpu/interleave.c',
   'gpu/launch.c',

@@ -9,6 +9,7 @@
 #ifndef WEFT_FORMAT_KERNEL_ARGS_H
 #define WEFT_FORMAT_KERNEL_ARGS_H
 
+#include "format/gate.h"
 #include "format/p2p_ready.h"
 #include "format/work_upload.h"
 
@@ -75,6 +76,15 @@ struct weft_gate_args {
     struct weft_plan first;
     uint32_t plan_count, history;
     bool has_parallel; /* whether the launch has parallel plans */
+};
+
+/* weft_announce runs on a thread for each entry of a gate. See format/gate.h. */
+struct weft_announce_args {
+    struct weft_dev_comm dev_comm;
+    struct weft_gate_counts *counts; /* by rank */
+    bool waits;                      /* a stream wait follows, so the gate may be closed */
+    bool lacks_teams; /* the launch that follows has fewer teams than its plan has lanes */
+    struct weft_gate_entry entries[WEFT_MAX_LINKS];
 };
 
 /* weft_arm clears the doorbells of `waits`, and tells each peer at what count to ring them. */

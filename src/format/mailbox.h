@@ -82,6 +82,7 @@ struct weft_link {
      * NULL if the peer only ever spins.
      */
     uint32_t *doorbell;
+    uint32_t *gate_doorbell; /* on a GPU, a local peer's `any_doorbell`, even if it spins */
     uint32_t slot_bytes;
     uint32_t remote; /* the proxy's number for the link, or 0 if the peer is local */
     uint32_t depth;  /* slots in each FIFO; between hosts this may differ from weft_links.depth */
@@ -111,7 +112,9 @@ struct weft_host_flags {
     uint32_t any_doorbell; /* rung with any link's doorbell, for a stream that waits on several */
     /* 1 while the network may touch a registered buffer: see transport/proxy/buffer_access.h. */
     uint32_t proxy_has_access;
-    uint32_t padding[6];
+    uint32_t gate_closed_at; /* a kernel writes the time at which it closes a gate */
+    uint32_t gates_are_off;  /* while the CPU sets this, kernels close none */
+    uint32_t padding[4];
     uint64_t move_lock[8]; /* a mutex, held while our host executor touches its peers' buffers */
     uint8_t probe_arrived[WEFT_MAX_LOCAL_RANKS]; /* by local peer: its test write at init arrived */
     /*
@@ -155,6 +158,14 @@ struct weft_ready_range {
 /* A rank's streams, as bits: the program's, and the one that Weft keeps for co-located ranks. */
 enum { WEFT_CALL_STREAM = 1, WEFT_INTERNAL_STREAM = 2 };
 
+/* Whether the program's kernels have been competing for the SMs: see kernels/cuda/crowding.cuh. */
+struct weft_crowding {
+    uint32_t first_block_ns, last_block_ns; /* when they started; both 0 once they have been read */
+    uint32_t history;                       /* a bit for each launch, the latest lowest */
+    uint32_t wants_narrow;                  /* the rank's vote in its current launch */
+    uint32_t narrow_calls;                  /* collectives that have run by their narrow plans */
+};
+
 /*
  * What a rank's executor keeps between launches, in memory that no peer maps. A block's shared
  * memory has no room for more pointers in a weft_dev_comm. So a weft_dev_comm finds this struct
@@ -173,7 +184,8 @@ struct weft_exec_state {
     uint64_t parallel_decision;
     uint32_t calls_before_group; /* op_counts->calls as the group began, for its P2P ops' marks */
     uint32_t inbound_lock;       /* held by the kernel that drains format/rma.h's inbound ring */
-    uint32_t padding[24];
+    struct weft_crowding crowding;
+    uint32_t padding[19];
     struct weft_ready_range ready_ranges[WEFT_MAX_P2P_QUEUES];
     /* Flight recorder entries that stay in GPU memory, to save a write across PCIe. */
     struct weft_recorder_entry gpu_calls[WEFT_RECORDER_CALLS];

@@ -7,6 +7,9 @@
  * until each peer has begun the group's first call, and uses those plans only if every signature
  * equals its own. No peer can finish that call without this rank, so none can overwrite its
  * signature before it has been read.
+ *
+ * The parallel plan of a single collective is its narrow plan (see plan/narrow.h). It is used only
+ * if some rank's signature also votes for it.
  */
 #ifndef WEFT_FORMAT_PARALLEL_GROUP_H
 #define WEFT_FORMAT_PARALLEL_GROUP_H
@@ -15,18 +18,20 @@
 
 #define WEFT_MAX_PARALLEL_PLANS 1024
 #define WEFT_GROUP_SIGNATURE_HISTORY_BITS 21
+#define WEFT_GROUP_SIGNATURE_VOTE 1u
 
 /*
  * The signature of a launch of `count` calls that follows `done` others. Bits 32-63 are the number
  * of its last call. The rest is 0 unless it has parallel plans. Then bits 21-31 are `count`, and
- * bits 0-20 are from its calls' hash, since each call's slices depend on all the others' sizes.
+ * bits 1-20 are from its calls' hash, since each call's slices depend on all the others' sizes.
+ * Bit 0 is left clear for the vote.
  */
 WEFT_INLINE uint64_t weft_group_signature_make(uint64_t done, uint32_t count, uint32_t history,
                                                bool has_parallel)
 {
     uint32_t calls = count << WEFT_GROUP_SIGNATURE_HISTORY_BITS |
                      history >> (32 - WEFT_GROUP_SIGNATURE_HISTORY_BITS);
-    return (done + count) << 32 | (has_parallel ? calls : 0);
+    return (done + count) << 32 | (has_parallel ? calls & ~WEFT_GROUP_SIGNATURE_VOTE : 0);
 }
 
 /*

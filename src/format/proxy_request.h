@@ -8,10 +8,11 @@
 #define WEFT_MAX_REMOTE_LANES 64
 
 enum weft_request_kind {
-    WEFT_REQUEST_SLICE,  /* send the FIFO's next slice, which a release fence has made visible */
-    WEFT_REQUEST_LL,     /* the same with no fence: the proxy waits for the slice's LL flags */
-    WEFT_REQUEST_CREDIT, /* tell the peer that we have read its next slice, which had `bytes` */
-    WEFT_REQUEST_BEGIN,  /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
+    WEFT_REQUEST_SLICE,    /* send the FIFO's next slice, which a release fence has made visible */
+    WEFT_REQUEST_LL,       /* the same with no fence: the proxy waits for the slice's LL flags */
+    WEFT_REQUEST_CREDIT,   /* tell the peer that we have read its next slice, which had `bytes` */
+    WEFT_REQUEST_BEGIN,    /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
+    WEFT_REQUEST_ANNOUNCE, /* our count of the weft_gate_kind in `mark` is now `bytes` */
     WEFT_REQUEST_ZCOPY, /* as SLICE, from the place that the FIFO's outgoing `sources` has for it */
     /* For these two, see transport/proxy/receive_offers.h. */
     WEFT_REQUEST_OFFER, /* `mark` is the next slice's, and its place is in the outgoing `offer` */

@@ -217,6 +217,7 @@ static void on_tick(void *context)
 
     monitor->ticked_at_ns = now;
     monitor->ticks++;
+    monitor->subject.on_tick(monitor->subject.context);
     check_own_rank(monitor);
     if (weft_monitor_is_watching(monitor))
         weft_waits_tick(monitor, elapsed_ns);

@@ -18,6 +18,8 @@ struct weft_watched_rank {
     uint32_t (*unrecorded_progress)(const void *context, int peer);
     /* Starts to copy records from the GPU to the flight recorder. False if there are none. */
     bool (*refresh_recorder)(const void *context);
+    /* Called in every tick. */
+    void (*on_tick)(const void *context);
     /* These three are called only if the rank has remote peers. */
     bool (*is_link_closed)(const void *context, int peer);
     bool (*has_failed_link)(const void *context);

@@ -52,14 +52,14 @@ struct weft_costs weft_costs_of(weft_link_class link_class, int ranks, int share
             .latency_ns = 2500 + 200 * peers, .fence_ns = 2500, .zcopy_ns = 5000,
             .memory_mbs = 700000, .root_mbs = 700000, .link_mbs = 20000},
         [WEFT_LINK_CLASS_VERBS] = {KERNEL_FIGURES,
-            .latency_ns = 5000, .message_ns = 250,
+            .latency_ns = 5000, .message_ns = 250, .fastest_mbs = 48500,
             .memory_mbs = 700000, .root_mbs = 700000, .link_mbs = 24000},
         /*
          * A TCP path's speed is unknown, so link_mbs is a low guess. That costs a fast path a few
          * more messages, whereas a high guess would make a slow path carry several times the bytes.
          */
         [WEFT_LINK_CLASS_TCP] = {KERNEL_FIGURES,
-            .latency_ns = 25000, .message_ns = 15000,
+            .latency_ns = 25000, .message_ns = 15000, .fastest_mbs = 12000,
             .memory_mbs = 700000, .root_mbs = 700000, .link_mbs = 312},
     };
     /* clang-format on */

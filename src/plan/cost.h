@@ -38,9 +38,10 @@ struct weft_costs {
     /* Where all pairs stage through host memory: what that carries for all together, or else 0. */
     uint64_t staged_mbs;
     /* Only multihost plans use these. */
-    uint64_t stage_ns;   /* added to the latency of each stage, unless the plan uses LL */
-    uint64_t team_mbs;   /* what one team of a kernel, or one CPU core, can copy */
-    uint64_t message_ns; /* the proxies' CPU time for each slice that crosses the network */
+    uint64_t stage_ns;    /* added to the latency of each stage, unless the plan uses LL */
+    uint64_t team_mbs;    /* what one team of a kernel, or one CPU core, can copy */
+    uint64_t message_ns;  /* the proxies' CPU time for each slice that crosses the network */
+    uint64_t fastest_mbs; /* the most that such a network carries for one rank */
 };
 
 /* The figures for `ranks` ranks that talk to each other, of which `sharers` share a GPU at once. */

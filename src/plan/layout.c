@@ -365,7 +365,8 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
                     : 0;
     layout.discards = teams * params->sharers >= LEAST_TEAMS_TO_DISCARD;
     layout.root_discards = teams >= LEAST_TEAMS_TO_DISCARD;
-    uint64_t at = weft_round_up(layout.lanes * sizeof(struct weft_fifo_flags), SLOT_UNIT);
+    /* The flags of one more lane, after those of the P2P lanes, are for format/gate.h. */
+    uint64_t at = weft_round_up((layout.lanes + 1) * sizeof(struct weft_fifo_flags), SLOT_UNIT);
     for (int i = 0; i < WEFT_PROTOCOL_COUNT; i++) {
         layout.protocols[i].slots_at = (uint32_t)at;
         at += weft_protocol_bytes(&layout.protocols[i]);

@@ -6,6 +6,9 @@
 #include "format/kernel_args.h"
 #include "plan/planner.h"
 
+/* With fewer, a slice that is being sent would keep one that has arrived waiting. */
+#define LEAST_NETWORK_BLOCKS 2
+
 /* Sets how owners rotate from slice to slice. Returns the slices after which paths repeat. */
 static uint64_t rotate_owners(const struct weft_host_tree *tree, struct weft_multihost *multihost)
 {
@@ -96,8 +99,35 @@ struct weft_plan weft_plan_multihost(const struct weft_layout *layout,
     return plan;
 }
 
-/* If teams are few, each gets a block, which is quickest. Many share blocks, as most only wait. */
-struct weft_multihost_grid weft_multihost_grid_of(const struct weft_tree_route *route,
+/* The blocks that store `stored` bytes while the fastest such network carries `sent` one way. */
+static uint32_t network_blocks(const struct weft_layout *layout, uint64_t stored, uint64_t sent)
+{
+    if (sent == 0 || layout->exec_mode != WEFT_EXEC_CONCURRENT)
+        return UINT32_MAX;
+    return (uint32_t)weft_clamp(
+        weft_divide_up(weft_divide_up(stored, sent) * layout->remote.fastest_mbs,
+                       layout->remote.team_mbs),
+        LEAST_NETWORK_BLOCKS, UINT32_MAX);
+}
+
+uint32_t weft_p2p_useful_blocks(const struct weft_layout *layout, const struct weft_host_tree *tree,
+                                int rank, const struct weft_p2p_op *p2p_ops, size_t count)
+{
+    uint64_t stored = 0, remote[2] = {0, 0};
+
+    for (const struct weft_p2p_op *op = p2p_ops; op < p2p_ops + count; op++) {
+        stored += op->bytes;
+        remote[op->receiving] += tree->host_of[op->peer] != tree->host_of[rank] ? op->bytes : 0;
+    }
+    return network_blocks(layout, stored, weft_max(remote[0], remote[1]));
+}
+
+/*
+ * If teams are few, each gets a block, which is quickest. Many share blocks, as most only wait. A
+ * host's ranks divide the network traffic, but each stores every byte about twice.
+ */
+struct weft_multihost_grid weft_multihost_grid_of(const struct weft_layout *layout,
+                                                  const struct weft_tree_route *route,
                                                   const struct weft_plan *plans, size_t count)
 {
     uint64_t simple_lanes = 0, ll_lanes = 0;
@@ -112,5 +142,7 @@ struct weft_multihost_grid weft_multihost_grid_of(const struct weft_tree_route *
     return (struct weft_multihost_grid){
         .lanes = (uint32_t)simple_lanes,
         .teams = (uint32_t)teams,
-        .blocks = (uint32_t)(teams <= WEFT_MAX_MULTIHOST_ROLES ? teams : teams / WEFT_BLOCK_TEAMS)};
+        .blocks =
+            (uint32_t)weft_min(teams <= WEFT_MAX_MULTIHOST_ROLES ? teams : teams / WEFT_BLOCK_TEAMS,
+                               network_blocks(layout, 2 * (uint64_t)layout->nranks, 1))};
 }

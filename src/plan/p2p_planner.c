@@ -11,6 +11,9 @@
 #define LEAST_LOCAL_SLICE (16 * WEFT_KIB)
 #define LEAST_REMOTE_SLICE (64 * WEFT_KIB)
 
+/* Through host memory, one slice is read while the next is written only if they are this short. */
+#define MOST_STAGED_SLICE (128 * WEFT_KIB)
+
 /* A smaller slice to a remote peer takes more of the proxy's time than of the link's. */
 #define SMALL_SLICE (16 * WEFT_KIB)
 
@@ -102,9 +105,12 @@ struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
     bool local = is_local(route, peer), double_slot = takes_double_slots(layout, bytes);
     const struct weft_protocol_layout *protocol =
         local ? &layout->protocols[WEFT_PROTOCOL_P2P] : &layout->remote_p2p;
-    struct weft_chunking chunking =
-        weft_chunking_make(bytes, protocol->lanes, (uint64_t)protocol->slot_bytes << double_slot,
-                           local ? LEAST_LOCAL_SLICE : LEAST_REMOTE_SLICE);
+    uint64_t most_slice = (uint64_t)protocol->slot_bytes << double_slot;
+
+    if (local && layout->reach == WEFT_REACH_STAGED && layout->exec_mode == WEFT_EXEC_CONCURRENT)
+        most_slice = weft_min(most_slice, MOST_STAGED_SLICE);
+    struct weft_chunking chunking = weft_chunking_make(
+        bytes, protocol->lanes, most_slice, local ? LEAST_LOCAL_SLICE : LEAST_REMOTE_SLICE);
     bool pooled = !local && layout->pool_slots && is_worth_pooling(protocol, chunking);
     struct weft_p2p_op p2p_op = {.input = input,
                                  .output = output,

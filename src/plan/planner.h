@@ -27,8 +27,13 @@ struct weft_multihost_grid {
     uint32_t teams, blocks;
 };
 
-struct weft_multihost_grid weft_multihost_grid_of(const struct weft_tree_route *route,
+struct weft_multihost_grid weft_multihost_grid_of(const struct weft_layout *layout,
+                                                  const struct weft_tree_route *route,
                                                   const struct weft_plan *plans, size_t count);
+
+/* The blocks that keep up with the network in a launch of P2P ops. UINT32_MAX if all are local. */
+uint32_t weft_p2p_useful_blocks(const struct weft_layout *layout, const struct weft_host_tree *tree,
+                                int rank, const struct weft_p2p_op *p2p_ops, size_t count);
 
 /*
  * A plan that moves nothing and waits for no one, but still gives the call its number. It is the

@@ -25,10 +25,12 @@ static uint64_t widest_slice(const struct weft_layout *layout)
     const struct weft_protocol_layout *simple = &layout->protocols[WEFT_PROTOCOL_SIMPLE];
     uint64_t widest = (layout->exec_mode == WEFT_EXEC_HOST ? 1 : 2) * (uint64_t)simple->slot_bytes;
 
-    if (!layout->own_gpus || layout->reach != WEFT_REACH_STAGED)
+    if (layout->exec_mode != WEFT_EXEC_CONCURRENT || layout->nranks == 1 ||
+        layout->reach != WEFT_REACH_STAGED)
         return widest;
-    uint64_t slice = weft_part_bytes(layout->local.lone_mbs * STAGED_ROUND_US,
-                                     simple->lanes * ((uint64_t)layout->nranks - 1));
+    uint64_t slice = weft_part_bytes(
+        (layout->own_gpus ? layout->local.lone_mbs : layout->local.link_mbs) * STAGED_ROUND_US,
+        simple->lanes * ((uint64_t)layout->nranks - 1));
 
     return weft_min(widest, weft_max(slice, LEAST_STAGED_SLICE));
 }

@@ -16,6 +16,7 @@ engine_sources += files(
   'net/peer_connections.c',
   'net/unsupported_fabric.c',
   'proxy/buffer_access.c',
+  'proxy/gates.c',
   'proxy/net_buffers.c',
   'proxy/p2p_slot_pool.c',
   'proxy/proxy.c',

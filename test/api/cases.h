@@ -33,6 +33,7 @@ extern const struct test_case direct_cases[];
 extern const struct test_case pool_cases[];
 extern const struct test_case network_cases[];
 extern const struct test_case sm_cases[];
+extern const struct test_case gate_cases[];
 extern const struct test_case engine_cases[];
 extern const struct test_case overlap_cases[];
 

@@ -33,8 +33,8 @@ static const struct test_case *const case_lists[] = {
     graph_cases,    lifetime_cases,   argument_cases,    scale_cases,    host_cases,
     fault_cases,    family_cases,     nonblocking_cases, register_cases, window_cases,
     mismatch_cases, loss_cases,       config_cases,      direct_cases,   stall_cases,
-    leak_cases,     pool_cases,       sm_cases,          engine_cases,   overlap_cases,
-    network_cases,
+    leak_cases,     pool_cases,       sm_cases,          gate_cases,     engine_cases,
+    overlap_cases,  network_cases,
 };
 
 struct patterns {

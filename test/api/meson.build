@@ -13,7 +13,7 @@ api = executable(
   'main.c', 'cases.c', 'family.c', 'registered.c', 'trouble.c', 'windows.c',
   'cases_arguments.c', 'cases_arithmetic.c', 'cases_collectives.c', 'cases_config.c',
   'cases_direct.c', 'cases_family.c', 'cases_faults.c', 'cases_graphs.c', 'cases_groups.c',
-  'cases_hosts.c', 'cases_leaks.c', 'cases_lifetime.c', 'cases_loss.c', 'cases_mismatch.c',
+  'cases_gates.c', 'cases_hosts.c', 'cases_leaks.c', 'cases_lifetime.c', 'cases_loss.c', 'cases_mismatch.c',
   'cases_network.c',
   'cases_nonblocking.c', 'cases_register.c', 'cases_scale.c', 'cases_setup.c', 'cases_stall.c',
   'cases_overlap.c', 'cases_pool.c', 'cases_sms.c', 'cases_streams.c', 'cases_window.c',

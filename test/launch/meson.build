@@ -7,7 +7,7 @@ mock_cuda = shared_library('cuda', 'mock/driver.c', 'mock/graphs.c', 'mock/kerne
 launch_job = static_library('launch_job', 'job.c', dependencies: [engine, cmocka])
 
 foreach name : ['spinning', 'time_sliced', 'ordering', 'colocated', 'memory', 'paths', 'own_gpu',
-                'graph_buffers', 'copy_engines', 'failures']
+                'graph_buffers', 'copy_engines', 'gates', 'failures']
   test('launch_' + name,
        executable('test_' + name, 'test_@0@.c'.format(name),
                   link_with: [launch_job, unit_support, libnccl, mock_cuda],

@@ -84,9 +84,8 @@ static void expect_launches(const struct rank *rank, const struct work *work)
     for (size_t i = 0; i < work->count; i++) {
         const struct mock_op *launch = work->of[i];
 
-        if (launch->stream != rank->stream)
+        if (launch->stream != rank->stream || launch->kind == MOCK_WAIT_VALUES)
             continue;
-        assert_int_equal(launch->kind, MOCK_LAUNCH);
         assert_int_equal(launch->is_remote, described.machine->compute_capability >= 90);
         /* While all ranks but one wait, half of the real GPU stays free. */
         assert_true(launch->blocks * (unsigned)(described.count - 1) <= MOCK_SMS / 2);

@@ -39,8 +39,8 @@ JOB_TEST(a_large_collective_is_one_launch_that_leaves_most_sms_free, .processes 
 {
     all_reduce(rank, 64 * WEFT_MIB);
     const struct work *work = new_work();
-    assert_string_equal(work->names, "run");
-    const struct mock_op *launch = work->of[0];
+    assert_string_equal(work->names, "announce WAIT run");
+    const struct mock_op *launch = last_of(work);
     const struct weft_plan *plan = items_of(launch, 0);
 
     assert_null(((const struct weft_run_args *)launch->args)->table);
@@ -189,12 +189,12 @@ JOB_TEST(mps_clients_wait_for_each_other_behind_a_gate, .processes = 4, .share_a
     all_reduce(rank, 64 * WEFT_MIB);
     const struct work *work = new_work();
 
-    assert_string_equal(work->names, "gate run");
-    assert_int_equal(work->of[0]->blocks * work->of[0]->threads, 32);
-    assert_int_equal(work->of[1]->blocks, MOCK_SMS / 4);
+    assert_string_equal(work->names, "announce WAIT gate run");
+    assert_int_equal(work->of[2]->blocks * work->of[2]->threads, 32);
+    assert_int_equal(work->of[3]->blocks, MOCK_SMS / 4);
 
-    /* With no gate, the three that may be waiting leave half of the SMs to the fourth. */
-    shift(rank, 64 * WEFT_MIB);
+    /* With no spinning gate, the three that may be waiting leave half of the SMs to the fourth. */
+    shift(rank, 16 * WEFT_MIB);
     work = new_work();
     assert_string_equal(work->names, "run");
     assert_true(3 * work->of[0]->blocks <= MOCK_SMS / 2);
@@ -203,7 +203,7 @@ JOB_TEST(mps_clients_wait_for_each_other_behind_a_gate, .processes = 4, .share_a
 JOB_TEST(launches_between_hosts_are_numbered_for_their_delivery, .processes = 4, .hosts = 2)
 {
     for (uint32_t call = 1; call <= 2; call++) {
-        all_reduce(rank, call == 1 ? 64 : 16 * WEFT_MIB);
+        all_reduce(rank, call == 1 ? 64 : 8 * WEFT_MIB);
         const struct work *work = new_work();
 
         assert_string_equal(work->names, "run_multihost");

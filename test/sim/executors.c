@@ -36,13 +36,17 @@ struct sim_block_range sim_stream_block_range(const struct sim_executors *execut
         return (struct sim_block_range){.blocks = 1, .teams = 1};
     for (size_t at = launch->first_p2p_op; at < end; items += lanes)
         at = weft_queue_end(stream->work->p2p_ops, end, at);
-    struct weft_block_shape shape = weft_block_shape_for_p2p(items, budget);
+    uint32_t useful =
+        weft_p2p_useful_blocks(&scenario->layout, &scenario->topology, stream->task.rank,
+                               stream->work->p2p_ops + launch->first_p2p_op, launch->p2p_op_count);
+    struct weft_block_shape shape =
+        weft_block_shape_for_p2p(items, (uint32_t)weft_min(budget, useful));
 
     if (launch->plan_count && !scenario->layout.has_tree) {
         shape = weft_block_shape_for(sim_turns_plan_lanes(executors, stream), budget);
     } else if (launch->plan_count) {
         struct weft_multihost_grid grid =
-            weft_multihost_grid_of(&scenario->places[stream->task.rank].route,
+            weft_multihost_grid_of(&scenario->layout, &scenario->places[stream->task.rank].route,
                                    stream->work->plans + launch->first_plan, launch->plan_count);
 
         shape = weft_block_shape_for(grid.teams, (uint32_t)weft_min(budget, grid.blocks));

@@ -83,8 +83,8 @@ void sim_teams_add(const struct sim_executors *executors, struct sim_stream *str
     uint32_t room[WEFT_MAX_MULTIHOST_ROLES * WEFT_MAX_MULTIHOST_LANES] = {0};
     size_t at = stream->worker_count;
 
-    *grid =
-        weft_multihost_grid_of(route, stream->work->plans + launch->first_plan, launch->plan_count);
+    *grid = weft_multihost_grid_of(sim_layout_of(executors), route,
+                                   stream->work->plans + launch->first_plan, launch->plan_count);
     grid->teams = (uint32_t)weft_max(weft_min(grid->teams, sim_teams_of(executors, stream)), 1);
     for (int stage = 0; stage < weft_multihost_stages(route); stage++)
         for (uint32_t lane = 0; lane < grid->lanes; lane++)

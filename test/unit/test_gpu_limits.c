@@ -25,7 +25,7 @@ static struct weft_gpu_limits terms_of(bool one_gpu, bool under_mps)
     struct weft_peer_infos infos = {.of = peers, .count = RANKS};
     struct weft_gpu_limits limits = weft_gpu_limits_of(&infos, 0);
 
-    weft_gpu_limits_set_blocks(&limits, &infos, 0, BLOCKS_ON_OWN_GPU);
+    weft_gpu_limits_set_blocks(&limits, &infos, 0, BLOCKS_ON_OWN_GPU, false);
     return limits;
 }
 

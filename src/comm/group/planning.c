@@ -2,6 +2,7 @@
 
 #include "base/sizes.h"
 #include "comm/group/p2p_ops.h"
+#include "plan/narrow.h"
 #include "plan/parallel_group.h"
 #include "plan/planner.h"
 #include "plan/zcopy.h"
@@ -165,7 +166,9 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
     }
     if (plan_count + work->p2p_op_count == 0)
         return WEFT_OK;
-    size_t lists = plan_count > 1 && weft_parallel_group_is_possible(&connections->layout) ? 2 : 1;
+    bool may_be_parallel = plan_count > 1 && weft_parallel_group_is_possible(&connections->layout);
+    bool may_be_narrow = count == 1 && weft_narrow_is_possible(&connections->layout, calls);
+    size_t lists = may_be_parallel || may_be_narrow ? 2 : 1;
     struct weft_plan *plans = malloc(
         plan_count * (lists * sizeof *plans + 2 * sizeof(void *)) +
         work->p2p_op_count * (sizeof *work->p2p_ops + sizeof *work->callers + sizeof(void *)));
@@ -177,10 +180,13 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
     work->callers = (struct weft_callers *)(p2p_ops + work->p2p_op_count);
     work->exports = (struct weft_export **)(work->callers + work->p2p_op_count);
     plan_collectives(comm, calls, count, plans, work);
-    offer_buffers(comm, plans, calls->stream, lists == 2, work);
-    if (lists == 2 && may_gain_parallel(work) &&
-        weft_parallel_group_plan(&connections->layout, connections->rank, calls, count,
-                                 plans + plan_count))
+    offer_buffers(comm, plans, calls->stream, may_be_parallel, work);
+    may_be_narrow = may_be_narrow && plans->protocol == WEFT_PROTOCOL_SIMPLE;
+    if (may_be_narrow)
+        plans[1] = weft_narrow_plan(&connections->layout, connections->rank, calls, plans);
+    if (may_be_narrow || (may_be_parallel && may_gain_parallel(work) &&
+                          weft_parallel_group_plan(&connections->layout, connections->rank, calls,
+                                                   count, plans + plan_count)))
         work->parallel = plans + plan_count;
     WEFT_TRY(
         weft_p2p_ops_plan(connections, calls, count, p2p_ops, work->callers, &work->p2p_op_count));

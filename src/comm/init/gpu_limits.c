@@ -73,7 +73,7 @@ struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, i
 }
 
 void weft_gpu_limits_set_blocks(struct weft_gpu_limits *limits, const struct weft_peer_infos *peers,
-                                int rank, int blocks_on_own_gpu)
+                                int rank, int link_blocks, bool is_staged)
 {
     const struct weft_peer_info *info = &peers->of[rank];
     struct sharers sharers = sharers_of(peers, rank);
@@ -86,7 +86,8 @@ void weft_gpu_limits_set_blocks(struct weft_gpu_limits *limits, const struct wef
     /* Co-located ranks' sends and receives with other ranks may run beside their merged launch. */
     if (sharers.colocated > 1 && sharers.colocated < peers->count)
         share = weft_max(share / 2, 1);
-    uint64_t usual = sharers.ranks == 1 && peers->count > 1 ? (uint64_t)blocks_on_own_gpu : share;
+    uint64_t usual =
+        (sharers.ranks == 1 || is_staged) && peers->count > 1 ? (uint64_t)link_blocks : share;
     uint64_t blocks =
         weft_clamp(usual, info->min_blocks, info->max_blocks ? info->max_blocks : share);
 

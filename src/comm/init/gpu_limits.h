@@ -20,9 +20,12 @@ bool weft_ranks_are_colocated(const struct weft_peer_infos *peers, int a, int b)
 /* All but `blocks` and `waiting_blocks`, which must wait until the links are known. */
 struct weft_gpu_limits weft_gpu_limits_of(const struct weft_peer_infos *peers, int rank);
 
-/* Sets `blocks` and `waiting_blocks`. `blocks_on_own_gpu` is the default for an unshared GPU. */
+/*
+ * Sets `blocks` and `waiting_blocks`. `link_blocks` is the default where links set the speed: on a
+ * GPU that is not shared, or if the ranks' data `is_staged` in host memory.
+ */
 void weft_gpu_limits_set_blocks(struct weft_gpu_limits *limits, const struct weft_peer_infos *peers,
-                                int rank, int blocks_on_own_gpu);
+                                int rank, int link_blocks, bool is_staged);
 
 /* If the machine's cores were divided among its ranks, how many each has beyond `cores_each`. */
 unsigned weft_spare_cores(const struct weft_peer_infos *peers, int rank, int cores_each);

@@ -68,7 +68,8 @@ static struct layout_request make_request(const struct weft_setup *setup)
     struct weft_machine machine = weft_sites_machine(setup->sites, setup->site_count);
 
     weft_gpu_limits_set_blocks(limits, &setup->peers, setup->comm->rank,
-                               weft_machine_blocks(&machine, setup->connections->tree.hosts == 1));
+                               weft_machine_blocks(&machine, setup->connections->tree.hosts == 1),
+                               machine.reach != WEFT_REACH_NVLINK && !limits->is_time_sliced);
     return (struct layout_request){.blocks = (uint64_t)limits->blocks,
                                    .waiting_blocks = (uint64_t)limits->waiting_blocks,
                                    .sharers = (uint64_t)limits->ranks,

@@ -45,7 +45,6 @@ weft_status weft_setup_local(struct weft_setup *setup)
         .flags_bytes = connections->layout.protocols[0].slots_at,
         .device = comm->device,
         .has_doorbells = connections->layout.exec_mode == WEFT_EXEC_TIME_SLICED,
-        .has_engines = connections->layout.engines != WEFT_ENGINES_NEVER,
         .cancel = &comm->aborted,
     };
 

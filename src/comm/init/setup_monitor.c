@@ -1,5 +1,6 @@
 /* The last stage of init: opens the control connections, and starts the monitor on them. */
 #include "comm/init/setup.h"
+#include "exec/gpu/gate.h"
 #include "exec/gpu/lifecycle.h"
 #include "monitor/monitor.h"
 #include "rma/windows.h"
@@ -19,6 +20,14 @@ static bool refresh_recorder(const void *context)
     const struct weft_comm *comm = context;
 
     return weft_gpu_refresh_recorder(comm->gpu);
+}
+
+static void on_tick(const void *context)
+{
+    const struct weft_comm *comm = context;
+
+    if (comm->gpu)
+        weft_gate_watch(comm->gpu);
 }
 
 static bool is_link_closed(const void *context, int peer)
@@ -61,6 +70,7 @@ static struct weft_watched_rank subject_of(const struct weft_comm *comm)
         .context = comm,
         .unrecorded_progress = unrecorded_progress,
         .refresh_recorder = refresh_recorder,
+        .on_tick = on_tick,
         .is_link_closed = is_link_closed,
         .has_failed_link = has_failed_link,
         .link_failure = link_failure,

@@ -87,6 +87,14 @@ struct weft_engines {
     bool was_captured; /* some graph has had its copies */
 };
 
+/* The state of exec/gpu/gate.c. After init only the monitor's thread changes it. */
+struct weft_gates {
+    bool may_close;
+    uint32_t closed_at; /* the host flags' `gate_closed_at`, at the last look */
+    uint32_t forced;    /* how many gates have been forced open since `first_forced_ns` */
+    int64_t first_forced_ns, off_until_ns;
+};
+
 struct weft_gpu {
     atomic_int references; /* from the communicator, each graph, and each background thread */
     struct weft_device *device;
@@ -102,6 +110,7 @@ struct weft_gpu {
     struct weft_sm_claim claim;
     struct weft_pacing pacing;
     struct weft_engines engines;
+    struct weft_gates gates;
     bool fifos_may_be_full; /* a staggered plan may have left no free slot at our peers */
     struct weft_colocated *colocated;
     pthread_mutex_t buffer_refs_lock;

@@ -116,7 +116,9 @@ weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait)
     static const struct weft_schedule_callbacks callbacks = {launch_part, wait_for_all,
                                                              wait_for_any};
     struct weft_schedule_batch batches[WEFT_MAX_LOCAL_RANKS];
+    struct weft_launch gated = *launch;
 
+    gated.may_close_gates = may_wait;
     WEFT_TRY(weft_launch_check(launch->batches, launch->batch_count));
     if (weft_engines_have_work(launch))
         return weft_engines_launch(launch, may_wait, weft_launch_batches);
@@ -138,7 +140,7 @@ weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait)
             weft_proxy_wake(gpu->connections->proxy);
     }
     WEFT_TRY(weft_p2p_deps_reset(launch));
-    return weft_schedule(batches, launch->batch_count, may_wait, &callbacks, launch);
+    return weft_schedule(batches, launch->batch_count, may_wait, &callbacks, &gated);
 }
 
 static bool has_collective_p2p_ops(const struct weft_work *work)

@@ -6,6 +6,7 @@
 #include "exec/gpu/background_call.h"
 #include "exec/gpu/colocated.h"
 #include "exec/gpu/copy_engines.h"
+#include "exec/gpu/gate.h"
 #include "exec/gpu/quiescence.h"
 #include "exec/gpu/sm_budget.h"
 #include "memory/gpu_region.h"
@@ -52,6 +53,7 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
         WEFT_TRY(weft_engines_create(gpu, gpu->state->base + gpu->state->bytes - scratch_bytes));
     if (wants_remote_domain(gpu))
         weft_device_use_remote_domain(gpu->device);
+    weft_gate_prepare(gpu);
     weft_quiescence_add_rank(gpu);
     return WEFT_OK;
 }
@@ -97,6 +99,8 @@ weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase
         WEFT_TRY(weft_connections_dev_comm(connections, gpu->state->base, &gpu->dev_comm));
         WEFT_TRY(WEFT_CUDA(connections->rank, MemcpyHtoDAsync, (CUdeviceptr)gpu->state->base,
                            connections->tables, connections->table_bytes, gpu->internal_stream));
+        WEFT_TRY(WEFT_CUDA(connections->rank, MemsetD8Async, (CUdeviceptr)connections->gate_counts,
+                           0, weft_connections_gate_bytes(connections), gpu->internal_stream));
     }
     struct weft_prepare_args args = {
         .dev_comm = gpu->dev_comm, .phase = phase, .first_epoch = first_epoch, .probe = probe};

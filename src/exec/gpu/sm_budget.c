@@ -14,6 +14,8 @@
 #define CONTENTION_NS (30 * WEFT_NS_PER_S)
 /* Each idle rank of another thread keeps one block, up to 1/RESERVE_SHARE of the process's SMs. */
 #define RESERVE_SHARE 8
+/* A cluster needs its SMs in one GPC, so each GPC may have a free SM that no cluster can use. */
+#define MOST_GPCS 12
 
 void weft_sm_budget_join(struct weft_gpu *gpu)
 {
@@ -74,7 +76,7 @@ static uint32_t least_of(const struct weft_device *device, uint32_t sms)
 
 static struct weft_block_budget budget_of(uint32_t blocks, uint32_t launches)
 {
-    return (struct weft_block_budget){blocks, weft_waiting_blocks(blocks, launches)};
+    return (struct weft_block_budget){blocks, weft_waiting_blocks(blocks, launches), false};
 }
 
 struct weft_block_budget weft_sm_budget_least(const struct weft_gpu *gpu)
@@ -91,6 +93,12 @@ static bool has_send_or_receive(const struct weft_work *work)
     return false;
 }
 
+static bool is_long(const struct weft_work *work)
+{
+    return (work->plan_count && work->plans->call_bytes >= WEFT_MIB) ||
+           (work->p2p_op_count && work->p2p_ops->bytes >= WEFT_MIB);
+}
+
 /* An upper bound on the blocks that the batch can use. */
 static uint32_t blocks_wanted(const struct weft_gpu_batch *batch)
 {
@@ -101,8 +109,11 @@ static uint32_t blocks_wanted(const struct weft_gpu_batch *batch)
         lanes = weft_max(lanes, work->p2p_ops[i].lanes);
     lanes *= work->p2p_op_count;
     if (work->plan_count && batch->gpu->connections->layout.has_tree)
-        lanes += weft_multihost_grid_of(&batch->gpu->dev_comm.route, work->plans, work->plan_count)
-                     .blocks;
+        lanes += weft_max(weft_multihost_grid_of(&batch->gpu->connections->layout,
+                                                 &batch->gpu->dev_comm.route, work->plans,
+                                                 work->plan_count)
+                              .blocks,
+                          weft_least_blocks(batch));
     for (size_t i = 0; i < work->plan_count && !batch->gpu->connections->layout.has_tree; i++)
         lanes += work->plans[i].lanes;
     most = work->most_blocks ? weft_min(most, (uint64_t)work->most_blocks) : most;
@@ -118,6 +129,7 @@ struct request {
     uint32_t least;         /* the minCTAs that the program set, or 0 */
     bool may_wait_for_ever; /* it has a send or a receive, whose peer may never call */
     bool follows_p2p;       /* the rank's earlier send or receive may not have ended */
+    bool pairs;             /* it goes in clusters, and so claims MOST_GPCS more blocks */
     int64_t now;            /* the time in ns, or 0 until now_of() has read it */
 };
 
@@ -127,6 +139,7 @@ struct usage {
     uint32_t contenders; /* ranks of other communicators that are due an equal share */
     uint32_t reserved;   /* blocks kept for graphs, and for idle ranks of other threads */
     uint32_t in_flight;  /* blocks of launches that may not have ended */
+    bool overlaps;       /* there are such launches, even if their graphs' blocks cover them */
 };
 
 /*
@@ -188,6 +201,7 @@ static struct usage usage_of(struct request *request)
 
         usage.reserved += graph_blocks_of(claim);
         usage.in_flight += overlaps ? beyond_graphs(claim) : 0;
+        usage.overlaps |= overlaps;
         usage.contenders += contends;
         if (reserve > 0 && !overlaps && !contends && !graph_blocks_of(claim) &&
             !is_of_this_thread(claim)) {
@@ -245,6 +259,27 @@ static void forget_if_idle(struct weft_gpu *gpu)
         gpu->claim.blocks = 0;
         atomic_store(&gpu->claim.may_wait_for_ever, false);
     }
+}
+
+/* Keeps the device's `concurrent_until`. The driver is asked only while that is not in force. */
+static void note_concurrency(struct request *request, struct usage *usage)
+{
+    struct weft_device *device = request->gpu->device;
+    int64_t until = atomic_load_explicit(&device->concurrent_until, memory_order_relaxed);
+    bool is_concurrent = false;
+
+    if (until ? until > now_of(request) : !usage->overlaps)
+        return;
+    for (struct weft_gpu *other = device->claims; other && !is_concurrent;
+         other = other->claim.next)
+        if (may_overlap(request, other)) {
+            forget_if_idle(other);
+            is_concurrent = may_overlap(request, other);
+        }
+    atomic_store_explicit(&device->concurrent_until,
+                          is_concurrent ? now_of(request) + CONTENTION_NS : 0,
+                          memory_order_relaxed);
+    *usage = usage_of(request);
 }
 
 /*
@@ -350,7 +385,8 @@ static void note_claim(struct weft_gpu *gpu, struct request *request, uint32_t b
                        bool contends)
 {
     struct weft_sm_claim *claim = &gpu->claim;
-    uint32_t taken = (uint32_t)weft_clamp(weft_max(blocks, request->least), 1, request->wanted);
+    uint32_t taken = (uint32_t)weft_clamp(weft_max(blocks, request->least), 1, request->wanted) +
+                     (request->pairs ? MOST_GPCS : 0);
 
     if (request->stream->capturing) {
         claim->graph_blocks = (uint32_t)weft_max(claim->graph_blocks, taken);
@@ -401,11 +437,8 @@ weft_status weft_sm_budget_claim(const struct weft_gpu_batch *batches, size_t co
         return WEFT_OK;
     }
     for (const struct weft_gpu_batch *batch = batches; batch < batches + count; batch++) {
-        int least =
-            batch->work.least_blocks ? batch->work.least_blocks : batch->gpu->limits.least_blocks;
-
         request.wanted = (uint32_t)weft_max(request.wanted, blocks_wanted(batch));
-        request.least = (uint32_t)weft_max(request.least, (uint64_t)least);
+        request.least = (uint32_t)weft_max(request.least, weft_least_blocks(batch));
         request.may_wait_for_ever |= has_send_or_receive(&batch->work);
     }
     pthread_mutex_lock(&batches[0].gpu->device->claims_lock);
@@ -414,13 +447,17 @@ weft_status weft_sm_budget_claim(const struct weft_gpu_batch *batches, size_t co
     if (stream->capturing) {
         blocks = cautious_share(&request, usage);
     } else {
+        note_concurrency(&request, &usage);
         request.follows_p2p = follows_p2p(&request, usage, batches, count);
         status = fit_in(&request, usage, &blocks, &contends);
     }
+    *budget = budget_of(blocks, launches);
+    budget->may_pair = request.pairs = request.wanted > 1 &&
+                                       request.wanted + MOST_GPCS <= budget->waiting_blocks &&
+                                       request.gpu->device->has_clusters && is_long(&batches->work);
     for (size_t i = 0; i < count && status == WEFT_OK; i++)
         note_claim(batches[i].gpu, &request, blocks, contends);
     pthread_mutex_unlock(&batches[0].gpu->device->claims_lock);
-    *budget = budget_of(blocks, launches);
     return status;
 }
 

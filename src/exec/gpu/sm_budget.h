@@ -20,7 +20,19 @@
 struct weft_block_budget {
     uint32_t blocks;         /* if the kernel starts only once all peers have made the call */
     uint32_t waiting_blocks; /* if the kernel may spin while a peer on this GPU is late */
+    /*
+     * The launch is long, and has room to go in clusters of two blocks. cuBLAS uses such clusters,
+     * so each block that is launched alone would cost its kernels two SMs.
+     */
+    bool may_pair;
 };
+
+/* The minCTAs of the batch's calls, or else of its communicator; 0 if neither has one. */
+static inline uint32_t weft_least_blocks(const struct weft_gpu_batch *batch)
+{
+    return (uint32_t)(batch->work.least_blocks ? batch->work.least_blocks
+                                               : batch->gpu->limits.least_blocks);
+}
 
 /*
  * A rank that has peers joins at init. It leaves when it takes no more calls, which never blocks,

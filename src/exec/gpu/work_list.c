@@ -1,6 +1,7 @@
 #include "exec/gpu/work_list.h"
 
 #include "base/sizes.h"
+#include "exec/gpu/gate.h"
 #include "format/lane_map.h"
 #include "format/parallel_group.h"
 #include "plan/grid.h"
@@ -33,7 +34,8 @@ struct work_list {
     uint32_t begin, end;
     uint32_t serial;     /* serial_of() the batch that is being added */
     uint32_t item_bytes; /* the size of a plan or of a P2P op, whichever fill more of the list */
-    bool has_room_for_parallel, has_gate;
+    bool has_room_for_parallel, has_spinning_gate;
+    bool lacks_teams; /* some block range has fewer teams than its plans have lanes */
 };
 
 /* Returns the byte offset of the copy. */
@@ -52,17 +54,16 @@ static uint32_t clamp_blocks(const struct weft_gpu_batch *batch, uint64_t share)
     const struct weft_gpu *gpu = batch->gpu;
     uint64_t most = batch->work.most_blocks ? weft_min(batch->work.most_blocks, gpu->limits.blocks)
                                             : (uint64_t)gpu->limits.blocks;
-    uint64_t least = batch->work.least_blocks ? batch->work.least_blocks : gpu->limits.least_blocks;
 
-    return (uint32_t)weft_min(weft_max(share, least), most);
+    return (uint32_t)weft_min(weft_max(share, weft_least_blocks(batch)), most);
 }
 
 /*
- * Whether the launch can go behind a gate: a kernel of one warp that ends once every peer has
- * started this call. Every peer must be sure to say so, which it does not for an empty call or an
- * LL call with a root. And the launch must have no P2P ops, which could not move meanwhile.
+ * Whether the launch can go behind a spinning gate: a kernel of one warp that ends once every peer
+ * has started this call. Every peer must be sure to say so, which it does not for an empty call or
+ * an LL call with a root. And the launch must have no P2P ops, which could not move meanwhile.
  */
-static bool may_have_gate(const struct weft_launch *launch)
+static bool may_have_spinning_gate(const struct weft_launch *launch)
 {
     const struct weft_gpu_batch *batch = launch->batches;
     const struct weft_plan *first = batch->work.plans;
@@ -80,10 +81,11 @@ static struct weft_block_budget budget_for(const struct weft_launch *launch,
     struct weft_block_budget given = launch->budget;
 
     if (launch->waits || batch->gpu->dev_comm.route.nranks == 1)
-        given = (struct weft_block_budget){UINT32_MAX, UINT32_MAX};
-    return (struct weft_block_budget){
-        clamp_blocks(batch, may_have_gate(launch) ? given.blocks : given.waiting_blocks),
-        clamp_blocks(batch, given.waiting_blocks)};
+        given.blocks = given.waiting_blocks = UINT32_MAX;
+    return (struct weft_block_budget){.blocks = clamp_blocks(batch, may_have_spinning_gate(launch)
+                                                                        ? given.blocks
+                                                                        : given.waiting_blocks),
+                                      .waiting_blocks = clamp_blocks(batch, given.waiting_blocks)};
 }
 
 static struct weft_delivery *delivery_of(const struct weft_gpu_batch *batch)
@@ -174,23 +176,29 @@ static void add_plans(struct work_list *list, const struct weft_gpu_batch *batch
     struct weft_launch_log *launch_log = launch_log_of(batch->gpu);
 
     block_range.work_at = add_plan_array(list, work->plans, launch_log, &block_range);
-    if (work->parallel && list->has_room_for_parallel)
+    /* A program that sets minCTAs wants those blocks, so a single call is then never narrowed. */
+    if (work->parallel && list->has_room_for_parallel &&
+        (work->plan_count > 1 ||
+         weft_least_blocks(batch) * WEFT_BLOCK_TEAMS <= work->parallel->lanes))
         block_range.parallel_at = add_plan_array(list, work->parallel, launch_log, &block_range);
     if (launch_log)
         weft_launch_log_count_launch(launch_log, block_range.work_count);
     struct weft_multihost_grid grid = {.teams = block_range.lanes, .blocks = UINT32_MAX};
 
     if (batch->gpu->connections->layout.has_tree) {
-        grid = weft_multihost_grid_of(&block_range.dev_comm.route, work->plans,
-                                      block_range.work_count);
+        grid = weft_multihost_grid_of(&batch->gpu->connections->layout, &block_range.dev_comm.route,
+                                      work->plans, block_range.work_count);
         block_range.lanes = (uint16_t)grid.lanes;
     }
-    /* A gate costs an extra launch, so it is used only if two teams in each block are too few. */
-    list->has_gate = budget.blocks > budget.waiting_blocks &&
-                     grid.teams > budget.waiting_blocks * WEFT_BLOCK_TEAMS;
-    uint64_t most = weft_min(list->has_gate ? budget.blocks : budget.waiting_blocks, grid.blocks);
+    /* A spinning gate costs a launch, so it is used only if two teams in each block are too few. */
+    list->has_spinning_gate = budget.blocks > budget.waiting_blocks &&
+                              grid.teams > budget.waiting_blocks * WEFT_BLOCK_TEAMS;
+    uint64_t most = weft_min(list->has_spinning_gate ? budget.blocks : budget.waiting_blocks,
+                             weft_max(grid.blocks, weft_least_blocks(batch)));
+    struct weft_block_shape shape = weft_block_shape_for(grid.teams, (uint32_t)most);
 
-    add_block_range(list, &block_range, weft_block_shape_for(grid.teams, (uint32_t)most));
+    list->lacks_teams |= shape.blocks * shape.teams_each < grid.teams;
+    add_block_range(list, &block_range, shape);
 }
 
 static void add_p2p_ops(struct work_list *list, const struct weft_gpu_batch *batch,
@@ -199,8 +207,15 @@ static void add_p2p_ops(struct work_list *list, const struct weft_gpu_batch *bat
     const struct weft_work *work = &batch->work;
     struct weft_block_range block_range = {.dev_comm = batch->gpu->dev_comm,
                                            .work_count = (uint32_t)work->p2p_op_count};
+    const struct weft_connections *connections = batch->gpu->connections;
     uint32_t first = 0;
 
+    if (connections->layout.has_tree)
+        most_blocks = (uint32_t)weft_min(
+            most_blocks,
+            weft_max(weft_p2p_useful_blocks(&connections->layout, &connections->tree,
+                                            connections->rank, work->p2p_ops, work->p2p_op_count),
+                     weft_least_blocks(batch)));
     block_range.work_at = append(list, work->p2p_ops, work->p2p_op_count * sizeof *work->p2p_ops);
     block_range.queues_at = append(list, &first, sizeof first);
     while (first < work->p2p_op_count) {
@@ -234,7 +249,7 @@ static bool overlaps(const struct weft_launch *launch)
 {
     const struct weft_gpu *gpu = launch->batches[0].gpu;
 
-    return gpu->device->overlaps_launches && !launch->waits;
+    return weft_device_may_overlap(gpu->device) && !launch->waits;
 }
 
 static weft_status upload(const struct weft_launch *launch, const struct work_list *list)
@@ -253,7 +268,8 @@ static weft_status upload(const struct weft_launch *launch, const struct work_li
 }
 
 /* Call only for a work list with a single block range. */
-static weft_status launch_gate(const struct weft_launch *launch, const struct work_list *list)
+static weft_status launch_spinning_gate(const struct weft_launch *launch,
+                                        const struct work_list *list)
 {
     const struct weft_gpu *gpu = launch->batches[0].gpu;
     struct weft_grid grid = {1, WEFT_MAX_LL_RANKS, overlaps(launch)};
@@ -338,8 +354,11 @@ static weft_status launch_work_list(const struct weft_launch *launch, uint32_t b
         add_batch(&list, &launch->batches[i], budget_for(launch, &launch->batches[i]));
     }
     weft_status status = fits || launch->repeats ? WEFT_OK : upload(launch, &list);
-    if (status == WEFT_OK && list.has_gate)
-        status = launch_gate(launch, &list);
+    for (size_t i = 0; status == WEFT_OK && i < launch->batch_count; i++)
+        status = weft_gate_launch(&launch->batches[i], launch->stream, launch->may_close_gates,
+                                  list.lacks_teams);
+    if (status == WEFT_OK && list.has_spinning_gate)
+        status = launch_spinning_gate(launch, &list);
     if (!fits) {
         free(list.bytes);
         args.table = launch->table;
@@ -351,8 +370,10 @@ static weft_status launch_work_list(const struct weft_launch *launch, uint32_t b
     CUfunction kernel =
         gpu->connections->layout.has_tree ? gpu->device->run_multihost : gpu->device->run;
     struct weft_grid grid = {list.blocks, list.teams * WEFT_TEAM_THREADS, overlaps(launch)};
+    bool is_paired = launch->budget.may_pair && list.blocks % 2 == 0;
 
-    WEFT_TRY(weft_device_launch(gpu->dev_comm.rank, kernel, grid, launch->stream, &args));
+    WEFT_TRY((is_paired ? weft_device_launch_in_pairs : weft_device_launch)(
+        gpu->dev_comm.rank, kernel, grid, launch->stream, &args));
     for (size_t i = 0; i < launch->batch_count; i++)
         if (serials[i])
             __atomic_store_n(&delivery_of(&launch->batches[i])->launches, serials[i],

@@ -12,7 +12,8 @@ struct weft_launch {
     uint32_t *table; /* GPU memory for a work list that is too long for the kernel's arguments */
     struct weft_block_budget budget; /* ignored if `waits` is set */
     bool waits;                      /* stream waits do the waiting, so the kernel seldom spins */
-    bool captured;                   /* the stream is being captured into a graph */
+    bool may_close_gates; /* the stream may wait for late peers before a kernel that spins */
+    bool captured;        /* the stream is being captured into a graph */
     bool repeats; /* the previous launch had the same work list, so `table` needs no upload */
 };
 

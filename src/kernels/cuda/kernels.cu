@@ -1,6 +1,7 @@
 // The entry points of all kernels but the RMA ones. format/kernel_args.h describes their arguments.
 #include "abort.cuh"
 #include "doorbells.cuh"
+#include "gate.cuh"
 #include "local_plans.cuh"
 #include "multihost_plans.cuh"
 #include "p2p.cuh"
@@ -83,6 +84,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         dev_comm.op_counts[team] = next;
 }
 
+extern "C" __global__ void weft_announce(const __grid_constant__ weft_announce_args args)
+{
+    announce_and_await(args);
+}
+
 extern "C" __global__ void weft_gate(const __grid_constant__ weft_gate_args args)
 {
     await_all_peers(args);
@@ -119,7 +125,7 @@ extern "C" __global__ void weft_find_ready(const __grid_constant__ weft_ready_ra
 }
 
 // Does not clear the link's `probe`, since the peer may be writing it just now.
-static __device__ void reset_link(const weft_links &links, int index, bool ll, uint32_t epoch)
+static __device__ void reset_link(const weft_links &links, int index, int protocol, uint32_t epoch)
 {
     const weft_link &link = links.of[index];
     for (uint32_t lane = threadIdx.x; lane < link.lanes; lane += blockDim.x) {
@@ -128,7 +134,11 @@ static __device__ void reset_link(const weft_links &links, int index, bool ll, u
         flags.filled = flags.freed = flags.wants_filled = flags.wants_freed = epoch;
         flags.group_signature = flags.zcopy_state = flags.wants_zcopy_state = 0;
     }
-    uint32_t words = ll ? link.lanes * links.depth * link.slot_bytes / sizeof(uint4) : 0;
+    if (protocol == WEFT_PROTOCOL_P2P && link.in_flags && threadIdx.x == 0)
+        *weft_arrivals_in(link.in_flags, link.lanes) = {};
+    uint32_t words = protocol == WEFT_PROTOCOL_LL
+                         ? link.lanes * links.depth * link.slot_bytes / sizeof(uint4)
+                         : 0;
     for (uint32_t i = threadIdx.x; i < words; i += blockDim.x)
         reinterpret_cast<uint4 *>(link.in_slots)[i] = {};
 }
@@ -138,6 +148,7 @@ static __device__ void reset_exec_state(const weft_dev_comm &dev_comm, uint32_t 
     weft_exec_state &state = *weft_exec_state_of(&dev_comm);
     state.parallel_decision = state.abort_latch = state.zcopy_calls = state.blocked_streams = 0;
     state.inbound_lock = 0;
+    state.crowding = {};
     *dev_comm.queue.tail = epoch;
     for (uint32_t i = threadIdx.x; i < dev_comm.op_count_count; i += blockDim.x)
         dev_comm.op_counts[i] = {};
@@ -155,8 +166,7 @@ extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_arg
             reset_exec_state(dev_comm, args.first_epoch);
         for (int kind = 0; kind < WEFT_PROTOCOL_COUNT; kind++)
             if (index < dev_comm.protocols[kind].count)
-                reset_link(dev_comm.protocols[kind], index, kind == WEFT_PROTOCOL_LL,
-                           args.first_epoch);
+                reset_link(dev_comm.protocols[kind], index, kind, args.first_epoch);
     }
     if (index >= dev_comm.route.level[0].members || index == dev_comm.own)
         return;

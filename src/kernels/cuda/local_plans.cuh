@@ -158,9 +158,9 @@ __device__ __forceinline__ void begin_launch(TeamShared &shared)
     if (team_thread() >= WEFT_TEAM_THREADS - WARP) {
         uint32_t aborted = *dev_comm.abort_latch;
         shared.op_count = op_count = dev_comm.op_counts[team];
-        signature_sender.send(
-            aborted, weft_group_signature_make(op_count.calls, block_range.work_count,
-                                               block_range.history, block_range.parallel_at));
+        signature_sender.send(aborted,
+                              signature_of(dev_comm, op_count.calls, block_range.work_count,
+                                           block_range.history, block_range.parallel_at));
     }
     team_sync();
     count_launch(block_range, op_count);
@@ -173,7 +173,7 @@ __device__ __forceinline__ bool run_plans(const WorkList &work_list, TeamShared 
     if (team_in_block_range(block_range) >= block_range.dev_comm.op_count_count)
         return true;
     begin_launch(shared);
-    if (block_range.parallel_at && !choose_plan_list(shared))
+    if (block_range.parallel_at && !choose_plan_list(work_list, shared))
         return false;
     for (uint32_t index = 0; index < block_range.work_count; index++) {
         if (block_range.work_count > 1 &&

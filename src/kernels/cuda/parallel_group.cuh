@@ -3,12 +3,23 @@
 // (see format/parallel_group.h). A signature publishes no other memory, so it needs no fence.
 #pragma once
 
+#include "crowding.cuh"
 #include "format/parallel_group.h"
 #include "work_list.cuh"
 
 __device__ __forceinline__ bool is_ll_peer(const weft_dev_comm &dev_comm, int link)
 {
     return uint32_t(link) < dev_comm.protocols[WEFT_PROTOCOL_LL].count && link != dev_comm.own;
+}
+
+// The signature of a launch of `count` calls after `done` others, with this rank's vote.
+__device__ __forceinline__ uint64_t signature_of(const weft_dev_comm &dev_comm, uint64_t done,
+                                                 uint32_t count, uint32_t history,
+                                                 bool has_parallel)
+{
+    bool votes =
+        has_parallel && (count > 1 || weft_exec_state_of(&dev_comm)->crowding.wants_narrow);
+    return weft_group_signature_make(done, count, history, has_parallel) | votes;
 }
 
 // Sends the launch's group signature. In the last warp of team 0, thread i writes it to peer i. The
@@ -43,14 +54,15 @@ __device__ __forceinline__ bool decide_parallel(const TeamShared &shared, bool &
     const weft_link *links = block_range.dev_comm.protocols[WEFT_PROTOCOL_LL].of;
     int link = team_thread();
     uint64_t done = shared.op_count.calls;
-    uint64_t own =
-                 weft_group_signature_make(done, block_range.work_count, block_range.history, true),
+    uint64_t own = signature_of(block_range.dev_comm, done, block_range.work_count,
+                                block_range.history, true),
              signature = own;
     bool alive = !is_ll_peer(block_range.dev_comm, link) || await_link(call_of(shared), link, [&] {
         return weft_group_signature_is_beyond(
             signature = load_relaxed(&links[link].in_flags->group_signature), done);
     });
-    accepted = team_all(signature == own);
+    accepted = team_all((signature ^ own) <= WEFT_GROUP_SIGNATURE_VOTE) &&
+               !team_all(!(signature & WEFT_GROUP_SIGNATURE_VOTE));
     alive = team_all(alive);
     if (alive && team_thread() == 0)
         store_relaxed(weft_parallel_decision(&block_range.dev_comm),
@@ -71,11 +83,31 @@ __device__ __forceinline__ bool await_parallel_decision(const TeamShared &shared
     return team_all(alive);
 }
 
+// Call on the whole team. Loads the narrow plan, and gives its lanes to the first few blocks. The
+// other blocks are left with no plans, and so exit.
+__device__ __forceinline__ void narrow_block_range(const WorkList &work_list, TeamShared &shared)
+{
+    weft_block_range &block_range = shared.block_range;
+    work_list.load_plan(shared, 0);
+    if (block_thread() == WARP && blockIdx.x == block_range.first_block)
+        count_narrow_call(block_range.dev_comm);
+    if (team_thread() == 0) {
+        uint32_t teams_each = blockDim.x / WEFT_TEAM_THREADS;
+        block_range.lanes = shared.plan.lanes;
+        block_range.blocks =
+            min(uint32_t(block_range.blocks), (block_range.lanes + teams_each - 1) / teams_each);
+        block_range.work_count = blockIdx.x - block_range.first_block < block_range.blocks;
+    }
+    team_sync();
+}
+
 // For a launch that has parallel plans: switches to them if all ranks agree. Returns false, on the
 // whole team, after an abort.
-__device__ __forceinline__ bool choose_plan_list(TeamShared &shared)
+__device__ __forceinline__ bool choose_plan_list(const WorkList &work_list, TeamShared &shared)
 {
-    bool accepted = false;
+    bool accepted = false, is_single = shared.block_range.work_count == 1;
+    if (is_single && block_thread() == 0)
+        note_block_start(shared.block_range);
     if (!team_all(!load_relaxed(shared.block_range.dev_comm.abort_latch)) ||
         !(team_in_block_range(shared.block_range) == 0 ? decide_parallel(shared, accepted)
                                                        : await_parallel_decision(shared, accepted)))
@@ -83,5 +115,7 @@ __device__ __forceinline__ bool choose_plan_list(TeamShared &shared)
     if (accepted && team_thread() == 0)
         shared.block_range.work_at = shared.block_range.parallel_at;
     team_sync();
+    if (accepted && is_single)
+        narrow_block_range(work_list, shared);
     return true;
 }

@@ -16,8 +16,8 @@ __device__ __forceinline__ void await_all_peers(const weft_gate_args &args)
     if (alive && is_ll_peer(dev_comm, link)) {
         const weft_link &peer = dev_comm.protocols[WEFT_PROTOCOL_LL].of[link];
         store_relaxed(&peer.out_flags->group_signature,
-                      weft_group_signature_make(op_count.calls, args.plan_count, args.history,
-                                                args.has_parallel));
+                      signature_of(dev_comm, op_count.calls, args.plan_count, args.history,
+                                   args.has_parallel));
         alive = await_link({dev_comm, args.first, op_count, 0}, link, [&] {
             return weft_group_signature_is_beyond(load_relaxed(&peer.in_flags->group_signature),
                                                   op_count.calls);

@@ -150,11 +150,13 @@ static weft_status link_doorbell(struct weft_inbox *inbox, int position)
 
     WEFT_TRY(executor_address(inbox, position, 0, HOST_FLAGS_BYTES, &address));
     struct weft_host_flags *host_flags = (struct weft_host_flags *)address;
-    inbox->peers[position].host_flags = host_flags;
-    if (inbox->params.device && !inbox->params.has_doorbells)
-        return WEFT_OK;
-    inbox->peers[position].doorbell =
-        inbox->params.device ? &host_flags->doorbells[inbox->params.position] : &host_flags->asleep;
+    struct weft_inbox_peer *peer = &inbox->peers[position];
+
+    peer->host_flags = host_flags;
+    if (!inbox->params.device)
+        peer->doorbell = &host_flags->asleep;
+    else if (inbox->params.has_doorbells)
+        peer->doorbell = &host_flags->doorbells[inbox->params.position];
     return WEFT_OK;
 }
 
@@ -166,12 +168,9 @@ weft_status weft_inbox_link(struct weft_inbox *inbox, const struct weft_inbox_ta
     struct weft_inbox_peer *peer = &inbox->peers[target->position];
     size_t in_at = mailbox_at(inbox, params->position, target->position);
     size_t out_at = mailbox_at(inbox, target->position, params->position);
-    bool needs_doorbell = !device || params->has_doorbells || params->has_engines;
 
-    if (needs_doorbell || !through_gpu)
-        WEFT_TRY(map_host(inbox, target));
-    if (needs_doorbell)
-        WEFT_TRY(link_doorbell(inbox, target->position));
+    WEFT_TRY(map_host(inbox, target));
+    WEFT_TRY(link_doorbell(inbox, target->position));
     if (device && through_gpu) {
         WEFT_TRY(map_gpu(inbox, device, target));
         peer->transport = target->same_process ? WEFT_TRANSPORT_PROCESS : WEFT_TRANSPORT_IPC;

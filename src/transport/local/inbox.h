@@ -36,7 +36,6 @@ struct weft_inbox_params {
     struct weft_device *device; /* NULL on host memory */
     bool in_gpu_memory;         /* whether to make mailboxes in GPU memory too */
     bool has_doorbells;         /* on a GPU: some rank's stream may wait for a doorbell */
-    bool has_engines;           /* copy engines may be used, whose barriers are in the host flags */
     const atomic_uint *cancel;  /* ends a wait for a peer's memory; may be NULL */
 };
 
@@ -46,7 +45,7 @@ struct weft_inbox_peer {
     weft_transport transport;
     char *in, *out;                     /* the peer's mailbox in our inbox, and ours in its */
     uint32_t *doorbell;                 /* what wakes the peer: its doorbell for us, or its futex */
-    struct weft_host_flags *host_flags; /* the peer's, if they are mapped */
+    struct weft_host_flags *host_flags; /* the peer's */
 };
 
 /* A local peer to link to. */

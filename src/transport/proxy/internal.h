@@ -18,6 +18,7 @@ enum weft_put_kind {
     WEFT_PUT_ANSWER,
     WEFT_PUT_ACK_REQUEST, /* makes the peer confirm earlier slices that had `lazy_confirm` */
     WEFT_PUT_OFFER,       /* part of an offer: see transport/proxy/receive_offers.h */
+    WEFT_PUT_ANNOUNCE,    /* `mark` has a gate's count in 16 bits, and above them its kind */
 };
 
 /* The fields of a put's tag. */
@@ -96,6 +97,11 @@ static inline void weft_proxy_store_placement(struct weft_fifo_flags *flags,
     __atomic_store_n(&flags->slot_meta[weft_slot_index(WEFT_MAX_DEPTH, placement.count)],
                      weft_placement_meta(placement), __ATOMIC_RELEASE);
 }
+
+/* gates.c. These send a count of format/gate.h, and take one unless it is malformed. */
+void weft_proxy_announce(struct weft_proxy *proxy, struct weft_proxy_request request);
+bool weft_proxy_take_announcement(struct weft_proxy *proxy, const struct weft_remote_link *link,
+                                  struct weft_tag tag);
 
 /* receive.c: the network's `on_event`, with the proxy as its context. */
 void weft_proxy_on_event(void *context, weft_net_event event, int peer, uint32_t tag);

@@ -83,6 +83,7 @@ static bool update_pool(struct weft_proxy *proxy, const struct weft_remote_link 
         return weft_pool_answered(proxy->pool, lane, tag.mark);
     case WEFT_PUT_OFFER:
     case WEFT_PUT_ACK_REQUEST:
+    case WEFT_PUT_ANNOUNCE:
         break;
     }
     return false;
@@ -93,6 +94,16 @@ static void report_to_client(const struct weft_proxy *proxy, weft_net_event even
 {
     if (proxy->client)
         proxy->client->on_event(proxy->client->context, event, peer, tag >> 2);
+}
+
+/* Acts on a put for a gate or for the pool. Returns false if the link may not carry that put. */
+static bool accept_put(struct weft_proxy *proxy, const struct weft_remote_link *link,
+                       struct weft_tag tag)
+{
+    if (tag.kind == WEFT_PUT_ANNOUNCE)
+        return weft_proxy_take_announcement(proxy, link, tag);
+    return weft_proxy_has_pool(proxy, link) ? update_pool(proxy, link, tag)
+                                            : tag.kind <= WEFT_PUT_CREDIT;
 }
 
 static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, struct weft_tag tag)
@@ -115,8 +126,7 @@ static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, s
     } else if (tag.kind == WEFT_PUT_OFFER) {
         weft_offers_take(proxy, link, tag.lane, tag.mark);
     } else if ((in_buffer && !weft_offers_admit(proxy, link, tag.lane)) ||
-               (weft_proxy_has_pool(proxy, link) ? !update_pool(proxy, link, tag)
-                                                 : tag.kind > WEFT_PUT_CREDIT)) {
+               !accept_put(proxy, link, tag)) {
         weft_log_error(proxy->remote.rank,
                        "rank %d sent what it may not; load the same Weft in every process", peer);
         weft_proxy_fail(proxy);

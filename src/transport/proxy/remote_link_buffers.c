@@ -37,7 +37,8 @@ void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link l
     bytes *= link.bounces ? 2 : 1;
     peer->range.bytes += bytes;
     remote->box_bytes += bytes;
-    remote->fifo_count += link.lanes;
+    /* A P2P link has the flags of one more FIFO, for format/gate.h. */
+    remote->fifo_count += link.lanes + (link.protocol == WEFT_PROTOCOL_P2P);
     remote->links[++remote->link_count] = link;
     peer->links[link.protocol] = remote->link_count;
 }

@@ -220,6 +220,11 @@ static void serve(struct weft_proxy *proxy, struct weft_proxy_request request)
 {
     const struct weft_remote_link *link = &proxy->remote.links[request.remote];
 
+    if (request.kind == WEFT_REQUEST_ANNOUNCE) {
+        send_deferred_credits(proxy, link->peer);
+        weft_proxy_announce(proxy, request);
+        return;
+    }
     if (request.kind == WEFT_REQUEST_BEGIN) {
         send_deferred_credits(proxy, link->peer);
         (weft_request_receives(request) ? weft_pool_begin_receive : weft_pool_begin_send)(

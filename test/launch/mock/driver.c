@@ -294,7 +294,8 @@ CUresult mock_cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevic
     else if (which == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
         *value = mock_settings.has_gpudirect;
     else
-        *value = which == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+        *value = which == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED ||
+                 which == CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH;
     return CUDA_SUCCESS;
 }
 

@@ -119,6 +119,28 @@ static void inspect_run_ll(struct mock_op *op)
     mock_trace_bytes(args, sizeof *args);
 }
 
+static void inspect_announce(struct mock_op *op)
+{
+    const struct weft_announce_args *args = op->args;
+    const struct weft_links *links = &args->dev_comm.protocols[WEFT_PROTOCOL_P2P];
+
+    check_dev_comm(op, &args->dev_comm);
+    MOCK_REQUIRE(op->blocks == 1 && op->threads <= WEFT_MAX_LINKS, "the grid is not one gate");
+    for (const struct weft_gate_entry *entry = args->entries; entry < args->entries + op->threads;
+         entry++) {
+        MOCK_REQUIRE(entry->peer < links->count && entry->calls > 0, "a gate's entry is wrong");
+        const struct weft_link *link = &links_of(op, links)[entry->peer];
+
+        MOCK_REQUIRE(link->remote || link->gate_doorbell, "a gate's entry names no peer");
+        mock_reach(op, link->gate_doorbell, sizeof *link->gate_doorbell, "a peer's doorbell");
+        mock_reach(op, weft_arrivals_in(link->out_flags, link->lanes), sizeof(struct weft_arrivals),
+                   "a peer's arrivals");
+        mock_reach(op, &args->counts[entry->peer], sizeof *args->counts, "a gate's counts");
+    }
+    mock_trace_bytes(args->entries, op->threads * sizeof *args->entries);
+    mock_trace(" waits=%d", args->waits);
+}
+
 static void inspect_gate(struct mock_op *op)
 {
     const struct weft_gate_args *args = op->args;
@@ -254,6 +276,7 @@ static const struct kernel kernels[] = {
     {"weft_gate", sizeof(struct weft_gate_args), inspect_gate},
     {"weft_begin_group", sizeof(struct weft_dev_comm), inspect_begin_group},
     {"weft_upload", sizeof(struct weft_upload_args), inspect_upload},
+    {"weft_announce", sizeof(struct weft_announce_args), inspect_announce},
     {"weft_arm", sizeof(struct weft_arm_args), inspect_arm},
     {"weft_arm_p2p_queues", sizeof(struct weft_ready_range_args), inspect_ready_range},
     {"weft_find_ready", sizeof(struct weft_ready_range_args), inspect_ready_range},
@@ -323,6 +346,9 @@ CUresult mock_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function
 
         if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
             op->overlaps = attribute->value.programmaticStreamSerializationAllowed;
+        else if (attribute->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION &&
+                 attribute->value.clusterDim.x == 2 && config->gridDimX % 2 == 0)
+            op->in_pairs = true;
         else if (attribute->id == CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN)
             op->is_remote = attribute->value.memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
         else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PRIORITY)

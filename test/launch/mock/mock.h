@@ -39,6 +39,7 @@ struct mock_op {
     const char *kernel; /* its name, or "" if this is no launch */
     unsigned blocks, threads;
     bool overlaps;  /* has programmatic stream serialization */
+    bool in_pairs;  /* is in clusters of two blocks */
     bool is_remote; /* is in the remote memory synchronisation domain */
     int priority;
     const void *args;

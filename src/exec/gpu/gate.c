@@ -1,0 +1,208 @@
+#include "exec/gpu/gate.h"
+
+#include "base/clock.h"
+#include "plan/gate.h"
+#include "plan/p2p_queues.h"
+
+#include <stdlib.h>
+
+/* If this many gates have to be forced open within that time, none is closed for OFF_NS. */
+#define MOST_FORCED 3
+#define FORCED_WITHIN_NS (10 * WEFT_NS_PER_S)
+#define OFF_NS (60 * WEFT_NS_PER_S)
+
+static bool is_remote(const struct weft_gpu *gpu, int peer)
+{
+    const int *host_of = gpu->connections->tree.host_of;
+
+    return host_of[peer] != host_of[gpu->connections->rank];
+}
+
+/* The doorbell on which a gate waits for calls of `kind` from `peer`. */
+static uint32_t *doorbell_of(const struct weft_gpu *gpu, struct weft_host_flags *host_flags,
+                             int kind, int peer)
+{
+    if (!weft_gate_has_own_doorbell(kind, is_remote(gpu, peer)))
+        return &host_flags->any_doorbell;
+    return &host_flags
+                ->doorbells[weft_connections_doorbell(gpu->connections, WEFT_PROTOCOL_P2P, peer)];
+}
+
+/* Rings every doorbell on which a gate may wait. Returns whether any was clear. */
+static bool ring_all(const struct weft_gpu *gpu)
+{
+    const struct weft_neighbours *neighbours = &gpu->connections->neighbours;
+    bool was_clear = false;
+
+    for (int link = 0; link < neighbours->count; link++) {
+        uint32_t *doorbell = doorbell_of(gpu, gpu->connections->inbox->host_flags,
+                                         WEFT_GATE_COLLECTIVES, neighbours->rank[link]);
+
+        if (!__atomic_load_n(doorbell, __ATOMIC_RELAXED)) {
+            __atomic_store_n(doorbell, 1, __ATOMIC_RELAXED);
+            was_clear = true;
+        }
+    }
+    return was_clear;
+}
+
+void weft_gate_prepare(struct weft_gpu *gpu)
+{
+    const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+
+    if (gpu->connections->layout.exec_mode != WEFT_EXEC_CONCURRENT)
+        return;
+    /*
+     * Co-located ranks share launches, and so cannot wait for each other in a stream. With one
+     * hardware queue, a gate would also hold up the kernels that it is to make room for.
+     */
+    gpu->gates.may_close =
+        gpu->limits.ranks == gpu->limits.processes && (!queues || strtol(queues, NULL, 10) != 1);
+    ring_all(gpu);
+}
+
+/* Launches weft_announce for the first `count` of `args->entries`, and any stream wait after it. */
+static weft_status announce(CUstream stream, const struct weft_gpu *gpu,
+                            struct weft_announce_args *args, uint32_t count)
+{
+    struct weft_grid grid = {
+        .blocks = 1, .threads = count, .overlaps = weft_device_may_overlap(gpu->device)};
+    CUstreamBatchMemOpParams waits[WEFT_MAX_LINKS];
+    int rank = gpu->dev_comm.rank;
+    uint32_t wait_count = 0;
+
+    if (count == 0)
+        return WEFT_OK;
+    args->dev_comm = gpu->dev_comm;
+    args->counts = gpu->connections->gate_counts;
+    WEFT_TRY(weft_device_launch(rank, gpu->device->announce, grid, stream, args));
+    if (!args->waits)
+        return WEFT_OK;
+    for (const struct weft_gate_entry *entry = args->entries; entry < args->entries + count;
+         entry++)
+        if (!wait_count || weft_gate_has_own_doorbell(entry->kind, is_remote(gpu, entry->peer)))
+            waits[wait_count++] = weft_cuda_wait_for_doorbell(
+                doorbell_of(gpu, gpu->dev_comm.host_flags, entry->kind, entry->peer));
+    return WEFT_CUDA(rank, StreamBatchMemOp, stream, wait_count, waits, 0);
+}
+
+static bool is_large_plan(const struct weft_gpu *gpu, const struct weft_plan *plan)
+{
+    return weft_gate_has_large_plan(&gpu->connections->layout, gpu->dev_comm.route.nranks, plan);
+}
+
+/*
+ * Each level of the tree of hosts has a gate of its own, so a rank that passes the last knows that
+ * the ranks of other hosts have passed the earlier ones. P2P ops must not be held up, nor must a
+ * first call that the peers do not announce.
+ */
+static weft_status gate_plans(CUstream stream, const struct weft_gpu_batch *batch, bool may_close,
+                              bool lacks_teams)
+{
+    const struct weft_gpu *gpu = batch->gpu;
+    const struct weft_neighbours *neighbours = &gpu->connections->neighbours;
+    const struct weft_work *work = &batch->work;
+    uint16_t calls = 0;
+
+    for (size_t i = 0; i < work->plan_count; i++)
+        calls += is_large_plan(gpu, &work->plans[i]);
+    for (int level = 0; calls > 0 && level < gpu->dev_comm.route.levels; level++) {
+        struct weft_announce_args args = {.waits = may_close && !work->p2p_op_count &&
+                                                   is_large_plan(gpu, work->plans),
+                                          .lacks_teams = lacks_teams};
+        uint32_t count = 0;
+
+        for (int link = 0; link < neighbours->count; link++)
+            if (neighbours->level[link] == level && neighbours->rank[link] != gpu->dev_comm.rank)
+                args.entries[count++] = (struct weft_gate_entry){(uint16_t)neighbours->rank[link],
+                                                                 WEFT_GATE_COLLECTIVES, calls};
+        WEFT_TRY(announce(stream, gpu, &args, count));
+    }
+    return WEFT_OK;
+}
+
+static bool is_large_op(const struct weft_gpu *gpu, const struct weft_p2p_op *p2p_op)
+{
+    return p2p_op->peer != gpu->dev_comm.rank &&
+           weft_gate_has_large_op(&gpu->connections->layout, is_remote(gpu, p2p_op->peer), p2p_op);
+}
+
+/*
+ * Whether the batch can neither end nor help a peer until some peer has announced an op. A send
+ * that fits in its FIFOs can end without its receiver.
+ */
+static bool must_wait_for_a_peer(const struct weft_gpu_batch *batch)
+{
+    const struct weft_work *work = &batch->work;
+    bool needs_a_peer = false;
+    size_t queues = 0;
+
+    for (size_t at = 0; at < work->p2p_op_count; queues++) {
+        const struct weft_p2p_op *first = &work->p2p_ops[at];
+
+        if (!is_large_op(batch->gpu, first))
+            return false;
+        needs_a_peer |= first->receiving || first->bytes > WEFT_INBOX_BYTES / 2;
+        at = weft_queue_end(work->p2p_ops, work->p2p_op_count, at);
+    }
+    return needs_a_peer && queues <= WEFT_MAX_LINKS && !work->plan_count;
+}
+
+static weft_status gate_p2p_ops(CUstream stream, const struct weft_gpu_batch *batch, bool may_close)
+{
+    const struct weft_work *work = &batch->work;
+    struct weft_announce_args args;
+    uint32_t count = 0;
+
+    for (size_t at = 0; at < work->p2p_op_count;) {
+        const struct weft_p2p_op *first = &work->p2p_ops[at];
+        struct weft_gate_entry entry = {first->peer,
+                                        first->receiving ? WEFT_GATE_RECEIVES : WEFT_GATE_SENDS, 0};
+
+        for (size_t end = weft_queue_end(work->p2p_ops, work->p2p_op_count, at); at < end; at++)
+            entry.calls += is_large_op(batch->gpu, &work->p2p_ops[at]);
+        if (entry.calls == 0)
+            continue;
+        if (count == WEFT_MAX_LINKS) {
+            WEFT_TRY(announce(stream, batch->gpu, &args, count));
+            count = 0;
+        }
+        if (count == 0)
+            args = (struct weft_announce_args){.waits = may_close && must_wait_for_a_peer(batch)};
+        args.entries[count++] = entry;
+    }
+    return announce(stream, batch->gpu, &args, count);
+}
+
+weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream, bool may_wait,
+                             bool lacks_teams)
+{
+    const struct weft_gpu *gpu = batch->gpu;
+    bool may_close = may_wait && gpu->gates.may_close;
+
+    /* If all ranks are co-located, none has a gate that needs announcements. */
+    if (gpu->limits.processes == 1 && gpu->limits.ranks == gpu->dev_comm.route.nranks)
+        return WEFT_OK;
+    WEFT_TRY(gate_plans(stream, batch, may_close, lacks_teams));
+    return batch->work.p2p_op_count ? gate_p2p_ops(stream, batch, may_close) : WEFT_OK;
+}
+
+void weft_gate_watch(struct weft_gpu *gpu)
+{
+    struct weft_host_flags *host_flags = gpu->connections->inbox->host_flags;
+    struct weft_gates *gates = &gpu->gates;
+    uint32_t closed_at = __atomic_load_n(&host_flags->gate_closed_at, __ATOMIC_RELAXED);
+    bool is_same_gate = closed_at == gates->closed_at;
+    int64_t now = weft_now_ns();
+
+    gates->closed_at = closed_at;
+    if (gates->may_close && is_same_gate && ring_all(gpu)) {
+        if (now - gates->first_forced_ns > FORCED_WITHIN_NS) {
+            gates->first_forced_ns = now;
+            gates->forced = 0;
+        }
+        if (++gates->forced == MOST_FORCED)
+            gates->off_until_ns = now + OFF_NS;
+    }
+    __atomic_store_n(&host_flags->gates_are_off, now < gates->off_until_ns, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,60 @@
+#include "plan/gate.h"
+
+#include "plan/algo/algorithm.h"
+#include "plan/label.h"
+
+/* What a gate that is open adds to a call, and what each other rank on the GPU adds to that. */
+#define GATE_NS 4000
+#define SHARER_NS 2500
+
+/* A large call takes at least this many times as long as its gate. */
+#define GATES_IN_A_CALL 16
+
+/* A gate between hosts takes a hop on each level, and a fast network moves this in 16 of those. */
+#define REMOTE_BYTES (16 * WEFT_MIB)
+
+/* The bytes that a rank can send in the time of a large call. Each is in memory about thrice. */
+static uint64_t local_bytes(const struct weft_layout *layout)
+{
+    const struct weft_costs *costs = &layout->local;
+    uint64_t gate_ns = GATE_NS + costs->latency_ns + ((uint64_t)layout->sharers - 1) * SHARER_NS;
+
+    return weft_max(weft_min(costs->link_mbs, costs->memory_mbs / 3) * GATES_IN_A_CALL * gate_ns /
+                        1000,
+                    WEFT_GATE_LEAST_BYTES);
+}
+
+bool weft_gate_is_large(const struct weft_layout *layout, int nranks, weft_collective collective,
+                        uint64_t bytes)
+{
+    bool is_whole =
+        collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE || collective == WEFT_BROADCAST;
+    uint64_t message = is_whole ? bytes : bytes * (uint64_t)nranks;
+
+    if (message < WEFT_GATE_LEAST_BYTES || layout->exec_mode != WEFT_EXEC_CONCURRENT || nranks == 1)
+        return false;
+    if (layout->has_tree)
+        return message >= REMOTE_BYTES;
+    /* An AllReduce sends its message twice. A gate also keeps a root from running ahead. */
+    if (collective == WEFT_ALL_REDUCE)
+        message *= 2;
+    else if (!weft_depends_on_all(collective))
+        message /= 2;
+    return message >= local_bytes(layout);
+}
+
+bool weft_gate_has_large_plan(const struct weft_layout *layout, int nranks,
+                              const struct weft_plan *plan)
+{
+    return plan->is_multihost == layout->has_tree &&
+           weft_gate_is_large(layout, nranks, (weft_collective)weft_label_collective(plan->label),
+                              plan->call_bytes);
+}
+
+bool weft_gate_has_large_op(const struct weft_layout *layout, bool is_remote,
+                            const struct weft_p2p_op *p2p_op)
+{
+    return p2p_op->bytes >= WEFT_GATE_LEAST_BYTES && layout->exec_mode == WEFT_EXEC_CONCURRENT &&
+           weft_label_is_p2p_op(p2p_op->label) &&
+           p2p_op->bytes >= (is_remote ? REMOTE_BYTES / 4 : local_bytes(layout));
+}
