@@ -67,8 +67,9 @@ static void budget_for_host(struct budget budgets[WEFT_PROTOCOL_COUNT], uint64_t
 }
 
 /*
- * A launch of more than `ungated_teams` teams first waits behind a gate, which costs microseconds.
- * LL calls are too short to gain that back, and P2P ops cannot have a gate, so both keep to those.
+ * A launch of more than `ungated_teams` teams first waits behind a spinning gate, which costs
+ * microseconds. LL calls are too short to gain that back, and P2P ops cannot have one, so both keep
+ * to those.
  */
 static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec_mode exec_mode,
                            uint64_t peers, uint64_t teams, uint64_t ungated_teams)
@@ -303,7 +304,7 @@ static weft_link_class local_link_class(const struct weft_layout_params *params)
                                                   : WEFT_LINK_CLASS_NVLINK;
 }
 
-/* Only kernels that spin on one host have gates. */
+/* Only kernels that spin on one host have spinning gates. */
 static int ungated_blocks(const struct weft_layout_params *params)
 {
     bool has_gates = params->waiting_blocks > 0 && params->exec_mode == WEFT_EXEC_CONCURRENT &&

@@ -39,11 +39,12 @@ struct weft_protocol_layout {
 
 struct weft_layout {
     weft_exec_mode exec_mode;
-    int nranks;             /* on the host that has the most */
-    int sharers;            /* the most ranks that run on one GPU at once */
-    uint32_t lanes;         /* of all protocols together */
-    uint16_t ungated_lanes; /* on one host, a plan with more lanes has to wait behind a gate */
-    size_t mailbox_bytes;   /* a multiple of any page size */
+    int nranks;     /* on the host that has the most */
+    int sharers;    /* the most ranks that run on one GPU at once */
+    uint32_t lanes; /* of all protocols together */
+    uint16_t
+        ungated_lanes; /* on one host, a plan with more lanes has to wait behind a spinning gate */
+    size_t mailbox_bytes; /* a multiple of any page size */
     struct weft_protocol_layout protocols[WEFT_PROTOCOL_COUNT];
     bool discards;      /* plans should drop slices from the L2 cache once they are read */
     bool root_discards; /* the same, for plans in which only the root reads */
@@ -64,8 +65,9 @@ struct weft_layout_params {
     weft_exec_mode exec_mode;
     int local_ranks, job_ranks; /* on the host that has the most, and in all */
     int blocks;                 /* the lowest of the ranks' limits on blocks in a launch */
-    int waiting_blocks;         /* how many of `blocks` a launch may have with no gate; 0 for all */
-    int sharers;                /* the most ranks that run on one GPU at once */
+    int waiting_blocks;   /* how many of `blocks` a launch may have with no spinning gate; 0 for all
+                           */
+    int sharers;          /* the most ranks that run on one GPU at once */
     bool all_time_sliced; /* all ranks time-slice one GPU, and none is co-located with another */
     weft_engine_use engines;
     struct weft_machine machine;           /* of all hosts combined */

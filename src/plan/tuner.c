@@ -3,9 +3,9 @@
 #include "plan/zcopy.h"
 
 /*
- * A gate adds about 4 us to a call. The extra lanes that it allows save about an eighth of the time
- * for moving bytes, or a third if the root's SMs move them all. Shorter calls than these do
- * without.
+ * A spinning gate adds about 4 us to a call. The extra lanes that it allows save about an eighth of
+ * the time for moving bytes, or a third if the root's SMs move them all. Shorter calls than these
+ * do without.
  */
 #define WORTH_A_GATE_NS 32000
 #define WORTH_A_GATE_AT_ROOT_NS 12000

@@ -5,7 +5,7 @@
 #include "local_plans.cuh"
 #include "multihost_plans.cuh"
 #include "p2p.cuh"
-#include "peer_gate.cuh"
+#include "spinning_gate.cuh"
 
 static_assert(WEFT_MAX_LINKS <= WEFT_TEAM_THREADS, "a team has a thread for each link");
 

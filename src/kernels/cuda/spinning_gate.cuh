@@ -1,6 +1,7 @@
-// A kernel of one warp that keeps a launch of many blocks off the GPU until every peer has reached
-// the same call. A late peer may need most of the SMs for the program's own kernel before it can
-// get there. Thread i waits for the group signature that peer i sends as it starts a launch.
+// The spinning gate: a kernel of one warp that keeps a launch of many blocks off the GPU until
+// every peer has reached the same call. A late peer may need most of the SMs for the program's own
+// kernel before it can get there. Thread i waits for the group signature that peer i sends as it
+// starts a launch.
 #pragma once
 
 #include "abort.cuh"
