@@ -211,7 +211,8 @@ static void a_gpu_of_its_own_has_room_for_four_whole_launches(void **state)
         assert_int_equal(launch(i, WIDE), 32);
         assert_int_equal(waited_for, 0);
     }
-    assert_int_equal(queries, 0);
+    /* One query finds that launches overlap, and none is needed to find room. */
+    assert_int_equal(queries, 1);
     assert_int_equal(launch(4, WIDE), SMS / 5);
     assert_int_equal(waited_for, 15);
 }
