@@ -114,6 +114,12 @@ class P2pCursor
         record_wait(block_range.dev_comm, WEFT_PROTOCOL_P2P, peer, weft_p2p_reason(receiving));
     }
 
+    // Whether the slice that ready() found is in our buffer already, and so needs no prepare().
+    __device__ bool is_in_buffer() const
+    {
+        return traits & SLICE_IS_ZCOPY && receiving;
+    }
+
     __device__ void prepare(weft_placement placement, Span &from, Span &to) const
     {
         weft_p2p_op p2p_op = current();
@@ -124,7 +130,7 @@ class P2pCursor
         bool is_put_from_buffer = is_remote() && traits & MAY_BE_ZCOPY && !receiving;
         if (is_put_from_buffer)
             flags.write_source(weft_p2p_source(&p2p_op, slice.at, chunk));
-        if (is_put_from_buffer || (traits & SLICE_IS_ZCOPY && receiving))
+        if (is_put_from_buffer)
             from = to = user_span(to.at, 0);
         else if (traits & SLICE_IS_ZCOPY)
             to = user_span(offered_buffer(flags) + slice.at, slice.bytes);
@@ -370,7 +376,8 @@ __device__ __forceinline__ bool run_p2p_ops(const WorkList &work_list, TeamShare
             return false;
         }
         cursor.announce();
-        if (chosen) {
+        // Warps are dealt to the slices in turn, so an empty one would leave its warps idle.
+        if (chosen && !cursor.is_in_buffer()) {
             uint32_t i = atomicAdd(&shared.index, 1);
             chosen = i < WEFT_MAX_LOCAL_RANKS;
             if (chosen) {
@@ -380,12 +387,12 @@ __device__ __forceinline__ bool run_p2p_ops(const WorkList &work_list, TeamShare
         }
         aligned = team_all(aligned);
         uint32_t count = min(shared.index, WEFT_MAX_LOCAL_RANKS), max_bytes = 0;
-        if (count == 0)
-            continue;
-        for (uint32_t i = 0; i < count; i++)
-            max_bytes = max(max_bytes, operands.from[i].bytes);
-        simple_copy_pairs(operands, {count, max_bytes}, aligned);
-        team_sync();
+        if (count > 0) {
+            for (uint32_t i = 0; i < count; i++)
+                max_bytes = max(max_bytes, operands.from[i].bytes);
+            simple_copy_pairs(operands, {count, max_bytes}, aligned);
+            team_sync();
+        }
         if (chosen)
             cursor.advance(placement.chunks);
     }
