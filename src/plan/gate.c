@@ -10,6 +10,9 @@
 /* A large call takes at least this many times as long as its gate. */
 #define GATES_IN_A_CALL 16
 
+/* An announcement with no wait costs far less than a gate, so shorter ops can afford one. */
+#define MEDIUM_OPS_IN_LARGE 8
+
 /* A gate between hosts takes a hop on each level, and a fast network moves this in 16 of those. */
 #define REMOTE_BYTES (16 * WEFT_MIB)
 
@@ -51,10 +54,14 @@ bool weft_gate_has_large_plan(const struct weft_layout *layout, int nranks,
                               plan->call_bytes);
 }
 
-bool weft_gate_has_large_op(const struct weft_layout *layout, bool is_remote,
-                            const struct weft_p2p_op *p2p_op)
+weft_op_size weft_gate_size_of(const struct weft_layout *layout, bool is_remote,
+                               const struct weft_p2p_op *p2p_op)
 {
-    return p2p_op->bytes >= WEFT_GATE_LEAST_BYTES && layout->exec_mode == WEFT_EXEC_CONCURRENT &&
-           weft_label_is_p2p_op(p2p_op->label) &&
-           p2p_op->bytes >= (is_remote ? REMOTE_BYTES / 4 : local_bytes(layout));
+    if (p2p_op->bytes < WEFT_GATE_LEAST_BYTES || layout->exec_mode != WEFT_EXEC_CONCURRENT ||
+        !weft_label_is_p2p_op(p2p_op->label))
+        return WEFT_OP_SHORT;
+    if (p2p_op->bytes >= (is_remote ? REMOTE_BYTES / 4 : local_bytes(layout)))
+        return WEFT_OP_LARGE;
+    return !is_remote && p2p_op->bytes >= local_bytes(layout) / MEDIUM_OPS_IN_LARGE ? WEFT_OP_MEDIUM
+                                                                                    : WEFT_OP_SHORT;
 }

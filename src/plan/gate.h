@@ -17,8 +17,11 @@ bool weft_gate_is_large(const struct weft_layout *layout, int nranks, weft_colle
 bool weft_gate_has_large_plan(const struct weft_layout *layout, int nranks,
                               const struct weft_plan *plan);
 
-/* The P2P ops of a collective are never large: a gate for them would open for the first peer. */
-bool weft_gate_has_large_op(const struct weft_layout *layout, bool is_remote,
-                            const struct weft_p2p_op *p2p_op);
+/* A rank announces every P2P op that is not short. It waits for a medium one only at times. */
+typedef enum { WEFT_OP_SHORT, WEFT_OP_MEDIUM, WEFT_OP_LARGE } weft_op_size;
+
+/* The P2P ops of a collective all count as short: their gate would open for the first peer. */
+weft_op_size weft_gate_size_of(const struct weft_layout *layout, bool is_remote,
+                               const struct weft_p2p_op *p2p_op);
 
 #endif

@@ -76,6 +76,20 @@ JOB_TEST(p2p_ops_wait_only_if_none_could_move_meanwhile, .processes = 3)
     assert_null(strstr(new_work()->names, "WAIT"));
 }
 
+JOB_TEST(a_medium_receive_waits_once_its_peer_has_been_late, .processes = 2)
+{
+    receive_from(rank, !rank->rank, 0, 8 * WEFT_MIB);
+    const struct work *work = new_work();
+    assert_string_equal(work->names, "announce run");
+    uint8_t *seen = weft_wait_state_seen(args_of(work->of[0])->dev_comm.recorder, !rank->rank,
+                                         WEFT_AWAITS_SEND);
+
+    EVENTUALLY((__atomic_store_n(seen, 1, __ATOMIC_RELAXED),
+                receive_from(rank, !rank->rank, 0, 8 * WEFT_MIB),
+                strcmp(new_work()->names, "announce WAIT run") == 0));
+    barrier();
+}
+
 JOB_TEST(one_hardware_queue_is_never_blocked, .processes = 2,
          .setting = "CUDA_DEVICE_MAX_CONNECTIONS=1")
 {
@@ -213,6 +227,7 @@ int main(void)
         TEST(only_a_large_collective_waits_in_its_stream),
         TEST(a_launch_that_starts_with_a_small_call_only_announces),
         TEST(p2p_ops_wait_only_if_none_could_move_meanwhile),
+        TEST(a_medium_receive_waits_once_its_peer_has_been_late),
         TEST(one_hardware_queue_is_never_blocked),
         TEST(each_level_of_the_tree_has_a_gate),
         TEST(the_proxy_opens_a_gate_for_a_remote_peer),

@@ -194,7 +194,7 @@ JOB_TEST(mps_clients_wait_for_each_other_behind_a_gate, .processes = 4, .share_a
     assert_int_equal(work->of[3]->blocks, MOCK_SMS / 4);
 
     /* With no spinning gate, the three that may be waiting leave half of the SMs to the fourth. */
-    shift(rank, 16 * WEFT_MIB);
+    shift(rank, 4 * WEFT_MIB);
     work = new_work();
     assert_string_equal(work->names, "run");
     assert_true(3 * work->of[0]->blocks <= MOCK_SMS / 2);

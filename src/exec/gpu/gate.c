@@ -11,6 +11,9 @@
 #define FORCED_WITHIN_NS (10 * WEFT_NS_PER_S)
 #define OFF_NS (60 * WEFT_NS_PER_S)
 
+/* For how long medium P2P ops wait behind gates, once the rank is seen to wait for late peers. */
+#define LATE_NS (30 * WEFT_NS_PER_S)
+
 static bool is_remote(const struct weft_gpu *gpu, int peer)
 {
     const int *host_of = gpu->connections->tree.host_of;
@@ -121,10 +124,11 @@ static weft_status gate_plans(CUstream stream, const struct weft_gpu_batch *batc
     return WEFT_OK;
 }
 
-static bool is_large_op(const struct weft_gpu *gpu, const struct weft_p2p_op *p2p_op)
+static weft_op_size size_of(const struct weft_gpu *gpu, const struct weft_p2p_op *p2p_op)
 {
-    return p2p_op->peer != gpu->dev_comm.rank &&
-           weft_gate_has_large_op(&gpu->connections->layout, is_remote(gpu, p2p_op->peer), p2p_op);
+    if (p2p_op->peer == gpu->dev_comm.rank)
+        return WEFT_OP_SHORT;
+    return weft_gate_size_of(&gpu->connections->layout, is_remote(gpu, p2p_op->peer), p2p_op);
 }
 
 /*
@@ -134,13 +138,17 @@ static bool is_large_op(const struct weft_gpu *gpu, const struct weft_p2p_op *p2
 static bool must_wait_for_a_peer(const struct weft_gpu_batch *batch)
 {
     const struct weft_work *work = &batch->work;
+    weft_op_size least =
+        atomic_load_explicit(&batch->gpu->gates.meets_late_peers, memory_order_relaxed)
+            ? WEFT_OP_MEDIUM
+            : WEFT_OP_LARGE;
     bool needs_a_peer = false;
     size_t queues = 0;
 
     for (size_t at = 0; at < work->p2p_op_count; queues++) {
         const struct weft_p2p_op *first = &work->p2p_ops[at];
 
-        if (!is_large_op(batch->gpu, first))
+        if (size_of(batch->gpu, first) < least)
             return false;
         needs_a_peer |= first->receiving || first->bytes > WEFT_INBOX_BYTES / 2;
         at = weft_queue_end(work->p2p_ops, work->p2p_op_count, at);
@@ -160,7 +168,7 @@ static weft_status gate_p2p_ops(CUstream stream, const struct weft_gpu_batch *ba
                                         first->receiving ? WEFT_GATE_RECEIVES : WEFT_GATE_SENDS, 0};
 
         for (size_t end = weft_queue_end(work->p2p_ops, work->p2p_op_count, at); at < end; at++)
-            entry.calls += is_large_op(batch->gpu, &work->p2p_ops[at]);
+            entry.calls += size_of(batch->gpu, &work->p2p_ops[at]) != WEFT_OP_SHORT;
         if (entry.calls == 0)
             continue;
         if (count == WEFT_MAX_LINKS) {
@@ -187,6 +195,33 @@ weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream
     return batch->work.p2p_op_count ? gate_p2p_ops(stream, batch, may_close) : WEFT_OK;
 }
 
+/* Whether a gate is closed just now, or a P2P op has spun long for a local peer since the last
+ * tick. */
+static bool is_kept_waiting(const struct weft_connections *connections)
+{
+    bool waits = !__atomic_load_n(&connections->inbox->host_flags->any_doorbell, __ATOMIC_RELAXED);
+
+    for (int position = 0; position < connections->neighbours.local; position++)
+        for (int receiving = 0; receiving < 2; receiving++)
+            waits |= __atomic_load_n(
+                weft_wait_state_seen(connections->recorder, position, weft_p2p_reason(receiving)),
+                __ATOMIC_RELAXED);
+    return waits;
+}
+
+/* One wait says little, since ranks seldom start together. So it takes two ticks in a row. */
+static void watch_for_late_peers(struct weft_gpu *gpu, int64_t now)
+{
+    struct weft_gates *gates = &gpu->gates;
+    bool waits = is_kept_waiting(gpu->connections);
+
+    if (waits && gates->waited)
+        gates->late_until_ns = now + LATE_NS;
+    gates->waited = waits;
+    atomic_store_explicit(&gates->meets_late_peers, now < gates->late_until_ns,
+                          memory_order_relaxed);
+}
+
 void weft_gate_watch(struct weft_gpu *gpu)
 {
     struct weft_host_flags *host_flags = gpu->connections->inbox->host_flags;
@@ -195,8 +230,11 @@ void weft_gate_watch(struct weft_gpu *gpu)
     bool is_same_gate = closed_at == gates->closed_at;
     int64_t now = weft_now_ns();
 
+    if (!gates->may_close)
+        return;
+    watch_for_late_peers(gpu, now);
     gates->closed_at = closed_at;
-    if (gates->may_close && is_same_gate && ring_all(gpu)) {
+    if (is_same_gate && ring_all(gpu)) {
         if (now - gates->first_forced_ns > FORCED_WITHIN_NS) {
             gates->first_forced_ns = now;
             gates->forced = 0;

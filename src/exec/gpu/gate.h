@@ -21,7 +21,7 @@ void weft_gate_prepare(struct weft_gpu *gpu);
 weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream, bool may_wait,
                              bool lacks_teams);
 
-/* The monitor calls this ten times a second. It makes no CUDA call. */
+/* The monitor calls this ten times a second, before it reads the waits. It makes no CUDA call. */
 void weft_gate_watch(struct weft_gpu *gpu);
 
 #endif

@@ -90,9 +90,12 @@ struct weft_engines {
 /* The state of exec/gpu/gate.c. After init only the monitor's thread changes it. */
 struct weft_gates {
     bool may_close;
-    uint32_t closed_at; /* the host flags' `gate_closed_at`, at the last look */
-    uint32_t forced;    /* how many gates have been forced open since `first_forced_ns` */
-    int64_t first_forced_ns, off_until_ns;
+    bool waited; /* for a peer, at the last look */
+    atomic_bool
+        meets_late_peers; /* so medium P2P ops wait behind gates too, until `late_until_ns` */
+    uint32_t closed_at;   /* the host flags' `gate_closed_at`, at the last look */
+    uint32_t forced;      /* how many gates have been forced open since `first_forced_ns` */
+    int64_t first_forced_ns, off_until_ns, late_until_ns;
 };
 
 struct weft_gpu {
