@@ -27,6 +27,7 @@ static struct {
     pid_t pids[MAX_RANKS]; /* 0 once reaped */
     int alive;
     int drivers; /* on this machine */
+    bool has_killed;
     FILE *out;
     FILE *err;
     char *err_text;
@@ -49,6 +50,11 @@ void crew_save_signal_handlers(void)
 bool crew_is_running(void)
 {
     return crew.alive > 0;
+}
+
+bool crew_has_killed(void)
+{
+    return crew.has_killed;
 }
 
 const char *crew_stderr(void)
@@ -83,7 +89,7 @@ static void kill_members(void)
 {
     for (int i = 0; i < crew.world->processes; i++)
         if (crew.pids[i] > 0)
-            kill(crew.pids[i], SIGKILL);
+            crew.has_killed |= kill(crew.pids[i], SIGKILL) == 0;
     for (int i = 0; i < crew.world->processes; i++) {
         if (crew.pids[i] > 0)
             waitpid(crew.pids[i], NULL, 0);
@@ -116,6 +122,7 @@ static void reap_members(void)
             report_wrong("process %d died: %s", i, strsignal(WTERMSIG(status)));
         else
             report_wrong("process %d exited with status %d", i, WEXITSTATUS(status));
+        crew.has_killed = true;
         board->broken = true;
     }
 }

@@ -29,6 +29,9 @@ crew_outcome crew_run(const struct test_case *job);
 
 bool crew_is_running(void);
 
+/* Whether any process of any crew has ended with no chance to abort its communicators. */
+bool crew_has_killed(void);
+
 /* All that the latest crew wrote to stderr. Valid until the next call. */
 const char *crew_stderr(void);
 

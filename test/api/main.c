@@ -51,7 +51,6 @@ static struct progress {
     bool unavailable;
 } current;
 
-static int total_kills;
 static int total_passed;
 
 static bool matches(const struct patterns *patterns, const char *name, bool if_none)
@@ -126,7 +125,6 @@ static int run_world(const struct world *world)
            world->threads, world->ranks_per_thread);
     int failed = _cmocka_run_group_tests(world->name, tests, count, NULL, NULL);
     printf("%s: %d of %zu failed, %.1f s\n", world->name, failed, count, seconds_now() - start);
-    total_kills += current.kills;
     return failed;
 }
 
@@ -231,6 +229,6 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     if (failed)
-        return total_kills ? EXIT_KILLED : EXIT_FAILURE;
+        return crew_has_killed() ? EXIT_KILLED : EXIT_FAILURE;
     return total_passed || list_only ? EXIT_SUCCESS : EXIT_SKIPPED;
 }

@@ -3,6 +3,7 @@
 #include "board.h"
 #include "driver.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -28,6 +29,8 @@ static void *rescue(void *unused)
     (void)unused;
     while (sem_wait(&board->rescue) != 0)
         continue;
+    /* The library's refusals would bury what the case itself wrote. */
+    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
     for (int i = 0; i < REMEMBERED && comms[i]; i++)
         ncclCommAbort(comms[i]);
     usleep(KERNELS_END_MICROSECONDS);

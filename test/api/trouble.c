@@ -19,6 +19,13 @@
     vsnprintf(text, sizeof(text), pattern, arguments);                                             \
     va_end(arguments)
 
+static void forget_earlier_lines(struct victim *victim)
+{
+    board_meet();
+    victim->stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
+    board_meet();
+}
+
 void victim_open(struct driver *driver, struct victim *victim)
 {
     const struct rank *rank = driver->ranks;
@@ -31,9 +38,7 @@ void victim_open(struct driver *driver, struct victim *victim)
     team_open(driver, &victim->team, 0, driver->world_size);
     rank_select(rank);
     victim->comm = team_comm(&victim->team, rank);
-    board_meet();
-    victim->stderr_before = (size_t)lseek(STDERR_FILENO, 0, SEEK_END);
-    board_meet();
+    forget_earlier_lines(victim);
 }
 
 ncclResult_t victim_sum(const struct victim *victim, size_t count)
@@ -43,7 +48,7 @@ ncclResult_t victim_sum(const struct victim *victim, size_t count)
                          victim->stream);
 }
 
-CUgraphExec victim_capture_sum(const struct victim *victim, size_t count)
+CUgraphExec victim_capture_sum(struct victim *victim, size_t count)
 {
     CUgraph graph = NULL;
     CUgraphExec executable = NULL;
@@ -56,7 +61,7 @@ CUgraphExec victim_capture_sum(const struct victim *victim, size_t count)
     CU(cuGraphUpload(executable, victim->stream));
     CU(cuGraphDestroy(graph));
     rank_wait(victim->driver->ranks, victim->stream);
-    board_meet();
+    forget_earlier_lines(victim);
     return executable;
 }
 

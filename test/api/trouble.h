@@ -21,8 +21,8 @@ void victim_open(struct driver *driver, struct victim *victim);
 /* A sum of that many floats. */
 ncclResult_t victim_sum(const struct victim *victim, size_t count);
 
-/* The same as a graph, on a GPU. */
-CUgraphExec victim_capture_sum(const struct victim *victim, size_t count);
+/* The same as a graph, on a GPU. Lines on stderr are counted afresh from then on. */
+CUgraphExec victim_capture_sum(struct victim *victim, size_t count);
 
 /*
  * Given the result of the last call, waits until the rank has failed with `wanted`. The message

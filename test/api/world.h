@@ -35,7 +35,8 @@ enum topic {
     POOL = 1 << 16,
     NETWORK_ZCOPY = 1 << 17, /* the network must be able to use registered buffers */
     ENGINES = 1 << 18,
-    ALL_TOPICS = (1 << 19) - 1,
+    CROWDED_GPU = 1 << 19, /* needs communicators whose launches have never overlapped */
+    ALL_TOPICS = (1 << 20) - 1,
 };
 
 /* Where a world's hosts are. All but the first need a script to prepare the place. */
