@@ -35,6 +35,20 @@ WEFT_INLINE uint64_t weft_group_signature_make(uint64_t done, uint32_t count, ui
 }
 
 /*
+ * How many of a block range's `blocks` run a narrow plan of `lanes` lanes. Every block's first team
+ * is numbered before any second team, and teams from `most_teams` on exit as the launch starts. So
+ * the lanes go on both teams of each block only if all those teams are still there.
+ */
+WEFT_INLINE uint32_t weft_narrow_blocks(uint32_t blocks, uint32_t teams_each, uint32_t most_teams,
+                                        uint32_t lanes)
+{
+    uint32_t full = (lanes + teams_each - 1) / teams_each;
+    uint32_t needed = (teams_each - 1) * blocks + full <= most_teams ? full : lanes;
+
+    return needed < blocks ? needed : blocks;
+}
+
+/*
  * Whether a launch of one LL plan must send a signature. Peers wait for the signature of an LL call
  * only if that call depends on every rank, so other calls save the store. One is sent every 65,536
  * calls anyway, or the 32-bit call number in the last one could wrap and look new.

@@ -194,6 +194,14 @@ static void collectives_narrow_on_a_crowded_gpu(struct driver *driver)
     occupier_unload(&occupier);
 }
 
+/* The layout has rank 0's 60 lanes, so a peer with 50 blocks launches more teams than that. */
+static void ranks_with_different_limits_narrow_too(struct driver *driver)
+{
+    driver_set(driver, "NCCL_MAX_CTAS", driver_has(driver, 0) ? "30" : "50");
+    collectives_narrow_on_a_crowded_gpu(driver);
+    driver_set(driver, "NCCL_MAX_CTAS", "");
+}
+
 /* Ranks that use stream waits have no gates, and nor do the calls of a world with a low limit. */
 static bool has_gates(const struct world *world)
 {
@@ -212,5 +220,6 @@ const struct test_case gate_cases[] = {
     CASE(receive_holds_no_sm_for_a_late_peer, BASIC, has_gates),
     CASE(gate_does_not_block_other_streams_for_ever, BASIC, has_narrow_plans),
     CASE(collectives_narrow_on_a_crowded_gpu, BASIC, has_narrow_plans),
+    CASE(ranks_with_different_limits_narrow_too, BASIC, has_narrow_plans),
     {0},
 };

@@ -4,6 +4,7 @@
 #include "format/parallel_group.h"
 #include "p2p_deps.h"
 #include "p2p_zcopy.h"
+#include "plan/narrow.h"
 #include "plan/parallel_group.h"
 #include "support.h"
 
@@ -121,6 +122,12 @@ static void plan_collectives(struct group *group)
     }
     group->offers = weft_parallel_group_plan(&connections->layout, connections->rank, group->calls,
                                              group->call_count, work->parallel + first);
+    if (group->builder->scenario->is_crowded && group->call_count == 1 &&
+        weft_narrow_is_possible(&connections->layout, group->calls)) {
+        work->parallel[first] =
+            weft_narrow_plan(&connections->layout, connections->rank, group->calls, group->plans);
+        group->offers = true;
+    }
 }
 
 static void plan_p2p_ops(const struct group *group)

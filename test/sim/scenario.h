@@ -72,6 +72,7 @@ struct sim_scenario {
     struct sim_place *places;
     struct weft_layout layout;
     uint32_t first_epoch;
+    bool is_crowded; /* so calls run by their narrow plans wherever all ranks have them */
     struct sim_rank *ranks;
     struct sim_operation *operations;
     size_t operation_count;

@@ -3,6 +3,9 @@
  */
 #include "base/sizes.h"
 #include "format/chain.h"
+#include "format/parallel_group.h"
+#include "plan/gate.h"
+#include "plan/narrow.h"
 #include "trial.h"
 
 static const weft_collective chained[] = {WEFT_ALL_REDUCE, WEFT_REDUCE_SCATTER, WEFT_ALL_GATHER,
@@ -116,6 +119,108 @@ static void chained_plans_among_others(void **state)
         }
         trial_each_policy(&seed, &scenario);
     }
+}
+
+/* Some ranks group a large call with the next, and all must then keep to its ordinary plan. */
+static void narrow_plans_among_ordinary_ones(void **state)
+{
+    static const weft_collective rootless[] = {WEFT_ALL_REDUCE, WEFT_REDUCE_SCATTER,
+                                               WEFT_ALL_GATHER, WEFT_ALL_TO_ALL};
+    size_t narrow[2] = {0, 0};
+    uint64_t seed = 5;
+
+    (void)state;
+    for (int i = 0; i < 70; i += TRIAL_STRIDE) {
+        int nranks = 3 + (int)sim_random(&seed, 6);
+        struct sim_scenario scenario =
+            scenario_on(machine_of(nranks, 1 + i % 2, 1 + i % 3, 8, 50), nranks, 8);
+
+        scenario.is_crowded = true;
+        for (int rank = 0; rank < nranks; rank++)
+            scenario.ranks[rank].teams = 1 + (uint32_t)sim_random(&seed, 16);
+        for (int call = 0; call < 4; call++) {
+            struct sim_operation operation =
+                trial_operation(&seed, SIM_PICK(&seed, rootless), nranks);
+            uint64_t bytes = WEFT_GATE_LEAST_BYTES + sim_random(&seed, WEFT_MIB);
+            int grouping_rank = (int)sim_random(&seed, 4 * (uint64_t)nranks);
+
+            operation.count += bytes / weft_datatypes[operation.datatype].bytes /
+                               (operation.collective == WEFT_ALL_REDUCE ? 1 : (uint64_t)nranks);
+            sim_scenario_add(&scenario, operation);
+            for (int rank = 0; rank < nranks; rank++)
+                if (rank != grouping_rank)
+                    sim_scenario_end_group(&scenario, rank);
+        }
+        struct sim_program program = sim_program_make(&scenario);
+
+        for (uint32_t call = 0; call < 4; call++)
+            narrow[program.ranks->plans[call].chain_lanes > 0] +=
+                program.ranks->plans[call].lanes <
+                plan_of(&scenario, scenario.operations[call]).lanes;
+        sim_program_free(&program);
+        trial_once(&seed, &scenario);
+    }
+    assert_true(narrow[false] > 0 && narrow[true] > 0);
+}
+
+/* Returns whether the call has a narrow plan. */
+static bool check_large_call(const struct weft_layout *layout, const struct weft_call *call)
+{
+    struct weft_plan plan = weft_plan_collective(layout, 0, call);
+
+    /* A lone LL plan is launched with no announcement, so its peers' counts would drift. */
+    if (weft_gate_has_large_plan(layout, layout->nranks, &plan))
+        assert_int_equal(plan.protocol, WEFT_PROTOCOL_SIMPLE);
+    if (!weft_narrow_is_possible(layout, call))
+        return false;
+    plan = weft_narrow_plan(layout, 0, call, &plan);
+    assert_int_equal(plan.protocol, WEFT_PROTOCOL_SIMPLE);
+    assert_true(!plan.chain_lanes || plan.zcopy.mode == WEFT_ZCOPY_NEVER);
+    return true;
+}
+
+static void large_plans_are_never_ll_and_never_both_chained_and_zero_copy(void **state)
+{
+    uint64_t seed = 6, narrow = 0;
+
+    (void)state;
+    for (int i = 0; i < 600; i++) {
+        int nranks = 2 + (int)sim_random(&seed, i % 2 ? 7 : 31);
+        struct weft_layout_params params = {.exec_mode = WEFT_EXEC_CONCURRENT,
+                                            .local_ranks = nranks,
+                                            .job_ranks = nranks,
+                                            .blocks = 1 + (int)sim_random(&seed, 64),
+                                            .sharers = 1,
+                                            .machine = machine_of(nranks, 1 + sim_random(&seed, 2),
+                                                                  1 + sim_random(&seed, 4), 4,
+                                                                  3250 << sim_random(&seed, 5))};
+
+        params.machine.reach = (uint32_t)sim_random(&seed, WEFT_REACH_STAGED + 1);
+        struct weft_layout layout = weft_layout_make(&params);
+
+        for (weft_collective collective = 0; collective < TRIAL_COLLECTIVES; collective++)
+            for (size_t count = 4096; count < 64 * WEFT_MIB; count += count / 2)
+                narrow += check_large_call(&layout, &(struct weft_call){.collective = collective,
+                                                                        .datatype = WEFT_FLOAT32,
+                                                                        .count = count});
+    }
+    assert_true(narrow > 1000);
+}
+
+/* A rank may launch more teams than the layout has lanes, if a peer has a lower limit on blocks. */
+static void a_narrow_plan_runs_only_on_teams_that_have_not_exited(void **state)
+{
+    (void)state;
+    for (uint32_t most = 2; most <= 132; most += 2)
+        for (uint32_t blocks = 1; blocks <= most; blocks++)
+            for (uint32_t each = 1; each <= 2; each++)
+                for (uint32_t lanes = 1; lanes <= most; lanes++) {
+                    uint32_t kept = weft_narrow_blocks(blocks, each, most, lanes);
+                    uint32_t last = (uint32_t)weft_min(lanes, (uint64_t)kept * each) - 1;
+
+                    assert_true(kept <= blocks && last / kept * blocks + last % kept < most);
+                }
+    assert_int_equal(weft_narrow_blocks(32, 2, 64, 28), 14);
 }
 
 /* Calls of one size follow each other, and only those of float32 may have partial results. */
@@ -292,6 +397,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_route_on_any_number_of_ranks),
         cmocka_unit_test(chained_plans_among_others),
+        cmocka_unit_test(narrow_plans_among_ordinary_ones),
+        cmocka_unit_test(large_plans_are_never_ll_and_never_both_chained_and_zero_copy),
+        cmocka_unit_test(a_narrow_plan_runs_only_on_teams_that_have_not_exited),
         cmocka_unit_test(a_parallel_group_chooses_for_each_datatype),
         cmocka_unit_test(the_oracle_refuses_partial_results_that_change_bits),
         cmocka_unit_test(sends_with_one_slot_and_two_share_a_fifo),

@@ -92,10 +92,10 @@ __device__ __forceinline__ void narrow_block_range(const WorkList &work_list, Te
     if (block_thread() == WARP && blockIdx.x == block_range.first_block)
         count_narrow_call(block_range.dev_comm);
     if (team_thread() == 0) {
-        uint32_t teams_each = blockDim.x / WEFT_TEAM_THREADS;
         block_range.lanes = shared.plan.lanes;
         block_range.blocks =
-            min(uint32_t(block_range.blocks), (block_range.lanes + teams_each - 1) / teams_each);
+            weft_narrow_blocks(block_range.blocks, blockDim.x / WEFT_TEAM_THREADS,
+                               block_range.dev_comm.op_count_count, block_range.lanes);
         block_range.work_count = blockIdx.x - block_range.first_block < block_range.blocks;
     }
     team_sync();
