@@ -1,4 +1,5 @@
 /* How a process's ranks divide a GPU's SMs, on a driver whose events and streams are pretend. */
+#include "base/clock.h"
 #include "base/sizes.h"
 #include "exec/gpu/sm_budget.h"
 #include "plan/label.h"
@@ -309,6 +310,26 @@ static void launches_that_may_run_at_once_always_fit(void **state)
     }
 }
 
+/* Time is made to pass by moving `concurrent_until` back. */
+static void dependent_launch_stays_off_for_30_s_after_the_last_overlap(void **state)
+{
+    (void)state;
+    open_comms(2, 1, 32);
+    device.overlaps_launches = true;
+    launch(0, 1);
+    assert_true(weft_device_may_overlap(&device));
+    launch(1, 1);
+    device.concurrent_until -= 20 * WEFT_NS_PER_S;
+    launch(1, 1);
+    comms[0].busy = false;
+    device.concurrent_until -= 20 * WEFT_NS_PER_S;
+    launch(1, 1);
+    assert_false(weft_device_may_overlap(&device));
+    device.concurrent_until -= 12 * WEFT_NS_PER_S;
+    launch(1, 1);
+    assert_true(weft_device_may_overlap(&device));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -326,6 +347,7 @@ int main(void)
         cmocka_unit_test(a_stream_of_a_green_context_has_only_its_sms),
 #endif
         cmocka_unit_test(launches_that_may_run_at_once_always_fit),
+        cmocka_unit_test(dependent_launch_stays_off_for_30_s_after_the_last_overlap),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

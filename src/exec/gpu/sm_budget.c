@@ -12,6 +12,8 @@
  * a training step, in each of which the same ranks overlap again.
  */
 #define CONTENTION_NS (30 * WEFT_NS_PER_S)
+/* How often the driver is asked whether launches that were concurrent still are. */
+#define RECHECK_NS WEFT_NS_PER_S
 /* Each idle rank of another thread keeps one block, up to 1/RESERVE_SHARE of the process's SMs. */
 #define RESERVE_SHARE 8
 /* A cluster needs its SMs in one GPC, so each GPC may have a free SM that no cluster can use. */
@@ -261,25 +263,30 @@ static void forget_if_idle(struct weft_gpu *gpu)
     }
 }
 
-/* Keeps the device's `concurrent_until`. The driver is asked only while that is not in force. */
+static void forget_idle_ranks(const struct request *request)
+{
+    for (struct weft_gpu *other = request->gpu->device->claims; other; other = other->claim.next)
+        if (may_overlap(request, other))
+            forget_if_idle(other);
+}
+
+/* Keeps the device's `concurrent_until` at least CONTENTION_NS beyond the latest overlap. */
 static void note_concurrency(struct request *request, struct usage *usage)
 {
     struct weft_device *device = request->gpu->device;
     int64_t until = atomic_load_explicit(&device->concurrent_until, memory_order_relaxed);
-    bool is_concurrent = false;
 
-    if (until ? until > now_of(request) : !usage->overlaps)
+    if (until ? until > now_of(request) + CONTENTION_NS : !usage->overlaps)
         return;
-    for (struct weft_gpu *other = device->claims; other && !is_concurrent;
-         other = other->claim.next)
-        if (may_overlap(request, other)) {
-            forget_if_idle(other);
-            is_concurrent = may_overlap(request, other);
-        }
-    atomic_store_explicit(&device->concurrent_until,
-                          is_concurrent ? now_of(request) + CONTENTION_NS : 0,
-                          memory_order_relaxed);
-    *usage = usage_of(request);
+    if (usage->overlaps) {
+        forget_idle_ranks(request);
+        *usage = usage_of(request);
+    }
+    if (usage->overlaps)
+        until = now_of(request) + CONTENTION_NS + RECHECK_NS;
+    else if (until && until <= now_of(request))
+        until = 0;
+    atomic_store_explicit(&device->concurrent_until, until, memory_order_relaxed);
 }
 
 /*
@@ -366,9 +373,7 @@ static weft_status fit_in(struct request *request, struct usage usage, uint32_t 
     *blocks = (uint32_t)weft_min(fair_share(request, usage), room_in(request, usage));
     if (*blocks >= request->wanted)
         return WEFT_OK;
-    for (struct weft_gpu *other = request->gpu->device->claims; other; other = other->claim.next)
-        if (may_overlap(request, other))
-            forget_if_idle(other);
+    forget_idle_ranks(request);
     usage = usage_of(request);
     uint32_t share = fair_share(request, usage);
     bool is_short_of_room = room_in(request, usage) < weft_clamp(share, 1, request->wanted);
