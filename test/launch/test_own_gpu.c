@@ -127,6 +127,28 @@ JOB_TEST(a_thread_gives_its_gpus_their_launches_in_turn, .ranks_in_process = 3)
     expect_chain_in_order(rank->next->next, first, count);
 }
 
+static int all_but_one_on_gpu_0(int rank)
+{
+    return rank / 3;
+}
+
+JOB_TEST(so_it_does_when_colocated_ranks_each_announce_their_calls, .ranks_in_process = 4,
+         .open_gpu = all_but_one_on_gpu_0)
+{
+    size_t first = mock_op_count(), count = 200;
+
+    OK(ncclGroupStart());
+    for (const struct rank *owner = rank; owner; owner = owner->next) {
+        struct rank each = *owner;
+
+        each.input = each.output;
+        for (size_t i = 0; i < count; i++)
+            all_reduce(&each, BUFFER_BYTES);
+    }
+    OK(ncclGroupEnd());
+    expect_short_queues(first, 2, count);
+}
+
 JOB_TEST(sends_and_receives_go_with_the_last_launch, .ranks_in_process = 2)
 {
     size_t first = mock_op_count(), count = CHAIN, with_queues = 0;
@@ -307,6 +329,7 @@ int main(void)
         TEST(so_it_does_when_the_peers_are_not_in_the_group),
         TEST(a_long_chain_is_refused_if_other_threads_share_the_gpus),
         TEST(so_it_does_with_more_collectives_than_a_launch_holds),
+        TEST(so_it_does_when_colocated_ranks_each_announce_their_calls),
         TEST(sends_and_receives_go_with_the_last_launch),
         TEST(a_large_group_that_fits_one_launch_still_gets_one),
         cmocka_unit_test(a_probe_that_does_not_end_times_out),

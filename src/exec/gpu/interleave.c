@@ -95,7 +95,8 @@ static size_t end_of_piece(const struct weft_gpu_batch *batches, size_t count, s
         if (!exists)
             return SIZE_MAX;
         launches += follows;
-        if (launches == WEFT_PIECE_LAUNCHES || next - first == WEFT_LAUNCH_MAX_PLANS / count)
+        if (launches * count >= WEFT_PIECE_LAUNCHES ||
+            next - first == WEFT_LAUNCH_MAX_PLANS / count)
             return next;
     }
 }

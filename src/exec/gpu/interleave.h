@@ -10,7 +10,10 @@
 
 #include "exec/gpu/gpu_state.h"
 
-/* With their uploads and gates, this many launches stay well below a queue's room for 1,024. */
+/*
+ * With their uploads and gates, this many launches stay below a queue's room for 1,024. A launch
+ * counts once for each co-located rank in it, since each announces its own calls.
+ */
 #define WEFT_PIECE_LAUNCHES 64
 
 /* How far the launches of one rank, or of merged co-located ranks, have come. */
