@@ -118,18 +118,13 @@ size_t weft_connections_state_bytes(const struct weft_connections *connections)
     return lay_out_state(connections).end;
 }
 
-static bool is_local(const struct weft_connections *connections, int rank)
-{
-    return connections->tree.host_of[rank] == connections->tree.host_of[connections->rank];
-}
-
 /* A local peer rings the same doorbell for all protocols. */
 uint16_t weft_connections_doorbell(const struct weft_connections *connections, int protocol,
                                    int link)
 {
     if (protocol != WEFT_PROTOCOL_P2P)
         return (uint16_t)link;
-    return (uint16_t)(is_local(connections, link)
+    return (uint16_t)(weft_connections_is_local(connections, link)
                           ? weft_position(connections->route.addresses[link], 0)
                           : WEFT_MAX_LINKS + link);
 }
@@ -167,7 +162,7 @@ void weft_connections_add_remote_links(struct weft_connections *connections)
 
     weft_remote_add_pool(&connections->proxy->remote, connections->layout.pool_slots);
     for (int peer = 0; peer < connections->tree.nranks; peer++) {
-        if (is_local(connections, peer))
+        if (weft_connections_is_local(connections, peer))
             continue;
         add_remote_link(connections, peer, WEFT_PROTOCOL_P2P, peer,
                         &connections->layout.remote_p2p);
@@ -182,7 +177,7 @@ static struct weft_link link_to(const struct weft_connections *connections, int 
     const struct weft_protocol_layout *shape = &connections->layout.protocols[protocol];
     int position = weft_position(connections->route.addresses[peer], 0);
 
-    if (connections->proxy && !is_local(connections, peer))
+    if (connections->proxy && !weft_connections_is_local(connections, peer))
         return weft_remote_describe(&connections->proxy->remote,
                                     connections->proxy->remote.peers[peer].links[protocol]);
     if (peer == connections->rank)

@@ -38,6 +38,11 @@ struct weft_connections {
     struct weft_gate_counts *gate_counts; /* in that memory, by rank */
 };
 
+static inline bool weft_connections_is_local(const struct weft_connections *connections, int rank)
+{
+    return connections->tree.host_of[rank] == connections->tree.host_of[connections->rank];
+}
+
 static inline size_t weft_connections_gate_bytes(const struct weft_connections *connections)
 {
     return connections->route.nranks * sizeof(struct weft_gate_counts);

@@ -152,6 +152,24 @@ JOB_TEST(gates_that_stay_closed_are_opened_and_then_given_up, .processes = 2)
     EVENTUALLY(__atomic_load_n(&host_flags->gates_are_off, __ATOMIC_RELAXED));
 }
 
+/* No monitor is left to open a gate that blocks a hardware queue. */
+JOB_TEST(a_graph_closes_no_gate_once_its_communicator_is_destroyed, .processes = 2)
+{
+    mock_begin_capture(rank->stream);
+    all_reduce(rank, LARGE);
+    CUgraph graph = mock_end_capture(rank->stream);
+    const struct work *work = new_work();
+    assert_string_equal(work->names, "announce WAIT run");
+    struct weft_host_flags *host_flags = args_of(work->of[0])->dev_comm.host_flags;
+
+    __atomic_store_n(&host_flags->gate_closed_at, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&host_flags->any_doorbell, 0, __ATOMIC_RELAXED);
+    OK(ncclCommDestroy(rank->comm));
+    rank->comm = NULL;
+    assert_true(host_flags->gates_are_off && host_flags->any_doorbell);
+    mock_destroy_graph(graph);
+}
+
 static const struct weft_plan *narrow_plan_of(const struct mock_op *launch)
 {
     uint32_t at = launch->work_list->parallel_at;
@@ -232,6 +250,7 @@ int main(void)
         TEST(each_level_of_the_tree_has_a_gate),
         TEST(the_proxy_opens_a_gate_for_a_remote_peer),
         TEST(gates_that_stay_closed_are_opened_and_then_given_up),
+        TEST(a_graph_closes_no_gate_once_its_communicator_is_destroyed),
         TEST(a_large_collective_carries_a_narrow_plan),
         TEST(tcp_takes_two_sms_in_one_cluster),
         TEST(launches_do_not_overlap_once_two_communicators_are_in_flight),

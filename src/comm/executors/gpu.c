@@ -5,6 +5,7 @@
 #include "exec/gpu/colocated.h"
 #include "exec/gpu/copy_engines.h"
 #include "exec/gpu/enqueue.h"
+#include "exec/gpu/gate.h"
 #include "exec/gpu/lifecycle.h"
 #include "exec/gpu/quiescence.h"
 
@@ -22,6 +23,7 @@ static bool create(struct weft_comm *comm)
 
 static void destroy(struct weft_comm *comm)
 {
+    weft_gate_turn_off(comm->gpu);
     weft_colocated_leave(comm->gpu);
     weft_engines_unreserve(comm->gpu);
     weft_gpu_release(comm->gpu);

@@ -16,9 +16,7 @@
 
 static bool is_remote(const struct weft_gpu *gpu, int peer)
 {
-    const int *host_of = gpu->connections->tree.host_of;
-
-    return host_of[peer] != host_of[gpu->connections->rank];
+    return !weft_connections_is_local(gpu->connections, peer);
 }
 
 /* The doorbell on which a gate waits for calls of `kind` from `peer`. */
@@ -195,8 +193,7 @@ weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream
     return batch->work.p2p_op_count ? gate_p2p_ops(stream, batch, may_close) : WEFT_OK;
 }
 
-/* Whether a gate is closed just now, or a P2P op has spun long for a local peer since the last
- * tick. */
+/* Whether a gate is closed, or a P2P op has spun long for a local peer since the last tick. */
 static bool is_kept_waiting(const struct weft_connections *connections)
 {
     bool waits = !__atomic_load_n(&connections->inbox->host_flags->any_doorbell, __ATOMIC_RELAXED);
@@ -243,4 +240,15 @@ void weft_gate_watch(struct weft_gpu *gpu)
             gates->off_until_ns = now + OFF_NS;
     }
     __atomic_store_n(&host_flags->gates_are_off, now < gates->off_until_ns, __ATOMIC_RELAXED);
+}
+
+void weft_gate_turn_off(const struct weft_gpu *gpu)
+{
+    if (!gpu->gates.may_close)
+        return;
+    __atomic_store_n(&gpu->connections->inbox->host_flags->gates_are_off, 1, __ATOMIC_RELAXED);
+    /* Pairs with the kernel's fence as it closes a gate: we see the doorbell clear, or it sees
+     * this. */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    ring_all(gpu);
 }

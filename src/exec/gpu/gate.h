@@ -24,4 +24,7 @@ weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream
 /* The monitor calls this ten times a second, before it reads the waits. It makes no CUDA call. */
 void weft_gate_watch(struct weft_gpu *gpu);
 
+/* Call once the monitor has stopped. Graphs may still be replayed, and then close no gate. */
+void weft_gate_turn_off(const struct weft_gpu *gpu);
+
 #endif

@@ -10,8 +10,9 @@
 constexpr uint64_t GATE_POLL_NS = 12000;
 
 // Orders all the block's stores before all its later loads. Pairs with the same in each peer's
-// gate, and with the fences in the proxy and weft_gpu_abort(): of the ranks that announce a call or
-// close a gate for it, the last to pass this sees what all the others stored.
+// gate, and with the fences in the proxy, weft_gate_turn_off() and weft_gpu_abort(): of the ranks
+// that announce a call or close a gate for it, the last to pass this sees what all the others
+// stored.
 __device__ __forceinline__ void fence_gate()
 {
     __syncthreads();
