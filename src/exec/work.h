@@ -16,8 +16,7 @@ struct weft_callers {
 
 struct weft_work {
     const struct weft_plan *plans; /* one for each collective, in the order of the calls */
-    /* Other plans for the same calls, used if all ranks agree: see format/parallel_group.h. Or
-     * NULL. */
+    /* NULL, or other plans for the same calls, if all ranks agree: see format/parallel_group.h. */
     const struct weft_plan *parallel;
     size_t plan_count;
     const struct weft_p2p_op *p2p_ops; /* grouped by peer, with all sends before all receives */

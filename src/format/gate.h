@@ -2,7 +2,7 @@
  * A gate keeps a launch off the GPU until its peers have reached the same call, so that it holds no
  * SMs while one is late. It is a small kernel, weft_announce, and then a stream wait.
  *
- * Each pair of ranks counts its large calls, which plan/gate.h defines by their size. Every launch
+ * Each pair of ranks counts its large calls and medium P2P ops (see plan/gate.h). Every launch
  * that has any first announces its new counts to the peers. If the launch may wait and they have
  * not announced that call, the kernel clears a doorbell and tells them which count it awaits. The
  * announcement that ends the wait then rings the doorbell. Doorbells are 1 at all other times, so a
@@ -24,7 +24,7 @@ WEFT_INLINE int weft_gate_matching_kind(int kind)
     return kind == WEFT_GATE_COLLECTIVES ? kind : WEFT_GATE_SENDS + WEFT_GATE_RECEIVES - kind;
 }
 
-/* How many large calls of each kind one rank has launched with another. The counts wrap. */
+/* How many such calls of each kind one rank has launched with another. The counts wrap. */
 struct weft_gate_counts {
     uint16_t of[WEFT_GATE_KINDS];
 };
@@ -43,7 +43,7 @@ WEFT_INLINE struct weft_arrivals *weft_arrivals_in(struct weft_fifo_flags *flags
 /* One peer of a gate, or for P2P ops one queue. */
 struct weft_gate_entry {
     uint16_t peer : 14, kind : 2;
-    uint16_t calls; /* the large calls that the launch has of that kind with that peer */
+    uint16_t calls; /* how many of that kind the launch has with that peer */
 };
 
 static_assert(WEFT_MAX_JOB_RANKS <= 1 << 14, "an entry can name any rank");

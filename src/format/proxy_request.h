@@ -43,7 +43,8 @@ struct __attribute__((aligned(16))) weft_request_words {
 /*
  * The ring of requests in host memory. It needs no check for overflow: each request stands for a
  * slot that stays busy until the proxy has acted, or begins an op that will use a slot, and the
- * ring has room for all of those. The proxy zeroes each entry that it has read.
+ * ring has room for all of those. An announcement, too, begins a call that needs the proxy. The
+ * proxy zeroes each entry that it has read.
  */
 struct weft_queue {
     struct weft_request_words *requests;

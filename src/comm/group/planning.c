@@ -181,13 +181,14 @@ weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *c
     work->exports = (struct weft_export **)(work->callers + work->p2p_op_count);
     plan_collectives(comm, calls, count, plans, work);
     offer_buffers(comm, plans, calls->stream, may_be_parallel, work);
-    may_be_narrow = may_be_narrow && plans->protocol == WEFT_PROTOCOL_SIMPLE;
-    if (may_be_narrow)
+    if (may_be_narrow && work->plan_count == 1 && plans->protocol == WEFT_PROTOCOL_SIMPLE) {
         plans[1] = weft_narrow_plan(&connections->layout, connections->rank, calls, plans);
-    if (may_be_narrow || (may_be_parallel && may_gain_parallel(work) &&
-                          weft_parallel_group_plan(&connections->layout, connections->rank, calls,
-                                                   count, plans + plan_count)))
+        work->parallel = plans + 1;
+    } else if (may_be_parallel && may_gain_parallel(work) &&
+               weft_parallel_group_plan(&connections->layout, connections->rank, calls, count,
+                                        plans + plan_count)) {
         work->parallel = plans + plan_count;
+    }
     WEFT_TRY(
         weft_p2p_ops_plan(connections, calls, count, p2p_ops, work->callers, &work->p2p_op_count));
     offer_registered_receives(comm, p2p_ops, calls->stream, work);

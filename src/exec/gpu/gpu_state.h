@@ -91,10 +91,10 @@ struct weft_engines {
 struct weft_gates {
     bool may_close;
     bool waited; /* for a peer, at the last look */
-    atomic_bool
-        meets_late_peers; /* so medium P2P ops wait behind gates too, until `late_until_ns` */
-    uint32_t closed_at;   /* the host flags' `gate_closed_at`, at the last look */
-    uint32_t forced;      /* how many gates have been forced open since `first_forced_ns` */
+    /* Set until `late_until_ns`. Medium P2P ops then wait behind gates too. */
+    atomic_bool meets_late_peers;
+    uint32_t closed_at; /* the host flags' `gate_closed_at`, at the last look */
+    uint32_t forced;    /* how many gates have been forced open since `first_forced_ns` */
     int64_t first_forced_ns, off_until_ns, late_until_ns;
 };
 
