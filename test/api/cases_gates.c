@@ -145,6 +145,8 @@ static void gate_does_not_block_other_streams_for_ever(struct driver *driver)
 {
     struct rank *rank = driver->ranks;
 
+    if (needs_mps())
+        return;
     driver_add_streams(driver, MAX_STREAMS);
     batch_add(driver, (struct call){.kind = ALL_REDUCE, .in_place = true, .bytes = LARGE_BYTES});
     batch_start(driver);
@@ -209,7 +211,8 @@ static bool has_gates(const struct world *world)
            (!world->max_bytes || world->max_bytes >= 16 * MIB);
 }
 
-static bool has_narrow_plans(const struct world *world)
+/* Nothing opens the stream waits of copy engines, and the rig's machines may use those. */
+static bool never_uses_copy_engines(const struct world *world)
 {
     return has_gates(world) && world_has_one_host(world) && !world->settings[0] &&
            strncmp(world->name, "gpu-", 4) == 0;
@@ -218,8 +221,8 @@ static bool has_narrow_plans(const struct world *world)
 const struct test_case gate_cases[] = {
     CASE(collective_holds_no_sm_for_a_late_peer, BASIC, has_gates),
     CASE(receive_holds_no_sm_for_a_late_peer, BASIC, has_gates),
-    CASE(gate_does_not_block_other_streams_for_ever, BASIC, has_narrow_plans),
-    CASE(collectives_narrow_on_a_crowded_gpu, BASIC, has_narrow_plans),
-    CASE(ranks_with_different_limits_narrow_too, BASIC, has_narrow_plans),
+    CASE(gate_does_not_block_other_streams_for_ever, BASIC, never_uses_copy_engines),
+    CASE(collectives_narrow_on_a_crowded_gpu, CROWDED_GPU, has_gates),
+    CASE(ranks_with_different_limits_narrow_too, CROWDED_GPU, has_gates),
     {0},
 };

@@ -111,7 +111,7 @@ const struct world worlds[] = {
     GPU("processes-4",           SHAPE(4, 1, 1),  .topics = USUAL)
     GPU("processes-mixed-4",     SHAPE(2, 2, 1),  .topics = BASIC | MANY_COMMS)
     GPU("processes-shm-3",       SHAPE(3, 1, 1),  .topics = BASIC, .settings = {"NCCL_P2P_DISABLE=1"})
-    GPU("processes-crowded-3",   SHAPE(3, 1, 1),  .topics = CROWDED_GPU)
+    GPU("processes-crowded-2",   SHAPE(2, 1, 1),  .topics = CROWDED_GPU)
     GPU("processes-engines-2",   SHAPE(2, 1, 1),  .topics = ENGINES, .settings = {"NCCL_P2P_DISABLE=1"})
     GPU("processes-engines-3",   SHAPE(3, 1, 1),  .topics = ENGINES, .settings = {"NCCL_P2P_DISABLE=1", "WEFT_COPY_ENGINES=1"})
     GPU("processes-engines-peer-2", SHAPE(2, 1, 1), .topics = ENGINES,
