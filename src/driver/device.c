@@ -144,7 +144,7 @@ static weft_status load_kernels(int rank, struct weft_device *device)
     const struct kernel rma[] = {KERNEL(put),     KERNEL(copy),        KERNEL(wait),
                                  KERNEL(deliver), KERNEL(arm_signals), {0}};
     const struct kernel others[] = {
-        KERNEL(run),         KERNEL(upload),        KERNEL(announce),       KERNEL(gate),
+        KERNEL(run),         KERNEL(upload),        KERNEL(announce),       KERNEL(spinning_gate),
         KERNEL(begin_group), KERNEL(arm),           KERNEL(arm_p2p_queues), KERNEL(find_ready),
         KERNEL(prepare),     KERNEL(run_multihost), KERNEL(run_ll),         {0}};
 #undef KERNEL

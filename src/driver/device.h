@@ -24,8 +24,8 @@ struct weft_device {
     bool overlaps_launches; /* has programmatic dependent launch */
     bool has_clusters;      /* our kernels can be launched in clusters of blocks */
     bool has_kernels;       /* they are all loaded */
-    CUfunction run, run_multihost, run_ll, announce, gate, begin_group, upload, arm, arm_p2p_queues,
-        find_ready, prepare;
+    CUfunction run, run_multihost, run_ll, announce, spinning_gate, begin_group, upload, arm,
+        arm_p2p_queues, find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
     CUfunction engines_enter, engines_leave, engines_reduce;
     int top_priority; /* of streams and launches */

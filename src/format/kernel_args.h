@@ -67,10 +67,10 @@ struct weft_ll_args {
 };
 
 /*
- * weft_gate sends the peers the group signature of the launch that follows it, and waits for
- * theirs. See format/parallel_group.h.
+ * weft_spinning_gate sends the peers the group signature of the launch that follows it, and waits
+ * for theirs. See format/parallel_group.h.
  */
-struct weft_gate_args {
+struct weft_spinning_gate_args {
     struct weft_dev_comm dev_comm;
     /* The launch's first plan, which the flight recorder shows while it waits. */
     struct weft_plan first;

@@ -7,8 +7,8 @@
  * the time for moving bytes, or a third if the root's SMs move them all. Shorter calls than these
  * do without.
  */
-#define WORTH_A_GATE_NS 32000
-#define WORTH_A_GATE_AT_ROOT_NS 12000
+#define WORTH_SPINNING_GATE_NS 32000
+#define WORTH_SPINNING_GATE_AT_ROOT_NS 12000
 
 static const struct weft_algorithm *const algorithms[] = {WEFT_ONE_HOST_ALGORITHMS(WEFT_ROW_ADDRESS)
                                                               NULL};
@@ -182,7 +182,7 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
     bool at_root = weft_is_among(call->collective, choice.algorithm->root_links_only);
 
     if (choice.chunking.lanes <= layout->ungated_lanes ||
-        choice.moving_ns >= (at_root ? WORTH_A_GATE_AT_ROOT_NS : WORTH_A_GATE_NS))
+        choice.moving_ns >= (at_root ? WORTH_SPINNING_GATE_AT_ROOT_NS : WORTH_SPINNING_GATE_NS))
         return choice;
     struct weft_layout ungated = *layout;
 

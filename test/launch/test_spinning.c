@@ -189,7 +189,7 @@ JOB_TEST(mps_clients_wait_for_each_other_behind_a_gate, .processes = 4, .share_a
     all_reduce(rank, 64 * WEFT_MIB);
     const struct work *work = new_work();
 
-    assert_string_equal(work->names, "announce WAIT gate run");
+    assert_string_equal(work->names, "announce WAIT spinning_gate run");
     assert_int_equal(work->of[2]->blocks * work->of[2]->threads, 32);
     assert_int_equal(work->of[3]->blocks, MOCK_SMS / 4);
 

@@ -19,7 +19,7 @@ static struct weft_gpu gpu;
 static struct {
     bool has_gate;
     unsigned blocks;
-    struct weft_gate_args gate;
+    struct weft_spinning_gate_args gate;
 } launched;
 
 static CUresult record_launch(const CUlaunchConfig *config, CUfunction kernel, void **args,

@@ -276,13 +276,14 @@ static weft_status launch_spinning_gate(const struct weft_launch *launch,
     struct weft_block_range block_range;
 
     memcpy(&block_range, list->bytes, sizeof block_range);
-    struct weft_gate_args args = {.dev_comm = block_range.dev_comm,
-                                  .first = launch->batches[0].work.plans[0],
-                                  .plan_count = block_range.work_count,
-                                  .history = block_range.history,
-                                  .has_parallel = block_range.parallel_at != 0};
+    struct weft_spinning_gate_args args = {.dev_comm = block_range.dev_comm,
+                                           .first = launch->batches[0].work.plans[0],
+                                           .plan_count = block_range.work_count,
+                                           .history = block_range.history,
+                                           .has_parallel = block_range.parallel_at != 0};
 
-    return weft_device_launch(gpu->dev_comm.rank, gpu->device->gate, grid, launch->stream, &args);
+    return weft_device_launch(gpu->dev_comm.rank, gpu->device->spinning_gate, grid, launch->stream,
+                              &args);
 }
 
 static bool is_one_ll_plan(const struct weft_launch *launch)

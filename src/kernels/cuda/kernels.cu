@@ -89,7 +89,7 @@ extern "C" __global__ void weft_announce(const __grid_constant__ weft_announce_a
     announce_and_await(args);
 }
 
-extern "C" __global__ void weft_gate(const __grid_constant__ weft_gate_args args)
+extern "C" __global__ void weft_spinning_gate(const __grid_constant__ weft_spinning_gate_args args)
 {
     await_all_peers(args);
 }

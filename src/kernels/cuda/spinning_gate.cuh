@@ -7,7 +7,7 @@
 #include "abort.cuh"
 #include "parallel_group.cuh"
 
-__device__ __forceinline__ void await_all_peers(const weft_gate_args &args)
+__device__ __forceinline__ void await_all_peers(const weft_spinning_gate_args &args)
 {
     const weft_dev_comm &dev_comm = args.dev_comm;
     int link = warp_thread();

@@ -141,12 +141,12 @@ static void inspect_announce(struct mock_op *op)
     mock_trace(" waits=%d", args->waits);
 }
 
-static void inspect_gate(struct mock_op *op)
+static void inspect_spinning_gate(struct mock_op *op)
 {
-    const struct weft_gate_args *args = op->args;
+    const struct weft_spinning_gate_args *args = op->args;
 
     check_dev_comm(op, &args->dev_comm);
-    mock_trace_bytes(args, offsetof(struct weft_gate_args, has_parallel));
+    mock_trace_bytes(args, offsetof(struct weft_spinning_gate_args, has_parallel));
     mock_trace(" offers=%d", args->has_parallel);
 }
 
@@ -273,7 +273,7 @@ static const struct kernel kernels[] = {
     {"weft_run", sizeof(struct weft_run_args), inspect_run},
     {"weft_run_multihost", sizeof(struct weft_run_args), inspect_run},
     {"weft_run_ll", sizeof(struct weft_ll_args), inspect_run_ll},
-    {"weft_gate", sizeof(struct weft_gate_args), inspect_gate},
+    {"weft_spinning_gate", sizeof(struct weft_spinning_gate_args), inspect_spinning_gate},
     {"weft_begin_group", sizeof(struct weft_dev_comm), inspect_begin_group},
     {"weft_upload", sizeof(struct weft_upload_args), inspect_upload},
     {"weft_announce", sizeof(struct weft_announce_args), inspect_announce},
