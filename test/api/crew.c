@@ -5,6 +5,7 @@
 #include "place.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -191,6 +192,25 @@ static void print_failure(const struct test_case *job, const char *new_stderr)
         printf("  stderr:\n%s", new_stderr + (length > STDERR_SHOWN ? length - STDERR_SHOWN : 0));
 }
 
+/* An earlier case's communicator is freed in the background, and logs its counts only then. */
+static bool is_quiet(const char *text)
+{
+    static const char *const counts[] = {"*: copy engines carried *", "* buffers directly",
+                                         "* took fewer SMs*", "*: the network read *"};
+    char *copy = strdup(text), *rest = copy;
+    bool quiet = copy;
+
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        bool is_allowed = line[0] == '\0';
+
+        for (size_t i = 0; i < LENGTH(counts); i++)
+            is_allowed |= fnmatch(counts[i], line, 0) == 0;
+        quiet &= is_allowed;
+    }
+    free(copy);
+    return quiet;
+}
+
 static crew_outcome judge(const struct test_case *job)
 {
     const char *new_stderr = crew_stderr() + crew.err_seen;
@@ -202,7 +222,7 @@ static crew_outcome judge(const struct test_case *job)
         report_wrong("something was written to stdout");
     if (strstr(new_stderr, "runtime error:"))
         report_wrong("UBSan found undefined behaviour");
-    if (job == &last_case && new_stderr[0] != '\0')
+    if (job == &last_case && !is_quiet(new_stderr))
         report_wrong("exiting was not quiet");
     if (!board->broken && board->complaint_count == 0)
         return board->skipped ? CREW_SKIPPED : CREW_PASSED;
