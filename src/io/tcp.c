@@ -3,10 +3,11 @@
 #include "base/descriptor.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h> /* the C library's struct tcp_info lacks tcpi_segs_in */
 #include <netinet/in.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define USUAL_TIMEOUT_S 30
@@ -205,6 +206,26 @@ bool weft_tcp_is_hang_up(int error)
     return error == ECONNRESET || error == EPIPE;
 }
 
+ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message)
+{
+    return sendmsg(fd, message, MSG_NOSIGNAL);
+}
+
+ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message)
+{
+    return recvmsg(fd, message, 0);
+}
+
+ssize_t weft_tcp_recv(int fd, void *bytes, size_t count)
+{
+    return recv(fd, bytes, count, 0);
+}
+
+bool weft_tcp_unacked(int fd, int *bytes)
+{
+    return ioctl(fd, SIOCOUTQ, bytes) == 0;
+}
+
 ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
 {
     ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
@@ -217,7 +238,7 @@ ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
 
 ssize_t weft_tcp_receive(int fd, void *bytes, size_t count)
 {
-    ssize_t received = TEMP_FAILURE_RETRY(recv(fd, bytes, count, 0));
+    ssize_t received = TEMP_FAILURE_RETRY(weft_tcp_recv(fd, bytes, count));
 
     if (received == 0) {
         errno = ECONNRESET;

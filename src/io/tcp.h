@@ -7,7 +7,7 @@
 
 #include "io/address.h"
 
-#include <sys/types.h>
+#include <sys/socket.h>
 
 /* Returns a listening socket. If `*port` is 0, it is set to a free port. */
 int weft_tcp_listen(const struct weft_address *address, uint16_t *port);
@@ -37,6 +37,18 @@ int weft_tcp_error(void);
 
 /* Whether the errno value says that the other end has closed or reset the connection. */
 bool weft_tcp_is_hang_up(int error);
+
+/*
+ * As the system calls, but without SIGPIPE. A connection's bytes must move only through this file's
+ * functions, since they may be encrypted. After a short send, the next must start with the first
+ * byte that was not sent. Only if that byte began a part may the caller send something else.
+ */
+ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message);
+ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message);
+ssize_t weft_tcp_recv(int fd, void *bytes, size_t count);
+
+/* Gives at least the number of sent bytes that the peer's kernel cannot yet give its process. */
+bool weft_tcp_unacked(int fd, int *bytes);
 
 /*
  * Both return the bytes moved, or 0 with errno EAGAIN if they would block. The end of the stream is

@@ -6,11 +6,9 @@
 #include "transport/net/carrier.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #define BATCH_FRAMES 64
@@ -258,7 +256,7 @@ int weft_framer_send(struct weft_framer *framer)
 
     gather(framer, &batch);
     struct msghdr message = {.msg_iov = batch.parts, .msg_iovlen = batch.part_count};
-    ssize_t sent = sendmsg(framer->fd, &message, MSG_NOSIGNAL);
+    ssize_t sent = weft_tcp_sendmsg(framer->fd, &message);
     framer->full = sent != (ssize_t)batch.bytes;
     return sent < 0 ? weft_tcp_error() : account(framer, &batch, (size_t)sent);
 }
@@ -306,7 +304,7 @@ int weft_framer_poll_tcp_acks(struct weft_framer *framer)
 {
     int queued, count = 0;
 
-    if (!awaited_tcp_ack(framer) || ioctl(framer->fd, SIOCOUTQ, &queued) != 0)
+    if (!awaited_tcp_ack(framer) || !weft_tcp_unacked(framer->fd, &queued))
         return -1;
     uint64_t outstanding = (uint64_t)queued + bytes_left(&framer->out);
     for (; awaited_tcp_ack(framer) && awaited_tcp_ack(framer) + outstanding <= framer->begun;
@@ -430,8 +428,8 @@ int weft_framer_receive(struct weft_framer *framer, bool *moved)
         size_t ahead = in_place == left ? sizeof lookahead : 0;
         struct iovec parts[] = {{framer->in.payload, in_place}, {lookahead, ahead}};
         struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-        ssize_t received =
-            in_place ? recvmsg(framer->fd, &message, 0) : recv(framer->fd, lookahead, ahead, 0);
+        ssize_t received = in_place ? weft_tcp_recvmsg(framer->fd, &message)
+                                    : weft_tcp_recv(framer->fd, lookahead, ahead);
         if (in_place)
             weft_link_memory_unlock(&framer->memory, place_of(&framer->in));
         if (received <= 0)

@@ -136,7 +136,7 @@ static int send_pieces(struct weft_stripe *stripe, bool had_event, size_t *bytes
         stripe->acks += (size_t)received;
     }
     struct msghdr message = {.msg_iov = batch.parts, .msg_iovlen = batch.part_count};
-    ssize_t sent = batch.bytes ? sendmsg(stripe->fd, &message, MSG_NOSIGNAL) : 0;
+    ssize_t sent = batch.bytes ? weft_tcp_sendmsg(stripe->fd, &message) : 0;
     int error = sent < 0 ? weft_tcp_error() : 0;
 
     if (sent > 0) {
@@ -168,7 +168,8 @@ static int receive_payload(struct weft_stripe *stripe, size_t *bytes, bool *drai
     size_t ahead = wanted == left ? WEFT_PIECE_HEADER_BYTES : 0;
     struct iovec parts[] = {{.iov_base = target ? target + had : dropped, .iov_len = wanted},
                             {.iov_base = stripe->header, .iov_len = ahead}};
-    ssize_t received = recvmsg(stripe->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    ssize_t received =
+        weft_tcp_recvmsg(stripe->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2});
 
     weft_link_memory_unlock(stripe->memory, place);
     *drained = received != (ssize_t)(wanted + ahead);
