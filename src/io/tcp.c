@@ -12,6 +12,8 @@
 
 #define USUAL_TIMEOUT_S 30
 #define KEEPALIVES 6 /* keepalive probes in one timeout, so that a few may be lost */
+#define STALL_TICKS 4
+#define STATE_CLOSE_WAIT 8 /* TCP_CLOSE_WAIT, whose header clashes with linux/tcp.h */
 
 union socket_address {
     struct sockaddr any;
@@ -71,6 +73,31 @@ bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch)
     watch->quiet_checks = info.tcpi_segs_in == watch->segments ? watch->quiet_checks + 1 : 0;
     watch->segments = info.tcpi_segs_in;
     return watch->quiet_checks >= WEFT_TCP_CHECKS;
+}
+
+/* One probe of a full window may go unanswered, since the other end limits such answers. */
+bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_segs_in == 0)
+        return false;
+    bool waits = info.tcpi_unacked > 0 || info.tcpi_probes > 1;
+
+    watch->quiet_checks =
+        waits && info.tcpi_segs_in == watch->segments ? watch->quiet_checks + 1 : 0;
+    watch->segments = info.tcpi_segs_in;
+    return watch->quiet_checks >= STALL_TICKS && info.tcpi_retransmits + info.tcpi_probes > 0;
+}
+
+bool weft_tcp_was_closed(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+    return info.tcpi_state == STATE_CLOSE_WAIT;
 }
 
 /* Reads the socket's own address, or its peer's if `remote`. Returns the port. */
@@ -204,6 +231,13 @@ int weft_tcp_error(void)
 bool weft_tcp_is_hang_up(int error)
 {
     return error == ECONNRESET || error == EPIPE;
+}
+
+bool weft_tcp_is_cut(int error)
+{
+    return weft_tcp_is_hang_up(error) || error == ETIMEDOUT || error == ECONNABORTED ||
+           error == EHOSTUNREACH || error == ENETUNREACH || error == EHOSTDOWN ||
+           error == ENETDOWN || error == ENETRESET || error == ENOTCONN;
 }
 
 ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message)

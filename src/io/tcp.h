@@ -38,6 +38,12 @@ int weft_tcp_error(void);
 /* Whether the errno value says that the other end has closed or reset the connection. */
 bool weft_tcp_is_hang_up(int error);
 
+/* Whether it says so, or that the network has failed. A new connection may then work. */
+bool weft_tcp_is_cut(int error);
+
+/* Whether the other end has closed the connection in order, which no fault of a network does. */
+bool weft_tcp_was_closed(int fd);
+
 /*
  * As the system calls, but without SIGPIPE. A connection's bytes must move only through this file's
  * functions, since they may be encrypted. After a short send, the next must start with the first
@@ -70,7 +76,8 @@ bool weft_tcp_set_congestion(int fd, const char *name);
 
 #define WEFT_TCP_CHECKS 10
 
-/* The state of weft_tcp_is_silent() for one socket. Starts as zeros. */
+/* The state of weft_tcp_is_silent(), or of weft_tcp_is_stalled(), for one socket. Starts as zeros.
+ */
 struct weft_tcp_watch {
     uint32_t segments;
     unsigned quiet_checks;
@@ -82,6 +89,14 @@ struct weft_tcp_watch {
  * must have set weft_tcp_keep_alive() to that timeout.
  */
 bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch);
+
+#define WEFT_TCP_TICK_NS 250000000
+
+/*
+ * A quicker sign of a cut cable, which heavy congestion can give too. Call it every
+ * WEFT_TCP_TICK_NS: true if our packets have had no answer for a second.
+ */
+bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch);
 
 /* The other end's address and port, which are zeros once it has reset. Returns `text`. */
 char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX]);

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "base/descriptor.h"
+#include "transport/net/carrier.h"
 #include "transport/tcp/framer.h"
 #include "transport/tcp/stripe.h"
 
@@ -15,7 +16,7 @@
 static void on_event(void *delivered, weft_net_event event, int peer, uint32_t tag)
 {
     (void)peer;
-    REQUIRE(tag < UINT32_C(1) << 31);
+    REQUIRE(tag < WEFT_CARRIER_OVERTOOK || event == WEFT_NET_ARRIVED);
     if (event == WEFT_NET_DELIVERED)
         REQUIRE(tag < UNCONFIRMED && tag == (*(uint32_t *)delivered)++);
 }
@@ -63,7 +64,8 @@ static void read_stripe(struct input input)
     _Atomic uint32_t landed[WEFT_STRIPE_SLOTS] = {0};
     size_t said = 0, counted = 0;
     int peer, epoll = weft_descriptor_epoll();
-    struct weft_stripe *stripe = weft_stripe_open(connect_peer(&peer), epoll, &memory, landed);
+    struct weft_copy_threads threads = {.epoll = epoll};
+    struct weft_stripe *stripe = weft_stripe_open(connect_peer(&peer), &threads, &memory, landed);
 
     REQUIRE(stripe);
     while (input.size > 0 && !stripe->error) {
@@ -77,7 +79,7 @@ static void read_stripe(struct input input)
         counted += landed[slot];
     REQUIRE(counted <= said);
     weft_stripe_end(stripe);
-    weft_stripe_free(stripe);
+    weft_stripe_free_spares(&stripe);
     weft_descriptor_close(epoll);
     close(peer);
 }

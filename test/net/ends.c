@@ -76,7 +76,7 @@ void start_end(int rank)
     struct end *end = &ends[rank];
     struct weft_net_memory inbox = map_box(&end->inbox);
     struct weft_net_memory outbox = map_box(&end->outbox);
-    struct weft_net_callbacks callbacks = {end, range, on_event};
+    struct weft_net_callbacks callbacks = {.context = end, .range = range, .on_event = on_event};
     bool accepted = false;
 
     assert_int_equal(weft_net_choose(end->net, handles), WEFT_OK);

@@ -1,9 +1,13 @@
 /* What net.h promises, whichever carrier it uses: TCP, or verbs when NCCL_NET=IB is set. */
 #include "ends.h"
 
+#include "transport/net/peer.h"
+
+#include <netinet/in.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 static void the_transport_is_the_one_asked_for(void **state)
 {
@@ -22,11 +26,11 @@ static void a_put_changes_its_own_bytes_only(void **state)
     (void)state;
     start_job(3);
     fill(ends[2].outbox, sizeof zeros, 1);
-    put(2, 0, RANGE_BYTES - 1001, 1001, INT32_MAX, false);
+    put(2, 0, RANGE_BYTES - 1001, 1001, WEFT_NET_OWN_TAG - 1, false);
     put(2, 0, RANGE_BYTES, 0, 0, false);
     await(0, WEFT_NET_ARRIVED, 2, 2);
     settle();
-    assert_int_equal(ends[0].from[2].arrived[0], INT32_MAX);
+    assert_int_equal(ends[0].from[2].arrived[0], WEFT_NET_OWN_TAG - 1);
     assert_memory_equal(ends[0].inbox, zeros, sizeof zeros - 1001);
     assert_memory_equal(inbox_of(0, 2) + RANGE_BYTES - 1001, outbox_of(2, 0) + RANGE_BYTES - 1001,
                         1001);
@@ -384,6 +388,214 @@ static void nothing_moves_after_a_disconnect(void **state)
     assert_reaches(0, 2);
 }
 
+static uint16_t port_of(int rank)
+{
+    return ends[rank].net->info.endpoint.port;
+}
+
+/*
+ * Resets the connections that rank 0 has made, as a firewall would. The call that does so would
+ * also drop unread bytes, which a reset from the network does not, so those are read first.
+ */
+static void reset_connections(void)
+{
+    for (int fd = 0; fd < 256; fd++) {
+        struct sockaddr_in peer = {0};
+        int unread = 0;
+
+        while (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0 &&
+               peer.sin_family == AF_INET && ntohs(peer.sin_port) == port_of(1) &&
+               ioctl(fd, FIONREAD, &unread) == 0) {
+            if (unread == 0) {
+                assert_int_equal(connect(fd, &(struct sockaddr){0}, sizeof(struct sockaddr)), 0);
+                break;
+            }
+            weft_net_sleep(ends[0].net, 0);
+            weft_net_poll(ends[0].net);
+        }
+    }
+}
+
+enum { MIXED_PUTS = 600, MIXED_BYTES = RANGE_BYTES / MIXED_PUTS, OVERTAKING_TAG = 1 << 20 };
+
+/* Of every six, one overtakes, one is between regions, one is lazy, and one is not confirmed. */
+static struct weft_net_put mixed_put(uint32_t number, const struct weft_net_region *from,
+                                     uint64_t key)
+{
+    size_t at = (size_t)number * MIXED_BYTES;
+
+    if (number % 6 == 0)
+        return (struct weft_net_put){.tag = OVERTAKING_TAG + number, .overtakes = true};
+    return (struct weft_net_put){.at = at,
+                                 .from = at,
+                                 .bytes = MIXED_BYTES,
+                                 .tag = number,
+                                 .source = number % 6 == 1 ? from : NULL,
+                                 .key = number % 6 == 1 ? key : 0,
+                                 .confirm = number % 6 != 2,
+                                 .lazy_confirm = number % 6 == 3};
+}
+
+static void assert_each_mixed_put_came_once(int rank)
+{
+    const struct record *record = &ends[rank].from[!rank];
+    uint32_t in_order = 0, overtaking = 0, confirmed = 0;
+
+    for (uint32_t i = 0; i < MIXED_PUTS; i++) {
+        if (record->arrived[i] >= OVERTAKING_TAG) {
+            assert_int_equal(record->arrived[i], OVERTAKING_TAG + 6 * overtaking++);
+        } else {
+            in_order += 1 + (in_order % 6 == 5);
+            assert_int_equal(record->arrived[i], in_order);
+        }
+        if (i % 6 != 0 && i % 6 != 2)
+            assert_int_equal(record->delivered[confirmed++], i);
+    }
+    assert_int_equal(told(rank, WEFT_NET_ARRIVED, !rank), MIXED_PUTS);
+    assert_int_equal(told(rank, WEFT_NET_DELIVERED, !rank), confirmed);
+    assert_int_equal(told(rank, WEFT_NET_CONNECTED, !rank), 1);
+    assert_int_equal(ends_told(rank, !rank), 0);
+}
+
+/* Wipes the sources of the puts that are DELIVERED, so that sending one again would show. */
+static void wipe_delivered(int rank, char *region)
+{
+    unsigned count = told(rank, WEFT_NET_DELIVERED, !rank);
+    size_t bytes = count ? (ends[rank].from[!rank].delivered[count - 1] + 1) * MIXED_BYTES : 0;
+
+    memset(outbox_of(rank, !rank), 0, bytes);
+    memset(region, 0, bytes);
+}
+
+/* The ends are polled in a random order, so resets also hit links that are being replaced. */
+static void no_put_is_lost_or_doubled_by_resets(void **state)
+{
+    static char regions[2][2][RANGE_BYTES], expected[RANGE_BYTES];
+    struct weft_net_region *from[2], *to[2];
+    uint32_t random = 1;
+
+    (void)state;
+    start_job(2);
+    weft_net_connect(ends[0].net, 1);
+    await(0, WEFT_NET_CONNECTED, 1, 1);
+    fill(expected, RANGE_BYTES, 7);
+    for (int rank = 0; rank < 2; rank++) {
+        memcpy(outbox_of(rank, !rank), expected, RANGE_BYTES);
+        from[rank] =
+            register_at(rank, memcpy(regions[rank][0], expected, RANGE_BYTES), RANGE_BYTES);
+        to[rank] = register_at(rank, regions[rank][1], RANGE_BYTES);
+    }
+    begin_capture();
+    for (uint32_t number = 0; number < MIXED_PUTS; number++) {
+        for (int rank = 0; rank < 2; rank++) {
+            struct weft_net_put next = mixed_put(number, from[rank], to[!rank]->key);
+
+            weft_net_put(ends[rank].net, !rank, &next);
+        }
+        int polled = (int)((random = random * 1664525 + 1013904223) >> 31);
+        if (number % 3 == 0) {
+            weft_net_sleep(ends[polled].net, 0);
+            weft_net_poll(ends[polled].net);
+            wipe_delivered(polled, regions[polled][0]);
+        }
+        if (number % 120 == 60 || number % 240 == 75)
+            reset_connections();
+        while (number % 120 == 119 && told(0, WEFT_NET_DELIVERED, 1) < (number + 1) / 6 * 4)
+            poll_all();
+    }
+    for (int rank = 0; rank < 2; rank++)
+        await(rank, WEFT_NET_DELIVERED, !rank, MIXED_PUTS / 6 * 4);
+    settle();
+    assert_contains(end_capture(), "has failed over: the connection was reset; it now uses ");
+    for (int rank = 0; rank < 2; rank++) {
+        assert_each_mixed_put_came_once(rank);
+        for (size_t at = 0, number = 0; number < MIXED_PUTS; number++, at += MIXED_BYTES) {
+            const char *landed = number % 6 == 1 ? regions[rank][1] : inbox_of(rank, !rank);
+
+            if (number % 6 != 0)
+                assert_memory_equal(landed + at, expected + at, MIXED_BYTES);
+        }
+        weft_net_deregister(ends[rank].net, from[rank]);
+        weft_net_deregister(ends[rank].net, to[rank]);
+    }
+}
+
+/* Either rank's carrier may ask. Large puts are under way, and none lands again once it ARRIVED. */
+static void a_carrier_may_have_its_link_renewed(void **state)
+{
+    enum { PUTS = 8, STRIDE = RANGE_BYTES / PUTS };
+    static const char zeros[RANGE_BYTES];
+
+    (void)state;
+    start_job(2);
+    assert_reaches(0, 1);
+    for (int round = 0; round < 4; round++) {
+        unsigned before = told(1, WEFT_NET_ARRIVED, 0), wiped = 0;
+
+        fill(outbox_of(0, 1), RANGE_BYTES, (uint32_t)round);
+        for (uint32_t tag = 0; tag < PUTS; tag++)
+            put(0, 1, (size_t)tag * STRIDE, STRIDE, tag, true);
+        uint32_t generation = ends[0].net->peers[1]->failover.generation;
+
+        memset(ends[round % 2].net->quiet_until, 0, sizeof ends[0].net->quiet_until);
+        begin_capture();
+        weft_peers_renew(ends[round % 2].net, !(round % 2), round / 2, "a test asks");
+        while (wiped < PUTS || ends[0].net->peers[1]->failover.generation == generation) {
+            poll_all();
+            for (; before + wiped < told(1, WEFT_NET_ARRIVED, 0); wiped++) {
+                char *landed = inbox_of(1, 0) + (size_t)wiped * STRIDE;
+
+                assert_memory_equal(landed, outbox_of(0, 1) + (size_t)wiped * STRIDE, STRIDE);
+                memset(landed, 0, STRIDE);
+            }
+        }
+        await(0, WEFT_NET_DELIVERED, 1, before + PUTS);
+        assert_reaches(1, 0);
+        settle();
+        assert_contains(end_capture(), round / 2 ? "has failed over: a test asks; it now uses "
+                                                 : "was renewed: a test asks; it now uses ");
+        assert_int_equal(told(1, WEFT_NET_ARRIVED, 0), before + PUTS);
+        assert_memory_equal(inbox_of(1, 0), zeros, RANGE_BYTES);
+    }
+}
+
+static void a_peer_that_exits_after_a_reset_has_hung_up(void **state)
+{
+    for (int leaver = 0; leaver < 2; leaver++) {
+        struct footprint before = measure_footprint();
+
+        start_job(2);
+        assert_reaches(0, 1);
+        put(leaver, !leaver, 0, 8, 0, true);
+        unsigned delivered = told(leaver, WEFT_NET_DELIVERED, !leaver) + 1;
+
+        await(leaver, WEFT_NET_DELIVERED, !leaver, delivered);
+        begin_capture();
+        reset_connections();
+        close_end(leaver);
+        await(!leaver, WEFT_NET_CLOSED, leaver, 1);
+        assert_string_equal(end_capture(), "");
+        assert_int_equal(told(!leaver, WEFT_NET_ARRIVED, leaver), delivered);
+        close_job(state);
+        assert_int_equal(measure_footprint().descriptors, before.descriptors);
+    }
+}
+
+/* A rank that only returns credits asks for no DELIVERED, and must not keep its puts for ever. */
+static void puts_that_have_arrived_are_forgotten(void **state)
+{
+    enum { PUTS = 3000 };
+
+    (void)state;
+    start_job(2);
+    for (uint32_t tag = 0; tag < PUTS; tag++)
+        weft_net_put(ends[0].net, 1, &(struct weft_net_put){.tag = tag, .overtakes = true});
+    await(1, WEFT_NET_ARRIVED, 0, PUTS);
+    settle();
+    assert_in_range(ends[0].net->peers[1]->journal.puts.count, 0, 256);
+    assert_int_equal(told(0, WEFT_NET_DELIVERED, 1), 0);
+}
+
 static void *serve_rank_one(void *count)
 {
     await_asleep(1, WEFT_NET_ARRIVED, 0, *(unsigned *)count);
@@ -454,6 +666,10 @@ int main(void)
         cmocka_unit_test_teardown(a_key_that_no_region_can_have_ends_its_link, close_job),
         cmocka_unit_test_teardown(a_put_outside_registered_memory_only_ends_its_link, close_job),
         cmocka_unit_test_teardown(nothing_moves_after_a_disconnect, close_job),
+        cmocka_unit_test_teardown(no_put_is_lost_or_doubled_by_resets, close_job),
+        cmocka_unit_test_teardown(a_carrier_may_have_its_link_renewed, close_job),
+        cmocka_unit_test_teardown(a_peer_that_exits_after_a_reset_has_hung_up, close_job),
+        cmocka_unit_test_teardown(puts_that_have_arrived_are_forgotten, close_job),
         cmocka_unit_test_teardown(traffic_ends_a_sleep, close_job),
         cmocka_unit_test_teardown(a_wake_or_the_time_limit_ends_a_sleep, close_job),
     };

@@ -344,7 +344,7 @@ static void pieces_that_break_the_rules_fail_the_peer(void **state)
 }
 
 /* Rank 0 dials the stripe because the mock asks for one. */
-static void a_stripe_that_is_reset_alone_fails_the_peer(void **state)
+static void a_stripe_that_is_reset_alone_brings_a_new_link(void **state)
 {
     (void)state;
     setenv("WEFT_NET_TIMEOUT", "5", 1);
@@ -358,11 +358,20 @@ static void a_stripe_that_is_reset_alone_fails_the_peer(void **state)
     expect_handshake(fd, 0, 1);
     expect_header(fd, (struct fields){.bytes = RANGE_BYTES, .kind = WEFT_FRAME_PUT_STRIPED});
     weft_tcp_reset(stripe);
+
+    /* The wire's format is spelt out: flags above the rank, then a generation and two counts. */
+    int next = accept_call(listener);
+    expect_bytes(next, info_of(1).key, 16);
+    expect_bytes(next, (unsigned char[8]){[4] = 1, [7] = 0x20}, 8);
+    greet(next, 1, 0);
+    expect_bytes(next, (unsigned char[20]){1}, 20);
     begin_capture();
-    await_asleep(0, WEFT_NET_FAILED, 1, 1);
-    assert_contains(end_capture(), "lost rank 1 at 127.0.0.1:");
-    assert_int_equal(told(0, WEFT_NET_DELIVERED, 1), 0);
-    expect_silent_hang_up(fd);
+    say(next, (unsigned char[20]){1}, 20);
+    expect_header(next,
+                  (struct fields){.bytes = RANGE_BYTES, .kind = WEFT_FRAME_PUT_WANTS_TCP_ACK});
+    assert_contains(end_capture(), "the link to rank 1 has failed over: a stripe to 127.0.0.1:");
+    weft_tcp_reset(next);
+    weft_tcp_reset(fd);
     weft_descriptor_close(listener);
 }
 
@@ -428,7 +437,7 @@ int main(void)
         cmocka_unit_test(puts_that_wait_for_the_first_stripe_are_not_queued),
         TCP_TEST(puts_wait_for_all_pieces_of_an_earlier_one),
         TCP_TEST(pieces_that_break_the_rules_fail_the_peer),
-        TCP_TEST(a_stripe_that_is_reset_alone_fails_the_peer),
+        TCP_TEST(a_stripe_that_is_reset_alone_brings_a_new_link),
         TCP_TEST(only_what_the_peers_kernel_holds_is_delivered),
         TCP_TEST(arrivals_are_told_before_a_reset),
     };

@@ -4,6 +4,8 @@
  */
 #include "mock.h"
 
+#include "base/clock.h"
+
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -252,20 +254,48 @@ static void aliases_and_container_bridges_are_no_paths(void **state)
     assert_int_equal(descriptors_for_large_puts(), 0);
 }
 
-static void a_cut_second_cable_fails_the_peer(void **state)
+/* Runs exchanges until the log has `text`. */
+static void exchange_until_logged(const char *text)
+{
+    int64_t deadline = weft_now_ns() + 20 * WEFT_NS_PER_S;
+
+    do {
+        assert_true(weft_now_ns() < deadline);
+        begin_capture();
+        exchange();
+    } while (!strstr(end_capture(), text));
+}
+
+static void a_stripe_leaves_a_cut_cable_and_returns(void **state)
 {
     (void)state;
     on_both("ip address add 10.2.0.$n/24 dev e1");
-    setenv("WEFT_NET_TIMEOUT", "2", 1);
     start_job(2);
     exchange();
     on(1, "ip link set e1 down");
-    put(0, 1, 0, RANGE_BYTES, 0, true);
+    exchange_until_logged("by e1 fell silent; it now uses e0 to 10.1.0.");
+    size_t before = sent_by(0, "e1");
+
+    on(1, "ip link set e1 up");
+    exchange_until_logged("by e1 is back, and in use");
+    while (sent_by(0, "e1") < before + RANGE_BYTES)
+        exchange();
+}
+
+static void the_main_connection_leaves_a_cut_cable_and_returns(void **state)
+{
+    (void)state;
+    on_both("ip address add 10.2.0.$n/24 dev e1");
+    start_job(2);
+    assert_reaches(0, 1);
+    on(0, "ip link set e0 down");
     begin_capture();
-    await_asleep(0, WEFT_NET_FAILED, 1, 1);
-    const char *log = end_capture();
-    assert_contains(log, "lost rank 1 at 10.2.0.2:");
-    assert_contains(log, "no packet has come from its host for 2 s");
+    assert_reaches(1, 0);
+    assert_reaches(0, 1);
+    assert_contains(end_capture(), "rank 1: the link to rank 0 has failed over: no packet came "
+                                   "from 10.1.0.1:");
+    on(0, "ip link set e0 up");
+    exchange_until_logged("was renewed: its first interface is back; it now uses e0 to 10.1.0.2:");
 }
 
 #define HOSTS_TEST(name) cmocka_unit_test_setup_teardown(name, make_hosts, remove_hosts)
@@ -305,7 +335,8 @@ int main(void)
         HOSTS_TEST(an_interface_that_swallows_packets_is_passed_in_silence),
         HOSTS_TEST(each_path_takes_a_stripe_each_way_and_only_for_large_puts),
         HOSTS_TEST(aliases_and_container_bridges_are_no_paths),
-        HOSTS_TEST(a_cut_second_cable_fails_the_peer),
+        HOSTS_TEST(a_stripe_leaves_a_cut_cable_and_returns),
+        HOSTS_TEST(the_main_connection_leaves_a_cut_cable_and_returns),
     };
 
     if ((unshare(CLONE_NEWNET) != 0 && !become_root()) || !make_namespaces() ||

@@ -123,8 +123,10 @@ weft_status try_start(int rank, bool *accepted)
 
     if (!side->verbs)
         fail_msg("%s", side->offer.why_not);
-    return weft_carrier_verbs.start(side->verbs, &side->inbox, &side->outbox,
-                                    &(struct weft_net_callbacks){side, range_for, hear}, accepted);
+    return weft_carrier_verbs.start(
+        side->verbs, &side->inbox, &side->outbox,
+        &(struct weft_net_callbacks){.context = side, .range = range_for, .on_event = hear},
+        accepted);
 }
 
 void start_side(int rank, bool on_gpu)

@@ -201,7 +201,7 @@ static void a_failed_put_to_a_live_peer_is_an_error(void **state)
     close(socket);
 }
 
-static void a_cut_cable_is_an_error_with_no_traffic(void **state)
+static void a_cut_cable_ends_the_link_with_no_traffic(void **state)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     struct sock_fprog program = {1, &drop};
@@ -214,8 +214,8 @@ static void a_cut_cable_is_an_error_with_no_traffic(void **state)
     weft_tcp_keep_alive(socket, 1);
     begin_capture();
     weft_net_event end = await_end(0, 1);
-    assert_contains(end_capture(), "timed out");
-    assert_int_equal(end, WEFT_NET_FAILED);
+    assert_string_equal(end_capture(), "");
+    assert_int_equal(end, WEFT_NET_CLOSED);
 }
 
 static void a_bad_handshake_is_refused(void **state)
@@ -255,7 +255,7 @@ int main(void)
         TEST(a_peer_that_exits_is_closed_after_its_arrivals),
         TEST(a_failed_put_is_forgiven_if_the_peer_then_hangs_up),
         TEST(a_failed_put_to_a_live_peer_is_an_error),
-        TEST(a_cut_cable_is_an_error_with_no_traffic),
+        TEST(a_cut_cable_ends_the_link_with_no_traffic),
         TEST(a_bad_handshake_is_refused),
     };
 

@@ -3,6 +3,22 @@
  * authenticated TCP connection, its "main" connection. The carrier takes it from there. TCP sends
  * puts on it and on "stripes", which are further connections for large puts. Verbs uses it to set
  * up queue pairs, and to notice when the peer goes.
+ *
+ * Failover is net's work. It keeps the puts that may not have arrived, and sends them again on a
+ * new link. A carrier only has to follow these rules:
+ *
+ * - For a fault that a new link might cure, such as a dead port or queue pair, call `renew` from
+ *   the callbacks with `is_broken`, log nothing, and keep the socket open. Do so too if a link
+ *   cannot start for want of a working port: net tries again until the timeout. The peer's exit may
+ *   be the cause, which net finds out. Without `is_broken`, `renew` asks to replace a link that
+ *   works, as when a port is back. The `reason` is a phrase for the log, such as "mlx5_0:1 is
+ * down".
+ * - Report FAILED, with the reason logged, only for what a new link cannot cure.
+ * - When the socket ends or is cut, end the link. Net shuts it down to that end, once it has a new
+ *   one. First stop taking puts in. Then report ARRIVED, in order, for at least every put that the
+ *   peer may have seen DELIVERED. Then report CLOSED, and close the socket only after that.
+ * - After CLOSED nothing of that link touches memory or is reported. `attach` may then come again
+ *   for the peer, though never from inside a call of the carrier's.
  */
 #ifndef WEFT_TRANSPORT_NET_CARRIER_H
 #define WEFT_TRANSPORT_NET_CARRIER_H
@@ -16,6 +32,12 @@
 
 /* Is added to the target's rank in a handshake, to ask for a stripe. */
 #define WEFT_CARRIER_STRIPE_FLAG (1 << 30)
+
+/* Likewise, to ask for a new link in place of one that has failed. */
+#define WEFT_CARRIER_RESUME_FLAG (1 << 29)
+
+/* Is added to the tag of an ARRIVED, for a put that a carrier with `overtakes` has sent ahead. */
+#define WEFT_CARRIER_OVERTOOK (UINT32_C(1) << 31)
 
 /* Formats for a lost peer. Both take its rank and address, and then a cause or the timeout. */
 #define WEFT_CARRIER_LOSS "lost rank %d at %s: %s; check that host and the network"
@@ -62,8 +84,9 @@ struct weft_carrier_stripe_ops {
                       struct weft_carrier_offer *offer);
     /* Takes over the socket of a stripe that a connected peer has opened, or returns false. */
     bool (*admit)(void *carrier, int peer, int socket);
-    /* Checks stripes, WEFT_TCP_CHECKS times a timeout. The next poll reports any failure. */
+    /* The first is called WEFT_TCP_CHECKS times a timeout, the second every WEFT_TCP_TICK_NS. */
     void (*check)(void *carrier);
+    void (*tick)(void *carrier);
     /* The time at which a poll has work that no descriptor will announce, or INT64_MAX. */
     int64_t (*due)(const void *carrier);
     /* The bytes of puts to `peer` that wait for room in a socket: see weft_net_queued(). */
@@ -76,6 +99,11 @@ struct weft_carrier_ops {
     const char *nccl_name; /* the value of NCCL_NET that selects this carrier */
     /* An adapter sends and confirms puts, so the proxy need not pace them or save on messages. */
     bool is_rdma;
+    /*
+     * Every put that may overtake is sent ahead of all later puts, in order with its like, and
+     * ARRIVES with WEFT_CARRIER_OVERTOOK. If false, all puts arrive in order.
+     */
+    bool overtakes;
     /* Ends the message about two ranks whose offers have different fabrics. */
     const char *fabric_advice;
 
@@ -93,7 +121,7 @@ struct weft_carrier_ops {
      * Starts a link over the main connection. Takes over `socket`, which is non-blocking, has
      * keepalives, and must be closed with weft_descriptor_close(). Reports CONNECTED, now or later,
      * and at most one of CLOSED and FAILED, which may also come instead. The socket must stay open
-     * until that report, since net.c watches it and shuts it down if the peer's host falls silent.
+     * until that report, and during it, since net watches it, shuts it down, and asks how it ended.
      */
     void (*attach)(void *carrier, int peer, int socket);
     /* Ends the link to `peer` at once, if it has one. Any event that this reports is ignored. */
@@ -104,6 +132,9 @@ struct weft_carrier_ops {
     /* Before a sleep: a descriptor that becomes readable on new work; -1 if there is work now. */
     int (*arm)(void *carrier);
     void (*close)(void *carrier);
+
+    /* Names what a connected link runs on, for the log. May be NULL. */
+    void (*describe_link)(const void *carrier, int peer, char *text, size_t room);
 
     /* NULL unless the carrier makes further connections of its own. */
     const struct weft_carrier_stripe_ops *stripes;

@@ -21,21 +21,22 @@ struct weft_net {
     struct weft_acceptor shadowed_acceptor; /* not opened unless an interface is shadowed */
     int wake;
     bool started, inbox_on_gpu;
-    int64_t next_accept, next_check;
+    int64_t next_accept, next_check, next_tick;
 
     struct weft_carrier_env env;
     const struct weft_carrier_ops *ops;
     void *carrier;
     struct weft_net_callbacks callbacks;
 
-    unsigned char *phases;    /* each rank's enum phase */
+    unsigned char *phases;    /* each rank's enum weft_peer_phase */
     struct weft_peer **peers; /* by rank; NULL until first used, and after the link has ended */
     int peer_count;           /* how many of `peers` are not NULL */
-    LIST_HEAD(, weft_connect_attempt) attempts;
-    int epoll;           /* readable when an attempt to connect has work */
-    int64_t due;         /* when an attempt has work that `epoll` will not announce */
-    int64_t round_trip;  /* the longest to any peer, in nanoseconds */
-    bool has_unreported; /* some peer has failed, and FAILED is yet to be reported */
+    int opening_count;        /* of dials, and of new connections that are to replace a link */
+    int epoll;                /* readable when one of those has work */
+    int64_t due;              /* when they have work that `epoll` will not announce */
+    int64_t quiet_until[2];   /* no renewal, and no failover, is worth a warning before then */
+    int64_t round_trip;       /* the longest to any peer, in nanoseconds */
+    bool has_unreported;      /* some peer has failed, and FAILED is yet to be reported */
 
     /* Another thread sets `keeps_failures`, and reads `has_failures` and `failures`. */
     atomic_bool keeps_failures, has_failures;
@@ -49,6 +50,9 @@ weft_status weft_peers_open(struct weft_net *net);
 /* The carrier's `on_event`. Updates the peer's phase, and then calls that of `net->callbacks`. */
 void weft_peers_on_event(void *context, weft_net_event event, int rank, uint32_t tag);
 
+/* failover.c. The carrier's `renew`. */
+void weft_peers_renew(void *context, int rank, bool is_broken, const char *reason);
+
 /*
  * The acceptor's callback, with the endpoint as `context`. Returns whether it took over `socket`.
  */
@@ -60,6 +64,9 @@ bool weft_peers_advance(struct weft_net *net, int64_t now);
 
 /* Fails each peer whose host has fallen silent. Call this WEFT_TCP_CHECKS times in each timeout. */
 void weft_peers_check(struct weft_net *net);
+
+/* Looks for connections that have stalled. Call this every WEFT_TCP_TICK_NS. */
+void weft_peers_tick(struct weft_net *net);
 
 /* Reports FAILED for the peers that have failed, and returns whether there were any. */
 bool weft_peers_report_failures(struct weft_net *net);

@@ -172,7 +172,8 @@ weft_status weft_net_start(struct weft_net *net, const struct weft_net_memory *i
                            const struct weft_net_memory *outbox,
                            const struct weft_net_callbacks *callbacks, bool *accepted)
 {
-    struct weft_net_callbacks forwarding = {net, forward_range, weft_peers_on_event};
+    struct weft_net_callbacks forwarding = {net, forward_range, weft_peers_on_event,
+                                            weft_peers_renew};
 
     net->callbacks = *callbacks;
     WEFT_TRY(net->ops->start(net->carrier, inbox, outbox, &forwarding, accepted));
@@ -212,7 +213,8 @@ static int64_t next_deadline(const struct weft_net *net)
 {
     bool checking = net->peer_count > 0 || net->acceptor.starved_checks > 0;
 
-    return checking ? (int64_t)weft_min(net->due, net->next_check) : net->due;
+    return checking ? (int64_t)weft_min(net->due, weft_min(net->next_check, net->next_tick))
+                    : net->due;
 }
 
 /* We are out of descriptors. After a timeout we stop listening, or peers would wait for ever. */
@@ -230,6 +232,10 @@ static void retry_acceptor(struct weft_net *net)
 /* Timeouts count checks, not time, so that no peer is blamed for time that we spent stopped. */
 static bool serve_connections(struct weft_net *net, int64_t now)
 {
+    if (now >= net->next_tick) {
+        net->next_tick = now + WEFT_TCP_TICK_NS;
+        weft_peers_tick(net);
+    }
     if (now >= net->next_check) {
         net->next_check = now + net->info.timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
         weft_peers_check(net);

@@ -9,10 +9,8 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
-#include "io/connector.h"
-#include "transport/net/internal.h"
 #include "transport/net/net.h"
-#include "transport/net/put_queue.h"
+#include "transport/net/peer.h"
 #include "weft/log.h"
 
 #include <sys/epoll.h>
@@ -20,23 +18,8 @@
 
 #define EVENTS_MAX 32
 
-enum phase { UNUSED, CONNECTING, ATTACHED, CONNECTED, FAILING, ENDED };
-
-struct weft_connect_attempt {
-    LIST_ENTRY(weft_connect_attempt) link;
-    int rank;
-    int deferred_socket; /* the peer's unanswered connection to us, or -1 */
-    unsigned char handshake[WEFT_HANDSHAKE_BYTES], answer[WEFT_HANDSHAKE_BYTES];
-    struct weft_connector connector;
-};
-
-struct weft_peer {
-    struct weft_connect_attempt *attempt;
-    struct weft_put_queue early_puts; /* kept until the peer is CONNECTED */
-    int socket;                       /* the main connection, which the carrier owns; or -1 */
-    struct weft_tcp_watch watch;
-    char address[WEFT_ADDRESS_TEXT_MAX];
-};
+/* After this many puts that want no DELIVERED, we add one that does, to shorten the journal. */
+#define UNCONFIRMED_MAX 256
 
 weft_status weft_peers_open(struct weft_net *net)
 {
@@ -53,11 +36,11 @@ weft_status weft_peers_open(struct weft_net *net)
     return WEFT_OK;
 }
 
-static void stop_attempt(struct weft_peer *peer)
+void weft_peer_stop_attempt(struct weft_net *net, struct weft_peer *peer)
 {
     if (!peer->attempt)
         return;
-    LIST_REMOVE(peer->attempt, link);
+    net->opening_count--;
     weft_connector_stop(&peer->attempt->connector);
     weft_descriptor_close(peer->attempt->deferred_socket);
     free(peer->attempt);
@@ -68,31 +51,31 @@ static void forget(struct weft_net *net, int rank)
 {
     struct weft_peer *peer = net->peers[rank];
 
-    net->phases[rank] = ENDED;
+    net->phases[rank] = WEFT_PEER_ENDED;
     if (!peer)
         return;
-    stop_attempt(peer);
-    weft_put_queue_clear(&peer->early_puts);
+    weft_peer_stop_attempt(net, peer);
+    weft_failover_close(net, peer);
+    weft_put_queue_clear(&peer->journal.puts);
     free(peer);
     net->peers[rank] = NULL;
     net->peer_count--;
 }
 
-/* Only marks the peer: FAILED is reported by the next poll, since we may be inside a callback. */
-static void fail(struct weft_net *net, int rank)
+void weft_peer_fail(struct weft_net *net, int rank)
 {
     if (net->peers[rank] && net->peers[rank]->socket >= 0)
         shutdown(net->peers[rank]->socket, SHUT_RDWR);
     if (net->peers[rank])
         net->peers[rank]->socket = -1;
-    net->phases[rank] = FAILING;
+    net->phases[rank] = WEFT_PEER_FAILING;
     net->has_unreported = true;
 }
 
-static void fail_for_memory(struct weft_net *net, int rank)
+void weft_peer_fail_for_memory(struct weft_net *net, int rank)
 {
     weft_log_error(net->self.rank, "out of memory for the connection to rank %d", rank);
-    fail(net, rank);
+    weft_peer_fail(net, rank);
 }
 
 /* Keeps this thread's last logged error as why `rank` failed. Returns false if out of memory. */
@@ -107,13 +90,20 @@ static bool keep_failure(struct weft_net *net, int rank)
     return true;
 }
 
-static void report_event(struct weft_net *net, weft_net_event event, int rank, uint32_t tag)
+void weft_peer_report(struct weft_net *net, weft_net_event event, int rank, uint32_t tag)
 {
-    if (event == WEFT_NET_FAILED && net->withholds_log && keep_failure(net, rank))
+    if (tag == WEFT_NET_OWN_TAG ||
+        (event == WEFT_NET_FAILED && net->withholds_log && keep_failure(net, rank)))
         return;
     weft_log_withhold(false);
     net->callbacks.on_event(net->callbacks.context, event, rank, tag);
     weft_log_withhold(net->withholds_log);
+}
+
+void weft_peer_end(struct weft_net *net, weft_net_event event, int rank)
+{
+    forget(net, rank);
+    weft_peer_report(net, event, rank, 0);
 }
 
 bool weft_peers_report_failures(struct weft_net *net)
@@ -122,50 +112,83 @@ bool weft_peers_report_failures(struct weft_net *net)
         return false;
     net->has_unreported = false;
     for (int rank = 0; rank < net->self.nranks; rank++) {
-        if (net->phases[rank] == FAILING) {
-            forget(net, rank);
-            report_event(net, WEFT_NET_FAILED, rank, 0);
-        }
+        if (net->phases[rank] == WEFT_PEER_FAILING)
+            weft_peer_end(net, WEFT_NET_FAILED, rank);
     }
     return true;
 }
 
-static void release_early_puts(struct weft_net *net, int rank)
+static void add_put(struct weft_net *net, int rank, const struct weft_net_put *put)
 {
-    struct weft_put_queue puts = net->peers[rank]->early_puts;
+    if (net->phases[rank] >= WEFT_PEER_FAILING)
+        return;
+    if (!weft_journal_add(&net->peers[rank]->journal, put))
+        weft_peer_fail_for_memory(net, rank);
+    else if (net->phases[rank] == WEFT_PEER_CONNECTED)
+        net->ops->put(net->carrier, rank, put);
+}
 
-    net->peers[rank]->early_puts = (struct weft_put_queue){0};
-    net->phases[rank] = CONNECTED;
-    for (size_t i = 0; i < puts.count; i++)
-        weft_net_put(net, rank, weft_put_queue_at(&puts, i));
-    weft_put_queue_clear(&puts);
+static const struct weft_net_put own_put = {.tag = WEFT_NET_OWN_TAG, .confirm = true};
+
+/* A link that replaces another also gets a put of our own, whose delivery shows that it works. */
+static void start_link(struct weft_net *net, int rank)
+{
+    struct weft_peer *peer = net->peers[rank];
+    bool is_first = !peer->has_connected;
+
+    weft_failover_on_connected(net, rank);
+    peer->has_connected = true;
+    net->phases[rank] = WEFT_PEER_CONNECTED;
+    for (size_t i = 0; net->phases[rank] == WEFT_PEER_CONNECTED && i < peer->journal.puts.count;
+         i++)
+        net->ops->put(net->carrier, rank, weft_put_queue_at(&peer->journal.puts, i));
+    if (net->phases[rank] == WEFT_PEER_CONNECTED && peer->failover.generation > 0)
+        add_put(net, rank, &own_put);
+    if (is_first && net->phases[rank] < WEFT_PEER_FAILING)
+        weft_peer_report(net, WEFT_NET_CONNECTED, rank, 0);
 }
 
 void weft_peers_on_event(void *context, weft_net_event event, int rank, uint32_t tag)
 {
     struct weft_net *net = context;
+    struct weft_peer *peer = net->peers[rank];
 
-    if (net->phases[rank] >= FAILING)
+    if (net->phases[rank] >= WEFT_PEER_FAILING)
         return;
-    if (event == WEFT_NET_CONNECTED)
-        release_early_puts(net, rank);
-    else if (event == WEFT_NET_CLOSED || event == WEFT_NET_FAILED)
-        forget(net, rank);
-    report_event(net, event, rank, tag);
+    switch (event) {
+    case WEFT_NET_ARRIVED:
+        ++*(tag & WEFT_CARRIER_OVERTOOK ? &peer->arrived.overtaking : &peer->arrived.in_order);
+        weft_peer_report(net, event, rank, tag & ~WEFT_CARRIER_OVERTOOK);
+        break;
+    case WEFT_NET_DELIVERED:
+        weft_journal_deliver(&peer->journal);
+        weft_peer_report(net, event, rank, tag);
+        break;
+    case WEFT_NET_CONNECTED:
+        if (net->phases[rank] == WEFT_PEER_ATTACHED)
+            start_link(net, rank);
+        break;
+    case WEFT_NET_CLOSED:
+        weft_failover_on_closed(net, rank);
+        break;
+    case WEFT_NET_FAILED:
+        weft_peer_end(net, event, rank);
+        break;
+    }
 }
 
 /* Returns NULL if there is no memory. */
 static struct weft_peer *find_or_add(struct weft_net *net, int rank)
 {
     if (!net->peers[rank] && (net->peers[rank] = malloc(sizeof(struct weft_peer)))) {
-        *net->peers[rank] = (struct weft_peer){.socket = -1};
+        *net->peers[rank] =
+            (struct weft_peer){.journal.has_overtaking = net->ops->overtakes, .socket = -1};
         net->peer_count++;
     }
     return net->peers[rank];
 }
 
-/* Starts to connect to `rank`. Returns false if there is no memory. */
-static bool start_attempt(struct weft_net *net, int rank)
+bool weft_peer_start_attempt(struct weft_net *net, int rank, int flags)
 {
     struct weft_net_info info;
     struct weft_peer *peer = find_or_add(net, rank);
@@ -176,7 +199,7 @@ static bool start_attempt(struct weft_net *net, int rank)
     *attempt = (struct weft_connect_attempt){.rank = rank, .deferred_socket = -1};
     /* This cannot fail: every handle was read when the carrier was selected. */
     weft_net_handle_read(&net->env.handles[rank], &info);
-    weft_handshake_write(info.key, net->self.rank, rank, attempt->handshake);
+    weft_handshake_write(info.key, net->self.rank, rank | flags, attempt->handshake);
     weft_handshake_write(weft_carrier_key(&net->env, net->self.rank), rank, net->self.rank,
                          attempt->answer);
     attempt->connector = (struct weft_connector){.endpoint = info.endpoint,
@@ -187,7 +210,7 @@ static bool start_attempt(struct weft_net *net, int rank)
                                                  .timeout_s = net->env.timeout_s,
                                                  .epoll = net->epoll,
                                                  .cookie = (uint64_t)rank};
-    LIST_INSERT_HEAD(&net->attempts, attempt, link);
+    net->opening_count++;
     peer->attempt = attempt;
     net->due = 0;
     return true;
@@ -195,11 +218,11 @@ static bool start_attempt(struct weft_net *net, int rank)
 
 void weft_net_connect(struct weft_net *net, int peer)
 {
-    if (net->phases[peer] != UNUSED)
+    if (net->phases[peer] != WEFT_PEER_UNUSED)
         return;
-    net->phases[peer] = CONNECTING;
-    if (!start_attempt(net, peer))
-        fail_for_memory(net, peer);
+    net->phases[peer] = WEFT_PEER_CONNECTING;
+    if (!weft_peer_start_attempt(net, peer, 0))
+        weft_peer_fail_for_memory(net, peer);
 }
 
 void weft_net_disconnect(struct weft_net *net, int peer)
@@ -217,23 +240,22 @@ void weft_net_hang_up(struct weft_net *net, int peer)
 void weft_net_put(struct weft_net *net, int peer, const struct weft_net_put *put)
 {
     weft_net_connect(net, peer);
-    if (net->phases[peer] == CONNECTED)
-        net->ops->put(net->carrier, peer, put);
-    else if (net->phases[peer] < CONNECTED &&
-             !weft_put_queue_push(&net->peers[peer]->early_puts, put))
-        fail_for_memory(net, peer);
+    add_put(net, peer, put);
+    if (net->peers[peer] && net->peers[peer]->journal.unconfirmed >= UNCONFIRMED_MAX)
+        add_put(net, peer, &own_put);
 }
 
-static void attach(struct weft_net *net, int rank, int socket)
+void weft_peer_attach(struct weft_net *net, int rank, int socket)
 {
     struct weft_peer *peer = net->peers[rank];
 
-    stop_attempt(peer);
+    weft_peer_stop_attempt(net, peer);
     peer->socket = socket;
+    peer->watch = peer->stall_watch = (struct weft_tcp_watch){0};
     weft_tcp_peer_text(socket, peer->address);
     weft_carrier_tune(&net->env, rank, socket);
     net->round_trip = (int64_t)weft_max(net->round_trip, weft_tcp_round_trip(socket));
-    net->phases[rank] = ATTACHED;
+    net->phases[rank] = WEFT_PEER_ATTACHED;
     net->ops->attach(net->carrier, rank, socket);
 }
 
@@ -243,7 +265,7 @@ static bool answer(struct weft_net *net, int rank, int socket)
         weft_tcp_reset(socket);
         return false;
     }
-    attach(net, rank, socket);
+    weft_peer_attach(net, rank, socket);
     return true;
 }
 
@@ -259,21 +281,31 @@ static void give_up(struct weft_net *net, struct weft_connect_attempt *attempt)
                    "cannot connect to rank %d: its process has gone, or its host is out of reach; "
                    "tried %s; check NCCL_SOCKET_IFNAME there, and any firewall",
                    attempt->rank, weft_connector_report(&attempt->connector, report));
-    fail(net, attempt->rank);
+    weft_peer_fail(net, attempt->rank);
 }
 
-/* May free `attempt` and start others, but frees no other, so a caller can walk the list. */
+/* May free `attempt`. */
 static void advance(struct weft_net *net, struct weft_connect_attempt *attempt, int64_t now)
 {
-    if (net->phases[attempt->rank] >= FAILING)
+    if (net->phases[attempt->rank] >= WEFT_PEER_FAILING)
         return;
     int result = weft_connector_advance(&attempt->connector, now);
     if (result == WEFT_CONNECTOR_WAITING)
         net->due = weft_min(net->due, weft_connector_due(&attempt->connector));
+    if (net->phases[attempt->rank] != WEFT_PEER_CONNECTING)
+        weft_failover_on_dial(net, attempt->rank, result);
     else if (result == WEFT_CONNECTOR_FAILED)
         give_up(net, attempt);
-    else
-        attach(net, attempt->rank, result);
+    else if (result >= 0)
+        weft_peer_attach(net, attempt->rank, result);
+}
+
+static void advance_peer(struct weft_net *net, int rank, int64_t now)
+{
+    if (net->peers[rank] && net->peers[rank]->attempt)
+        advance(net, net->peers[rank]->attempt, now);
+    if (net->peers[rank] && net->phases[rank] < WEFT_PEER_FAILING)
+        weft_failover_advance(net, rank);
 }
 
 /* A peer that has answered our attempt may open a stripe before we have read that answer. */
@@ -285,9 +317,10 @@ static bool admit_stripe(struct weft_net *net, const unsigned char *handshake, i
 
     if (rank < 0 || !net->ops->stripes)
         return false;
-    if (net->phases[rank] == CONNECTING)
-        advance(net, net->peers[rank]->attempt, weft_now_ns());
-    return net->phases[rank] == CONNECTED && net->ops->stripes->admit(net->carrier, rank, socket);
+    if (net->phases[rank] != WEFT_PEER_CONNECTED)
+        advance_peer(net, rank, weft_now_ns());
+    return net->phases[rank] == WEFT_PEER_CONNECTED &&
+           net->ops->stripes->admit(net->carrier, rank, socket);
 }
 
 bool weft_peers_admit(void *context, const unsigned char handshake[WEFT_HANDSHAKE_BYTES],
@@ -298,15 +331,15 @@ bool weft_peers_admit(void *context, const unsigned char handshake[WEFT_HANDSHAK
                                    net->self.nranks, handshake);
 
     if (rank < 0)
-        return admit_stripe(net, handshake, socket);
+        return admit_stripe(net, handshake, socket) || weft_failover_admit(net, handshake, socket);
     struct weft_connect_attempt *attempt =
-        net->phases[rank] == CONNECTING ? net->peers[rank]->attempt : NULL;
+        net->phases[rank] == WEFT_PEER_CONNECTING ? net->peers[rank]->attempt : NULL;
     bool ours_wins =
         attempt && net->self.rank < rank && weft_connector_has_sent_handshake(&attempt->connector);
 
     if (ours_wins && attempt->deferred_socket < 0)
         attempt->deferred_socket = socket;
-    else if (ours_wins || net->phases[rank] > CONNECTING)
+    else if (ours_wins || net->phases[rank] > WEFT_PEER_CONNECTING)
         return false;
     else
         answer(net, rank, socket);
@@ -319,39 +352,37 @@ bool weft_peers_advance(struct weft_net *net, int64_t now)
 
     if (now >= net->due) {
         net->due = INT64_MAX;
-        for (struct weft_connect_attempt *attempt = LIST_FIRST(&net->attempts), *next; attempt;
-             attempt = next) {
-            next = LIST_NEXT(attempt, link);
-            advance(net, attempt, now);
-        }
+        for (int rank = 0; rank < net->self.nranks; rank++)
+            advance_peer(net, rank, now);
     }
-    int count = LIST_EMPTY(&net->attempts) ? 0 : epoll_wait(net->epoll, events, EVENTS_MAX, 0);
-    for (int i = 0; i < count; i++) {
-        const struct weft_peer *peer = net->peers[events[i].data.u64];
-        if (peer && peer->attempt)
-            advance(net, peer->attempt, now);
-    }
+    int count = net->opening_count == 0 ? 0 : epoll_wait(net->epoll, events, EVENTS_MAX, 0);
+    for (int i = 0; i < count; i++)
+        advance_peer(net, (int)events[i].data.u64, now);
     return count > 0;
 }
 
 void weft_peers_check(struct weft_net *net)
 {
     for (int rank = 0; rank < net->self.nranks; rank++) {
-        struct weft_peer *peer = net->peers[rank];
-        if (!peer || net->phases[rank] >= FAILING)
-            continue;
-        if (peer->attempt) {
-            weft_connector_check(&peer->attempt->connector);
+        if (net->phases[rank] == WEFT_PEER_CONNECTING) {
+            weft_connector_check(&net->peers[rank]->attempt->connector);
             net->due = 0;
-        }
-        if (peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch)) {
-            weft_log_error(net->self.rank, WEFT_CARRIER_SILENCE, rank, peer->address,
-                           net->env.timeout_s);
-            fail(net, rank);
+        } else if (net->peers[rank] && net->phases[rank] < WEFT_PEER_FAILING) {
+            weft_failover_check(net, rank);
         }
     }
     if (net->ops->stripes)
         net->ops->stripes->check(net->carrier);
+}
+
+void weft_peers_tick(struct weft_net *net)
+{
+    for (int rank = 0; rank < net->self.nranks; rank++) {
+        if (net->phases[rank] > WEFT_PEER_CONNECTING && net->phases[rank] < WEFT_PEER_FAILING)
+            weft_failover_tick(net, rank);
+    }
+    if (net->ops->stripes)
+        net->ops->stripes->tick(net->carrier);
 }
 
 void weft_peers_close(struct weft_net *net)

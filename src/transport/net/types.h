@@ -43,10 +43,13 @@ struct weft_net_region {
     uint64_t key; /* never 0; with it, any peer can put into the region */
 };
 
+/* The highest tag. The endpoint keeps it for empty puts of its own, which are not reported. */
+#define WEFT_NET_OWN_TAG INT32_MAX
+
 struct weft_net_put {
     size_t at;          /* the target's offset in the peer's range for us, or in its pool */
     uint32_t bytes;     /* may be 0 */
-    uint32_t tag;       /* is reported with ARRIVED and DELIVERED; below 2^31 */
+    uint32_t tag;       /* is reported with ARRIVED and DELIVERED; below WEFT_NET_OWN_TAG */
     uint32_t user_data; /* is not sent, and not read by the network */
     bool confirm;       /* report DELIVERED for this put */
     /* DELIVERED may wait for our next put that is not lazy, or for a put that answers this one. */
@@ -59,6 +62,11 @@ struct weft_net_put {
     const struct weft_net_region *source; /* or NULL for the outbox */
     uint64_t key; /* of the peer's region in which `at` is an offset, or 0; needs a `source` */
 };
+
+static inline bool weft_net_put_may_overtake(const struct weft_net_put *put)
+{
+    return put->overtakes && put->bytes == 0 && !put->confirm;
+}
 
 /*
  * DELIVERED is reported in the order of the puts to that peer. From then on the source bytes of
@@ -78,6 +86,8 @@ struct weft_net_callbacks {
     void *context;
     struct weft_net_peer_range (*range)(void *context, int peer);
     void (*on_event)(void *context, weft_net_event event, int peer, uint32_t tag);
+    /* Only for carriers to call: see carrier.h. The endpoint's user leaves it NULL. */
+    void (*renew)(void *context, int peer, bool is_broken, const char *reason);
 };
 
 #endif

@@ -142,7 +142,8 @@ weft_status weft_proxy_open(const struct weft_net_self *self, struct weft_device
 weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
 {
     struct weft_remote_links *remote = &proxy->remote;
-    struct weft_net_callbacks callbacks = {proxy, range_of, weft_proxy_on_event};
+    struct weft_net_callbacks callbacks = {
+        .context = proxy, .range = range_of, .on_event = weft_proxy_on_event};
 
     proxy->head = proxy->host_flags->delivery.delivered = first_epoch;
     WEFT_TRY(create_backlog(proxy));

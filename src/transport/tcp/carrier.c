@@ -42,6 +42,19 @@ static void hang_up(struct weft_tcp_link *link)
         weft_stripe_set_end(link->stripes);
 }
 
+/* Readies an ended link for another connection. It may still be on the carrier's lists. */
+static void clear_link(struct weft_tcp_link *link)
+{
+    free(link->stripes);
+    weft_framer_clear(&link->framer);
+    *link = (struct weft_tcp_link){.framer.fd = -1,
+                                   .next_sender = link->next_sender,
+                                   .is_sender = link->is_sender,
+                                   .next_striped = link->next_striped,
+                                   .is_in_striped_links = link->is_in_striped_links,
+                                   .lost_interfaces = link->lost_interfaces};
+}
+
 static void tcp_close(void *carrier)
 {
     struct weft_tcp *tcp = carrier;
@@ -53,11 +66,10 @@ static void tcp_close(void *carrier)
         struct weft_tcp_link *link = tcp->links[peer];
         if (!link)
             continue;
-        if (link->stripes)
-            weft_stripe_set_free(link->stripes);
-        weft_framer_clear(&link->framer);
+        clear_link(link);
         free(link);
     }
+    weft_stripe_free_spares(&tcp->copy_threads.spare_stripes);
     weft_descriptor_close(tcp->epoll);
     free(tcp->links);
     free(tcp);
@@ -135,12 +147,13 @@ static void mark_hot(struct weft_tcp *tcp, struct weft_tcp_link *link)
 static void tcp_attach(void *carrier, int peer, int socket)
 {
     struct weft_tcp *tcp = carrier;
-    struct weft_tcp_link *link = calloc(1, sizeof *link);
+    struct weft_tcp_link *link = tcp->links[peer] ? tcp->links[peer] : calloc(1, sizeof *link);
     struct epoll_event event = {EPOLLIN, {.ptr = link}};
 
+    if ((tcp->links[peer] = link))
+        clear_link(link);
     if (!link || epoll_ctl(tcp->epoll, EPOLL_CTL_ADD, socket, &event) != 0) {
         weft_log_error(tcp->rank, "cannot take the connection to rank %d: %m", peer);
-        free(link);
         weft_descriptor_close(socket);
         tcp->callbacks.on_event(tcp->callbacks.context, WEFT_NET_FAILED, peer, 0);
         return;
@@ -152,7 +165,6 @@ static void tcp_attach(void *carrier, int peer, int socket)
                                         .sees_tcp_acks = weft_framer_can_see_tcp_acks(socket)};
     link->framer.memory.range = tcp->callbacks.range(tcp->callbacks.context, peer);
     weft_tcp_peer_text(socket, link->address);
-    tcp->links[peer] = link;
     tcp->live_count++;
     mark_hot(tcp, link);
     tcp->callbacks.on_event(tcp->callbacks.context, WEFT_NET_CONNECTED, peer, 0);
@@ -160,7 +172,7 @@ static void tcp_attach(void *carrier, int peer, int socket)
 
 static void end_link(struct weft_tcp *tcp, struct weft_tcp_link *link, int error)
 {
-    int place = hot_index(tcp, link);
+    int place = hot_index(tcp, link), socket = link->framer.fd;
     char buffer[64];
 
     if (error == EPROTO)
@@ -168,22 +180,22 @@ static void end_link(struct weft_tcp *tcp, struct weft_tcp_link *link, int error
                        "rank %d at %s sent a message that is damaged or does not fit its %zu bytes "
                        "of our inbox; load the same Weft, with the same settings, in every process",
                        link->framer.peer, link->address, link->framer.memory.range.bytes);
-    else if (!weft_tcp_is_hang_up(error) && error != WEFT_TCP_LOGGED)
+    else if (!weft_tcp_is_cut(error))
         weft_log_error(tcp->rank, WEFT_CARRIER_LOSS, link->framer.peer, link->address,
                        strerror_r(error, buffer, sizeof buffer));
     if (place >= 0)
         tcp->hot_links[place] = NULL;
     tcp->live_count--;
     tcp->awaiting_room_count -= link->awaits_room;
-    epoll_ctl(tcp->epoll, EPOLL_CTL_DEL, link->framer.fd, NULL);
-    weft_descriptor_close(link->framer.fd);
+    epoll_ctl(tcp->epoll, EPOLL_CTL_DEL, socket, NULL);
     link->framer.fd = -1;
     tcp->connecting_count -= link->is_connecting;
     if (link->stripes)
         weft_stripe_set_end(link->stripes);
     tcp->callbacks.on_event(tcp->callbacks.context,
-                            weft_tcp_is_hang_up(error) ? WEFT_NET_CLOSED : WEFT_NET_FAILED,
+                            weft_tcp_is_cut(error) ? WEFT_NET_CLOSED : WEFT_NET_FAILED,
                             link->framer.peer, 0);
+    weft_descriptor_close(socket);
 }
 
 static void tcp_detach(void *carrier, int peer)
@@ -279,7 +291,7 @@ static void send_to(struct weft_tcp *tcp, struct weft_tcp_link *link)
     if (!error)
         error = weft_striping_take_output(tcp, link);
     /* What the peer sent before it hung up can still be read, and goes before CLOSED. */
-    while (weft_tcp_is_hang_up(error) && link->framer.fd >= 0 && receive_from(tcp, link))
+    while (weft_tcp_is_cut(error) && link->framer.fd >= 0 && receive_from(tcp, link))
         continue;
     if (link->framer.fd < 0)
         return;
@@ -440,12 +452,14 @@ static uint64_t tcp_queued(const void *carrier, int peer)
 static const struct weft_carrier_stripe_ops stripe_ops = {.configure = tcp_configure,
                                                           .admit = weft_striping_admit,
                                                           .check = weft_striping_check,
+                                                          .tick = weft_striping_tick,
                                                           .due = tcp_due,
                                                           .queued = tcp_queued};
 
 const struct weft_carrier_ops weft_carrier_tcp = {
     .name = "tcp",
     .nccl_name = "Socket",
+    .overtakes = true,
     .open = tcp_open,
     .start = tcp_start,
     .register_region = tcp_register,

@@ -81,9 +81,8 @@ bool weft_framer_can_see_tcp_acks(int socket)
 
 bool weft_framer_put(struct weft_framer *framer, const struct weft_net_put *put)
 {
-    bool overtakes = put->overtakes && put->bytes == 0 && !put->confirm;
-
-    return weft_put_queue_push(overtakes ? &framer->overtaking : &framer->unsent, put);
+    return weft_put_queue_push(
+        weft_net_put_may_overtake(put) ? &framer->overtaking : &framer->unsent, put);
 }
 
 void weft_framer_clear(struct weft_framer *framer)
@@ -368,7 +367,8 @@ static bool end_frame(struct weft_framer *framer)
     framer->owes_tcp_ack |= kind == WEFT_FRAME_PUT_WANTS_TCP_ACK;
     framer->owes_ack |= kind == WEFT_FRAME_PUT_WANTS_ACK || kind == WEFT_FRAME_ACK_REQUEST;
     if (kind >= WEFT_FRAME_PUT_AHEAD)
-        report(framer, WEFT_NET_ARRIVED, put.tag);
+        report(framer, WEFT_NET_ARRIVED,
+               put.tag | (kind == WEFT_FRAME_PUT_AHEAD ? WEFT_CARRIER_OVERTOOK : 0));
     return true;
 }
 

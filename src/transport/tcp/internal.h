@@ -17,13 +17,16 @@ struct weft_tcp_link {
     bool is_sender;
     bool awaits_room;
     bool has_short_queue; /* TCP_NOTSENT_LOWAT has been set */
-    int error;            /* an errno value from a put or a check, for the next poll to report */
+    int error;            /* an errno value from a put, for the next poll to report */
     char address[WEFT_ADDRESS_TEXT_MAX];
 
     struct weft_stripe_set *stripes; /* NULL until the link needs stripes */
     struct weft_tcp_link *next_striped;
     bool is_in_striped_links;
     bool is_connecting, has_sent_large;
+    bool has_sent_lately; /* a large put, since failed paths were last tried again */
+    /* By number, our interfaces on which a stripe has failed. Outlasts a failover. */
+    uint32_t lost_interfaces;
     /* The most stripes that we have opened, and asked the peer to open. */
     unsigned width, width_asked;
     uint64_t large_sent, large_received; /* bytes since the threads' load was last judged */
@@ -49,14 +52,13 @@ struct weft_tcp {
     bool stripes_are_ready; /* epoll has reported that a stripe is ready */
     int connecting_count;   /* links that are connecting stripes */
     int64_t due;            /* when those attempts to connect next need a step */
-    int fixed_threads;      /* the copy threads that a setting asks for, or below 0 */
+    unsigned ticks;
+    int64_t quiet_until; /* no path that is back is worth a warning before then */
+    int fixed_threads;   /* the copy threads that a setting asks for, or below 0 */
     unsigned stripes_a_thread;
     struct weft_thread_load load; /* of the proxy's thread */
     uint64_t large_bytes;         /* the sum of all links' `large_sent` and `large_received` */
 };
-
-/* In place of an errno value: the link has failed, and the reason has been logged already. */
-#define WEFT_TCP_LOGGED (-1)
 
 /* carrier.c. Ends the link if `error` is not 0, and else has the next poll send its output. */
 void weft_tcp_link_follow_up(struct weft_tcp *tcp, struct weft_tcp_link *link, int error);
@@ -81,8 +83,9 @@ bool weft_striping_poll(struct weft_tcp *tcp);
 bool weft_striping_watches_load(const struct weft_tcp *tcp);
 void weft_striping_count_work(struct weft_tcp *tcp, int64_t start, int64_t end);
 
-/* The carrier's `admit` and `check`. */
+/* The carrier's `admit`, `check` and `tick`. */
 bool weft_striping_admit(void *carrier, int peer, int socket);
 void weft_striping_check(void *carrier);
+void weft_striping_tick(void *carrier);
 
 #endif

@@ -28,26 +28,47 @@ static int arm(struct weft_stripe *stripe, bool had_event)
     return epoll_ctl(stripe->epoll, EPOLL_CTL_MOD, stripe->fd, &event) == 0 ? 0 : errno;
 }
 
-struct weft_stripe *weft_stripe_open(int socket, int epoll, const struct weft_link_memory *memory,
+/* Makes sure that there is a spare stripe. False if out of memory. */
+static bool have_spare(struct weft_copy_threads *threads)
+{
+    if (!threads->spare_stripes && (threads->spare_stripes = malloc(sizeof(struct weft_stripe))))
+        *threads->spare_stripes = (struct weft_stripe){.epoll = threads->epoll,
+                                                       .io_lock = PTHREAD_MUTEX_INITIALIZER,
+                                                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                                                       .fd = -1};
+    return threads->spare_stripes != NULL;
+}
+
+struct weft_stripe *weft_stripe_open(int socket, struct weft_copy_threads *threads,
+                                     const struct weft_link_memory *memory,
                                      _Atomic uint32_t *landed)
 {
-    struct weft_stripe *stripe = malloc(sizeof *stripe);
+    if (!have_spare(threads)) {
+        weft_descriptor_close(socket);
+        return NULL;
+    }
+    struct weft_stripe *stripe = threads->spare_stripes;
     struct epoll_event event = {.events = EPOLLONESHOT | EPOLLIN, .data.ptr = stripe};
 
-    if (stripe) {
-        *stripe = (struct weft_stripe){.epoll = epoll,
-                                       .memory = memory,
-                                       .io_lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                                       .fd = socket,
-                                       .events = event.events};
-        stripe->landed = landed;
+    pthread_mutex_lock(&stripe->io_lock);
+    pthread_mutex_lock(&stripe->lock);
+    bool is_watched = epoll_ctl(stripe->epoll, EPOLL_CTL_ADD, socket, &event) == 0;
+
+    stripe->fd = is_watched ? socket : -1;
+    stripe->memory = memory;
+    stripe->landed = landed;
+    stripe->events = event.events;
+    stripe->moved = stripe->acks = stripe->written = stripe->pieces.count = 0;
+    atomic_store(&stripe->done, 0);
+    atomic_store(&stripe->error, 0);
+    pthread_mutex_unlock(&stripe->lock);
+    pthread_mutex_unlock(&stripe->io_lock);
+    if (!is_watched) {
+        weft_descriptor_close(socket);
+        return NULL;
     }
-    if (stripe && epoll_ctl(epoll, EPOLL_CTL_ADD, socket, &event) == 0)
-        return stripe;
-    free(stripe);
-    weft_descriptor_close(socket);
-    return NULL;
+    threads->spare_stripes = stripe->next_spare;
+    return stripe;
 }
 
 /* Call with `io_lock` held. */
@@ -264,12 +285,12 @@ void weft_stripe_flush(struct weft_stripe *stripe, bool here)
     }
 }
 
-bool weft_stripe_is_silent(struct weft_stripe *stripe, struct weft_tcp_watch *watch)
+bool weft_stripe_is_stalled(struct weft_stripe *stripe, struct weft_tcp_watch *watch)
 {
     pthread_mutex_lock(&stripe->lock);
-    bool silent = stripe->fd >= 0 && weft_tcp_is_silent(stripe->fd, watch);
+    bool stalled = stripe->fd >= 0 && weft_tcp_is_stalled(stripe->fd, watch);
     pthread_mutex_unlock(&stripe->lock);
-    return silent;
+    return stalled;
 }
 
 void weft_stripe_end(struct weft_stripe *stripe)
@@ -279,10 +300,12 @@ void weft_stripe_end(struct weft_stripe *stripe)
     pthread_mutex_unlock(&stripe->io_lock);
 }
 
-void weft_stripe_free(struct weft_stripe *stripe)
+void weft_stripe_free_spares(struct weft_stripe **spares)
 {
-    weft_put_queue_clear(&stripe->pieces);
-    pthread_mutex_destroy(&stripe->io_lock);
-    pthread_mutex_destroy(&stripe->lock);
-    free(stripe);
+    for (struct weft_stripe *stripe; (stripe = *spares); free(stripe)) {
+        *spares = stripe->next_spare;
+        weft_put_queue_clear(&stripe->pieces);
+        pthread_mutex_destroy(&stripe->io_lock);
+        pthread_mutex_destroy(&stripe->lock);
+    }
 }

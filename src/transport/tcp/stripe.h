@@ -11,6 +11,7 @@
 
 #include "io/tcp.h"
 #include "transport/net/put_queue.h"
+#include "transport/tcp/copy_threads.h"
 #include "transport/tcp/link_memory.h"
 
 #include <pthread.h>
@@ -29,6 +30,7 @@ enum {
 };
 
 struct weft_stripe {
+    struct weft_stripe *next_spare;
     int epoll;
     const struct weft_link_memory *memory;
     _Atomic uint32_t *landed; /* by slot, the bytes that have been received; NULL if we send */
@@ -52,7 +54,8 @@ struct weft_stripe {
 };
 
 /* Takes over the socket. The stripe receives if it has `landed`. NULL if out of memory. */
-struct weft_stripe *weft_stripe_open(int socket, int epoll, const struct weft_link_memory *memory,
+struct weft_stripe *weft_stripe_open(int socket, struct weft_copy_threads *threads,
+                                     const struct weft_link_memory *memory,
                                      _Atomic uint32_t *landed);
 
 /* Queues a piece, which leaves after the next flush. False if there is no memory. */
@@ -64,13 +67,13 @@ void weft_stripe_flush(struct weft_stripe *stripe, bool here);
 /* Call after the stripe's epoll event. Moves a bounded number of bytes, and returns how many. */
 size_t weft_stripe_serve(struct weft_stripe *stripe);
 
-/* Whether the peer's host has sent nothing for the whole timeout. False if the stripe is closed. */
-bool weft_stripe_is_silent(struct weft_stripe *stripe, struct weft_tcp_watch *watch);
+/* As weft_tcp_is_stalled(). False if the stripe is closed. */
+bool weft_stripe_is_stalled(struct weft_stripe *stripe, struct weft_tcp_watch *watch);
 
 /* Closes the socket. No thread reads or writes a put's bytes for the stripe after this. */
 void weft_stripe_end(struct weft_stripe *stripe);
 
-/* Call after weft_stripe_end(), once no thread can still hold an epoll event for the stripe. */
-void weft_stripe_free(struct weft_stripe *stripe);
+/* Frees a list of ended stripes, once the copy threads have stopped. */
+void weft_stripe_free_spares(struct weft_stripe **spares);
 
 #endif

@@ -165,7 +165,7 @@ void weft_stripe_set_widen(struct weft_stripe_set *stripes, unsigned width)
 
     if (!weft_copy_threads_open(stripes->copy_threads) || count == 0)
         return;
-    if (count_attempted(stripes) == 0 && stripes->path_count > 0) {
+    if (stripes->defer_until == 0 && stripes->path_count > 0) {
         stripes->defer_until = weft_now_ns() + DEFER_NS;
         stripes->framer->large_puts = WEFT_LARGE_PUTS_DEFERRED;
         stripes->balance.next = (unsigned)(stripes->env->self->rank + stripes->framer->peer);
@@ -177,6 +177,32 @@ void weft_stripe_set_widen(struct weft_stripe_set *stripes, unsigned width)
                 return;
         }
     }
+}
+
+/* An attempt that has not connected is replaced, since TCP's retries come ever more seldom. */
+void weft_stripe_set_retry(struct weft_stripe_set *stripes, uint32_t interfaces, unsigned width)
+{
+    uint32_t paths = 0;
+
+    for (unsigned path = 0; path < stripes->path_count; path++)
+        paths |= (interfaces >> stripes->paths[path].interface & 1) << path;
+    paths &= ~stripes->working_paths;
+    for (struct weft_stripe_attempt *attempt = LIST_FIRST(&stripes->attempts); attempt;
+         attempt = LIST_NEXT(attempt, link))
+        paths &=
+            ~((uint32_t)weft_connector_has_sent_handshake(&attempt->connector) << attempt->path);
+    if (!paths)
+        return;
+    for (struct weft_stripe_attempt *attempt = LIST_FIRST(&stripes->attempts), *next; attempt;
+         attempt = next) {
+        next = LIST_NEXT(attempt, link);
+        if (paths >> attempt->path & 1)
+            end_attempt(attempt);
+    }
+    for (unsigned path = 0; path < stripes->path_count; path++)
+        stripes->attempted[path] *= !(paths >> path & 1);
+    stripes->failed_paths &= ~paths;
+    weft_stripe_set_widen(stripes, width);
 }
 
 int64_t weft_stripe_set_advance(struct weft_stripe_set *stripes, int64_t now)

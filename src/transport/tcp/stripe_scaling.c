@@ -8,9 +8,18 @@
 #include "transport/tcp/internal.h"
 
 #include "base/config.h"
+#include "weft/log.h"
+
+#include <stdio.h>
 
 /* The most copy threads that start by themselves. A setting may ask for more. */
 #define THREADS_MAX 8
+
+/* How often a path is tried again: one on which a stripe has failed, and one that never worked. */
+#define LOST_PATH_TICKS 4
+#define UNTRIED_PATH_TICKS 120
+
+#define QUIET_NS (2 * WEFT_NS_PER_S)
 
 void weft_striping_open(struct weft_tcp *tcp)
 {
@@ -87,6 +96,7 @@ void weft_striping_count_put(struct weft_tcp *tcp, struct weft_tcp_link *link, u
     struct weft_path paths[WEFT_PATHS_MAX];
 
     link->large_sent += bytes;
+    link->has_sent_lately = true;
     tcp->large_bytes += bytes;
     if (link->has_sent_large)
         return;
@@ -144,7 +154,7 @@ static bool serve_striped_links(struct weft_tcp *tcp)
 
         next = link->next_striped;
         link->is_in_striped_links = false;
-        if (!is_live(link))
+        if (!is_live(link) || !link->stripes)
             continue;
         int error = weft_stripe_set_report(link->stripes, &moved);
         error = error ? error : weft_stripe_set_send(link->stripes, now, &moved);
@@ -233,8 +243,77 @@ void weft_striping_check(void *carrier)
     for (int peer = 0; peer < tcp->nranks; peer++) {
         struct weft_tcp_link *link = tcp->links[peer];
 
-        if (is_live(link) && link->stripes && !weft_stripe_set_check(link->stripes))
-            link->error = WEFT_TCP_LOGGED;
+        if (is_live(link) && link->stripes)
+            weft_stripe_set_check_attempts(link->stripes);
+        weft_striping_connect(tcp, link);
+    }
+}
+
+static const char *device_of(const struct weft_tcp *tcp, unsigned interface)
+{
+    return tcp->env->interfaces->of[interface - 1].device;
+}
+
+/* Nobody knows which of a lost stripe's pieces have landed, so the whole link is replaced. */
+static void renew_if_lost(struct weft_tcp *tcp, struct weft_tcp_link *link)
+{
+    for (unsigned i = 0; i < link->stripes->balance.count; i++) {
+        struct weft_tx_stripe *tx = &link->stripes->tx[i];
+        int error = atomic_load(&tx->stripe->error);
+        char reason[128];
+
+        if (error && !weft_tcp_is_cut(error)) {
+            link->error = error;
+            return;
+        }
+        if (!error && !weft_stripe_is_stalled(tx->stripe, &tx->watch))
+            continue;
+        if (!error && tx->interface)
+            link->lost_interfaces |= UINT32_C(1) << tx->interface;
+        snprintf(reason, sizeof reason, "a stripe to %s%s%s %s", tx->address,
+                 tx->interface ? " by " : "", tx->interface ? device_of(tcp, tx->interface) : "",
+                 error ? "was reset" : "fell silent");
+        tcp->callbacks.renew(tcp->callbacks.context, link->framer.peer, true, reason);
+    }
+}
+
+/* Says so when an interface that was lost has a stripe again. */
+static void log_returns(struct weft_tcp *tcp, struct weft_tcp_link *link)
+{
+    for (unsigned i = 0; i < link->stripes->balance.count; i++) {
+        const struct weft_tx_stripe *tx = &link->stripes->tx[i];
+        bool warns = weft_now_ns() >= tcp->quiet_until;
+
+        if (!(link->lost_interfaces >> tx->interface & 1) || tx->watch.segments)
+            continue;
+        link->lost_interfaces &= ~(UINT32_C(1) << tx->interface);
+        if (warns)
+            tcp->quiet_until = weft_now_ns() + QUIET_NS;
+        (warns ? weft_log_warning
+               : weft_log_info)(tcp->rank, "the path to rank %d by %s is back, and in use",
+                                link->framer.peer, device_of(tcp, tx->interface));
+    }
+}
+
+void weft_striping_tick(void *carrier)
+{
+    struct weft_tcp *tcp = carrier;
+
+    tcp->ticks++;
+    for (int peer = 0; peer < tcp->nranks; peer++) {
+        struct weft_tcp_link *link = tcp->links[peer];
+
+        if (!is_live(link) || !link->stripes)
+            continue;
+        if (link->lost_interfaces)
+            log_returns(tcp, link);
+        renew_if_lost(tcp, link);
+        if (link->has_sent_lately && tcp->ticks % LOST_PATH_TICKS == 0) {
+            link->has_sent_lately = false;
+            weft_stripe_set_retry(
+                link->stripes, tcp->ticks % UNTRIED_PATH_TICKS ? link->lost_interfaces : UINT32_MAX,
+                link->width);
+        }
         weft_striping_connect(tcp, link);
     }
 }

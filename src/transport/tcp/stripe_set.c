@@ -1,20 +1,11 @@
 #include "transport/tcp/stripe_set.h"
 
-#include "weft/log.h"
-
 #include <errno.h>
-#include <string.h>
-
-/*
- * A process that exits loses its connections in any order. So a stripe's hang-up is an error only
- * after this many checks in which the main connection has stayed open.
- */
-#define HANG_UP_CHECKS 3
 
 void weft_stripe_set_add_rx(struct weft_stripe_set *stripes, int socket)
 {
-    struct weft_stripe *stripe = weft_stripe_open(socket, stripes->copy_threads->epoll,
-                                                  &stripes->framer->memory, stripes->landed);
+    struct weft_stripe *stripe =
+        weft_stripe_open(socket, stripes->copy_threads, &stripes->framer->memory, stripes->landed);
 
     if (stripe)
         stripes->rx[stripes->rx_count++] = stripe;
@@ -27,8 +18,8 @@ bool weft_stripe_set_add_tx(struct weft_stripe_set *stripes, int socket,
     struct weft_tx_stripe *tx = &stripes->tx[stripes->balance.count];
 
     weft_tcp_peer_text(socket, tx->address);
-    tx->stripe =
-        weft_stripe_open(socket, stripes->copy_threads->epoll, &stripes->framer->memory, NULL);
+    tx->interface = path ? path->interface : 0;
+    tx->stripe = weft_stripe_open(socket, stripes->copy_threads, &stripes->framer->memory, NULL);
     if (!tx->stripe)
         return false;
     stripes->balance.of[stripes->balance.count++] =
@@ -129,59 +120,21 @@ int weft_stripe_set_report(struct weft_stripe_set *stripes, bool *moved)
     return 0;
 }
 
-static bool check_tx(const struct weft_stripe_set *stripes, struct weft_tx_stripe *tx,
-                     bool *hung_up)
+static void end_stripe(struct weft_stripe_set *stripes, struct weft_stripe *stripe)
 {
-    const struct weft_carrier_env *env = stripes->env;
-    int error = atomic_load(&tx->stripe->error);
-    char buffer[64];
-
-    if (weft_stripe_is_silent(tx->stripe, &tx->watch)) {
-        weft_log_error(env->self->rank, WEFT_CARRIER_SILENCE, stripes->framer->peer, tx->address,
-                       env->timeout_s);
-        return false;
-    }
-    if (weft_tcp_is_hang_up(error) && stripes->checks_since_hang_up < HANG_UP_CHECKS) {
-        *hung_up = true;
-    } else if (error) {
-        weft_log_error(env->self->rank, WEFT_CARRIER_LOSS, stripes->framer->peer, tx->address,
-                       strerror_r(error, buffer, sizeof buffer));
-        return false;
-    }
-    return true;
-}
-
-bool weft_stripe_set_check(struct weft_stripe_set *stripes)
-{
-    bool hung_up = false;
-
-    weft_stripe_set_check_attempts(stripes);
-    for (unsigned i = 0; i < stripes->balance.count; i++) {
-        if (!check_tx(stripes, &stripes->tx[i], &hung_up))
-            return false;
-    }
-    stripes->checks_since_hang_up += hung_up;
-    return true;
-}
-
-static void for_each_stripe(struct weft_stripe_set *stripes, void (*act)(struct weft_stripe *))
-{
-    for (unsigned i = 0; i < stripes->balance.count; i++)
-        act(stripes->tx[i].stripe);
-    for (unsigned i = 0; i < stripes->rx_count; i++)
-        act(stripes->rx[i]);
+    weft_stripe_end(stripe);
+    stripe->next_spare = stripes->copy_threads->spare_stripes;
+    stripes->copy_threads->spare_stripes = stripe;
 }
 
 void weft_stripe_set_end(struct weft_stripe_set *stripes)
 {
     weft_stripe_set_stop_attempts(stripes);
-    for_each_stripe(stripes, weft_stripe_end);
-    for (unsigned i = 0; i < stripes->balance.count; i++)
+    for (unsigned i = 0; i < stripes->balance.count; i++) {
+        end_stripe(stripes, stripes->tx[i].stripe);
         weft_stripe_load_end(&stripes->balance.of[i]);
-}
-
-void weft_stripe_set_free(struct weft_stripe_set *stripes)
-{
-    for_each_stripe(stripes, weft_stripe_free);
-    free(stripes);
+    }
+    for (unsigned i = 0; i < stripes->rx_count; i++)
+        end_stripe(stripes, stripes->rx[i]);
+    stripes->balance.count = stripes->rx_count = 0;
 }

@@ -37,10 +37,10 @@ struct weft_stripe_set {
     struct weft_tx_stripe {
         struct weft_stripe *stripe;
         struct weft_tcp_watch watch;
+        uint8_t interface; /* the number of ours, or 0 on the main connection's path */
         char address[WEFT_ADDRESS_TEXT_MAX];
     } tx[WEFT_STRIPES_MAX];           /* `balance.count` of them */
     uint32_t puts_given, bytes_given; /* whole puts given to stripes, and bytes of the next */
-    unsigned checks_since_hang_up;
 
     struct weft_stripe *rx[WEFT_STRIPES_MAX];
     unsigned rx_count;
@@ -63,12 +63,8 @@ bool weft_stripe_set_is_busy(const struct weft_stripe_set *stripes);
 int weft_stripe_set_send(struct weft_stripe_set *stripes, int64_t now, bool *moved);
 int weft_stripe_set_report(struct weft_stripe_set *stripes, bool *moved);
 
-/* Call WEFT_TCP_CHECKS times a timeout. False, with the reason logged, if a stripe is lost. */
-bool weft_stripe_set_check(struct weft_stripe_set *stripes);
-
-/* The first closes every stripe and stops connecting. The second frees the stripes and the set. */
+/* Closes every stripe and stops connecting. The set may then be freed. */
 void weft_stripe_set_end(struct weft_stripe_set *stripes);
-void weft_stripe_set_free(struct weft_stripe_set *stripes);
 
 /* stripe_connect.c. Takes over the socket of a stripe that the peer opened, or returns false. */
 bool weft_stripe_set_answer(struct weft_stripe_set *stripes, int socket);
@@ -76,9 +72,13 @@ bool weft_stripe_set_answer(struct weft_stripe_set *stripes, int socket);
 /* Starts a stripe on every path, and further rounds of them until there are at least `width`. */
 void weft_stripe_set_widen(struct weft_stripe_set *stripes, unsigned width);
 
+/* Starts afresh on the paths that have no stripe, if they leave by one of those `interfaces`. */
+void weft_stripe_set_retry(struct weft_stripe_set *stripes, uint32_t interfaces, unsigned width);
+
 /* Steps the attempts to connect. Returns when to call this again without an event, or INT64_MAX. */
 int64_t weft_stripe_set_advance(struct weft_stripe_set *stripes, int64_t now);
 
+/* Call the first WEFT_TCP_CHECKS times a timeout. */
 void weft_stripe_set_check_attempts(struct weft_stripe_set *stripes);
 void weft_stripe_set_stop_attempts(struct weft_stripe_set *stripes);
 

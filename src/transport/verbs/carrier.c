@@ -302,7 +302,7 @@ static void take_completion(struct weft_verbs *verbs, const struct ibv_wc *compl
 }
 
 /* Empties the completion queues. This ends, as peers' puts need credits and none is sent here. */
-static void take_completions(struct weft_verbs *verbs)
+void weft_verbs_take_completions(struct weft_verbs *verbs)
 {
     struct ibv_wc completions[BATCH];
 
@@ -326,7 +326,7 @@ static bool verbs_poll(void *carrier)
 
     if (weft_now_ns() >= verbs->next_epoll)
         poll_descriptors(verbs);
-    take_completions(verbs);
+    weft_verbs_take_completions(verbs);
 
     struct weft_verbs_link *next = verbs->busy;
     verbs->busy = NULL;
@@ -351,7 +351,7 @@ static int verbs_arm(void *carrier)
         if (ibv_req_notify_cq(cq->completions, 0) != 0)
             fail_adapter(verbs, "it cannot report completions");
     }
-    take_completions(verbs);
+    weft_verbs_take_completions(verbs);
     verbs->next_epoll = 0;
     return verbs->busy ? -1 : verbs->epoll;
 }

@@ -77,7 +77,7 @@ static void lose_socket(struct weft_verbs_link *link)
 {
     char buffer[64];
 
-    if (weft_tcp_is_hang_up(errno))
+    if (weft_tcp_is_cut(errno))
         begin_end(link);
     else
         fail_in_network(link, strerror_r(errno, buffer, sizeof buffer));
@@ -144,6 +144,19 @@ static void send_conn_info(struct weft_verbs_link *link)
     send_on_socket(link, bytes, sizeof bytes);
 }
 
+/* Late completions name a link by its peer, so they are taken before another link has that name. */
+static void free_ended(struct weft_verbs_link *link)
+{
+    weft_verbs_take_completions(link->verbs);
+    for (struct weft_verbs_link **at = &link->verbs->busy; *at; at = &(*at)->next_busy) {
+        if (*at == link) {
+            *at = link->next_busy;
+            break;
+        }
+    }
+    free(link);
+}
+
 void weft_verbs_link_attach(void *carrier, int peer, int socket)
 {
     struct weft_verbs *verbs = carrier;
@@ -162,6 +175,8 @@ void weft_verbs_link_attach(void *carrier, int peer, int socket)
     link->socket = socket;
     link->range = verbs->callbacks.range(verbs->callbacks.context, peer);
     link->qp_count = verbs->qp_count;
+    if (verbs->links[peer])
+        free_ended(verbs->links[peer]);
     verbs->links[peer] = link;
     if (verbs->is_broken)
         weft_verbs_link_fail(link, "the adapter has failed; check `dmesg`");
@@ -253,15 +268,32 @@ void weft_verbs_link_check_deadline(struct weft_verbs_link *link, int64_t now)
         fail_in_network(link, link->fault);
 }
 
-void weft_verbs_link_release(struct weft_verbs_link *link)
+static void release_but_socket(struct weft_verbs_link *link)
 {
-    if (link->stage == WEFT_LINK_ENDED)
-        return;
     link->stage = WEFT_LINK_ENDED;
     drop_qps(link, 0);
     weft_put_queue_clear(&link->puts);
     epoll_ctl(link->verbs->epoll, EPOLL_CTL_DEL, link->socket, NULL);
+}
+
+void weft_verbs_link_release(struct weft_verbs_link *link)
+{
+    if (link->stage == WEFT_LINK_ENDED)
+        return;
+    release_but_socket(link);
     weft_descriptor_close(link->socket);
+}
+
+/* Stops the adapter from acknowledging puts. The next poll takes the completions of those it has.
+ */
+static void halt(struct weft_verbs_link *link)
+{
+    for (unsigned i = 0; i < link->qp_count; i++)
+        weft_ibv.modify_qp(link->qps[i].pair.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                           IBV_QP_STATE);
+    link->is_halted = true;
+    link->verbs->moved = true;
+    weft_verbs_link_mark_busy(link);
 }
 
 /* A poll reads the sockets before the completion queues, so CLOSED never overtakes an arrival. */
@@ -281,8 +313,11 @@ void weft_verbs_link_serve(struct weft_verbs_link *link)
             return;
         }
     }
-    if (link->is_ending && link->stage != WEFT_LINK_ENDED) {
-        weft_verbs_link_release(link);
+    if (link->is_ending && link->stage == WEFT_LINK_CONNECTED && !link->is_halted) {
+        halt(link);
+    } else if (link->is_ending && link->stage != WEFT_LINK_ENDED) {
+        release_but_socket(link);
         weft_verbs_link_report(link, link->has_failed ? WEFT_NET_FAILED : WEFT_NET_CLOSED, 0);
+        weft_descriptor_close(link->socket);
     }
 }

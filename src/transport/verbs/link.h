@@ -41,7 +41,7 @@ struct weft_verbs_link {
 
     const char *fault; /* the first error of a queue pair; nothing is posted after it */
     int64_t deadline;  /* when to retry the move to RTR, or to report `fault`; or 0 */
-    bool is_ending, has_failed;
+    bool is_ending, is_halted, has_failed;
 
     bool is_busy; /* the link is on the list that the next poll serves */
     struct weft_verbs_link *next_busy;
@@ -100,6 +100,9 @@ enum weft_verbs_wr_kind {
     WEFT_WR_SEND,
     WEFT_WR_FINISH_PUT,
 };
+
+/* carrier.c */
+void weft_verbs_take_completions(struct weft_verbs *verbs);
 
 /* link.c */
 void weft_verbs_link_attach(void *carrier, int peer, int socket);
