@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -142,32 +143,49 @@ static bool is_tcp_connection(int fd)
            (peer.ss_family == AF_INET || peer.ss_family == AF_INET6);
 }
 
-/* After one call, the last rank hangs up on all, as it would if it exited. */
-static void open_and_reset(struct driver *driver, struct victim *victim)
+/* Resets the connection at both ends, as a firewall would, unless that would drop unread bytes. */
+static void reset(int fd)
 {
-    bool older[1024];
+    int unread = 0;
+
+    while (ioctl(fd, FIONREAD, &unread) == 0 && unread > 0)
+        usleep(1000);
+    EXPECT(connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0);
+}
+
+/* After one call, the last rank resets its connections, or hangs up as it would if it exited. */
+static void open_and_cut(struct driver *driver, struct victim *victim, bool resets)
+{
+    bool older[1024], newer[1024];
 
     for (int fd = 0; fd < (int)LENGTH(older); fd++)
         older[fd] = is_tcp_connection(fd);
     victim_open(driver, victim);
     NCCL(victim_sum(victim, 1));
+    rank_wait(driver->ranks, victim->stream);
     board_meet();
-    for (int fd = 0; victim->rank == victim->last && fd < (int)LENGTH(older); fd++)
-        if (!older[fd] && is_tcp_connection(fd))
-            shutdown(fd, SHUT_RDWR);
+    usleep(resets ? 20000 : 0); /* for the last credits */
+    for (int fd = 0; fd < (int)LENGTH(older); fd++)
+        newer[fd] = victim->rank == victim->last && !older[fd] && is_tcp_connection(fd);
+    for (int fd = 0; fd < (int)LENGTH(older); fd++) {
+        if (newer[fd] && resets)
+            reset(fd);
+        else if (newer[fd])
+            shutdown(fd, SHUT_WR);
+    }
     board_meet();
 }
 
-static void reset_connection_fails_the_link(struct driver *driver)
+static void reset_connection_fails_over(struct driver *driver)
 {
     struct victim victim;
 
-    open_and_reset(driver, &victim);
-    ncclResult_t result = victim_sum(&victim, 7);
-    expect_failure(&victim, result, ncclRemoteError,
-                   "*: the link from rank * has failed: the connection was reset*");
+    open_and_cut(driver, &victim, true);
+    exercise(driver, &victim.team);
+    EXPECT(state_of(victim.comm) == ncclSuccess);
+    await_lines(&victim, 1, "*has failed over: the connection was reset; it now uses*");
     board_meet();
-    abort_unfinished(&victim, result);
+    team_close(driver, &victim.team);
 }
 
 /* A process that is slow to die may hang up long before it stops listening. */
@@ -175,7 +193,7 @@ static void loss_by_hang_up_and_silence(struct driver *driver)
 {
     struct victim victim;
 
-    open_and_reset(driver, &victim);
+    open_and_cut(driver, &victim, false);
     pid_t silent = pid_of(&victim, victim.last);
     if (victim.rank == victim.last)
         raise(SIGSTOP);
@@ -429,7 +447,7 @@ const struct test_case loss_cases[] = {
     CASE(loss_by_destroy, MORE_TROUBLE, NULL),
     CASE(loss_by_revoke, MORE_TROUBLE, world_has_hosts),
     CASE(last_error_outlasts_another_diagnosis, MORE_TROUBLE, world_has_one_host),
-    CASE(reset_connection_fails_the_link, MORE_TROUBLE, world_has_hosts),
+    CASE(reset_connection_fails_over, MORE_TROUBLE, world_has_hosts),
     CASE(two_stuck_communicators_are_aborted, TROUBLE, NULL),
     CASE(children_exit_and_exec, MORE_TROUBLE, NULL),
     ENDING_CASE(loss_by_kill_in_a_chain, MORE_TROUBLE | CROWD, NULL, SOME_ARE_KILLED),

@@ -278,7 +278,7 @@ static void a_stripe_leaves_a_cut_cable_and_returns(void **state)
 
     on(1, "ip link set e1 up");
     exchange_until_logged("by e1 is back, and in use");
-    while (sent_by(0, "e1") < before + RANGE_BYTES)
+    while (sent_by(0, "e1") < before + SLICE_BYTES)
         exchange();
 }
 
@@ -288,6 +288,7 @@ static void the_main_connection_leaves_a_cut_cable_and_returns(void **state)
     on_both("ip address add 10.2.0.$n/24 dev e1");
     start_job(2);
     assert_reaches(0, 1);
+    assert_reaches(1, 0);
     on(0, "ip link set e0 down");
     begin_capture();
     assert_reaches(1, 0);

@@ -52,6 +52,7 @@ static void clear_link(struct weft_tcp_link *link)
                                    .is_sender = link->is_sender,
                                    .next_striped = link->next_striped,
                                    .is_in_striped_links = link->is_in_striped_links,
+                                   .used_interfaces = link->used_interfaces,
                                    .lost_interfaces = link->lost_interfaces};
 }
 

@@ -25,8 +25,8 @@ struct weft_tcp_link {
     bool is_in_striped_links;
     bool is_connecting, has_sent_large;
     bool has_sent_lately; /* a large put, since failed paths were last tried again */
-    /* By number, our interfaces on which a stripe has failed. Outlasts a failover. */
-    uint32_t lost_interfaces;
+    /* By number, our interfaces that have had a stripe, and have lost one. Outlast a failover. */
+    uint32_t used_interfaces, lost_interfaces;
     /* The most stripes that we have opened, and asked the peer to open. */
     unsigned width, width_asked;
     uint64_t large_sent, large_received; /* bytes since the threads' load was last judged */

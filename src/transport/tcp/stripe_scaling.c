@@ -15,7 +15,7 @@
 /* The most copy threads that start by themselves. A setting may ask for more. */
 #define THREADS_MAX 8
 
-/* How often a path is tried again: one on which a stripe has failed, and one that never worked. */
+/* How often a path is tried again: one that has had a stripe, and one that never worked. */
 #define LOST_PATH_TICKS 4
 #define UNTRIED_PATH_TICKS 120
 
@@ -262,6 +262,7 @@ static void renew_if_lost(struct weft_tcp *tcp, struct weft_tcp_link *link)
         int error = atomic_load(&tx->stripe->error);
         char reason[128];
 
+        link->used_interfaces |= UINT32_C(1) << tx->interface;
         if (error && !weft_tcp_is_cut(error)) {
             link->error = error;
             return;
@@ -311,7 +312,7 @@ void weft_striping_tick(void *carrier)
         if (link->has_sent_lately && tcp->ticks % LOST_PATH_TICKS == 0) {
             link->has_sent_lately = false;
             weft_stripe_set_retry(
-                link->stripes, tcp->ticks % UNTRIED_PATH_TICKS ? link->lost_interfaces : UINT32_MAX,
+                link->stripes, tcp->ticks % UNTRIED_PATH_TICKS ? link->used_interfaces : UINT32_MAX,
                 link->width);
         }
         weft_striping_connect(tcp, link);
