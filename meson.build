@@ -44,6 +44,9 @@ foreach need : [['cuda.h', 'CUDA_VERSION < 12000', 'CUDA 12', get_cuda],
     error('cannot find @0@ from @1@ or later: @2@'.format(need[0], need[2], need[3]))
   endif
 endforeach
+if not cc.has_header_symbol('openssl/ssl.h', 'SSL_CTX_set_ciphersuites')
+  error('cannot find the headers of OpenSSL 1.1.1 or later: `apt-get install libssl-dev`, or `dnf install openssl-devel`')
+endif
 nvidia_headers = declare_dependency(compile_args: header_args)
 system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
 

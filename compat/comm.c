@@ -64,7 +64,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
     weft_status status = weft_nccl_need(__func__, "comm", comm);
 
     if (status == WEFT_OK)
-        status = weft_nccl_allow_plaintext(__func__);
+        status = weft_nccl_prepare_encryption(__func__);
     if (status == WEFT_OK)
         status = weft_comm_init_all(ndev, devlist, (weft_handle *)comm);
     return weft_nccl_grouped_result(status);

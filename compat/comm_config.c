@@ -66,7 +66,7 @@ weft_status weft_nccl_config(const char *function, const ncclConfig_t *config,
 {
     struct weft_nccl_config known = WEFT_NCCL_CONFIG_INITIALIZER;
 
-    WEFT_TRY(weft_nccl_allow_plaintext(function));
+    WEFT_TRY(weft_nccl_prepare_encryption(function));
     if (config && !weft_nccl_take(&known, config))
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "ncclConfig_t is not initialised: start from NCCL_CONFIG_INITIALIZER");

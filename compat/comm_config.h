@@ -4,7 +4,7 @@
 
 #include "convert.h"
 
-/* Checks `config`, which may be NULL. Also fails if the program has asked for encryption. */
+/* Checks `config`, which may be NULL. Also prepares encryption, if that is on. */
 weft_status weft_nccl_config(const char *function, const ncclConfig_t *config,
                              struct weft_comm_options *options);
 

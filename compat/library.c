@@ -21,7 +21,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId)
 
     _Static_assert(sizeof id == sizeof *uniqueId, "the ID is copied whole");
     if (status == WEFT_OK)
-        status = weft_nccl_allow_plaintext(__func__);
+        status = weft_nccl_prepare_encryption(__func__);
     if (status == WEFT_OK)
         status = weft_make_id(&id);
     if (status == WEFT_OK)

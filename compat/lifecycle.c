@@ -72,7 +72,7 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *uniqueId)
     weft_status status = weft_nccl_need(__func__, "uniqueId", uniqueId);
 
     if (status == WEFT_OK)
-        status = weft_nccl_allow_plaintext(__func__);
+        status = weft_nccl_prepare_encryption(__func__);
     if (status == WEFT_OK)
         status = weft_comm_make_grow_id(weft_nccl_handle(comm), &id);
     if (status == WEFT_OK)

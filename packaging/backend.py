@@ -77,8 +77,8 @@ def packaged(package: str, folder: str) -> Path:
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
     if not shutil.which(shlex.split(os.environ.get("CC") or "cc")[0]):
         raise SystemExit(
-            "Weft needs a C compiler: `apt-get install g++ libibverbs-dev`, "
-            "or `dnf install gcc-c++ rdma-core-devel`"
+            "Weft needs a C compiler: `apt-get install g++ libibverbs-dev libssl-dev`, "
+            "or `dnf install gcc-c++ rdma-core-devel openssl-devel`"
         )
     packages: list[str] = mesonpy.get_requires_for_build_wheel(config_settings)
     if not find_toolkit(config_settings):

@@ -6,7 +6,7 @@ else
 endif
 
 # The tool's own names start with tool_, bench_ or doctor_, to tell them from the engine's weft_.
-# These reach the library only through dlopen and the NCCL API. They share just its settings code.
+# These reach the library only through dlopen and the NCCL API. They share its settings and TLS.
 tool_sources = files(
   'src/device.c',
   'src/fail.c',

@@ -63,6 +63,7 @@ want_build_tools() {
     want gcc have cc
     want libc6-dev compiles '#include <stdio.h>'
     want libibverbs-dev compiles '#include <infiniband/verbs.h>'
+    want libssl-dev compiles '#include <openssl/ssl.h>'
     want g++ have g++ # for nvcc
     want meson have meson
     want ninja-build have ninja

@@ -13,6 +13,7 @@
 
 static bool *ours; /* by descriptor: whether it was made here, and so is closed after a fork */
 static size_t capacity;
+static void (*_Atomic on_close)(int fd);
 
 static void close_all(void)
 {
@@ -77,10 +78,17 @@ int weft_descriptor_epoll(void)
     return record_and_unlock(epoll_create1(EPOLL_CLOEXEC));
 }
 
+void weft_descriptor_on_close(void (*release)(int fd))
+{
+    on_close = release;
+}
+
 void weft_descriptor_close(int fd)
 {
     int saved = errno;
 
+    if (on_close)
+        on_close(fd);
     pthread_mutex_lock(&lock);
     if (fd >= 0 && (size_t)fd < capacity && ours[fd]) {
         ours[fd] = false;

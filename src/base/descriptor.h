@@ -17,6 +17,9 @@ int weft_descriptor_epoll(void);
 /* Ignores -1, and a descriptor that a fork has closed. Keeps errno. */
 void weft_descriptor_close(int fd);
 
+/* From now on weft_descriptor_close() first calls `release`, for what is kept by descriptor. */
+void weft_descriptor_on_close(void (*release)(int fd));
+
 /*
  * Raises the soft limit on descriptors to the hard one, as NCCL does. Only the first call acts, so
  * a limit that the program sets later stands.

@@ -20,6 +20,7 @@
     NUMBER(WEFT_SETTING_SEND_MIB, "WEFT_NET_SEND_MIB", 40, 2, 256)                                 \
     TEXT(WEFT_SETTING_COMM_ID, "NCCL_COMM_ID")                                                     \
     TEXT(WEFT_SETTING_JOB, "WEFT_JOB")                                                             \
+    TEXT(WEFT_SETTING_KEY_FILE, "WEFT_KEY_FILE") \
     TEXT(WEFT_SETTING_HOSTID, "NCCL_HOSTID")                                                       \
     CHOICE(WEFT_SETTING_P2P_DISABLE, "NCCL_P2P_DISABLE", 0, booleans)                              \
     /* A bound on CTAs, channels or rings is unset when it is below 1. */                          \

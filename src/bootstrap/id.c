@@ -22,7 +22,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAGIC "Weft"
 #define FIRST_DIGIT '0' /* the body's digits run from '0' to 'o' */
 #define PADDING '#'
 
@@ -69,7 +68,7 @@ static void finish_id(unsigned version, struct weft_id *id)
 {
     char text[CHECKSUM_DIGITS + 1];
 
-    snprintf(text, sizeof text, MAGIC "%04x", version & 0xffff);
+    snprintf(text, sizeof text, WEFT_ID_MAGIC "%04x", version & 0xffff);
     memcpy(id->bytes, text, BODY_AT);
     compute_checksum(id, text);
     memcpy(id->bytes + CHECKSUM_AT, text, CHECKSUM_DIGITS);
@@ -153,7 +152,7 @@ weft_status weft_id_parse(const struct weft_id *id, int rank, struct weft_endpoi
 {
     char checksum[CHECKSUM_DIGITS + 1];
 
-    if (memcmp(id->bytes, MAGIC, VERSION_AT) != 0)
+    if (memcmp(id->bytes, WEFT_ID_MAGIC, VERSION_AT) != 0)
         return weft_fail(WEFT_ERR_ARGUMENT, rank,
                          "the unique ID is not one of Weft's: it was altered, never filled in, or "
                          "made by NVIDIA's NCCL; load Weft in every process, and pass on all %d "

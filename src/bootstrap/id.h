@@ -4,6 +4,8 @@
 
 #include "io/address.h"
 
+#define WEFT_ID_MAGIC "Weft" /* starts every ID */
+
 /* Makes an ID with a new secret. `version` is WEFT_WIRE_VERSION. */
 weft_status weft_id_make(unsigned version, const struct weft_endpoint *root, struct weft_id *id);
 

@@ -5,6 +5,7 @@ engine_sources += files(
   'dial_root.c',
   'id.c',
   'job_admission.c',
+  'key_mismatch.c',
   'node.c',
   'root.c',
   'server.c',

@@ -6,6 +6,7 @@
 #include "base/wire_version.h"
 #include "bootstrap/dial.h"
 #include "bootstrap/id.h"
+#include "bootstrap/key_mismatch.h"
 #include "bootstrap/node.h"
 
 #include <errno.h>
@@ -111,9 +112,13 @@ static void pause_if_crowded(struct weft_loop_listener *listener)
 
 static bool admit(void *context, const unsigned char *handshake, int socket)
 {
-    struct weft_node *node = find_node(handshake, true);
+    struct weft_id unmarked;
+    bool is_mismatch = weft_key_mismatch_find(handshake, socket, &unmarked);
+    struct weft_node *node = find_node(unmarked.bytes, true);
 
     (void)context;
+    if (is_mismatch)
+        return weft_key_mismatch_refuse(node, handshake, socket);
     weft_tcp_keep_alive(socket, silence_s);
     if (!node || !weft_node_add_child(node, loop, socket))
         return false;
@@ -185,6 +190,7 @@ static weft_status add_node(struct weft_loop_listener *listener, int owner, int 
         return weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK, "out of memory to listen for ranks");
     }
     listener->acceptor.handshake_bytes = WEFT_ID_BYTES;
+    listener->acceptor.admits_clear_text = true;
     listener->acceptor.expected = EXPECTED_RANKS;
     listener->acceptor.grace_ns = GRACE_NS;
     node->listener = listener;

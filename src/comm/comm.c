@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/config.h"
 #include "base/fork.h"
+#include "io/tls_context.h"
 #include "monitor/monitor.h"
 #include "rma/windows.h"
 
@@ -75,6 +76,7 @@ weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
         return weft_fail(WEFT_ERR_USAGE, rank, "this process has %zu communicators: destroy some",
                          MAX_COMMS);
     }
+    weft_tls_pin_key();
     *created = comm;
     return WEFT_OK;
 }
@@ -134,6 +136,7 @@ void weft_comm_release(struct weft_comm *comm)
     weft_premuls_free(&comm->premuls);
     weft_retire_id(&comm->grow_id);
     weft_retire_id(&comm->failed_child);
+    weft_tls_unpin_key();
     free(comm);
 }
 

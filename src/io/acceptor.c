@@ -5,6 +5,8 @@
 #include "io/confirmed_addresses.h"
 #include "io/socket_owner.h"
 #include "io/tcp.h"
+#include "io/tls.h"
+#include "io/tls_context.h"
 #include "weft/log.h"
 
 #include <errno.h>
@@ -153,6 +155,15 @@ static bool evict_oldest(struct weft_acceptor *acceptor, int64_t grace_ns)
 static bool read_handshake(const struct weft_acceptor *acceptor,
                            struct weft_acceptor_pending *pending)
 {
+    if (pending->received == 0 && weft_tls_has_key() && !weft_tls_of(pending->fd)) {
+        unsigned char first;
+        ssize_t peeked = recv(pending->fd, &first, 1, MSG_PEEK);
+
+        if (peeked <= 0)
+            return peeked == 0 || weft_tcp_error();
+        if (first == WEFT_TLS_HELLO_BYTE ? !weft_tls_start(pending->fd, true) : !acceptor->admits_clear_text)
+            return true;
+    }
     ssize_t count = weft_tcp_receive(pending->fd, pending->handshake + pending->received,
                                      acceptor->handshake_bytes - pending->received);
 

@@ -1,6 +1,7 @@
 /*
  * Accepts connections, and keeps each one *pending* until its whole handshake has arrived. A
- * pending connection is never sent a byte, and cannot block the others by staying silent.
+ * pending connection cannot block the others by staying silent, and is sent nothing but what TLS
+ * needs. While the process has a key, every TCP connection must use TLS.
  */
 #ifndef WEFT_IO_ACCEPTOR_H
 #define WEFT_IO_ACCEPTOR_H
@@ -22,6 +23,7 @@ struct weft_acceptor {
     int64_t grace_ns;        /* a pending connection is not evicted while it is younger than this */
     unsigned starved_checks; /* accept() calls in a row with no descriptor free and none pending */
     bool stalled;            /* it had no room for a connection, and awaits weft_acceptor_retry() */
+    bool admits_clear_text;  /* `admit` also gets connections that lack TLS, to refuse them */
     bool is_open, is_unix, paused;
 };
 

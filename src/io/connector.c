@@ -5,6 +5,8 @@
 #include "base/sizes.h"
 #include "io/confirmed_addresses.h"
 #include "io/socket_owner.h"
+#include "io/tls.h"
+#include "io/tls_context.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -60,7 +62,7 @@ static bool should_retry(const struct weft_connector *connector, unsigned i)
 {
     const struct weft_connector_attempt *attempt = &connector->attempts[i];
 
-    return !connector->from && attempt->sent == 0 &&
+    return !connector->from && !attempt->is_connected &&
            attempt->watch.quiet_checks <= WEFT_TCP_CHECKS &&
            (connector->refused_at == WEFT_CONNECTOR_OURS ||
             connector->refused_at < trust_in(&connector->endpoint.addresses[i]));
@@ -121,8 +123,8 @@ static void start_attempt(struct weft_connector *connector, unsigned i)
     *attempt = (struct weft_connector_attempt){.fd = fd,
                                                .hang_ups = attempt->hang_ups,
                                                .watch.quiet_checks =
-                                                   attempt->sent ? 0 : attempt->watch.quiet_checks};
-    if (fd < 0 || epoll_ctl(connector->epoll, EPOLL_CTL_ADD, fd, &event) != 0)
+                                                   attempt->is_connected ? 0 : attempt->watch.quiet_checks};
+    if (fd < 0 || (weft_tls_has_key() && !connector->in_clear_text && !weft_tls_start(fd, false)) || epoll_ctl(connector->epoll, EPOLL_CTL_ADD, fd, &event) != 0)
         end_attempt(connector, i, errno);
     else
         weft_tcp_keep_alive(fd, connector->timeout_s);
@@ -150,7 +152,7 @@ static int run_handshake(const struct weft_connector *connector,
         if (received <= 0)
             return received < 0 ? errno : 0;
         if (memcmp(answer, connector->answer + attempt->received, (size_t)received) != 0)
-            return EPROTO;
+            return received == WEFT_TLS_REFUSAL_BYTES && memcmp(answer, WEFT_TLS_REFUSAL, WEFT_TLS_REFUSAL_BYTES) == 0 ? EKEYREJECTED : EPROTO;
         attempt->received += (size_t)received;
     }
     return 0;
@@ -166,6 +168,9 @@ static bool advance_attempt(struct weft_connector *connector, unsigned i, int64_
     if (attempt->fd < 0)
         return false;
     int error = run_handshake(connector, attempt);
+    const struct weft_tls *tls = weft_tls_of(attempt->fd);
+
+    attempt->is_connected = tls ? weft_tls_is_connected(tls) : attempt->sent > 0;
     if (error)
         end_attempt(connector, i, error);
     return attempt->received == connector->answer_bytes;
@@ -216,7 +221,7 @@ void weft_connector_check(struct weft_connector *connector)
 {
     for (unsigned i = 0; i < connector->started; i++) {
         struct weft_connector_attempt *attempt = &connector->attempts[i];
-        bool unconnected = !attempt->sent && (attempt->fd >= 0 || attempt->retry_at);
+        bool unconnected = !attempt->is_connected && (attempt->fd >= 0 || attempt->retry_at);
 
         if (unconnected ? attempt->watch.quiet_checks++ >= WEFT_TCP_CHECKS
                         : attempt->fd >= 0 && weft_tcp_is_silent(attempt->fd, &attempt->watch))
@@ -241,13 +246,21 @@ bool weft_connector_is_refused(const struct weft_connector *connector, int64_t n
     for (unsigned i = 0; i < connector->started; i++) {
         const struct weft_connector_attempt *attempt = &connector->attempts[i];
 
-        if (attempt->fd >= 0 && attempt->sent > 0)
+        if (attempt->fd >= 0 && attempt->is_connected)
             return false;
         refused |= attempt->error == ECONNREFUSED &&
                    weft_known_address_has(&connector->endpoint.addresses[i]);
     }
     return refused && connector->started == connector->endpoint.count &&
            now >= connector->next_start;
+}
+
+bool weft_connector_is_key_rejected(const struct weft_connector *connector)
+{
+    for (unsigned i = 0; i < connector->started; i++)
+        if (connector->attempts[i].error == EKEYREJECTED)
+            return true;
+    return false;
 }
 
 char *weft_connector_report(const struct weft_connector *connector,

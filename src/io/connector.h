@@ -2,6 +2,7 @@
  * Connects to an endpoint without blocking, as "happy eyeballs" does. Any of its addresses may drop
  * packets or lead to some other program. So each gets a head start, after which the next is tried
  * as well. Every connection is sent the handshake, and the first to bring the right answer wins.
+ * While the process has a key, all of that goes through TLS.
  */
 #ifndef WEFT_IO_CONNECTOR_H
 #define WEFT_IO_CONNECTOR_H
@@ -22,7 +23,8 @@ struct weft_connector_attempt {
     int fd;                /* -1 when not open */
     int error;             /* the errno value with which the attempt last ended */
     unsigned hang_ups;     /* how often the listener has closed or reset the connection */
-    size_t sent, received; /* bytes of the handshake and the answer; 0 until connected */
+    bool is_connected;     /* the kernel has taken some of our bytes */
+    size_t sent, received; /* bytes of the handshake and the answer */
     int64_t retry_at;      /* when to connect again, or 0 */
     struct weft_tcp_watch watch;
 };
@@ -36,6 +38,7 @@ struct weft_connector {
     const struct weft_tcp_source *from; /* NULL lets the routing table choose */
     const unsigned char *handshake, *answer;
     size_t handshake_bytes, answer_bytes;
+    bool in_clear_text; /* even if the process has a key */
     int timeout_s;
     int epoll;       /* gets an event when weft_connector_advance() has work */
     uint64_t cookie; /* that event's data.u64 */
@@ -68,6 +71,9 @@ bool weft_connector_has_sent_handshake(const struct weft_connector *connector);
  * timeout.
  */
 bool weft_connector_is_refused(const struct weft_connector *connector, int64_t now);
+
+/* Whether a listener has said that it has another encryption key than we have, or that one lacks it. */
+bool weft_connector_is_key_rejected(const struct weft_connector *connector);
 
 /* Lists the addresses tried, each with its error, for a message. Returns `report`. */
 char *weft_connector_report(const struct weft_connector *connector,

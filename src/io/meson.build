@@ -5,7 +5,11 @@ engine_sources += files(
   'event_loop.c',
   'framed_conn.c',
   'confirmed_addresses.c',
+  'load_libssl.c',
   'socket_owner.c',
   'tcp.c',
+  'tls.c',
+  'tls_context.c',
+  'tls_key.c',
   'unix_server.c',
 )

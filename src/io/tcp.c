@@ -1,6 +1,7 @@
 #include "io/tcp.h"
 
 #include "base/descriptor.h"
+#include "io/tls.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -242,27 +243,40 @@ bool weft_tcp_is_cut(int error)
 
 ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message)
 {
-    return sendmsg(fd, message, MSG_NOSIGNAL);
+    struct weft_tls *tls = weft_tls_of(fd);
+
+    return tls ? weft_tls_send(tls, message->msg_iov, message->msg_iovlen) : sendmsg(fd, message, MSG_NOSIGNAL);
 }
 
 ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message)
 {
-    return recvmsg(fd, message, 0);
+    struct weft_tls *tls = weft_tls_of(fd);
+
+    return tls ? weft_tls_receive(tls, message->msg_iov, message->msg_iovlen) : recvmsg(fd, message, 0);
 }
 
 ssize_t weft_tcp_recv(int fd, void *bytes, size_t count)
 {
-    return recv(fd, bytes, count, 0);
+    struct weft_tls *tls = weft_tls_of(fd);
+
+    return tls ? weft_tls_receive(tls, &(struct iovec){bytes, count}, 1) : recv(fd, bytes, count, 0);
 }
 
 bool weft_tcp_unacked(int fd, int *bytes)
 {
-    return ioctl(fd, SIOCOUTQ, bytes) == 0;
+    struct weft_tls *tls = weft_tls_of(fd);
+
+    if (ioctl(fd, SIOCOUTQ, bytes) != 0)
+        return false;
+    if (tls)
+        *bytes = weft_tls_unacked(tls, *bytes);
+    return true;
 }
 
 ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
 {
-    ssize_t sent = TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
+    struct weft_tls *tls = weft_tls_of(fd);
+    ssize_t sent = tls ? weft_tls_send(tls, &(struct iovec){(void *)bytes, count}, 1) : TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
 
     /* Callers take any error for a broken connection, and may wait for a read to fail too. */
     if (sent < 0 && weft_descriptor_exhausted(errno))

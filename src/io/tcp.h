@@ -47,7 +47,8 @@ bool weft_tcp_was_closed(int fd);
 /*
  * As the system calls, but without SIGPIPE. A connection's bytes must move only through this file's
  * functions, since they may be encrypted. After a short send, the next must start with the first
- * byte that was not sent. Only if that byte began a part may the caller send something else.
+ * byte that was not sent. Only if that byte began a part, and was not
+ * the first of all, may the caller send something else.
  */
 ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message);
 ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message);

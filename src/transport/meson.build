@@ -10,6 +10,7 @@ engine_sources += files(
   'net/carrier.c',
   'net/carrier_select.c',
   'net/failover.c',
+  'net/encrypted_carrier.c',
   'net/handle.c',
   'net/interface_pairs.c',
   'net/stripe_interfaces.c',

@@ -13,6 +13,11 @@ test('abi_calls',
                 link_with: [unit_support, libnccl], dependencies: [engine, cmocka]),
      suite: 'unit')
 
+test('abi_encryption',
+     executable('test_encryption', 'test_encryption.c', link_with: [unit_support, libnccl],
+                dependencies: [engine, cmocka]),
+     suite: 'unit', timeout: 120)
+
 test('abi_conf',
      executable('test_conf', 'test_conf.c', '../../src/base/config_sources.c',
                 c_args: '-DWEFT_SYSTEM_CONF="system.conf"',

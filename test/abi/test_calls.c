@@ -144,7 +144,7 @@ static void the_log_level_can_be_reset(void **state)
     assert_string_equal(log_of_an_init(), "");
 }
 
-static void asking_for_encryption_stops_init(void **state)
+static void a_failed_request_to_encrypt_stops_init(void **state)
 {
     struct weft_nccl_encryption config = WEFT_NCCL_ENCRYPTION_INITIALIZER;
     const ncclEncryptionConfig_t *given = (void *)&config;
@@ -153,8 +153,9 @@ static void asking_for_encryption_stops_init(void **state)
 
     (void)state;
     config.mode = WEFT_NCCL_ENCRYPTION_PSK;
-    config.psk = "thirty-two bytes of a shared key";
-    FAILS(ncclInvalidUsage, ncclSetEncryption(given), "encryption, which Weft does not have");
+    REFUSED(ncclSetEncryption(given), "config->psk is NULL");
+    config.psk = "a short key";
+    REFUSED(ncclSetEncryption(given), "has 11 bytes, but needs 32");
     FAILS(ncclInvalidUsage, ncclGetUniqueId(&id), "ncclGetUniqueId: the program asked for encr");
     FAILS(ncclInvalidUsage, ncclCommInitRank(&other, 1, id, 0), "asked for encryption");
     FAILS(ncclInvalidUsage, ncclCommInitAll(&other, 1, NULL), "asked for encryption");
@@ -165,7 +166,7 @@ static void asking_for_encryption_stops_init(void **state)
     WORKS(ncclCommInitRank(&other, 1, id, 0)), WORKS(ncclCommDestroy(other));
     config.magic = 0;
     REFUSED(ncclSetEncryption(given), "not initialised");
-    REFUSED(ncclSetEncryption(NULL), "config is NULL");
+    WORKS(ncclSetEncryption(NULL));
 }
 
 #define NAME(function, feature) #function,
@@ -288,7 +289,7 @@ int main(void)
         cmocka_unit_test(each_rank_is_a_team_of_its_own),
         cmocka_unit_test(a_bad_config_is_refused),
         cmocka_unit_test(a_config_of_any_length_reaches_the_call),
-        cmocka_unit_test(asking_for_encryption_stops_init),
+        cmocka_unit_test(a_failed_request_to_encrypt_stops_init),
     };
 
     clear_settings();

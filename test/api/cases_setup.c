@@ -121,6 +121,8 @@ static void executor_and_transports(struct driver *driver)
 {
     char *log = read_whole_file(STDERR_FILENO);
 
+    if (driver->world->encrypted && !strstr(log, "TCP connections are encrypted"))
+        report_wrong("no line says that connections are encrypted in:\n%s", log);
     FOR_EACH_RANK (rank, driver) {
         char start[96];
         char executor[16];

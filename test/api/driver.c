@@ -4,7 +4,9 @@
 #include "place.h"
 #include "rescue.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -206,6 +208,18 @@ static void *drive(void *argument)
     return NULL;
 }
 
+static void set_key_file(void)
+{
+    static const char key[] = "a key of over thirty-two characters\n";
+    char path[32];
+    int fd = memfd_create("key", MFD_CLOEXEC);
+
+    if (write(fd, key, sizeof key - 1) < 0)
+        report_fatal("cannot write a key file");
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    setenv("WEFT_KEY_FILE", path, 1);
+}
+
 static void apply_settings(const struct world *world, int process)
 {
     setenv("WEFT_DEVICE", world->gpu ? "gpu" : "host", 1);
@@ -221,6 +235,8 @@ static void apply_settings(const struct world *world, int process)
     setenv("WEFT_EXIT_ON_ERROR", "", 1);
     setenv("NCCL_COMM_ID", "", 1);
     setenv("NCCL_NET", "", 1);
+    if (world->encrypted)
+        set_key_file();
     if (world->mixed_executors)
         setenv("WEFT_EXECUTOR", process % 2 ? "stream" : "spin", 1);
     for (size_t i = 0; i < LENGTH(world->settings) && world->settings[i]; i++)

@@ -82,6 +82,8 @@ const struct world worlds[] = {
     HOST("double-disabled", HOSTS("ab", 1, 1), .topics = BRIEF, .network = "tcp (lo)",
          .adapters = {"double0"}, .settings = {"NCCL_IB_DISABLE=1"})
     HOST("double-unwanted", HOSTS("ab", 1, 1), TCP, .topics = BRIEF, .adapters = {"double0"})
+    HOST("double-encrypted", HOSTS("aab", 1, 1), .topics = BRIEF, .network = "tcp (lo)",
+         .adapters = {"double0"}, .encrypted = true)
     HOST("double-missing",  HOSTS("aab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
          .adapters = {"double0", ""})
     HOST("double-none",     HOSTS("ab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
@@ -123,6 +125,7 @@ const struct world worlds[] = {
     GPU("processes-tcp-threads", HOSTS("ab", 2, 1),   TCP,    .topics = BASIC, .max_bytes = 2 * MIB)
     GPU("processes-tcp-4+2+1",   HOSTS("abacaab", 1, 1), TCP, .topics = BASIC, .max_bytes = 4 * MIB)
     GPU("processes-tcp-no-shm",  HOSTS("abc", 1, 1), NO_SHM("NCCL_P2P_LEVEL=LOC"))
+    GPU("processes-tcp-encrypted", HOSTS("aab", 1, 1), TCP, .topics = BRIEF, .encrypted = true)
     GPU("processes-tcp-nine",    HOSTS("abcdefghi", 1, 1), TCP, .topics = BRIEF)
     GPU("processes-double-2x2",  HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL, .max_bytes = 6 * MIB)
     GPU("processes-tcp-pool",    HOSTS("aabcd", 1, 1), TCP_POOL, .topics = BASIC | POOL, .max_bytes = 6 * MIB)

@@ -61,6 +61,7 @@ struct world {
 
     const char *hosts; /* a letter for each process; NULL: one host */
     bool by_settings;  /* `settings` part the hosts, and NCCL_HOSTID is left alone */
+    bool encrypted;
     enum place place;
     const char *adapters[2]; /* of the verbs double: for host a, and for others if they differ */
     const char *network;     /* how the name of the transport between hosts must start */

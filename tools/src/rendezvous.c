@@ -5,6 +5,10 @@
 
 #include "base/bytes.h"
 #include "base/descriptor.h"
+#include "io/tcp.h"
+#include "io/tls.h"
+#include "io/tls_context.h"
+#include "weft/encryption.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -43,20 +47,70 @@ static void set_timeout(int fd, int seconds)
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
 }
 
+/* TLS does not block for input, so this waits in its place, for as long as a read would have. */
+static bool await_tls(int fd)
+{
+    struct timeval limit = {0};
+    getsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, &(socklen_t){sizeof limit});
+    int milliseconds = limit.tv_sec ? (int)limit.tv_sec * 1000 : -1;
+    return weft_tls_of(fd) &&
+           TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, milliseconds)) == 1;
+}
+
 static bool send_all(int fd, const void *message, size_t bytes)
 {
-    return TEMP_FAILURE_RETRY(send(fd, message, bytes, MSG_NOSIGNAL)) == (ssize_t)bytes;
+    ssize_t sent;
+    while ((sent = weft_tcp_send(fd, message, bytes)) == 0 && await_tls(fd))
+        continue;
+    return sent == (ssize_t)bytes;
 }
 
 static bool receive_all(int fd, void *message, size_t bytes)
 {
     for (size_t done = 0; done < bytes;) {
-        ssize_t got = TEMP_FAILURE_RETRY(recv(fd, (char *)message + done, bytes - done, 0));
-        if (got <= 0)
+        ssize_t got = weft_tcp_receive(fd, (char *)message + done, bytes - done);
+        if (got < 0 || (got == 0 && !await_tls(fd)))
             return false;
         done += (size_t)got;
     }
     return true;
+}
+
+static void hang_up(int fd)
+{
+    weft_tls_end(fd);
+    close(fd);
+}
+
+/* IDs pass here, so WEFT_KEY_FILE covers these connections too, unless they stay in the host. */
+static bool is_encrypted(const struct tool_rendezvous_target *target)
+{
+    return weft_tls_has_key() && target->addresses[0].address.ss_family != AF_UNIX;
+}
+
+/* Tells a caller that has another key, or lacks one, so that it does not try again. */
+static void refuse_key(int fd)
+{
+    static bool has_warned;
+    if (!has_warned)
+        tool_print_error("refused a caller whose WEFT_KEY_FILE does not match this rank's");
+    has_warned = true;
+    send(fd, WEFT_TLS_REFUSAL, WEFT_TLS_REFUSAL_BYTES, MSG_NOSIGNAL);
+}
+
+static bool receive_handshake(const struct tool_rendezvous_target *target, int fd,
+                              struct handshake *handshake)
+{
+    unsigned char first;
+    if (TEMP_FAILURE_RETRY(recv(fd, &first, 1, MSG_PEEK)) != 1)
+        return false;
+    bool matches = (first == WEFT_TLS_HELLO_BYTE) == is_encrypted(target);
+    if (matches && (!is_encrypted(target) || weft_tls_start(fd, true)) &&
+        receive_all(fd, handshake, sizeof *handshake))
+        return true;
+    if (!matches || errno == EPROTO)
+        refuse_key(fd);
+    return false;
 }
 
 static void require(bool worked, int peer)
@@ -111,11 +165,10 @@ static bool accept_rank(const struct tool_world *world, const struct tool_rendez
     if (fd < 0)
         fail_to_accept(world);
     set_timeout(fd, HANDSHAKE_SECONDS);
-    if (tool_rendezvous_is_other_user(target, fd) ||
-        !receive_all(fd, &handshake, sizeof handshake) ||
+    if (tool_rendezvous_is_other_user(target, fd) || !receive_handshake(target, fd, &handshake) ||
         !weft_secret_matches(handshakes, &handshake, offsetof(struct handshake, rank)) ||
         handshake.rank >= handshake.size) {
-        close(fd);
+        hang_up(fd);
         return false;
     }
     if (handshake.rank == 0 || world->sockets[handshake.rank] >= 0)
@@ -191,13 +244,18 @@ static int try_connect(const struct tool_rendezvous_target *target, int which,
         return -1;
     set_timeout(fd, 2 * HANDSHAKE_SECONDS);
     bool connected = connect(fd, (const struct sockaddr *)&to->address, to->length) == 0 &&
-                     !tool_rendezvous_is_other_user(target, fd);
+                     !tool_rendezvous_is_other_user(target, fd) &&
+                     (!is_encrypted(target) || weft_tls_start(fd, false));
+    *layout = (struct layout){0};
     set_timeout(fd, TIMEOUT_SECONDS);
     if (connected && send_all(fd, own, sizeof *own) && receive_all(fd, layout, sizeof *layout) &&
         layout->local_rank >= 0 && layout->local_rank < layout->local_size &&
         layout->local_size <= (int32_t)own->size)
         return fd;
-    close(fd);
+    if (errno == EKEYREJECTED || memcmp(layout, WEFT_TLS_REFUSAL, WEFT_TLS_REFUSAL_BYTES) == 0)
+        TOOL_FAIL("rank 0 has another encryption key, or only one of us has one; give every rank "
+                  "the same WEFT_KEY_FILE");
+    hang_up(fd);
     return -1;
 }
 
@@ -226,6 +284,8 @@ void tool_rendezvous_open(struct tool_world *world, const struct tool_launch_inf
                             .size = (uint32_t)world->size,
                             .rank = (uint32_t)world->rank};
     struct tool_rendezvous_target target;
+    if (weft_encryption_prepare() != WEFT_OK)
+        tool_fail_exit();
     tool_rendezvous_resolve(launch, &target);
     memcpy(own.secret, target.secret, sizeof own.secret);
     gethostname(own.host, sizeof own.host - 1);
@@ -250,7 +310,7 @@ void tool_rendezvous_close(const struct tool_world *world)
 {
     for (int peer = 0; peer < world->size; peer++) {
         if (world->sockets[peer] >= 0)
-            close(world->sockets[peer]);
+            hang_up(world->sockets[peer]);
     }
     free(world->sockets);
 }

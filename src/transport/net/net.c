@@ -6,7 +6,9 @@
 #include "base/random.h"
 #include "base/sizes.h"
 #include "io/tcp.h"
+#include "io/tls_context.h"
 #include "transport/net/carrier_select.h"
+#include "transport/net/encrypted_carrier.h"
 #include "transport/net/internal.h"
 #include "weft/log.h"
 
@@ -25,6 +27,8 @@ static weft_status open_candidates(struct weft_net *net, const struct weft_net_s
 {
     struct weft_net_info *info = &net->info;
 
+    if (weft_tls_has_key())
+        return weft_carrier_prefer_encrypted(self, &info->preference);
     WEFT_TRY(weft_carrier_read_preference(self, &info->preference));
     for (int id = WEFT_CARRIER_FALLBACK - 1; id >= 0; id--) {
         if (info->preference != WEFT_CARRIER_ANY && info->preference != id)

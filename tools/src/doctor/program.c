@@ -51,8 +51,6 @@ static void check_imports(const struct examination *exam, const struct doctor_bi
         const char *feature = refused_feature(name);
         if (feature)
             doctor_findings_fact("  %s is refused (%s): it fails if it is called", name, feature);
-        else if (strcmp(name, "ncclSetEncryption") == 0)
-            doctor_findings_fact("  %s is refused, unless it turns encryption off", name);
         else if (!dlsym(exam->weft, name))
             doctor_findings_problem(
                 "Weft has no %s, so a call would reach NVIDIA's library with "

@@ -1,0 +1,27 @@
+/*
+ * Tells both sides that a rank and a node do not have the same encryption key.
+ *
+ * A failed TLS handshake does not show whether the caller was a rank or a stranger. So a rank that
+ * is refused connects again, and sends its handshake in clear text, marked so that no node admits
+ * it. A node that serves that ID fails, and answers with WEFT_TLS_REFUSAL. So it does for a rank
+ * without a key, whose handshake is in clear text anyway.
+ */
+#ifndef WEFT_BOOTSTRAP_KEY_MISMATCH_H
+#define WEFT_BOOTSTRAP_KEY_MISMATCH_H
+
+#include "bootstrap/node.h"
+
+#define WEFT_KEY_MISMATCH_MARK '?' /* replaces the handshake's first byte */
+#define WEFT_KEY_MISMATCH_ADVICE                                                                   \
+    "give every process the same key, by ncclSetEncryption or WEFT_KEY_FILE"
+
+/* Whether the handshake on this accepted socket shows a mismatch. If so, gives it without a mark. */
+bool weft_key_mismatch_find(const unsigned char *handshake, int socket, struct weft_id *unmarked);
+
+/*
+ * Deals with that connection, as a weft_acceptor_admit does. `node` is the one that the unmarked
+ * handshake names, or NULL.
+ */
+bool weft_key_mismatch_refuse(struct weft_node *node, const unsigned char *handshake, int socket);
+
+#endif
