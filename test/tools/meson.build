@@ -25,6 +25,8 @@ test('bench_beside', find_program('python3'),
      suite: 'tools', timeout: 120, is_parallel: false)
 test('bench_strangers', find_program('strangers.sh'), args: weft_tool.full_path(),
      depends: [weft_tool, libnccl], suite: 'namespaces', timeout: 180)
+test('bench_encryption', find_program('encryption.sh'), args: weft_tool.full_path(),
+     depends: [weft_tool, libnccl], suite: 'namespaces', timeout: 180)
 test('bench_links', find_program('links.sh'),
      args: [find_program('python3').full_path(), '-B', files('test_links.py'), meson.project_build_root()],
      depends: [weft_tool, shim, libnccl], suite: 'namespaces', timeout: 300)

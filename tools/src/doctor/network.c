@@ -2,10 +2,13 @@
 #include "checks.h"
 #include "findings.h"
 
+#include "io/tls_context.h"
 #include "transport/net/carrier_select.h"
+#include "transport/net/encrypted_carrier.h"
 #include "transport/net/unsupported_fabric.h"
 #include "transport/verbs/adapter.h"
 #include "transport/verbs/port_scan.h"
+#include "weft/encryption.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>
@@ -118,6 +121,15 @@ void doctor_rdma(struct doctor_machine *machine)
     uint8_t wanted = WEFT_CARRIER_ANY;
 
     doctor_findings_section("RDMA");
+    if (weft_encryption_prepare() != WEFT_OK)
+        return;
+    if (weft_tls_has_key()) {
+        if (weft_carrier_prefer_encrypted(&(struct weft_net_self){.rank = WEFT_NO_RANK}, &wanted) ==
+            WEFT_OK)
+            doctor_findings_fact(
+                "picks TCP between hosts, because WEFT_KEY_FILE turns on encryption");
+        return;
+    }
     weft_carrier_read_preference(&(struct weft_net_self){.rank = WEFT_NO_RANK}, &wanted);
     if (wanted == WEFT_CARRIER_TCP) {
         doctor_findings_fact("picks TCP between hosts, because NCCL_NET is Socket");
