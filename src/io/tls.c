@@ -202,7 +202,8 @@ static int flush(struct weft_tls *tls, int flags)
         tls->out_sent += sent > 0 ? (size_t)sent : 0;
         tls->is_connected |= sent > 0;
     }
-    tls->out_sent = tls->out_end = 0;
+    if (!tls->send_error)
+        tls->out_sent = tls->out_end = 0;
     return tls->send_error;
 }
 
@@ -298,6 +299,8 @@ static int send_parts(struct weft_tls *tls, const struct iovec *parts, size_t to
 {
     bool begins_part;
 
+    if (tls->send_error)
+        return tls->send_error;
     if (tls->held >= 0 && total > 0) {
         if (*(unsigned char *)rest_of_part(parts, 0, &begins_part).iov_base != tls->held)
             return EINVAL;
@@ -311,7 +314,8 @@ static int send_parts(struct weft_tls *tls, const struct iovec *parts, size_t to
         for (size_t at = *sent; at < batch_end && !tls->send_error; at += RECORD_BYTES)
             write_record(tls, parts, at, weft_min(batch_end - at, RECORD_BYTES));
         int error = flush(tls, end_of_batch(parts, batch_end, total) > batch_end ? MSG_MORE : 0);
-        if (error == EAGAIN) {
+        /* Even after an error, the peer must not get bytes that the caller takes for unsent. */
+        if (error == EAGAIN || (error && tls->out_sent > 0)) {
             *sent = batch_end - 1;
             tls->held = *(unsigned char *)rest_of_part(parts, *sent, &begins_part).iov_base;
         }

@@ -1,7 +1,8 @@
 /*
  * TLS on a non-blocking socket, for io/tcp.c. The socket still behaves as one without it: it is
- * readable whenever a receive would give bytes, and all that a send reports is with the kernel. So
- * owners of sockets need not know of TLS. The handshake runs within the first sends and receives.
+ * readable whenever a receive would give bytes, and a send is short until the kernel has all of it.
+ * So owners of sockets need not know of TLS. The handshake runs within the first sends and
+ * receives.
  */
 #ifndef WEFT_IO_TLS_H
 #define WEFT_IO_TLS_H
