@@ -6,6 +6,9 @@
  * without waiting for an answer, so they reach even a stopped process. The receiver answers with
  * its own handshake, and then acks each further frame with one byte. A broken rx_conn says nothing
  * about the peer's status, since a sender may close whenever all its frames are acked.
+ *
+ * A sender keeps each frame until its ack. If the connection is reset or stalls, it sends them all
+ * again on a new one, at whichever address answers. The receiver drops those that it has had.
  */
 #ifndef WEFT_CONTROL_INTERNAL_H
 #define WEFT_CONTROL_INTERNAL_H
@@ -16,12 +19,12 @@
 /* A frame's kind is the weft_topic of a collective, or one of these. */
 enum {
     WEFT_FRAME_NOTE = WEFT_TOPIC_COUNT, /* from weft_control_post() */
-    WEFT_FRAME_SERIAL                   /* 32 bits that count the sender's connections */
+    WEFT_FRAME_SERIAL                   /* 32 bits: how many frames to this peer precede the next */
 };
 
 struct weft_control_peer {
     struct weft_tx_conn *tx;
-    uint32_t last_serial;               /* of the latest connection from the peer */
+    uint32_t sent, received;            /* frames, on all connections to and from the peer */
     uint8_t status;                     /* weft_peer_status */
     uint8_t unwanted[WEFT_TOPIC_COUNT]; /* frames to drop, as we gave up their collectives */
 };
@@ -35,8 +38,7 @@ struct weft_control {
     struct weft_control_address *addresses; /* by rank; NULL until weft_control_start() */
     struct weft_control_peer *peers;        /* by rank */
     struct weft_control_user user;
-    int timeout_s;   /* how long a peer's host may be silent */
-    uint32_t serial; /* of our latest connection */
+    int timeout_s; /* how long a peer's host may be silent */
     unsigned ticks;
     weft_topic topic; /* of the latest collective */
     LIST_HEAD(, weft_tx_conn) tx_conns;

@@ -13,6 +13,7 @@ struct weft_rx_conn {
     LIST_ENTRY(weft_rx_conn) link;
     struct weft_control *control;
     int peer;
+    uint32_t serial; /* of the next frame */
     bool has_serial, sent_handshake;
 };
 
@@ -23,16 +24,23 @@ static void close_rx(struct weft_rx_conn *rx)
     free(rx);
 }
 
-/* A connector may reach us at several addresses with the same frames. Only the first is taken. */
 static bool take_serial(struct weft_rx_conn *rx, const struct weft_frame *frame)
 {
-    uint32_t *last = &rx->control->peers[rx->peer].last_serial;
-
-    rx->has_serial =
-        frame->kind == WEFT_FRAME_SERIAL && frame->bytes == 4 && weft_get32(frame->body) > *last;
+    rx->has_serial = frame->kind == WEFT_FRAME_SERIAL && frame->bytes == 4;
     if (rx->has_serial)
-        *last = weft_get32(frame->body);
+        rx->serial = weft_get32(frame->body);
     return rx->has_serial;
+}
+
+/* Counts a frame. It may have come on an earlier connection, or at another of our addresses. */
+static bool is_new(struct weft_rx_conn *rx)
+{
+    uint32_t *received = &rx->control->peers[rx->peer].received;
+
+    if ((int32_t)(++rx->serial - *received) <= 0)
+        return false;
+    *received = rx->serial;
+    return true;
 }
 
 /* Takes over `frame`. False if it breaks the protocol. */
@@ -47,14 +55,15 @@ static bool take_frame(struct weft_rx_conn *rx, struct weft_frame *frame)
     } else if (frame->kind >= WEFT_TOPIC_COUNT) {
         valid = frame->kind == WEFT_FRAME_NOTE && frame->bytes <= WEFT_CONTROL_NOTE_MAX;
         /* An empty note only wants an ack. */
-        if (valid && control->user.on_note && frame->bytes > 0)
+        if (valid && is_new(rx) && control->user.on_note && frame->bytes > 0)
             control->user.on_note(control->user.context, rx->peer, frame->body, frame->bytes);
-    } else if (unwanted[frame->kind] > 0) {
+    } else if (is_new(rx)) {
+        if (unwanted[frame->kind] == 0) {
+            frame->from = rx->peer;
+            TAILQ_INSERT_TAIL(&control->frames, frame, link);
+            return true;
+        }
         unwanted[frame->kind]--;
-    } else {
-        frame->from = rx->peer;
-        TAILQ_INSERT_TAIL(&control->frames, frame, link);
-        return true;
     }
     free(frame);
     return valid;

@@ -15,6 +15,9 @@
 /* `usual_count` is `ulimit -n` over this. Incoming connections take about as many again. */
 #define DESCRIPTORS_PER_CONN 16
 
+/* How often a connection is checked for a stall. */
+#define STALL_CHECK_TICKS (WEFT_TCP_TICK_NS / WEFT_CONTROL_TICK_NS + 1)
+
 struct weft_tx_conn {
     struct weft_conn conn;
     LIST_ENTRY(weft_tx_conn) link, connecting_link;
@@ -22,8 +25,9 @@ struct weft_tx_conn {
     int peer;
     struct weft_connector *connector; /* sends all of conn.out; NULL once the peer has answered */
     unsigned char answer[WEFT_HANDSHAKE_BYTES];
-    struct weft_tcp_watch watch;
-    size_t unacked; /* frames */
+    struct weft_tcp_watch watch, stall_watch;
+    size_t unacked;        /* frames */
+    struct weft_conn kept; /* has no socket; its output is a copy of those frames */
     unsigned idle_ticks;
 };
 
@@ -56,6 +60,7 @@ static void close_tx(struct weft_tx_conn *tx, weft_peer_status status)
     stop_connecting(tx);
     /* The receiver answers the close with a reset, so no port is left in TIME_WAIT. */
     weft_conn_close(&tx->conn, false);
+    weft_conn_close(&tx->kept, false);
     peer->tx = NULL;
     peer->status = (uint8_t)status;
     LIST_REMOVE(tx, link);
@@ -82,6 +87,17 @@ static weft_peer_status status_of_connector(const struct weft_connector *connect
     return status;
 }
 
+static void forget_acked(struct weft_tx_conn *tx, size_t frames)
+{
+    size_t bytes = 0;
+
+    for (; frames > 0 && tx->unacked > 0; frames--, tx->unacked--)
+        bytes += weft_wire_size(tx->kept.out + bytes);
+    tx->kept.queued -= bytes;
+    if (tx->kept.queued > 0)
+        memmove(tx->kept.out, tx->kept.out + bytes, tx->kept.queued);
+}
+
 /* False, with errno set, if the connection is broken. */
 static bool read_acks(struct weft_tx_conn *tx)
 {
@@ -89,20 +105,72 @@ static bool read_acks(struct weft_tx_conn *tx)
     ssize_t count;
 
     while ((count = weft_tcp_receive(tx->conn.fd, acks, sizeof acks)) > 0)
-        tx->unacked -= weft_min((size_t)count, tx->unacked);
+        forget_acked(tx, (size_t)count);
     return count == 0;
 }
 
-/* A firewall may reset an idle connection, so a reset with all frames acked proves no loss. */
+/* Queues the handshake, and then the frames that lack an ack. */
+static bool queue_opening(struct weft_tx_conn *tx)
+{
+    const struct weft_control *control = tx->control;
+    unsigned char *bytes = weft_conn_reserve(&tx->conn, WEFT_HANDSHAKE_BYTES), serial[4];
+
+    if (!bytes)
+        return false;
+    weft_handshake_write(weft_control_key(control, tx->peer), control->self.rank, tx->peer, bytes);
+    weft_put32(serial, control->peers[tx->peer].sent - (uint32_t)tx->unacked);
+    if (!weft_conn_queue(&tx->conn, WEFT_FRAME_SERIAL, serial, sizeof serial, NULL, 0) ||
+        !(bytes = weft_conn_reserve(&tx->conn, tx->kept.queued)))
+        return false;
+    if (tx->kept.queued > 0)
+        memcpy(bytes, tx->kept.out, tx->kept.queued);
+    return true;
+}
+
+static void serve(struct weft_loop_handler *handler);
+
+/* Starts a connection, in place of any that `tx` has. Frees `tx` if there is no memory. */
+static void connect_tx(struct weft_tx_conn *tx)
+{
+    struct weft_control *control = tx->control;
+
+    weft_conn_close(&tx->conn, tx->conn.fd >= 0);
+    tx->conn.handler.serve = serve;
+    if (!queue_opening(tx) || !(tx->connector = malloc(sizeof *tx->connector))) {
+        close_tx(tx, WEFT_PEER_STATUS_STARVED);
+        return;
+    }
+    *tx->connector = (struct weft_connector){.answer = tx->answer,
+                                             .answer_bytes = WEFT_HANDSHAKE_BYTES,
+                                             .timeout_s = control->timeout_s,
+                                             .epoll = control->loop->epoll};
+    weft_control_endpoint(control, tx->peer, &tx->connector->endpoint);
+    /* The silence so far counts towards the timeout. */
+    for (unsigned i = 0; i < tx->connector->endpoint.count; i++)
+        tx->connector->attempts[i].watch.quiet_checks = tx->watch.quiet_checks;
+    tx->watch = tx->stall_watch = (struct weft_tcp_watch){0};
+    LIST_INSERT_HEAD(&connecting, tx, connecting_link);
+}
+
+/* A reset proves no loss, since a firewall may send one. The next connection's refusal does. */
+static void handle_break(struct weft_tx_conn *tx, int error)
+{
+    if (!weft_tcp_is_cut(error) || (tx->unacked > 0 && weft_tcp_was_closed(tx->conn.fd))) {
+        close_tx(tx, status_for(error));
+    } else if (tx->unacked == 0) {
+        close_tx(tx, WEFT_PEER_STATUS_UNKNOWN);
+    } else {
+        weft_loop_wake(tx->control->loop);
+        connect_tx(tx);
+    }
+}
+
 static void serve(struct weft_loop_handler *handler)
 {
     struct weft_tx_conn *tx = (struct weft_tx_conn *)handler;
 
-    if (read_acks(tx) && weft_conn_flush(&tx->conn))
-        return;
-    weft_peer_status status = status_for(errno);
-    close_tx(tx,
-             status == WEFT_PEER_STATUS_GONE && !tx->unacked ? WEFT_PEER_STATUS_UNKNOWN : status);
+    if (!tx->connector && (!read_acks(tx) || !weft_conn_flush(&tx->conn)))
+        handle_break(tx, errno);
 }
 
 /* Advances the connector, which may free `tx`. Returns when to do so again, or INT64_MAX. */
@@ -139,41 +207,19 @@ int64_t weft_tx_advance_all(void)
     return due;
 }
 
-static bool queue_opening(struct weft_conn *conn, struct weft_control *control, int peer)
+static void open_tx(struct weft_control *control, int peer)
 {
-    unsigned char *handshake = weft_conn_reserve(conn, WEFT_HANDSHAKE_BYTES), serial[4];
+    struct weft_tx_conn *tx = control->loop ? malloc(sizeof *tx) : NULL;
 
-    if (!handshake)
-        return false;
-    weft_handshake_write(weft_control_key(control, peer), control->self.rank, peer, handshake);
-    weft_put32(serial, ++control->serial);
-    return weft_conn_queue(conn, WEFT_FRAME_SERIAL, serial, sizeof serial, NULL, 0);
-}
-
-static struct weft_tx_conn *open_tx(struct weft_control *control, int peer)
-{
-    struct weft_conn conn = {.handler = {serve}, .fd = -1};
-    struct weft_tx_conn *tx = malloc(sizeof *tx);
-    struct weft_connector *connector = malloc(sizeof *connector);
-
-    if (!tx || !connector || !queue_opening(&conn, control, peer)) {
-        free(tx);
-        free(connector);
-        weft_conn_close(&conn, false);
-        return NULL;
-    }
-    *tx = (struct weft_tx_conn){
-        .conn = conn, .control = control, .peer = peer, .connector = connector};
+    control->peers[peer].tx = tx;
+    control->peers[peer].status = tx ? WEFT_PEER_STATUS_UNKNOWN : WEFT_PEER_STATUS_STARVED;
+    if (!tx)
+        return;
+    *tx = (struct weft_tx_conn){.conn.fd = -1, .kept.fd = -1, .control = control, .peer = peer};
     weft_handshake_write(control->key, peer, control->self.rank, tx->answer);
-    *connector = (struct weft_connector){.answer = tx->answer,
-                                         .answer_bytes = WEFT_HANDSHAKE_BYTES,
-                                         .timeout_s = control->timeout_s,
-                                         .epoll = control->loop->epoll};
-    weft_control_endpoint(control, peer, &connector->endpoint);
     LIST_INSERT_HEAD(&control->tx_conns, tx, link);
-    LIST_INSERT_HEAD(&connecting, tx, connecting_link);
     open_count++;
-    return tx;
+    connect_tx(tx);
 }
 
 /* The connection to `rank`, opened if need be. If NULL, that peer's status says why. */
@@ -181,10 +227,8 @@ static struct weft_tx_conn *use_tx(struct weft_control *control, int rank)
 {
     struct weft_control_peer *peer = &control->peers[rank];
 
-    if (!peer->tx && peer->status <= WEFT_PEER_STATUS_STARVED) {
-        peer->tx = control->loop ? open_tx(control, rank) : NULL;
-        peer->status = peer->tx ? WEFT_PEER_STATUS_UNKNOWN : WEFT_PEER_STATUS_STARVED;
-    }
+    if (!peer->tx && peer->status <= WEFT_PEER_STATUS_STARVED)
+        open_tx(control, rank);
     if (peer->tx)
         peer->tx->idle_ticks = 0;
     return peer->tx;
@@ -212,9 +256,11 @@ void weft_tx_send(struct weft_control *control, int peer, uint32_t kind, const v
     if (!tx)
         return;
     tx->unacked++;
-    if (!weft_conn_queue(&tx->conn, kind, head, head_bytes, rest, rest_bytes) ||
+    control->peers[peer].sent++;
+    if (!weft_conn_queue(&tx->kept, kind, head, head_bytes, rest, rest_bytes) ||
+        !weft_conn_queue(&tx->conn, kind, head, head_bytes, rest, rest_bytes) ||
         !weft_conn_flush(&tx->conn))
-        close_tx(tx, status_for(errno));
+        handle_break(tx, errno);
     else if (tx->connector)
         advance(tx);
 }
@@ -254,6 +300,16 @@ bool weft_control_is_flushed(const struct weft_control *control)
     return true;
 }
 
+/* With a short timeout, an idle connection's keepalives would show a stall too late. */
+static bool has_stalled(struct weft_tx_conn *tx, bool is_check)
+{
+    if (is_check)
+        weft_tcp_is_silent(tx->conn.fd, &tx->watch);
+    return tx->watch.quiet_checks >= WEFT_TCP_CHECKS - 2 ||
+           (tx->control->ticks % STALL_CHECK_TICKS == 0 &&
+            weft_tcp_is_stalled(tx->conn.fd, &tx->stall_watch));
+}
+
 /* Ticks are counted, not timed, so that our own time in SIGSTOP does not count against a peer. */
 void weft_tx_tick(struct weft_control *control)
 {
@@ -267,8 +323,8 @@ void weft_tx_tick(struct weft_control *control)
             close_tx(tx, WEFT_PEER_STATUS_UNKNOWN);
         else if (check && tx->connector)
             weft_connector_check(tx->connector);
-        else if (check && weft_tcp_is_silent(tx->conn.fd, &tx->watch))
-            close_tx(tx, WEFT_PEER_STATUS_UNREACHABLE);
+        else if (!tx->connector && !control->self.one_host && has_stalled(tx, check))
+            connect_tx(tx);
     }
 }
 

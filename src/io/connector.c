@@ -22,6 +22,9 @@
 /* How soon an address that is out of reach is tried again. */
 #define UNREACHABLE_RETRY_NS (250 * WEFT_NS_PER_MS)
 
+/* TCP's own retries come ever further apart, and could miss a link that returns in time. */
+#define RESTART_NS (2 * WEFT_NS_PER_S)
+
 /* Closing alone would leave the socket in the epoll set while a child about to exec shares it. */
 static int take_socket(struct weft_connector *connector, struct weft_connector_attempt *attempt)
 {
@@ -121,6 +124,7 @@ static void start_attempt(struct weft_connector *connector, unsigned i)
     int fd = connect_to(connector, i);
 
     *attempt = (struct weft_connector_attempt){.fd = fd,
+                                               .started_at = weft_now_ns(),
                                                .hang_ups = attempt->hang_ups,
                                                .watch.quiet_checks =
                                                    attempt->is_connected ? 0 : attempt->watch.quiet_checks};
@@ -226,6 +230,9 @@ void weft_connector_check(struct weft_connector *connector)
         if (unconnected ? attempt->watch.quiet_checks++ >= WEFT_TCP_CHECKS
                         : attempt->fd >= 0 && weft_tcp_is_silent(attempt->fd, &attempt->watch))
             end_attempt(connector, i, attempt->error ? attempt->error : ETIMEDOUT);
+        else if (unconnected && attempt->fd >= 0 && !connector->from &&
+                 weft_now_ns() - attempt->started_at > RESTART_NS)
+            end_attempt(connector, i, ETIMEDOUT);
     }
 }
 

@@ -26,6 +26,7 @@ struct weft_connector_attempt {
     bool is_connected;     /* the kernel has taken some of our bytes */
     size_t sent, received; /* bytes of the handshake and the answer */
     int64_t retry_at;      /* when to connect again, or 0 */
+    int64_t started_at;
     struct weft_tcp_watch watch;
 };
 

@@ -136,6 +136,11 @@ static bool is_lost(struct weft_monitor *monitor, int rank)
 
     if (exit_reason == WEFT_PRESENT)
         return false;
+    /* We may only lack its last acknowledgements, which a link that is down will never bring. */
+    if (peer->grace_ticks > 0 && monitor->subject.recorder.has_remote_peers &&
+        (exit_reason == WEFT_DESTROYED || exit_reason == WEFT_EXITED ||
+         exit_reason == WEFT_VANISHED))
+        monitor->subject.on_peer_exit(monitor->subject.context, rank);
     /* Count only ticks that saw the wait: an executor that lacks CPU time may just be behind. */
     peer->grace_ticks += peer->misses == 0;
     if (peer->history)
@@ -189,7 +194,7 @@ static void check_closed_links(struct weft_monitor *monitor)
 }
 
 /* Whether we keep waiting for a peer that lives, although the link to it was closed. */
-static bool link_was_reset(const struct weft_monitor_peer *peer)
+static bool link_was_closed(const struct weft_monitor_peer *peer)
 {
     return peer->has_outlived_link && is_blocked_on(peer) &&
            peer->waited_ns >= GRACE_TICKS * WEFT_CONTROL_TICK_NS;
@@ -207,8 +212,9 @@ static void check_failed_links(struct weft_monitor *monitor)
         const char *failure = monitor->subject.link_failure(monitor->subject.context, rank);
         char own[WEFT_CONTROL_NAME_BYTES], other[WEFT_CONTROL_NAME_BYTES];
 
-        if (!failure && link_was_reset(&monitor->peers[rank]))
-            failure = "the connection was reset; check the network, and any firewall on it";
+        if (!failure && link_was_closed(&monitor->peers[rank]))
+            failure =
+                "the connection was closed; check the network, and any proxy or firewall on it";
         if (!failure || weft_monitor_exit_reason(monitor, rank) != WEFT_PRESENT)
             continue;
         weft_control_probe(control, rank);

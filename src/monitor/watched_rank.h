@@ -20,7 +20,8 @@ struct weft_watched_rank {
     bool (*refresh_recorder)(const void *context);
     /* Called in every tick. */
     void (*on_tick)(const void *context);
-    /* These three are called only if the rank has remote peers. */
+    /* These four are called only if the rank has remote peers. */
+    void (*on_peer_exit)(const void *context, int peer); /* ends our link to it, if any */
     bool (*is_link_closed)(const void *context, int peer);
     bool (*has_failed_link)(const void *context);
     const char *(*link_failure)(const void *context, int peer); /* the cause, or NULL */

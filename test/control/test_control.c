@@ -348,6 +348,40 @@ static void test_a_reset_of_an_idle_connection_is_no_loss(void **state)
     close_all();
 }
 
+/* Has the receiver read now, and takes the ack from the sender. Both start with a weft_conn. */
+static void read_unheard(struct weft_tx_conn *tx, struct weft_control *receiver)
+{
+    struct weft_conn *in = (struct weft_conn *)LIST_FIRST(&receiver->rx_conns);
+    struct pollfd ack = {((struct weft_conn *)tx)->fd, POLLIN, 0};
+
+    assert_int_equal(poll(&(struct pollfd){in->fd, POLLIN, 0}, 1, 10000), 1);
+    in->handler.serve(&in->handler);
+    assert_int_equal(poll(&ack, 1, 10000), 1);
+    assert_int_equal(weft_tcp_receive(ack.fd, &(char){0}, 1), 1);
+}
+
+/* Half of the resets lose notes, and the others lose only their acks. */
+static void test_resets_neither_lose_nor_double_a_note(void **state)
+{
+    (void)state;
+    open_all(2);
+    post_to(1, 0);
+    for (unsigned char note = 1; note <= 40; note++) {
+        while (is_behind(1))
+            pause_ms(1);
+        weft_control_lock();
+        weft_control_post(members[0].control, 1, &note, 1);
+        if (note % 2 == 0)
+            read_unheard(members[0].control->peers[1].tx, members[1].control);
+        weft_rx_close_all(members[1].control);
+        weft_control_unlock();
+        await_notes(&members[1], note + 1);
+    }
+    assert_gathers();
+    assert_int_equal(members[1].notes, 41);
+    close_all();
+}
+
 static int post_and_die(void *argument)
 {
     (void)argument;
@@ -465,10 +499,8 @@ static void test_outsiders_neither_stall_nor_learn(void **state)
     assert_turned_away(opening, sizeof opening);
     assert_gathers();
 
-    /* With the right key, a serial that was used before, and then a length beyond the bound. */
+    /* With the right key, a length beyond the bound. */
     weft_handshake_write(members[0].control->key, 1, 0, opening);
-    assert_turned_away(opening, sizeof opening);
-    weft_put32(opening + SERIAL_AT, 2);
     weft_wire_put_header(opening + FRAME_AT, WEFT_TOPIC_SPLIT, UINT32_MAX);
     assert_turned_away(opening, sizeof opening);
     for (size_t i = 0; i < COUNT(silent); i++)
@@ -490,6 +522,7 @@ int main(void)
         cmocka_unit_test(test_a_ping_needs_no_second_look),
         cmocka_unit_test(test_a_rank_that_never_calls_is_reported_and_timed_out),
         cmocka_unit_test(test_a_reset_of_an_idle_connection_is_no_loss),
+        cmocka_unit_test(test_resets_neither_lose_nor_double_a_note),
         cmocka_unit_test(test_notes_outlive_their_sender),
         cmocka_unit_test(test_a_last_note_is_heard_before_the_loss),
         cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),

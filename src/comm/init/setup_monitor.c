@@ -30,6 +30,13 @@ static void on_tick(const void *context)
         weft_gate_watch(comm->gpu);
 }
 
+static void on_peer_exit(const void *context, int peer)
+{
+    const struct weft_comm *comm = context;
+
+    weft_net_note_exit(comm->connections->proxy->net, peer);
+}
+
 static bool is_link_closed(const void *context, int peer)
 {
     const struct weft_comm *comm = context;
@@ -71,6 +78,7 @@ static struct weft_watched_rank subject_of(const struct weft_comm *comm)
         .unrecorded_progress = unrecorded_progress,
         .refresh_recorder = refresh_recorder,
         .on_tick = on_tick,
+        .on_peer_exit = on_peer_exit,
         .is_link_closed = is_link_closed,
         .has_failed_link = has_failed_link,
         .link_failure = link_failure,

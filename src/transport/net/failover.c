@@ -192,6 +192,13 @@ static void drain(struct weft_net *net, int rank)
     shutdown(peer->socket, SHUT_RDWR);
 }
 
+/* The peer has left. What it sent is still reported, and then CLOSED. */
+static void give_up(struct weft_net *net, int rank)
+{
+    net->peers[rank]->failover.is_gone = true;
+    drain(net, rank);
+}
+
 static void choose(struct weft_net *net, int rank, struct weft_resume_socket *socket,
                    uint32_t generation)
 {
@@ -252,8 +259,7 @@ void weft_failover_on_dial(struct weft_net *net, int rank, int result)
     if (is_refused && failover->need < WEFT_NEED_STALL) {
         cancel(net, peer);
     } else if (is_refused) {
-        failover->is_gone = true;
-        drain(net, rank);
+        give_up(net, rank);
     }
     if (result < 0)
         return;
@@ -379,6 +385,8 @@ void weft_failover_advance(struct weft_net *net, int rank)
     }
     struct weft_resume_socket *chosen = failover->chosen;
 
+    if (!failover->is_gone && atomic_load(&net->exits[rank]))
+        give_up(net, rank);
     if (net->phases[rank] != WEFT_PEER_DETACHED)
         return;
     if (failover->is_gone)

@@ -40,8 +40,9 @@ struct weft_net {
 
     /* Another thread sets `keeps_failures`, and reads `has_failures` and `failures`. */
     atomic_bool keeps_failures, has_failures;
-    char *_Atomic *failures; /* by rank: why its link failed, or NULL */
-    bool withholds_log;      /* errors in the current poll are kept and not printed */
+    char *_Atomic *failures;          /* by rank: why its link failed, or NULL */
+    atomic_bool *exits, has_new_exit; /* by rank: weft_net_note_exit() was called */
+    bool withholds_log;               /* errors in the current poll are kept and not printed */
 };
 
 /* peer_connections.c. Call weft_peers_close() even if this fails. */

@@ -286,6 +286,14 @@ const char *weft_net_failure(const struct weft_net *net, int peer)
     return atomic_load(&net->failures[peer]);
 }
 
+void weft_net_note_exit(struct weft_net *net, int peer)
+{
+    if (atomic_exchange(&net->exits[peer], true))
+        return;
+    atomic_store(&net->has_new_exit, true);
+    weft_net_wake(net);
+}
+
 /* Shortens a sleep so that it ends by the next deadline. A negative duration means for ever. */
 static int64_t shorten_to_deadline(const struct weft_net *net, int64_t nanoseconds)
 {
@@ -323,7 +331,8 @@ void weft_net_sleep(struct weft_net *net, int64_t nanoseconds)
     ppoll(fds, net->started ? FD_COUNT : WAKE + 1, nanoseconds < 0 ? NULL : &limit, NULL);
     if (fds[WAKE].revents)
         eventfd_read(net->wake, &wakes);
-    if (fds[ACCEPTOR].revents || fds[SHADOWED_ACCEPTOR].revents || fds[ATTEMPTS].revents)
+    if (fds[ACCEPTOR].revents || atomic_load(&net->has_new_exit) ||
+        fds[SHADOWED_ACCEPTOR].revents || fds[ATTEMPTS].revents)
         net->next_accept = 0;
 }
 

@@ -11,10 +11,11 @@
  * A put with a `source` copies from a region that we have registered, and not from the outbox. With
  * a `key` as well, it copies to a region of the peer's, and not to its inbox.
  *
- * The callers agree on who may write where. All puts to one peer are reported in order, but their
- * bytes may land in any order, so two that are under way must not overlap. One thread must make all
- * calls, except those that wake, register, deregister, describe the carrier, or keep or read
- * failures. Only weft_net_sleep() waits for the network.
+ * The callers agree on who may write where. A link that fails is replaced unseen, and each put
+ * still arrives once. All puts to one peer are reported in order, but their bytes may land in any
+ * order, so two that are under way must not overlap. One thread must make all calls, except those
+ * that wake, register, deregister, describe the carrier, note an exit, or keep or read failures.
+ * Only weft_net_sleep() waits for the network.
  */
 #ifndef WEFT_TRANSPORT_NET_NET_H
 #define WEFT_TRANSPORT_NET_NET_H
@@ -104,6 +105,12 @@ bool weft_net_has_failures(const struct weft_net *net);
 
 /* Why the link to `peer` failed since weft_net_keep_failures(), or NULL if it has not. */
 const char *weft_net_failure(const struct weft_net *net, int peer);
+
+/*
+ * Says that the peer's process has left the job. If the link to it is down, the next poll can then
+ * report CLOSED without waiting for the network.
+ */
+void weft_net_note_exit(struct weft_net *net, int peer);
 
 /* Accepts NULL. Never waits for peers. */
 void weft_net_close(struct weft_net *net);

@@ -29,8 +29,9 @@ weft_status weft_peers_open(struct weft_net *net)
         net->phases = calloc(nranks, sizeof *net->phases);
         net->peers = calloc(nranks, sizeof(struct weft_peer *));
         net->failures = calloc(nranks, sizeof *net->failures);
+        net->exits = calloc(nranks, sizeof *net->exits);
     }
-    if (!net->phases || !net->peers || !net->failures)
+    if (!net->phases || !net->peers || !net->failures || !net->exits)
         return weft_fail(WEFT_ERR_SYSTEM, net->self.rank,
                          "cannot prepare to reach other hosts: %m; check `ulimit -n`");
     return WEFT_OK;
@@ -350,7 +351,7 @@ bool weft_peers_advance(struct weft_net *net, int64_t now)
 {
     struct epoll_event events[EVENTS_MAX];
 
-    if (now >= net->due) {
+    if (atomic_exchange(&net->has_new_exit, false) || now >= net->due) {
         net->due = INT64_MAX;
         for (int rank = 0; rank < net->self.nranks; rank++)
             advance_peer(net, rank, now);
@@ -392,6 +393,7 @@ void weft_peers_close(struct weft_net *net)
     for (int rank = 0; net->has_failures && rank < net->self.nranks; rank++)
         free(net->failures[rank]);
     free((void *)net->failures);
+    free(net->exits);
     free(net->peers);
     free(net->phases);
     weft_descriptor_close(net->epoll);
