@@ -55,11 +55,12 @@ static const char *expected_executor(const struct driver *driver, const struct r
 static bool network_fits(const struct world *world, const char *list)
 {
     const char *tcp = strstr(list, "tcp"), *verbs = strstr(list, "verbs");
-    const char *named = tcp ? tcp : verbs;
+    const char *plugin = strstr(list, "plugin"), *named = tcp ? tcp : verbs ? verbs : plugin;
 
     if (!world->network || !named)
         return !world->network && !named;
-    return !(tcp && verbs) && strncmp(named, world->network, strlen(world->network)) == 0;
+    return !!tcp + !!verbs + !!plugin == 1 &&
+           strncmp(named, world->network, strlen(world->network)) == 0;
 }
 
 static int processes_on_host_of(const struct rank *rank)

@@ -443,7 +443,7 @@ static void window_refuses_bad_arguments(struct driver *driver)
 /* On host memory: processes, one thread for all ranks, TCP and verbs. */
 static bool is_sampled(const struct world *world)
 {
-    return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0];
+    return world->gpu || world->topics & MANY_REPLAYS || world->adapters[0] || world->plugin;
 }
 
 static bool has_two_ranks(const struct world *world)

@@ -37,6 +37,7 @@ test('api_faults_crowd', api, args: 'host-faults-crowd', suite: ['host', 'large'
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)
 test('api_tcp_zcopy', api, args: 'host-tcp-zcopy*', suite: 'host', timeout: 300)
 test('api_double', api, args: 'host-double-*', suite: 'host', timeout: 300)
+test('api_plugin', api, args: 'host-plugin-v*', suite: 'host', timeout: 300)
 foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven', '4+2+1+1',
                   '3+5+2', 'two-levels', '32x8', 'pool', 'pool-7x8', 'no-shm']
   test('api_tcp_' + layout, api, args: ['--watchdog', '120', 'host-tcp-' + layout],

@@ -31,15 +31,35 @@ void place_enter_namespace(const char *name)
     close(fd);
 }
 
+static const char *find_own_folder(char program[PATH_MAX])
+{
+    ssize_t length = readlink("/proc/self/exe", program, PATH_MAX - 1);
+
+    if (length < 0)
+        report_fatal("cannot find this program: %m");
+    program[length] = '\0';
+    return dirname(program);
+}
+
+/* WEFT_TEST_PLUGIN gives the version for the worlds whose own is 0. */
+static void name_plugin(const char *plugin)
+{
+    char program[PATH_MAX], path[PATH_MAX], *settings;
+    const char *chosen = getenv("WEFT_TEST_PLUGIN");
+    long version = strtol(plugin, &settings, 10);
+
+    snprintf(path, sizeof path, "%s/../plugin/libnccl-net-double%ld.so", find_own_folder(program),
+             version ? version : strtol(chosen ? chosen : "12", NULL, 10));
+    setenv("NCCL_NET_PLUGIN", path, 1);
+    setenv("WEFT_TEST_DOUBLE", settings, 1);
+}
+
 /* Once it is loaded, whoever opens libibverbs.so.1 gets it. */
 static void load_double(const char *adapters)
 {
-    char program[PATH_MAX] = "";
-    char path[PATH_MAX];
+    char program[PATH_MAX], path[PATH_MAX];
 
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        report_fatal("cannot find this program: %m");
-    snprintf(path, sizeof path, "%s/../verbs/double/libibverbs.so.1", dirname(program));
+    snprintf(path, sizeof path, "%s/../verbs/double/libibverbs.so.1", find_own_folder(program));
     if (!dlopen(path, RTLD_NOW))
         report_fatal("cannot load the double of libibverbs: %s", dlerror());
     setenv("WEFT_VERBS_DOUBLE", adapters, 1);
@@ -67,6 +87,8 @@ void place_enter(const struct world *world, int process)
     if (!world->hosts || world->by_settings)
         return;
     set_unless_overridden("NCCL_HOSTID", host, "WEFT_TEST_HOSTID");
+    if (world->plugin)
+        name_plugin(world->plugin);
     if (world->adapters[0])
         load_double(world->adapters[host[0] != 'a' && world->adapters[1]]);
 }

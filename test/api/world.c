@@ -20,6 +20,10 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
 #define GPUDIRECT                                                                                  \
     .network = "verbs (double0:1)", .adapters = {"double0 gpu=1 jitter=0"},                        \
     .settings = {"NCCL_NET_GDR_LEVEL=SYS", "CUDA_DEVICE_MAX_CONNECTIONS=16"}
+#define PLUGIN(version, words)                                                                     \
+    .network = "plugin (Double v" #version ", double0)", .plugin = #version " " words
+/* In the version that WEFT_TEST_PLUGIN names, or else 12. */
+#define ANY_PLUGIN(words) .network = "plugin (Double v", .plugin = "0 " words
 /* So little memory for sends that even a few ranks get a pool, of three slots. */
 #define SMALL_POOL(net) .settings = {"NCCL_NET=" net, "WEFT_NET_SEND_MIB=2"}
 #define TCP_POOL .network = "tcp (lo)", SMALL_POOL("Socket")
@@ -89,10 +93,23 @@ const struct world worlds[] = {
     HOST("double-none",     HOSTS("ab", 1, 1), .topics = BRIEF | NO_ADAPTER, .network = "tcp (lo)",
          .adapters = {""})
 
+    HOST("plugin-v8",       HOSTS("aab", 1, 1), PLUGIN(8, "fragile=1"), .topics = BRIEF)
+    HOST("plugin-v9",       HOSTS("aab", 1, 1), PLUGIN(9, "max=10000"), .topics = BRIEF)
+    HOST("plugin-v10",      HOSTS("aab", 1, 1), PLUGIN(10, "busy=2"), .topics = BRIEF)
+    HOST("plugin-v11",      HOSTS("aab", 1, 1), PLUGIN(11, "busy=0"), .topics = BRIEF)
+    HOST("plugin-v12",      HOSTS("abc", 1, 1), PLUGIN(12, "fragile=1"), .topics = BASIC, .max_bytes = MIB)
+    HOST("plugin-all-2x2",  HOSTS("aabb", 1, 1), ANY_PLUGIN("fragile=1"), .topics = EVERYTHING)
+    HOST("plugin-all-zcopy", HOSTS("abc", 1, 1), ANY_PLUGIN(""), .topics = NETWORK_ZCOPY)
+    HOST("plugin-all-pool", HOSTS("aabcd", 1, 1), ANY_PLUGIN(""), SMALL_POOL("Double"), .topics = POOL)
+    HOST("plugin-all-faults", HOSTS("aabc", 1, 1), ANY_PLUGIN(""), .topics = TROUBLE | MORE_TROUBLE,
+         .settings = {"WEFT_NET_TIMEOUT=2"})
+    HOST("plugin-all-leaks", HOSTS("ab", 1, 1), ANY_PLUGIN(""), .topics = LEAKS)
+
     HOST("faults-shm",       SHAPE(4, 1, 1),  .topics = TROUBLE | MORE_TROUBLE)
     HOST("faults-tcp",       HOSTS("aabc", 1, 1), .network = "tcp (lo)", .topics = TROUBLE | MORE_TROUBLE,
          .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=2"})
     HOST("faults-double",    HOSTS("aab", 1, 1), DOUBLE, .topics = TROUBLE)
+    HOST("faults-plugin",    HOSTS("aab", 1, 1), PLUGIN(11, ""), .topics = TROUBLE)
     HOST("faults-pool",      HOSTS("aabc", 1, 1), TCP_POOL, .topics = TROUBLE)
     HOST("faults-threads",   SHAPE(1, 3, 1),  .topics = TROUBLE)
     HOST("faults-crowd",     SHAPE(24, 1, 1), .topics = CROWD)
@@ -133,6 +150,7 @@ const struct world worlds[] = {
     GPU("processes-double-2x5",  HOSTS("aaaaabbbbb", 1, 1), DOUBLE, .topics = BRIEF)
     GPU("processes-gpudirect-2",   HOSTS("ab", 1, 1),   GPUDIRECT, .topics = BRIEF | NETWORK_ZCOPY)
     GPU("processes-gpudirect-2x2", HOSTS("aabb", 1, 1), GPUDIRECT, .topics = NETWORK_ZCOPY)
+    GPU("processes-plugin",      HOSTS("aab", 1, 1), PLUGIN(12, "fragile=1"), .topics = BRIEF)
     GPU("processes-16",          SHAPE(16, 1, 1), .topics = RANK_COUNTS)
 
     GPU("faults-spin",           SHAPE(3, 1, 1),  .topics = TROUBLE, .settings = {"WEFT_EXECUTOR=spin", MANY_QUEUES})

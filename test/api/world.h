@@ -64,6 +64,7 @@ struct world {
     bool encrypted;
     enum place place;
     const char *adapters[2]; /* of the verbs double: for host a, and for others if they differ */
+    const char *plugin;      /* the version of the plugin double, a space, and its settings */
     const char *network;     /* how the name of the transport between hosts must start */
 };
 

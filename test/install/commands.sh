@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Tests weft run, weft path and weft doctor.
-# usage: commands.sh WEFT LIBRARY VERBS_DOUBLE FAKE_DRIVER
+# usage: commands.sh WEFT LIBRARY VERBS_DOUBLE FAKE_DRIVER PLUGIN_DOUBLE
 # shellcheck disable=SC2016 # The commands under test expand their own variables.
 set -euo pipefail
 weft=$(realpath "$1") library=$(realpath "$2")
-double=$(dirname "$(realpath "$3")") driver=$(dirname "$(realpath "$4")")
+double=$(dirname "$(realpath "$3")") driver=$(dirname "$(realpath "$4")") plugin=$(realpath "$5")
 # shellcheck source=test/expect.sh
 source "$(dirname "$0")/../expect.sh"
 cd "$scratch"
@@ -94,6 +94,13 @@ test_rdma() {
     said "PROBLEM: verbs to this host: failed" "PROBLEM: cannot register"
 }
 
+test_plugin() {
+    expect 0 env NCCL_NET_PLUGIN="$plugin" "$weft" doctor -e 1k
+    said "picks the plugin $plugin" "transports plugin (Double v12, double0)"
+    expect 1 env NCCL_NET_PLUGIN="$plugin" WEFT_TEST_DOUBLE=devices=0 "$weft" doctor -e 1k
+    said "PROBLEM: not using the network plugin $plugin: it finds no device" "uses no network plugin"
+}
+
 # Nothing can run on this driver, so the trials must fail.
 test_gpus() {
     WEFT_DEVICE=auto double=$double:$driver on_double 'ib0; ib1'
@@ -155,7 +162,7 @@ test_damaged_programs() {
     said "there is no absent"
 }
 
-for name in help path run machine rdma gpus device_from_a_file programs damaged_programs; do
+for name in help path run machine rdma plugin gpus device_from_a_file programs damaged_programs; do
     "test_$name"
     echo "$name: ok"
 done

@@ -6,7 +6,8 @@ fake_driver = shared_library('cuda', 'fake_driver.c', soversion: '1', dependenci
 # A sanitized library cannot be loaded into an ordinary program.
 if get_option('b_sanitize') == 'none'
   test('commands', find_program('commands.sh'),
-       args: [weft_tool, libnccl, verbs_double, fake_driver], suite: 'tools', timeout: 120)
+       args: [weft_tool, libnccl, verbs_double, fake_driver, plugin_doubles[-1]],
+       suite: 'tools', timeout: 120)
   test('doctor_topology', find_program('topology.sh'),
        args: [weft_tool, rig, fake_driver, verbs_double, pair_shim], depends: libnccl,
        suite: 'tools', timeout: 120)

@@ -79,6 +79,7 @@ void start_end(int rank)
     struct weft_net_callbacks callbacks = {.context = end, .range = range, .on_event = on_event};
     bool accepted = false;
 
+    inbox.on_gpu = outbox.on_gpu = end->on_gpu;
     assert_int_equal(weft_net_choose(end->net, handles), WEFT_OK);
     assert_int_equal(weft_net_start(end->net, &inbox, &outbox, &callbacks, &accepted), WEFT_OK);
     assert_true(accepted);

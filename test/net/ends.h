@@ -20,6 +20,7 @@ struct end {
     struct weft_net *net; /* NULL once closed */
     char *inbox, *outbox;
     bool echoes;    /* answers each arrival with an empty put of the same tag, from inside `tell` */
+    bool on_gpu;    /* its inbox and outbox pass for GPU memory */
     int arrival_ms; /* how long `tell` takes over each arrival */
     int namespace;  /* the descriptor of its network namespace, or 0 */
     struct record from[ENDS_MAX];

@@ -12,7 +12,8 @@
 
 #define RANKS 3
 
-enum { CHOSE_VERBS = 100, CHOSE_TCP };
+enum { CHOSE_PLUGIN = 100, CHOSE_VERBS, CHOSE_TCP };
+enum { PLUGIN = 16 }; /* a job's fabric is that of verbs, plus this times that of the plugin */
 enum { ANY = WEFT_CARRIER_ANY, IB = WEFT_CARRIER_VERBS, SOCKET = WEFT_CARRIER_TCP };
 
 struct job {
@@ -24,11 +25,13 @@ struct job {
 
 static struct weft_net_info made_up(uint8_t fabric, uint8_t wish)
 {
-    return (struct weft_net_info){.preference = wish,
-                                  .fabrics = {[WEFT_CARRIER_VERBS] = fabric},
-                                  .timeout_s = 30,
-                                  .endpoint = {1, 1, {{WEFT_IPV4_BYTES, {127, 0, 0, 1}}}},
-                                  .why_not = "no port is active"};
+    return (struct weft_net_info){
+        .preference = wish,
+        .fabrics =
+            {[WEFT_CARRIER_PLUGIN] = fabric / PLUGIN, [WEFT_CARRIER_VERBS] = fabric % PLUGIN},
+        .timeout_s = 30,
+        .endpoint = {1, 1, {{WEFT_IPV4_BYTES, {127, 0, 0, 1}}}},
+        .why_not = "no port is active"};
 }
 
 /* In a child, since a process warns only once. Chooses twice if it can, to show that. */
@@ -50,23 +53,27 @@ static int choose_as_rank_zero(void *argument)
         if (status != WEFT_OK)
             return (int)status;
     }
-    return chosen == WEFT_CARRIER_VERBS ? CHOSE_VERBS : CHOSE_TCP;
+    return CHOSE_PLUGIN + (int)chosen;
 }
 
 static void the_cards_decide(void **state)
 {
     static struct job jobs[] = {
         {{1, 1, 1}, {ANY, ANY, ANY}, NULL, CHOSE_VERBS, NULL},
-        {{2, 2, 2}, {IB, ANY, ANY}, "NCCL_NET_PLUGIN=ofi", CHOSE_VERBS, NULL},
+        {{2, 2, 2}, {IB, ANY, ANY}, NULL, CHOSE_VERBS, NULL},
         {{1, 1, 0},
          {ANY, ANY, ANY},
          NULL,
          CHOSE_TCP,
          "because rank 2 cannot use verbs: no port is active"},
         {{1, 2, 1}, {ANY, ANY, ANY}, NULL, CHOSE_TCP, "rank 0 and rank 1 are on different fabrics"},
-        {{1, 0, 1}, {ANY, SOCKET, ANY}, "NCCL_NET_PLUGIN=ofi", CHOSE_TCP, NULL},
+        {{1, 0, 1}, {ANY, SOCKET, ANY}, NULL, CHOSE_TCP, NULL},
         {{0, 1, 1}, {ANY, ANY, ANY}, "NCCL_IB_DISABLE=1", CHOSE_TCP, NULL},
-        {{0, 0, 0}, {ANY, ANY, ANY}, "NCCL_NET_PLUGIN=ofi", CHOSE_TCP, "which Weft cannot use"},
+        {{17, 16, 18}, {ANY, ANY, ANY}, NULL, CHOSE_PLUGIN, NULL},
+        {{17, 17, 17}, {ANY, IB, ANY}, NULL, CHOSE_VERBS, NULL},
+        {{17, 1, 17}, {ANY, ANY, ANY}, NULL, CHOSE_VERBS, "rank 1 has no network plugin that"},
+        {{16, 16, 32}, {ANY, ANY, ANY}, NULL, CHOSE_TCP, "since their plugins differ"},
+        {{16, 0, 16}, {WEFT_CARRIER_PLUGIN, ANY, ANY}, NULL, WEFT_ERR_USAGE, "rank 1 has no"},
         {{1, 0, 1},
          {ANY, ANY, IB},
          NULL,
@@ -104,20 +111,6 @@ static void the_variable_overrides_the_program(void **state)
     setenv("NCCL_NET", "", 1);
     assert_int_equal(weft_carrier_read_preference(&self, &wish), WEFT_OK);
     assert_int_equal(wish, WEFT_CARRIER_VERBS);
-}
-
-static void an_unknown_name_is_an_error(void **state)
-{
-    struct footprint before = measure_footprint();
-    struct weft_net_self self = self_of(0, 1);
-
-    (void)state;
-    setenv("NCCL_NET", "AWS Libfabric", 1);
-    begin_capture();
-    weft_status status = weft_net_open(&self, &handles[0], &ends[0].net);
-    assert_contains(end_capture(), "NCCL_NET=AWS Libfabric names no network");
-    assert_int_equal(status, WEFT_ERR_USAGE);
-    assert_footprint(before);
 }
 
 static void asking_for_ib_never_falls_back(void **state)
@@ -170,7 +163,7 @@ static void a_full_card_shortens_the_reason(void **state)
 }
 
 /* What is found on a machine that has this one file. */
-static const char *find_with(const char *file, const char *content)
+static const char *find_with(const char *file)
 {
     char root[] = "/tmp/weft-fabric-XXXXXX";
     char path[PATH_MAX];
@@ -183,7 +176,6 @@ static const char *find_with(const char *file, const char *content)
     snprintf(path, sizeof path, "%s%s", root, file);
     FILE *made = fopen(path, "w");
     assert_non_null(made);
-    fwrite(content, 1, strlen(content) + 1, made);
     fclose(made);
     const char *found = weft_unsupported_fabric_find(root);
     remove_tree(root);
@@ -193,15 +185,9 @@ static const char *find_with(const char *file, const char *content)
 static void fast_fabrics_are_noticed(void **state)
 {
     (void)state;
-    assert_contains(find_with("/sys/bus/pci/drivers/efa/0000:10:1b.0", ""), "EFA");
-    assert_contains(find_with("/sys/bus/pci/drivers/efa/bind", ""), "nothing");
-    assert_contains(find_with("/dev/cxi0", ""), "Slingshot");
-    assert_contains(find_with("/usr/lib/libnccl-net.so", ""), "libnccl-net.so");
-    assert_contains(find_with("/opt/elsewhere/libnccl-net.so", ""), "nothing");
-    assert_contains(find_with("/etc/ld.so.cache", "/opt/lib/libnccl-net.so"), "libnccl-net.so");
-    assert_contains(find_with("/etc/ld.so.cache", "/opt/lib/libnccl.so"), "nothing");
-    setenv("NCCL_NET_PLUGIN", "None", 1);
-    assert_contains(find_with("/usr/lib/libnccl-net.so", ""), "nothing");
+    assert_contains(find_with("/sys/bus/pci/drivers/efa/0000:10:1b.0"), "EFA");
+    assert_contains(find_with("/sys/bus/pci/drivers/efa/bind"), "nothing");
+    assert_contains(find_with("/dev/cxi0"), "Slingshot");
 }
 
 int main(void)
@@ -209,7 +195,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TCP_TEST(the_cards_decide),
         TCP_TEST(the_variable_overrides_the_program),
-        TCP_TEST(an_unknown_name_is_an_error),
         TCP_TEST(asking_for_ib_never_falls_back),
         TCP_TEST(tcp_declines_gpu_memory),
         TCP_TEST(a_full_card_shortens_the_reason),

@@ -1,4 +1,4 @@
-/* What net.h promises, whichever carrier it uses: TCP, or verbs when NCCL_NET=IB is set. */
+/* What net.h promises, whichever carrier it uses: TCP, or the one that NCCL_NET names. */
 #include "ends.h"
 
 #include "transport/net/peer.h"
@@ -11,12 +11,12 @@
 
 static void the_transport_is_the_one_asked_for(void **state)
 {
-    const char *asked = getenv("NCCL_NET");
+    const char *set = getenv("NCCL_NET"), *asked = set ? set : "Socket";
 
     (void)state;
     start_job(2);
-    assert_contains(weft_net_describe(ends[0].net),
-                    asked && strcasecmp(asked, "IB") == 0 ? "verbs (" : "tcp (");
+    const char *fast = strcasecmp(asked, "IB") == 0 ? "verbs (" : "plugin (";
+    assert_contains(weft_net_describe(ends[0].net), strcasecmp(asked, "Socket") ? fast : "tcp (");
 }
 
 static void a_put_changes_its_own_bytes_only(void **state)

@@ -1,6 +1,6 @@
 /*
  * One-sided calls through the proxy, between two processes that count as two hosts. The carrier is
- * TCP, or verbs when NCCL_NET=IB is set. For GPU windows the test plays the kernels' end of the
+ * TCP, or the one that NCCL_NET names. For GPU windows the test plays the kernels' end of the
  * rings.
  */
 #include "../unit/support.h"
@@ -406,6 +406,7 @@ static void a_put_that_fails_stops_reading_its_source(void)
 
     OK(put(memory + BIG, BIG + 8, 8));
     wait_for(1);
+    meet();
     if (rank == 1) {
         weft_proxy_call(windows->rma->proxy, block_proxy, NULL);
         pause_ms(200);

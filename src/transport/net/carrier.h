@@ -96,7 +96,7 @@ struct weft_carrier_stripe_ops {
 /* A carrier's row in the table. Each function's `carrier` is the object that open() made. */
 struct weft_carrier_ops {
     const char *name;      /* in messages */
-    const char *nccl_name; /* the value of NCCL_NET that selects this carrier */
+    const char *nccl_name; /* the value of NCCL_NET that selects it; NULL for plugins */
     /* An adapter sends and confirms puts, so the proxy need not pace them or save on messages. */
     bool is_rdma;
     /*
@@ -104,6 +104,7 @@ struct weft_carrier_ops {
      * ARRIVES with WEFT_CARRIER_OVERTOOK. If false, all puts arrive in order.
      */
     bool overtakes;
+    bool calls_cuda; /* the thread that polls must have the rank's CUDA context */
     /* Ends the message about two ranks whose offers have different fabrics. */
     const char *fabric_advice;
 

@@ -1,6 +1,5 @@
 #include "transport/net/carrier_select.h"
 
-#include "base/config.h"
 #include "transport/net/carrier.h"
 #include "transport/net/unsupported_fabric.h"
 #include "weft/log.h"
@@ -21,27 +20,44 @@ struct support {
     uint8_t fabric; /* of rank `has` */
 };
 
+const char *weft_carrier_wanted_name(const struct weft_net_self *self,
+                                     char text[WEFT_SETTING_TEXT_MAX])
+{
+    return weft_config_text(WEFT_SETTING_NET, text)[0] || !self->wanted ? text : self->wanted;
+}
+
+/* Google's and NVIDIA's plugins for InfiniBand and RoCE. The latter's name ends in its version. */
+static bool names_verbs_plugin(const char *name)
+{
+    return strcasecmp(name, "gIB") == 0 || strncasecmp(name, "IBext", strlen("IBext")) == 0;
+}
+
 weft_status weft_carrier_read_preference(const struct weft_net_self *self, uint8_t *preference)
 {
-    char text[WEFT_SETTING_TEXT_MAX], known[128] = "";
-    bool is_set = weft_config_text(WEFT_SETTING_NET, text)[0] != '\0';
-    const char *name = is_set || !self->wanted ? text : self->wanted;
+    char text[WEFT_SETTING_TEXT_MAX];
+    const char *name = weft_carrier_wanted_name(self, text);
+    struct weft_carrier_offer offer;
+    void *plugin;
 
-    *preference = WEFT_CARRIER_ANY;
-    for (int id = 0; id < WEFT_CARRIER_COUNT; id++) {
-        size_t used = strlen(known);
-
-        if (strcasecmp(name, weft_carriers[id]->nccl_name) == 0)
+    *preference = name[0] ? WEFT_CARRIER_PLUGIN : WEFT_CARRIER_ANY;
+    for (int id = 0; id < WEFT_CARRIER_COUNT; id++)
+        if (weft_carriers[id]->nccl_name && strcasecmp(name, weft_carriers[id]->nccl_name) == 0)
             *preference = (uint8_t)id;
-        snprintf(known + used, sizeof known - used, "%s%s", id ? " or " : "",
-                 weft_carriers[id]->nccl_name);
-    }
-    if (name[0] == '\0' || *preference != WEFT_CARRIER_ANY)
+    if (!names_verbs_plugin(name))
         return WEFT_OK;
-    return weft_fail(WEFT_ERR_USAGE, self->rank,
-                     "%s=%s names no network that Weft has, and it loads no plugins; use %s, or "
-                     "leave it unset",
-                     is_set ? "NCCL_NET" : "netName", name, known);
+    WEFT_TRY(weft_carrier_plugin.open(self, &offer, &plugin));
+    if (plugin) {
+        weft_carrier_plugin.close(plugin);
+    } else {
+        weft_log_info(self->rank, "taking the network %s to mean verbs: %s", name, offer.why_not);
+        *preference = WEFT_CARRIER_VERBS;
+    }
+    return WEFT_OK;
+}
+
+static const char *name_network(enum weft_carrier_id id)
+{
+    return weft_carriers[id]->nccl_name ? weft_carriers[id]->nccl_name : "of a plugin";
 }
 
 static void keep_first(int *first, int rank, bool matches)
@@ -90,8 +106,8 @@ static weft_status find_preferred(int rank, const struct support *all,
             return weft_fail(WEFT_ERR_USAGE, rank,
                              "rank %d asks for the network %s, but rank %d for %s; set NCCL_NET "
                              "alike on all ranks",
-                             all[*preferred].prefers, weft_carriers[*preferred]->nccl_name,
-                             all[id].prefers, weft_carriers[id]->nccl_name);
+                             all[*preferred].prefers, name_network(*preferred), all[id].prefers,
+                             name_network(id));
         *preferred = id;
     }
     return WEFT_OK;
@@ -117,37 +133,60 @@ static void name_obstacle(const struct weft_net_self *self, const struct weft_ne
         return;
     }
     weft_net_handle_read(&handles[rank], &other);
-    snprintf(obstacle, OBSTACLE_BYTES, "rank %d cannot use %s: %s", rank, weft_carriers[id]->name,
-             rank == self->rank ? own->why_not : other.why_not);
+    if (id == WEFT_CARRIER_PLUGIN && other.preference != id)
+        snprintf(obstacle, OBSTACLE_BYTES, "rank %d has no network plugin that works", rank);
+    else
+        snprintf(obstacle, OBSTACLE_BYTES, "rank %d cannot use %s: %s", rank,
+                 id == WEFT_CARRIER_PLUGIN ? "a plugin" : weft_carriers[id]->name,
+                 rank == self->rank ? own->why_not : other.why_not);
 }
 
-static void warn_of_tcp(int rank, bool some_have_better, const char *obstacle)
+/* True only the first time in a process. It keeps a pid, so that a forked child warns again. */
+static bool is_first_warning(void)
 {
-    static _Atomic(pid_t) warned_by; /* a pid, so that a forked child gives its own warning */
+    static _Atomic(pid_t) warned_by;
     pid_t process = getpid();
 
-    if (atomic_load(&warned_by) == process)
-        return;
-    const char *unused = some_have_better ? NULL : weft_unsupported_fabric_find("");
-    if ((!some_have_better && !unused) || atomic_exchange(&warned_by, process) == process)
-        return;
-    if (unused)
+    return atomic_exchange(&warned_by, process) != process;
+}
+
+static void warn_of_tcp(int rank, bool some_have_verbs, const char *obstacle)
+{
+    const char *device = some_have_verbs ? NULL : weft_unsupported_fabric_find("");
+
+    if (device && is_first_warning())
         weft_log_warning(
             rank,
-            "using TCP between hosts, which may be much slower than NCCL: this machine has %s, "
-            "which Weft cannot use; set NCCL_NET=Socket to accept that",
-            unused);
-    else
+            "using TCP between hosts, although this machine has %s; put aws-ofi-nccl's "
+            "libnccl-net.so on the library path, or set NCCL_NET=Socket to accept that",
+            device);
+    else if (some_have_verbs && is_first_warning())
         weft_log_warning(rank,
-                         "using TCP between hosts, which is much slower than %s, because %s; "
+                         "using TCP between hosts, which is much slower than verbs, because %s; "
                          "set NCCL_NET=Socket to accept that",
-                         weft_carriers[0]->name, obstacle);
+                         obstacle);
+}
+
+static weft_status refuse(const struct weft_net_self *self, enum weft_carrier_id preferred,
+                          const char *obstacle)
+{
+    char text[WEFT_SETTING_TEXT_MAX];
+    const char *name = weft_carrier_wanted_name(self, text);
+
+    if (preferred == WEFT_CARRIER_PLUGIN)
+        return weft_fail(WEFT_ERR_USAGE, self->rank,
+                         "NCCL_NET%s%s or netName names a plugin's network, but %s; check "
+                         "NCCL_NET_PLUGIN, or use IB or Socket",
+                         name[0] ? "=" : "", name, obstacle);
+    return weft_fail(WEFT_ERR_USAGE, self->rank, "NCCL_NET=%s or netName rules out TCP, but %s",
+                     names_verbs_plugin(name) ? name : name_network(preferred), obstacle);
 }
 
 weft_status weft_carrier_select(const struct weft_net_self *self, const struct weft_net_info *own,
                                 const struct weft_net_handle *handles, enum weft_carrier_id *chosen)
 {
     struct support all[WEFT_CARRIER_COUNT];
+    const struct support *plugin = &all[WEFT_CARRIER_PLUGIN], *verbs = &all[WEFT_CARRIER_VERBS];
     enum weft_carrier_id preferred;
     char obstacle[OBSTACLE_BYTES];
 
@@ -158,16 +197,22 @@ weft_status weft_carrier_select(const struct weft_net_self *self, const struct w
         if (preferred == WEFT_CARRIER_FALLBACK || is_usable(&all[preferred]))
             return WEFT_OK;
         name_obstacle(self, own, handles, preferred, &all[preferred], obstacle);
-        return weft_fail(WEFT_ERR_USAGE, self->rank, "NCCL_NET=%s or netName rules out TCP, but %s",
-                         weft_carriers[preferred]->nccl_name, obstacle);
+        return refuse(self, preferred, obstacle);
     }
-    for (*chosen = 0; *chosen < WEFT_CARRIER_FALLBACK; ++*chosen)
-        if (is_usable(&all[*chosen]))
-            return WEFT_OK;
-
-    name_obstacle(self, own, handles, 0, &all[0], obstacle);
+    for (*chosen = 0; *chosen < WEFT_CARRIER_FALLBACK && !is_usable(&all[*chosen]);)
+        ++*chosen;
+    if (*chosen != WEFT_CARRIER_PLUGIN && plugin->has != NOBODY && is_first_warning()) {
+        name_obstacle(self, own, handles, WEFT_CARRIER_PLUGIN, plugin, obstacle);
+        weft_log_warning(self->rank,
+                         "using %s between hosts, and not the plugin of rank %d, because %s; set "
+                         "NCCL_NET_PLUGIN=none to accept that",
+                         weft_carriers[*chosen]->name, plugin->has, obstacle);
+    }
+    if (*chosen != WEFT_CARRIER_FALLBACK)
+        return WEFT_OK;
+    name_obstacle(self, own, handles, WEFT_CARRIER_VERBS, verbs, obstacle);
     if (!weft_config_number(WEFT_SETTING_IB_DISABLE))
-        warn_of_tcp(self->rank, all[0].has != NOBODY, obstacle);
+        warn_of_tcp(self->rank, verbs->has != NOBODY, obstacle);
     weft_log_info(self->rank, "using TCP between hosts, because %s", obstacle);
     return WEFT_OK;
 }

@@ -2,14 +2,19 @@
 #ifndef WEFT_TRANSPORT_NET_CARRIER_SELECT_H
 #define WEFT_TRANSPORT_NET_CARRIER_SELECT_H
 
+#include "base/config.h"
 #include "transport/net/handle.h"
 
-/* Gives the enum weft_carrier_id that NCCL_NET names, or else the program's netName. */
+/* NCCL_NET, which is read into `text`, or else the program's netName, or else "". */
+const char *weft_carrier_wanted_name(const struct weft_net_self *self,
+                                     char text[WEFT_SETTING_TEXT_MAX]);
+
+/* Gives the enum weft_carrier_id of that name. Any that is not Weft's own is a plugin's. */
 weft_status weft_carrier_read_preference(const struct weft_net_self *self, uint8_t *preference);
 
 /*
  * Every rank gets the same `*chosen` from the same handles. `own` is what our handle was written
- * from. Warns, once in a process, if the job falls back to TCP although something faster exists.
+ * from. Warns, once in a process, if the job passes over a faster network that a rank has.
  */
 weft_status weft_carrier_select(const struct weft_net_self *self, const struct weft_net_info *own,
                                 const struct weft_net_handle *handles,

@@ -10,6 +10,7 @@
  * is the fallback, which must work on every host.
  */
 #define WEFT_CARRIERS(X)                                                                           \
+    X(PLUGIN, weft_carrier_plugin)                                                                 \
     X(VERBS, weft_carrier_verbs)                                                                   \
     X(TCP, weft_carrier_tcp)
 

@@ -21,7 +21,7 @@ struct weft_net_info {
         bool is_shadowed;
     } interfaces[WEFT_ADDRESSES_MAX]; /* one for each of the endpoint's addresses */
     uint16_t shadowed_port;
-    char why_not[200]; /* why the best carrier is unusable; a handle may cut it short */
+    char why_not[200]; /* why verbs, or else the plugin, is unusable; a handle may cut it short */
 };
 
 void weft_net_handle_write(const struct weft_net_info *info, struct weft_net_handle *handle);

@@ -22,7 +22,7 @@
 /* How often a poll looks for new connections, which takes too many system calls for every poll. */
 #define ACCEPT_EVERY_NS (WEFT_NS_PER_MS / 5)
 
-/* Opens each allowed carrier but the fallback. The best goes last, so `why_not` is about it. */
+/* Opens each allowed carrier but the fallback. Verbs goes first, so `why_not` is about it. */
 static weft_status open_candidates(struct weft_net *net, const struct weft_net_self *self)
 {
     struct weft_net_info *info = &net->info;
@@ -35,7 +35,8 @@ static weft_status open_candidates(struct weft_net *net, const struct weft_net_s
             continue;
         WEFT_TRY(weft_carriers[id]->open(self, &net->offers[id], &net->candidates[id]));
         info->fabrics[id] = net->offers[id].fabric;
-        snprintf(info->why_not, sizeof info->why_not, "%s", net->offers[id].why_not);
+        if (!info->why_not[0])
+            snprintf(info->why_not, sizeof info->why_not, "%s", net->offers[id].why_not);
     }
     return WEFT_OK;
 }
@@ -158,6 +159,11 @@ const char *weft_net_describe(const struct weft_net *net)
 bool weft_net_is_rdma(const struct weft_net *net)
 {
     return net->ops->is_rdma;
+}
+
+bool weft_net_calls_cuda(const struct weft_net *net)
+{
+    return net->ops->calls_cuda;
 }
 
 bool weft_net_reaches_gpu(const struct weft_net *net)

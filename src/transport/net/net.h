@@ -38,6 +38,9 @@ weft_status weft_net_choose(struct weft_net *net, const struct weft_net_handle *
 const char *weft_net_describe(const struct weft_net *net);
 bool weft_net_is_rdma(const struct weft_net *net);
 
+/* After weft_net_choose(): whether the thread that polls needs the rank's CUDA context. */
+bool weft_net_calls_cuda(const struct weft_net *net);
+
 /* After weft_net_choose(): whether it is worth passing GPU memory to weft_net_start(). */
 bool weft_net_reaches_gpu(const struct weft_net *net);
 

@@ -1,4 +1,4 @@
-/* Detects a fast network that NCCL would use and Weft cannot, so that a warning can name it. */
+/* Detects a fast network that only a plugin can use, so that a warning can name it. */
 #ifndef WEFT_TRANSPORT_NET_UNSUPPORTED_FABRIC_H
 #define WEFT_TRANSPORT_NET_UNSUPPORTED_FABRIC_H
 

@@ -73,6 +73,9 @@ static void *run(void *argument)
                    : proxy->spins       ? SPIN_NS
                                         : 0;
     int64_t last_event = weft_now_ns();
+    CUstreamCaptureMode saved;
+    bool has_context = proxy->remote.device && weft_net_calls_cuda(proxy->net) &&
+                       weft_device_enter_quietly(proxy->remote.device, &saved);
 
     /* The default timer slack of 50 us would make the shortest sleep six times as long. */
     prctl(PR_SET_TIMERSLACK, 1000);
@@ -88,6 +91,8 @@ static void *run(void *argument)
         else if (moved || sleep_if_idle(proxy, idle, due))
             last_event = weft_now_ns();
     }
+    if (has_context)
+        weft_device_leave(saved);
     return NULL;
 }
 

@@ -14,7 +14,7 @@ struct doctor_machine {
     int gpus;
     char buses[DOCTOR_MAX_GPUS][16];
     struct weft_site sites[DOCTOR_MAX_GPUS];
-    bool has_verbs;
+    bool has_verbs, has_plugin;
 };
 
 struct doctor_trial_limits {

@@ -1,4 +1,4 @@
-/* RDMA ports and interfaces, as the library's own code sees and chooses them. */
+/* Plugins, RDMA ports and interfaces, as the library's own code sees and chooses them. */
 #include "checks.h"
 #include "findings.h"
 
@@ -6,6 +6,7 @@
 #include "transport/net/carrier_select.h"
 #include "transport/net/encrypted_carrier.h"
 #include "transport/net/unsupported_fabric.h"
+#include "transport/plugin/load.h"
 #include "transport/verbs/adapter.h"
 #include "transport/verbs/port_scan.h"
 #include "weft/encryption.h"
@@ -115,6 +116,29 @@ static bool choose_ports(const struct doctor_machine *machine, struct weft_carri
     return true;
 }
 
+/* As for one rank on each GPU. A plugin that fails is a warning of the library's. */
+static bool choose_plugin(const struct doctor_machine *machine, struct weft_carrier_offer *offer)
+{
+    struct weft_plugin_choice choice;
+
+    for (int rank = 0; rank == 0 || rank < machine->gpus; rank++) {
+        struct weft_net_self self = {.rank = WEFT_NO_RANK,
+                                     .local_rank = rank,
+                                     .gpu_bus = machine->gpus ? machine->buses[rank] : NULL};
+
+        if (!weft_plugin_choose(&self, &choice, offer))
+            return false;
+        if (self.gpu_bus)
+            doctor_findings_fact("picks %s for GPU %d, at distance %s, %s GPUDirect", offer->device,
+                                 rank, doctor_distance_names[choice.distance],
+                                 offer->reaches_gpu ? "with" : "without");
+        else
+            doctor_findings_fact("picks %s for a host's first rank", offer->device);
+    }
+    doctor_findings_fact("picks the plugin %s between hosts, if every rank has it", choice.path);
+    return true;
+}
+
 void doctor_rdma(struct doctor_machine *machine)
 {
     struct weft_carrier_offer offer;
@@ -135,6 +159,18 @@ void doctor_rdma(struct doctor_machine *machine)
         doctor_findings_fact("picks TCP between hosts, because NCCL_NET is Socket");
         return;
     }
+    if (wanted != WEFT_CARRIER_VERBS) {
+        machine->has_plugin = choose_plugin(machine, &offer);
+        if (machine->has_plugin)
+            return;
+        if (wanted == WEFT_CARRIER_PLUGIN) {
+            doctor_findings_problem("NCCL_NET names a plugin's network, but %s; check "
+                                    "NCCL_NET_PLUGIN, or use IB or Socket",
+                                    offer.why_not);
+            return;
+        }
+        doctor_findings_fact("uses no network plugin: %s", offer.why_not);
+    }
     bool is_wanted = !weft_config_number(WEFT_SETTING_IB_DISABLE);
     bool has_adapter = is_wanted && show_devices();
     machine->has_verbs = choose_ports(machine, &offer);
@@ -148,9 +184,10 @@ void doctor_rdma(struct doctor_machine *machine)
         doctor_findings_problem("NCCL_NET=IB rules out TCP, but %s; unset it to use TCP",
                                 offer.why_not);
     else if (unused)
-        doctor_findings_problem("this machine has %s, which Weft cannot use; keep NVIDIA's NCCL "
-                                "between hosts, or set NCCL_NET=Socket to accept TCP",
-                                unused);
+        doctor_findings_problem(
+            "this machine has %s, which needs a plugin; put aws-ofi-nccl's "
+            "libnccl-net.so on the library path, or set NCCL_NET=Socket to accept TCP",
+            unused);
     else if (has_adapter)
         doctor_findings_problem("hosts would use TCP, because %s; or set NCCL_NET=Socket to accept "
                                 "that",

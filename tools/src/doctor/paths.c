@@ -97,6 +97,10 @@ void doctor_paths(const struct doctor_machine *machine, const struct doctor_tria
     try_path((struct path){"TCP to this host", gpu, 2, 2, "NCCL_NET=Socket",
                            "check the firewall, or name an interface in NCCL_SOCKET_IFNAME"},
              limits);
+    if (machine->has_plugin)
+        try_path((struct path){"the plugin to this host", gpu, ranks, ranks, NULL,
+                               "see its lines with NCCL_DEBUG=INFO, or set NCCL_NET_PLUGIN=none"},
+                 limits);
     if (machine->has_verbs)
         try_path((struct path){"verbs to this host", gpu, ranks, ranks, "NCCL_NET=IB",
                                "choose a port with NCCL_IB_HCA and NCCL_IB_GID_INDEX, or set "
