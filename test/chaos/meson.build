@@ -7,6 +7,11 @@ chaos = executable('chaos', 'main.c', 'play.c', 'plot.c', 'run.c', 'script.c',
 test('chaos', chaos, args: ['--runs', '34', '--jobs', '17', 'host-shm', 'host-tcp'], suite: 'host',
      timeout: 300)
 
+outages = executable('outages', 'outages.c', 'outage_job.c',
+                     link_with: [chaos_support, api_harness, libnccl], dependencies: chaos_deps)
+test('outages', outages, args: ['--runs', '12', '--jobs', '12', '--faults', '2', '--longest', '2'],
+     depends: verbs_double, suite: 'namespaces', timeout: 300)
+
 # A guest is slow to boot, so the test of the verbs carrier shares this one.
 test('verbs_carrier_and_chaos_in_guest', rxe_vm,
      args: ['sh', '-c', '"$0" && "$1" --seed 13 --runs 2 --jobs 2 --watchdog 240 host-rdma',
