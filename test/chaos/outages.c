@@ -23,10 +23,11 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: outages [OPTION]...\n"
+    "usage: outages [OPTION]... [tcp | verbs]\n"
     "Runs jobs while connections are reset, links go down and ports are lost. No job may end "
     "early\n"
-    "or get a wrong result. Even seeds use TCP on two interfaces, odd ones the verbs double.\n"
+    "or get a wrong result. Hosts have two interfaces for TCP, or two ports of the verbs double.\n"
+    "Without a choice, even seeds use TCP and odd ones verbs.\n"
     "  --seed N     of the first run; each further run takes the next (2)\n"
     "  --runs N     how many (1)\n"
     "  --jobs N     how many at once (1)\n"
@@ -42,6 +43,7 @@ enum fault { RESET, LINK_DOWN, ALL_LINKS_DOWN, LOST_PORT, FAULT_KINDS };
 
 static int first_seed = 2, run_count = 1, job_count = 1, fault_count = 3, longest_s = 20;
 static bool is_verbose;
+static const char *carrier; /* or NULL for both */
 
 /* Over all runs that passed. */
 static struct {
@@ -312,7 +314,7 @@ static crew_outcome run_one(int number)
         return CREW_FAILED;
     run.job->seed = (uint64_t)first_seed + (uint64_t)number;
     run.random = run.job->seed * 0x9e3779b97f4a7c15;
-    run.is_verbs = run.job->seed % 2;
+    run.is_verbs = carrier ? strcmp(carrier, "verbs") == 0 : run.job->seed % 2;
     run.hosts = 2 + draw(HOSTS_MAX - 1);
     run.job->nranks = run.hosts + draw(2);
     run.lost_link = -1;
@@ -322,8 +324,8 @@ static crew_outcome run_one(int number)
     int failovers = read_log(log);
 
     if (run.has_failed) {
-        printf("FAILED; to replay it: outages --seed %d --faults %d --longest %d\n",
-               first_seed + number, fault_count, longest_s);
+        printf("FAILED; to replay it: outages --seed %d --faults %d --longest %d %s\n",
+               first_seed + number, fault_count, longest_s, run.is_verbs ? "verbs" : "tcp");
         return CREW_FAILED;
     }
     totals->failovers[run.is_verbs] += failovers;
@@ -363,7 +365,9 @@ static void parse_arguments(int argc, char **argv)
             exit_with_usage(EXIT_USAGE);
         *numbers[which] = (int)number;
     }
-    if (optind < argc)
+    carrier = argv[optind];
+    if (optind + 1 < argc ||
+        (carrier && strcmp(carrier, "tcp") != 0 && strcmp(carrier, "verbs") != 0))
         exit_with_usage(EXIT_USAGE);
 }
 
