@@ -53,5 +53,7 @@ if get_option('b_sanitize') == 'thread'
   test('race_stripes', net_programs['stripes'], env: tsan, suite: 'race', timeout: 600)
   test('race_chaos', chaos, args: ['--runs', '33', '--jobs', '6', 'host-[std]*'], env: tsan,
        depends: verbs_double, suite: 'race', timeout: 600)
+  test('race_outages', outages, args: ['--runs', '4', '--jobs', '4', '--longest', '1'], env: tsan,
+       depends: verbs_double, suite: 'race', timeout: 600)
   test('race_hard_init', hard_init, args: 'host-tcp-calls-0', env: tsan, suite: 'race', timeout: 600)
 endif

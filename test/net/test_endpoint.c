@@ -343,6 +343,68 @@ static void a_refusal_counts_where_a_rank_has_called_from(void **state)
     weft_tcp_reset(rank);
 }
 
+/* Returns the mock's listener. With one call waiting there, the kernel ignores all others. */
+static int reset_and_swallow_calls(int *waiting)
+{
+    int listener = start_beside_mock(0), fd = call(0);
+
+    greet(fd, 1, 0);
+    expect_handshake(fd, 0, 1);
+    listen(listener, 0);
+    *waiting = call(1);
+    weft_tcp_reset(fd);
+    return listener;
+}
+
+static void a_reset_with_no_path_left_fails_after_the_timeout(void **state)
+{
+    int waiting;
+
+    (void)state;
+    setenv("WEFT_NET_TIMEOUT", "2", 1);
+    int listener = reset_and_swallow_calls(&waiting);
+    int64_t start = weft_now_ns();
+
+    begin_capture();
+    await_asleep(0, WEFT_NET_FAILED, 1, 1);
+    assert_contains(end_capture(), "the connection was reset, and no new link has worked for 2 s");
+    assert_true(weft_now_ns() - start > 3 * WEFT_NS_PER_S / 2);
+    weft_tcp_reset(waiting);
+    weft_descriptor_close(listener);
+}
+
+static void a_peer_that_is_known_to_have_left_needs_no_path(void **state)
+{
+    int waiting, listener = reset_and_swallow_calls(&waiting);
+
+    (void)state;
+    settle();
+    assert_int_equal(told(0, WEFT_NET_CLOSED, 1), 0);
+    weft_net_note_exit(ends[0].net, 1);
+    await_asleep(0, WEFT_NET_CLOSED, 1, 1);
+    weft_tcp_reset(waiting);
+    weft_descriptor_close(listener);
+}
+
+static void only_the_key_can_replace_a_link(void **state)
+{
+    unsigned char handshake[WEFT_HANDSHAKE_BYTES];
+
+    (void)state;
+    start_job(2);
+    assert_reaches(0, 1);
+    begin_capture();
+    for (int rank = 0; rank < 2; rank++) {
+        int fd = call(rank);
+
+        weft_handshake_write(info_of(!rank).key, !rank, rank | WEFT_CARRIER_RESUME_FLAG, handshake);
+        say(fd, handshake, sizeof handshake);
+        expect_silent_hang_up(fd);
+    }
+    assert_reaches(0, 1);
+    assert_string_equal(end_capture(), "");
+}
+
 static void the_family_can_be_ipv6(void **state)
 {
     const struct weft_address loopback = {WEFT_IPV6_BYTES, {[15] = 1}};
@@ -408,6 +470,9 @@ int main(void)
         TCP_TEST(an_address_that_swallows_packets_is_passed),
         TCP_TEST(a_failed_dial_lists_the_addresses),
         TCP_TEST(a_refusal_counts_where_a_rank_has_called_from),
+        TCP_TEST(a_reset_with_no_path_left_fails_after_the_timeout),
+        TCP_TEST(a_peer_that_is_known_to_have_left_needs_no_path),
+        TCP_TEST(only_the_key_can_replace_a_link),
         TCP_TEST(the_family_can_be_ipv6),
         TCP_TEST(congestion_control_is_as_set_and_otherwise_not_bbr),
     };

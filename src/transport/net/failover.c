@@ -491,8 +491,11 @@ void weft_failover_check(struct weft_net *net, int rank)
     bool is_silent = peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch);
     char cause[sizeof failover->reason + 64];
 
-    if (awaits_answer(peer) && failover->need >= WEFT_NEED_STALL)
+    if (awaits_answer(peer) && failover->need >= WEFT_NEED_STALL) {
+        if (failover->ticks >= DIAL_TICKS)
+            failover->checks = peer->watch.quiet_checks = 0;
         return;
+    }
     failover->checks += failover->is_troubled;
     if (failover->chosen && failover->checks <= WEFT_TCP_CHECKS)
         return;
