@@ -64,8 +64,9 @@ static void read_stripe(struct input input)
     _Atomic uint32_t landed[WEFT_STRIPE_SLOTS] = {0};
     size_t said = 0, counted = 0;
     int peer, epoll = weft_descriptor_epoll();
-    struct weft_copy_threads threads = {.epoll = epoll};
-    struct weft_stripe *stripe = weft_stripe_open(connect_peer(&peer), &threads, &memory, landed);
+    struct weft_stripe *spares = NULL;
+    struct weft_stripe *stripe =
+        weft_stripe_open(connect_peer(&peer), epoll, &spares, &memory, landed);
 
     REQUIRE(stripe);
     while (input.size > 0 && !stripe->error) {

@@ -29,25 +29,25 @@ static int arm(struct weft_stripe *stripe, bool had_event)
 }
 
 /* Makes sure that there is a spare stripe. False if out of memory. */
-static bool have_spare(struct weft_copy_threads *threads)
+static bool have_spare(int epoll, struct weft_stripe **spares)
 {
-    if (!threads->spare_stripes && (threads->spare_stripes = malloc(sizeof(struct weft_stripe))))
-        *threads->spare_stripes = (struct weft_stripe){.epoll = threads->epoll,
-                                                       .io_lock = PTHREAD_MUTEX_INITIALIZER,
-                                                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                                                       .fd = -1};
-    return threads->spare_stripes != NULL;
+    if (!*spares && (*spares = malloc(sizeof(struct weft_stripe))))
+        **spares = (struct weft_stripe){.epoll = epoll,
+                                        .io_lock = PTHREAD_MUTEX_INITIALIZER,
+                                        .lock = PTHREAD_MUTEX_INITIALIZER,
+                                        .fd = -1};
+    return *spares != NULL;
 }
 
-struct weft_stripe *weft_stripe_open(int socket, struct weft_copy_threads *threads,
+struct weft_stripe *weft_stripe_open(int socket, int epoll, struct weft_stripe **spares,
                                      const struct weft_link_memory *memory,
                                      _Atomic uint32_t *landed)
 {
-    if (!have_spare(threads)) {
+    if (!have_spare(epoll, spares)) {
         weft_descriptor_close(socket);
         return NULL;
     }
-    struct weft_stripe *stripe = threads->spare_stripes;
+    struct weft_stripe *stripe = *spares;
     struct epoll_event event = {.events = EPOLLONESHOT | EPOLLIN, .data.ptr = stripe};
 
     pthread_mutex_lock(&stripe->io_lock);
@@ -67,7 +67,7 @@ struct weft_stripe *weft_stripe_open(int socket, struct weft_copy_threads *threa
         weft_descriptor_close(socket);
         return NULL;
     }
-    threads->spare_stripes = stripe->next_spare;
+    *spares = stripe->next_spare;
     return stripe;
 }
 

@@ -11,7 +11,6 @@
 
 #include "io/tcp.h"
 #include "transport/net/put_queue.h"
-#include "transport/tcp/copy_threads.h"
 #include "transport/tcp/link_memory.h"
 
 #include <pthread.h>
@@ -53,8 +52,11 @@ struct weft_stripe {
     uint32_t events;              /* the epoll events that the stripe was last armed for */
 };
 
-/* Takes over the socket. The stripe receives if it has `landed`. NULL if out of memory. */
-struct weft_stripe *weft_stripe_open(int socket, struct weft_copy_threads *threads,
+/*
+ * Takes over the socket, and reuses one of the `spares` if there is any. The stripe receives if it
+ * has `landed`. NULL if out of memory.
+ */
+struct weft_stripe *weft_stripe_open(int socket, int epoll, struct weft_stripe **spares,
                                      const struct weft_link_memory *memory,
                                      _Atomic uint32_t *landed);
 

@@ -4,8 +4,9 @@
 
 void weft_stripe_set_add_rx(struct weft_stripe_set *stripes, int socket)
 {
-    struct weft_stripe *stripe =
-        weft_stripe_open(socket, stripes->copy_threads, &stripes->framer->memory, stripes->landed);
+    struct weft_stripe *stripe = weft_stripe_open(socket, stripes->copy_threads->epoll,
+                                                  &stripes->copy_threads->spare_stripes,
+                                                  &stripes->framer->memory, stripes->landed);
 
     if (stripe)
         stripes->rx[stripes->rx_count++] = stripe;
@@ -19,7 +20,9 @@ bool weft_stripe_set_add_tx(struct weft_stripe_set *stripes, int socket,
 
     weft_tcp_peer_text(socket, tx->address);
     tx->interface = path ? path->interface : 0;
-    tx->stripe = weft_stripe_open(socket, stripes->copy_threads, &stripes->framer->memory, NULL);
+    tx->stripe =
+        weft_stripe_open(socket, stripes->copy_threads->epoll,
+                         &stripes->copy_threads->spare_stripes, &stripes->framer->memory, NULL);
     if (!tx->stripe)
         return false;
     stripes->balance.of[stripes->balance.count++] =
