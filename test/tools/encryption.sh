@@ -42,6 +42,6 @@ output=$("$1" doctor 2>&1) || true
 said 'picks TCP between hosts, because WEFT_KEY_FILE'
 never_said "$key"
 
-: >"$scratch/libssl.so.3"
+touch "$scratch"/libssl.so.{3,4}
 expect 1 env LD_LIBRARY_PATH="$scratch" "$1" bench -e 8
 said 'encryption needs OpenSSL 3'
