@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "base/random.h"
 #include "control/internal.h"
+#include "io/tls_context.h"
 #include "weft/log.h"
 
 #include <stdlib.h>
@@ -211,6 +212,11 @@ __attribute__((destructor)) static void flush_at_exit(void)
     while (!all_flushed() && weft_control_wait(deadline))
         continue;
     weft_control_unlock();
+}
+
+__attribute__((constructor)) static void flush_before_libssl_ends(void)
+{
+    weft_tls_before_exit(flush_at_exit);
 }
 
 __attribute__((constructor)) static void make_condition(void)

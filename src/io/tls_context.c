@@ -18,6 +18,7 @@ static unsigned char psk[SHA256_DIGEST_LENGTH]; /* the key's hash, since a PSK's
 static atomic_bool has_key;
 static unsigned pins;
 static bool is_exiting;
+static void (*before_exit)(void);
 
 WEFT_FORK_SAFE_MUTEX(lock, WEFT_FORK_LEVEL_DESCRIPTORS, pins = 0)
 
@@ -46,6 +47,8 @@ static void stop_at_exit(void)
 {
     struct timespec limit;
 
+    if (before_exit && has_key)
+        before_exit();
     /* A signal handler may call exit() on a thread that has the lock. */
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec++;
@@ -53,6 +56,11 @@ static void stop_at_exit(void)
         return;
     is_exiting = true;
     pthread_mutex_unlock(&lock);
+}
+
+void weft_tls_before_exit(void (*act)(void))
+{
+    before_exit = act;
 }
 
 /* Overrides what openssl.cnf may have set. */

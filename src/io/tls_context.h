@@ -19,6 +19,9 @@ bool weft_tls_has_key(void);
 void weft_tls_pin_key(void);
 void weft_tls_unpin_key(void);
 
+/* Has `act` called at exit while new connections can still be made, if later they cannot. */
+void weft_tls_before_exit(void (*act)(void));
+
 /* How libssl moves a connection's encrypted bytes. Every connection must give the same. */
 struct weft_tls_io {
     int (*read)(struct bio_st *bio, char *bytes, int count);
@@ -26,7 +29,8 @@ struct weft_tls_io {
 };
 
 /* `data` is for BIO_get_data(). NULL, with errno set, on failure. */
-struct ssl_st *weft_tls_context_connection(bool is_server, const struct weft_tls_io *io, void *data);
+struct ssl_st *weft_tls_context_connection(bool is_server, const struct weft_tls_io *io,
+                                           void *data);
 
 /*
  * Advances the handshake. Returns 0 once the peer has proved that it has the key, EAGAIN if libssl

@@ -36,6 +36,12 @@ test('api_faults_crowd', api, args: 'host-faults-crowd', suite: ['host', 'large'
 # Many hosts.
 test('api_tcp_2x2', api, args: 'host-tcp-2x2', suite: 'host', timeout: 300)
 test('api_tcp_zcopy', api, args: 'host-tcp-zcopy*', suite: 'host', timeout: 300)
+# A program that has loaded libssl itself, as Python has, must still tell its peers that it exits.
+if get_option('b_sanitize') == 'none'
+  test('api_encrypted_exit', api, args: ['--case', 'loss_by_exit_before_a_send', 'host-faults-tcp'],
+       env: {'LD_PRELOAD': 'libssl.so.3', 'WEFT_KEY_FILE': meson.current_source_dir() / 'key.txt'},
+       suite: 'host', timeout: 300)
+endif
 test('api_double', api, args: 'host-double-*', suite: 'host', timeout: 300)
 test('api_plugin', api, args: 'host-plugin-v*', suite: 'host', timeout: 300)
 foreach layout : ['3+1', 'interleaved', 'singles', 'threads', 'grouped', 'eleven', '4+2+1+1',
