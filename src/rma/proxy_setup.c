@@ -71,8 +71,17 @@ static weft_status open_own_proxy(struct weft_rma_proxy *rma, struct weft_net_ha
         .gpu_bus = params->gpu ? params->gpu->device->bus : NULL,
         .wanted = params->network[0] ? params->network : NULL,
     };
+    const struct weft_device *gpu = params->gpu ? params->gpu->device : NULL;
+    CUstreamCaptureMode saved;
+    /* A network plugin may call CUDA, although this proxy has only host memory. */
+    bool has_context = gpu && weft_device_enter_quietly(gpu, &saved);
+    weft_status status = weft_proxy_open(&self, NULL, handle, &rma->proxy);
 
-    return weft_proxy_open(&self, NULL, handle, &rma->proxy);
+    if (has_context)
+        weft_device_leave(saved);
+    if (status == WEFT_OK)
+        rma->proxy->gpu = gpu;
+    return status;
 }
 
 /*

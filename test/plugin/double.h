@@ -32,19 +32,18 @@ typedef void double_logger(int level, unsigned long flags, const char *file, int
 _Noreturn void double_breach(const char *function, const char *rule);
 long double_setting(const char *name, long fallback);
 
-int double_init(double_logger *logger);
+int double_init(double_logger *given);
 int double_devices(int *count);
-int double_listen(int device, void *handle, void **listener);
-int double_connect(int device, void *handle, void **comm, void **offload);
-int double_accept(void *listener, void **comm, void **offload);
+int double_listen(int device, void *opaque, void **listener);
+int double_connect(int device, void *opaque, void **comm, void **offload);
+int double_accept(void *opened, void **comm, void **offload);
 int double_register(void *comm, void *base, size_t bytes, int kind, void **mr);
 int double_register_dmabuf(void *comm, void *base, size_t bytes, int kind, uint64_t offset, int fd,
                            void **mr);
-int double_deregister(void *comm, void *mr);
-int double_post(bool sends, void *comm, void *data, size_t bytes, int tag, void *mr,
-                void **request);
-int double_flush(void *comm, int count, void **data, int *bytes, void **mrs, void **request);
-int double_test(void *request, int *is_done, int *bytes);
+int double_deregister(void *opened, void *mr);
+int double_post(bool sends, void *opened, void *data, size_t bytes, int tag, void *mr, void **made);
+int double_flush(void *opened, int count, void **data, int *bytes, void **mrs, void **made);
+int double_test(void *posted, int *is_done, int *bytes);
 int double_close_send(void *comm);
 int double_close_receive(void *comm);
 int double_close_listener(void *listener);

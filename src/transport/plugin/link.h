@@ -139,8 +139,8 @@ struct weft_plugin_carrier {
 };
 
 /* link.c. The first four take the lock themselves, and the others need it held. */
-void weft_plugin_link_attach(void *carrier, int peer, int socket);
-void weft_plugin_link_detach(void *carrier, int peer);
+void weft_plugin_link_attach(void *opened, int peer, int socket);
+void weft_plugin_link_detach(void *opened, int peer);
 void weft_plugin_link_read_socket(struct weft_plugin_link *link);
 void weft_plugin_link_serve(struct weft_plugin_link *link, int64_t now);
 
@@ -165,8 +165,8 @@ void weft_plugin_datapath_send(struct weft_plugin_link *link);
 bool weft_plugin_datapath_report(struct weft_plugin_link *link);
 
 /* regions.c. These two are the carrier's operations, and take the lock themselves. */
-struct weft_net_region *weft_plugin_register(void *carrier, const struct weft_net_memory *memory);
-void weft_plugin_deregister(void *carrier, struct weft_net_region *region);
+struct weft_net_region *weft_plugin_register(void *opened, const struct weft_net_memory *memory);
+void weft_plugin_deregister(void *opened, struct weft_net_region *region);
 
 /* Lists the memory with the key 0, and registers nothing. NULL, with errno set, if it cannot. */
 struct weft_plugin_region *weft_plugin_region_add(struct weft_plugin_carrier *carrier,

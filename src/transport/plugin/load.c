@@ -7,6 +7,7 @@
 
 #include <ctype.h>
 #include <dlfcn.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -123,6 +124,25 @@ static int read_int(const union weft_plugin_properties *properties, size_t at)
     return value;
 }
 
+/*
+ * The GPU's place among the machine's, so that neighbours take different devices even if they are
+ * in different communicators. Without that, the rank's place on its host.
+ */
+static size_t find_turn(const struct weft_net_self *self)
+{
+    size_t turn = (size_t)self->local_rank;
+    glob_t gpus;
+
+    if (!self->gpu_bus || glob("/sys/bus/pci/drivers/nvidia/*:*", 0, NULL, &gpus) != 0)
+        return turn;
+    for (size_t i = 0; i < gpus.gl_pathc; i++)
+        if (weft_pci_address_parse(strrchr(gpus.gl_pathv[i], '/') + 1) ==
+            weft_pci_address_parse(self->gpu_bus))
+            turn = i;
+    globfree(&gpus);
+    return turn;
+}
+
 /* The nearest devices, and of those the fastest, are shared in turn. -1 if none can be described.
  */
 static int pick_device(const struct library *library, const struct weft_net_self *self,
@@ -151,7 +171,7 @@ static int pick_device(const struct library *library, const struct weft_net_self
         if (distance == *nearest && speed == fastest)
             best[ties++] = device;
     }
-    return ties ? best[self->local_rank % ties] : -1;
+    return ties ? best[find_turn(self) % (size_t)ties] : -1;
 }
 
 /* Ranks whose plugins have different names cannot talk, so the fabric is a hash of the name. */
@@ -249,7 +269,8 @@ bool weft_plugin_choose(const struct weft_net_self *self, struct weft_plugin_cho
     pthread_mutex_lock(&lock);
     while (rest && !found) {
         const char *name = trim(strsep(&rest, ","));
-        struct library *library = name[0] && strcasecmp(name, "none") ? find_or_load(name) : NULL;
+        struct library *library =
+            name[0] && strcasecmp(name, "none") != 0 ? find_or_load(name) : NULL;
 
         found = library && try_library(library, self, choice, offer);
     }

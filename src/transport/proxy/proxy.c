@@ -74,8 +74,8 @@ static void *run(void *argument)
                                         : 0;
     int64_t last_event = weft_now_ns();
     CUstreamCaptureMode saved;
-    bool has_context = proxy->remote.device && weft_net_calls_cuda(proxy->net) &&
-                       weft_device_enter_quietly(proxy->remote.device, &saved);
+    bool has_context = proxy->gpu && weft_net_calls_cuda(proxy->net) &&
+                       weft_device_enter_quietly(proxy->gpu, &saved);
 
     /* The default timer slack of 50 us would make the shortest sleep six times as long. */
     prctl(PR_SET_TIMERSLACK, 1000);
@@ -139,6 +139,7 @@ weft_status weft_proxy_open(const struct weft_net_self *self, struct weft_device
     *proxy = calloc(1, sizeof **proxy);
     if (!*proxy)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory");
+    (*proxy)->gpu = device;
     (*proxy)->serves_gpu = self->gpu_bus != NULL;
     WEFT_TRY(weft_remote_create(&(*proxy)->remote, self->rank, self->nranks, device));
     return weft_net_open(self, handle, &(*proxy)->net);

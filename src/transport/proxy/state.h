@@ -65,6 +65,7 @@ struct weft_proxy {
     bool spins;                      /* the thread has a core to itself */
     bool peers_stream; /* some rank waits in its stream, perhaps for all of a FIFO's credits */
     bool serves_gpu;   /* kernels cannot wake the thread, so its sleeps must be short */
+    const struct weft_device *gpu;          /* the rank's, whose context a plugin needs; or NULL */
     const struct weft_proxy_client *client; /* or NULL; set it inside weft_proxy_call() */
     struct weft_proxy_call *_Atomic call;   /* yet to be run, or NULL */
     pthread_t thread;

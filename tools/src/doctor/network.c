@@ -2,6 +2,7 @@
 #include "checks.h"
 #include "findings.h"
 
+#include "driver/cuda.h"
 #include "io/tls_context.h"
 #include "transport/net/carrier_select.h"
 #include "transport/net/encrypted_carrier.h"
@@ -139,6 +140,23 @@ static bool choose_plugin(const struct doctor_machine *machine, struct weft_carr
     return true;
 }
 
+/* A plugin may need a CUDA context to start. The doctor keeps none, since a GPU may be exclusive.
+ */
+static bool start_plugin(const struct doctor_machine *machine, struct weft_carrier_offer *offer)
+{
+    CUcontext context;
+    bool is_retained =
+        machine->gpus > 0 && weft_cuda.DevicePrimaryCtxRetain(&context, 0) == CUDA_SUCCESS;
+    bool is_current = is_retained && weft_cuda.CtxPushCurrent(context) == CUDA_SUCCESS;
+    bool found = choose_plugin(machine, offer);
+
+    if (is_current)
+        weft_cuda.CtxPopCurrent(&context);
+    if (is_retained)
+        weft_cuda.DevicePrimaryCtxRelease(0);
+    return found;
+}
+
 void doctor_rdma(struct doctor_machine *machine)
 {
     struct weft_carrier_offer offer;
@@ -160,7 +178,7 @@ void doctor_rdma(struct doctor_machine *machine)
         return;
     }
     if (wanted != WEFT_CARRIER_VERBS) {
-        machine->has_plugin = choose_plugin(machine, &offer);
+        machine->has_plugin = start_plugin(machine, &offer);
         if (machine->has_plugin)
             return;
         if (wanted == WEFT_CARRIER_PLUGIN) {
