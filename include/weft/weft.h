@@ -16,6 +16,7 @@ struct weft_comm_options {
     int device;                    /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
     int min_blocks, max_blocks;    /* 0 when unset */
     int rma_contexts, rma_signals; /* 0 when unset */
+    int traffic_class;             /* 0 when unset */
     char network[32];              /* as NCCL_NET names one, or "" */
     bool nonblocking;
     bool orders_own_graphs; /* the program runs no graph beside another, or beside other calls */

@@ -12,7 +12,7 @@ static bool word_matches(const char *word, size_t length, const char *name, int 
     const char *colon = port ? memchr(word, ':', length) : NULL;
 
     if (colon) {
-        if (colon + 1 < word + length && strtol(colon + 1, NULL, 10) != port)
+        if (colon + 1 < word + length && colon[1] != ':' && strtol(colon + 1, NULL, 10) != port)
             return false;
         length = (size_t)(colon - word);
     }
@@ -49,4 +49,21 @@ int weft_name_filter_index(const char *filter, const char *name, int port)
     if (!exclude && filter[0] != '\0')
         return index;
     return index >= 0 ? WEFT_NAME_FILTER_REFUSED : WEFT_NAME_FILTER_UNNAMED;
+}
+
+long weft_name_filter_field(const char *filter, int index, int field)
+{
+    skip_prefix(&filter, '^');
+    skip_prefix(&filter, '=');
+    filter += strspn(filter, SEPARATORS);
+    for (int word = 0; word < index; word++) {
+        filter += strcspn(filter, SEPARATORS);
+        filter += strspn(filter, SEPARATORS);
+    }
+    for (; index >= 0 && field > 0; field--) {
+        filter += strcspn(filter, ":" SEPARATORS);
+        if (*filter++ != ':')
+            return -1;
+    }
+    return index >= 0 && *filter >= '0' && *filter <= '9' ? strtol(filter, NULL, 10) : -1;
 }

@@ -12,8 +12,11 @@ enum {
 
 /*
  * The index of the first word of `filter` that admits `name`, or else WEFT_NAME_FILTER_REFUSED or
- * _UNNAMED. Unless `port` is 0, a word may read name:port.
+ * _UNNAMED. Unless `port` is 0, a word may read name:port, and further fields may follow.
  */
 int weft_name_filter_index(const char *filter, const char *name, int port);
+
+/* The number after colon `field`, from 1, in the word at `index`; -1 if there is none. */
+long weft_name_filter_field(const char *filter, int index, int field);
 
 #endif

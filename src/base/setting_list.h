@@ -20,7 +20,7 @@
     NUMBER(WEFT_SETTING_SEND_MIB, "WEFT_NET_SEND_MIB", 40, 2, 256)                                 \
     TEXT(WEFT_SETTING_COMM_ID, "NCCL_COMM_ID")                                                     \
     TEXT(WEFT_SETTING_JOB, "WEFT_JOB")                                                             \
-    TEXT(WEFT_SETTING_KEY_FILE, "WEFT_KEY_FILE") \
+    TEXT(WEFT_SETTING_KEY_FILE, "WEFT_KEY_FILE")                                                   \
     TEXT(WEFT_SETTING_HOSTID, "NCCL_HOSTID")                                                       \
     CHOICE(WEFT_SETTING_P2P_DISABLE, "NCCL_P2P_DISABLE", 0, booleans)                              \
     /* A bound on CTAs, channels or rings is unset when it is below 1. */                          \
@@ -74,6 +74,13 @@
     NUMBER(WEFT_SETTING_IB_TC, "NCCL_IB_TC", 0, 0, UINT8_MAX)                                      \
     NUMBER(WEFT_SETTING_IB_QPS, "NCCL_IB_QPS_PER_CONNECTION", 1, 1, 128)                           \
     NUMBER(WEFT_SETTING_IB_RELAXED, "NCCL_IB_PCI_RELAXED_ORDERING", 2, 0, 2)                       \
+    CHOICE(WEFT_SETTING_IB_MERGE, "NCCL_IB_MERGE_NICS", 1, booleans)                               \
+    NUMBER(WEFT_SETTING_IB_ADAPTIVE, "NCCL_IB_ADAPTIVE_ROUTING", -2, -2, 1)                        \
+    NUMBER(WEFT_SETTING_IB_AR_THRESHOLD, "NCCL_IB_AR_THRESHOLD", 8192, 0, INT64_MAX)               \
+    CHOICE(WEFT_SETTING_IB_ECE, "NCCL_IB_ECE_ENABLE", 1, booleans)                                 \
+    NUMBER(WEFT_SETTING_CROSS_NIC, "NCCL_CROSS_NIC", 2, 0, 2)                                      \
+    CHOICE(WEFT_SETTING_PXN_DISABLE, "NCCL_PXN_DISABLE", 0, booleans)                              \
+    CHOICE(WEFT_SETTING_FORCE_FLUSH, "NCCL_NET_FORCE_FLUSH", 0, booleans)                          \
     CHOICE(WEFT_SETTING_GDR_LEVEL, "NCCL_NET_GDR_LEVEL", WEFT_PCI_SWITCHES, distances)             \
     CHOICE(WEFT_SETTING_GDR_READ, "NCCL_NET_GDR_READ", 1, booleans)                                \
     CHOICE(WEFT_SETTING_DMABUF, "NCCL_DMABUF_ENABLE", 1, booleans)

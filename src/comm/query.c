@@ -65,6 +65,10 @@ static size_t lasting_bytes(const struct weft_comm *comm)
     if (connections->proxy)
         bytes += region_bytes(comm, connections->proxy->remote.inbox.region) +
                  region_bytes(comm, connections->proxy->remote.outbox.region);
+    for (const struct weft_rail_outbox *box =
+             connections->proxy ? connections->proxy->remote.rail_outboxes : NULL;
+         box; box = box->next)
+        bytes += region_bytes(comm, box->memory.region);
     return bytes;
 }
 

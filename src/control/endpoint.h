@@ -24,6 +24,9 @@ struct weft_control_address {
 struct weft_control_self {
     int rank, nranks;
     bool one_host;
+    /* Whether hosts that are silent on sockets are known to answer by other means. May be NULL. */
+    bool (*excuses_silence)(const void *context);
+    const void *context;
 };
 
 /* A control's callbacks, which run with weft_control_lock() held. Any may be NULL. */

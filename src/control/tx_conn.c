@@ -173,6 +173,11 @@ static void serve(struct weft_loop_handler *handler)
         handle_break(tx, errno);
 }
 
+static bool is_excused(const struct weft_control *control)
+{
+    return control->self.excuses_silence && control->self.excuses_silence(control->self.context);
+}
+
 /* Advances the connector, which may free `tx`. Returns when to do so again, or INT64_MAX. */
 static int64_t advance(struct weft_tx_conn *tx)
 {
@@ -184,6 +189,12 @@ static int64_t advance(struct weft_tx_conn *tx)
     int socket = weft_connector_advance(connector, now);
     if (socket == WEFT_CONNECTOR_WAITING && !weft_connector_is_refused(connector, now))
         return weft_connector_due(connector);
+    if (socket < 0 && status_of_connector(connector) == WEFT_PEER_STATUS_UNREACHABLE &&
+        is_excused(tx->control)) {
+        stop_connecting(tx);
+        connect_tx(tx);
+        return now + WEFT_TCP_TICK_NS;
+    }
     if (socket < 0) {
         close_tx(tx, status_of_connector(connector));
         return INT64_MAX;

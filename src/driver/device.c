@@ -23,6 +23,11 @@ static weft_status describe(int rank, struct weft_device *device)
     WEFT_TRY(WEFT_CUDA(rank, DeviceGetPCIBusId, device->bus, sizeof device->bus, ordinal));
     device->has_gpudirect =
         weft_cuda_attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    /* As in NCCL: from Hopper on, unless flags come by NVLink-C2C while the data comes by PCIe. */
+    device->orders_rdma_writes =
+        weft_cuda_attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 9 &&
+        !weft_cuda_attribute(ordinal,
+                             CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
     device->under_mps = weft_cuda_attribute(ordinal, WEFT_CUDA_MPS_ENABLED);
     device->exports_memory = weft_cuda_attribute(
         ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);

@@ -18,12 +18,13 @@ struct weft_device {
     char name[64], bus[16];
     int sms; /* how many the context may use */
     bool under_mps;
-    bool exports_memory;    /* can share its memory as file descriptors */
-    bool reaches_pageable;  /* can use any host memory, through HMM or ATS */
-    bool has_gpudirect;     /* network adapters can reach its memory */
-    bool overlaps_launches; /* has programmatic dependent launch */
-    bool has_clusters;      /* our kernels can be launched in clusters of blocks */
-    bool has_kernels;       /* they are all loaded */
+    bool exports_memory;     /* can share its memory as file descriptors */
+    bool reaches_pageable;   /* can use any host memory, through HMM or ATS */
+    bool has_gpudirect;      /* network adapters can reach its memory */
+    bool orders_rdma_writes; /* what they have written needs no flush before kernels read it */
+    bool overlaps_launches;  /* has programmatic dependent launch */
+    bool has_clusters;       /* our kernels can be launched in clusters of blocks */
+    bool has_kernels;        /* they are all loaded */
     CUfunction run, run_multihost, run_ll, announce, spinning_gate, begin_group, upload, arm,
         arm_p2p_queues, find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;

@@ -53,30 +53,53 @@ release:
     return result;
 }
 
-weft_status weft_gpu_region_create(int rank, const struct weft_device *device, size_t bytes,
-                                   struct weft_region **region)
+/* Allocates on the GPU `owner`, and maps that for the device. */
+static CUresult create(const struct weft_device *device, CUdevice owner, size_t bytes,
+                       struct weft_region *mapping)
 {
     CUmemAllocationProp properties = {
         .type = CU_MEM_ALLOCATION_TYPE_PINNED,
         .requestedHandleTypes = device->exports_memory ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
                                                        : CU_MEM_HANDLE_TYPE_NONE,
-        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->ordinal},
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = owner},
         .allocFlags.gpuDirectRDMACapable = device->has_gpudirect,
     };
     size_t unit = 0;
+    CUresult result = weft_cuda.MemGetAllocationGranularity(&unit, &properties,
+                                                            CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
 
-    WEFT_TRY(WEFT_CUDA(rank, MemGetAllocationGranularity, &unit, &properties,
-                       CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
-    struct weft_region mapping = {.bytes = weft_round_up(bytes, unit), .unmap = unmap};
-    CUresult result = mapping.bytes < bytes
-                          ? CUDA_ERROR_OUT_OF_MEMORY
-                          : weft_cuda.MemCreate(&mapping.allocation, mapping.bytes, &properties, 0);
-    if (result == CUDA_SUCCESS)
-        result = map(device, &mapping);
+    if (result != CUDA_SUCCESS)
+        return result;
+    *mapping = (struct weft_region){.bytes = weft_round_up(bytes, unit), .unmap = unmap};
+    result = mapping->bytes < bytes
+                 ? CUDA_ERROR_OUT_OF_MEMORY
+                 : weft_cuda.MemCreate(&mapping->allocation, mapping->bytes, &properties, 0);
+    return result == CUDA_SUCCESS ? map(device, mapping) : result;
+}
+
+weft_status weft_gpu_region_create(int rank, const struct weft_device *device, size_t bytes,
+                                   struct weft_region **region)
+{
+    struct weft_region mapping;
+    CUresult result = create(device, device->ordinal, bytes, &mapping);
+
     if (result != CUDA_SUCCESS)
         return weft_fail(WEFT_ERR_CUDA, rank, "cannot allocate %zu KiB on GPU %d: %s", bytes >> 10,
                          device->ordinal, weft_cuda_explain(result));
     return weft_region_adopt(rank, mapping, region);
+}
+
+weft_status weft_gpu_region_borrow(int rank, const struct weft_device *device, CUdevice owner,
+                                   size_t bytes, struct weft_region **region)
+{
+    struct weft_region mapping;
+    CUresult result = create(device, owner, bytes, &mapping);
+
+    if (result == CUDA_SUCCESS)
+        return weft_region_adopt(rank, mapping, region);
+    weft_log_info(rank, "cannot use the memory of GPU %d: %s", owner, weft_cuda_explain(result));
+    *region = NULL;
+    return WEFT_OK;
 }
 
 weft_status weft_gpu_region_export(int rank, const struct weft_region *region, int *fd)

@@ -8,6 +8,10 @@
 weft_status weft_gpu_region_create(int rank, const struct weft_device *device, size_t bytes,
                                    struct weft_region **region);
 
+/* The same in the memory of another GPU. `*region` is NULL, with no error, if that fails. */
+weft_status weft_gpu_region_borrow(int rank, const struct weft_device *device, CUdevice owner,
+                                   size_t bytes, struct weft_region **region);
+
 /* The descriptor is the caller's to close. */
 weft_status weft_gpu_region_export(int rank, const struct weft_region *region, int *fd);
 

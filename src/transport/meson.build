@@ -48,9 +48,13 @@ engine_sources += files(
   'verbs/conn_info.c',
   'verbs/datapath.c',
   'verbs/gpudirect_flush.c',
+  'verbs/handshake.c',
   'verbs/link.c',
   'verbs/load_libibverbs.c',
+  'verbs/paths.c',
   'verbs/port_select.c',
   'verbs/port_scan.c',
+  'verbs/ports.c',
   'verbs/qp.c',
+  'verbs/regions.c',
 )

@@ -24,6 +24,10 @@ struct options options = {.watchdog_seconds = 30, .max_kills = 2, .seed = 1};
     .network = "plugin (Double v" #version ", double0)", .plugin = #version " " words
 /* In the version that WEFT_TEST_PLUGIN names, or else 12. */
 #define ANY_PLUGIN(words) .network = "plugin (Double v", .plugin = "0 " words
+/* Each rank takes one of three adapters, whose rails are not joined. */
+#define RAILS(setting)                                                                             \
+    .network = "verbs (rail", .adapters = {"rail0; rail1 rail=1; rail2 rail=2"}, .topics = BRIEF,  \
+    .settings = {"NCCL_IB_MERGE_NICS=0", setting}
 /* So little memory for sends that even a few ranks get a pool, of three slots. */
 #define SMALL_POOL(net) .settings = {"NCCL_NET=" net, "WEFT_NET_SEND_MIB=2"}
 #define TCP_POOL .network = "tcp (lo)", SMALL_POOL("Socket")
@@ -77,6 +81,12 @@ const struct world worlds[] = {
     HOST("double-2x2",      HOSTS("aabb", 1, 1), DOUBLE, .topics = USUAL)
     HOST("double-zcopy",    HOSTS("abc", 1, 1),  DOUBLE, .topics = NETWORK_ZCOPY)
     HOST("double-pool",     HOSTS("aabcd", 1, 1), DOUBLE, SMALL_POOL("IB"), .topics = POOL)
+    HOST("double-striped",  HOSTS("abc", 1, 1), .topics = BRIEF | NETWORK_ZCOPY,
+         .network = "verbs (a:1+b:1)", .adapters = {"a rail=1 gbps=200; b rail=2"})
+    HOST("double-flap",     HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (a:1+b:1)",
+         .adapters = {"a down_after=50 down_ms=20; b", "a; b silent=1 down_after=300 down_ms=20"})
+    HOST("double-rails",    HOSTS("aaabbc", 1, 1), RAILS("NCCL_CROSS_NIC=0"))
+    HOST("double-rails-found", HOSTS("aaabbc", 1, 1), RAILS(NULL))
     HOST("double-roce",     HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (roce0:1)",
          .adapters = {ROCE("gid7=v2:10.0.0.1"), ROCE("gid11=v2:10.0.0.2 mtu=1024")})
     HOST("double-awkward",  HOSTS("aab", 1, 1), .topics = BRIEF, .network = "verbs (mlx5_1:2)",
@@ -149,6 +159,13 @@ const struct world worlds[] = {
     GPU("processes-double-pool", HOSTS("aabcd", 1, 1), DOUBLE, SMALL_POOL("IB"), .topics = POOL)
     GPU("processes-double-2x5",  HOSTS("aaaaabbbbb", 1, 1), DOUBLE, .topics = BRIEF)
     GPU("processes-gpudirect-2",   HOSTS("ab", 1, 1),   GPUDIRECT, .topics = BRIEF | NETWORK_ZCOPY)
+    GPU("processes-gpudirect-striped", HOSTS("ab", 1, 1), .topics = BRIEF | NETWORK_ZCOPY,
+        .network = "verbs (a:1+b:1)", .adapters = {"a gpu=1 jitter=0; b gpu=1 jitter=0"},
+        .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES})
+    /* The hosts are on different rails, so each sends from a rail outbox in host memory. */
+    GPU("processes-gpudirect-rails", HOSTS("ab", 1, 1), .topics = BRIEF, .network = "verbs (rail",
+        .adapters = {"rail0 gpu=1 jitter=0", "rail1 gpu=1 jitter=0"},
+        .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES, "NCCL_IB_HCA=rail0::0,rail1::1"})
     GPU("processes-gpudirect-2x2", HOSTS("aabb", 1, 1), GPUDIRECT, .topics = NETWORK_ZCOPY)
     GPU("processes-plugin",      HOSTS("aab", 1, 1), PLUGIN(12, "fragile=1"), .topics = BRIEF)
     GPU("processes-16",          SHAPE(16, 1, 1), .topics = RANK_COUNTS)

@@ -3,10 +3,9 @@
 
 #include "io/handshake.h"
 #include "transport/net/handle.h"
-#include "transport/verbs/conn_info.h"
+#include "transport/verbs/paths.h"
 
 #define RANKS 4
-#define RANGE_BYTES 64
 
 static void read_handle(struct input input)
 {
@@ -26,16 +25,25 @@ static void read_handle(struct input input)
 
 static void read_conn_info(struct input input)
 {
-    const struct weft_verbs_address own = {.fabric = WEFT_VERBS_ROCE};
-    unsigned char bytes[WEFT_VERBS_CONN_INFO_BYTES];
-    struct weft_verbs_conn_info info;
+    unsigned char bytes[WEFT_VERBS_HELLO_BYTES];
+    struct weft_verbs_hello hello;
+    struct weft_verbs_qp_info info;
+    struct weft_verbs_path paths[WEFT_VERBS_PATHS_MAX];
+    bool carries_to[2] = {false, false};
 
     take_bytes(&input, bytes, sizeof bytes);
-    if (weft_verbs_conn_info_read(bytes, &own, RANGE_BYTES, 0, &info))
+    REQUIRE(!weft_verbs_qp_info_read(bytes, &info) || info.address.max_message > 0);
+    if (!weft_verbs_hello_read(bytes, &hello))
         return;
-    REQUIRE(info.qp_count >= 1 && info.qp_count <= WEFT_VERBS_QPS_MAX);
-    weft_verbs_conn_info_write(&info, bytes);
-    REQUIRE(!weft_verbs_conn_info_read(bytes, &own, RANGE_BYTES, 0, &info));
+    weft_verbs_hello_write(&hello, bytes);
+    REQUIRE(weft_verbs_hello_read(bytes, &hello) && !weft_verbs_hello_mismatch(&hello, &hello));
+    int count = weft_verbs_choose_paths(&hello, &hello, paths);
+    for (const struct weft_verbs_path *path = paths; path < paths + count; path++)
+        for (int end = 0; end < 2; end++) {
+            REQUIRE(path->ports[end] < hello.count && path->rate > 0);
+            carries_to[end] |= path->carries_to[end];
+        }
+    REQUIRE(count == 0 || (carries_to[0] && carries_to[1]));
 }
 
 static void read_handshake(struct input input)

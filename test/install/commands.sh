@@ -90,6 +90,9 @@ test_rdma() {
         "transports verbs (roce:1)" "ulimit -l unlimited" "1 problem found"
     on_double 'down active=0'
     said "PROBLEM: hosts would use TCP, because down has no active port"
+    expect 0 env LD_LIBRARY_PATH="$double" WEFT_VERBS_DOUBLE='down active=0' \
+        "$weft" bench all_reduce --ranks 2 --hosts 2 -b 8 -e 8
+    said "using TCP between hosts, which is much slower than verbs" "down has no active port"
     on_double 'small memlock=4096'
     said "PROBLEM: verbs to this host: failed" "PROBLEM: cannot register"
 }
@@ -107,7 +110,7 @@ test_gpus() {
     said "GPU 2: Fake 2, sm_80, 108 SMs, bus FFFF:02:00.0, MPS off" "GPU 2 cannot export" \
         "not in sysfs or a topology file" "2 of 3 pairs, because the driver cannot export" \
         "1 of 3 pairs, because the PCIe tree is unknown" "NVML does not list" \
-        "picks ib1:1 for GPU 1, at distance SYS" "too far for GPUDirect" "host memory: ok" \
+        "picks ib0:1+ib1:1 for GPU 1, 200 Gb/s on rail 0, at distance SYS" "too far for GPUDirect" "host memory: ok" \
         "PROBLEM: GPU to GPU: failed" "PROBLEM: GPU through the host: failed"
 }
 

@@ -79,6 +79,11 @@ static int run_process(void *unused)
         setenv("NCCL_NET", "IB", 1);
         setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
     }
+    if (job.has_two_rails) {
+        setenv("WEFT_VERBS_DOUBLE", "a gpu=1 rail=1; b gpu=1 rail=2", 1);
+        setenv("NCCL_IB_HCA", "a::1,b::2", 1);
+        setenv("NCCL_IB_MERGE_NICS", "0", 1);
+    }
     snprintf(host, sizeof host, "host%d", process * job.hosts / job.processes);
     setenv("NCCL_HOSTID", host, 1);
     if (job.setting)

@@ -15,6 +15,7 @@ struct job {
     int processes, ranks_in_process;
     int hosts;                 /* which are all this machine, and talk over loopback */
     bool has_adapters;         /* of the verbs double, which must be on LD_LIBRARY_PATH */
+    bool has_two_rails;        /* which are not joined; a host's ranks take them in turn */
     bool share_a_gpu;          /* on each host, or else every rank has its own */
     int (*open_gpu)(int rank); /* if set, it gives each rank its GPU instead */
     struct mock_settings mock;

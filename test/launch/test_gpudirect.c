@@ -2,6 +2,7 @@
  * Registered GPU memory between two hosts, over the verbs double. The mock runs no kernel, so these
  * tests post the pieces of a put themselves, from the arguments of its launch.
  */
+#include "format/p2p_slot_placement.h"
 #include "format/rma.h"
 #include "job.h"
 
@@ -215,6 +216,83 @@ JOB_TEST(without_gpudirect_all_is_staged, .processes = 2, .hosts = 2, .has_adapt
         assert_int_equal(launch_put(rank, window, rank->output + SKEW, 0, LONG)->of->key, 0);
 }
 
+#define RAILS                                                                                      \
+    .processes = 4, .hosts = 2, .mock.has_gpudirect = true, .has_adapters = true,                  \
+    .has_two_rails = true
+
+/* The GPU that holds `address`, or -1 for host memory. */
+static int gpu_of(const char *address)
+{
+    unsigned type = 0;
+    int gpu = -1;
+
+    if (mock_cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address) ==
+            CUDA_SUCCESS &&
+        type == CU_MEMORYTYPE_DEVICE)
+        mock_cuPointerGetAttribute(&gpu, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (CUdeviceptr)address);
+    return gpu;
+}
+
+static void request(const struct weft_queue *queue, uint32_t place, struct weft_proxy_request what)
+{
+    struct weft_request_words words = weft_request_pack(what);
+
+    __atomic_store_n(&queue->requests[place].mark, words.mark, __ATOMIC_RELEASE);
+    __atomic_store_n(&queue->requests[place].what, words.what, __ATOMIC_RELEASE);
+}
+
+/* Where the proxy has put slice 0 of lane 0, if the op is pooled. */
+static char *first_slot(char *slots, const struct weft_fifo_flags *flags, bool is_pooled)
+{
+    const uint64_t *meta = &flags->slot_meta[0];
+
+    EVENTUALLY(!is_pooled || __atomic_load_n(meta, __ATOMIC_ACQUIRE) >> 32);
+    char *slot = slots + (is_pooled ? weft_placement_of(*meta).at : 0);
+
+    return gpu_of(slots) < 0 ? slot : mock_memory_at(slot);
+}
+
+/* As the kernels, swaps one slice with the rank of the other host and the other rail. */
+static void swap_across_rails(const struct rank *rank, int outbox_gpu, bool is_pooled)
+{
+    enum { BYTES = 4096 };
+    int peer = rank->rank ^ 3;
+
+    mock_forbid_allocation(false);
+    shift(rank, WEFT_KIB);
+    const struct weft_dev_comm *comm = &last_of(new_work())->work_list->dev_comm;
+    const struct weft_link *links = mock_memory_at(comm->protocols[WEFT_PROTOCOL_P2P].of);
+    const struct weft_link *link = &links[peer];
+    uint32_t place = 0;
+
+    assert_int_equal(gpu_of(link->out_slots), outbox_gpu);
+    assert_int_equal(gpu_of(links[rank->rank ^ 2].out_slots), rank->gpu);
+    for (int receives = 0; is_pooled && receives <= 1; receives++)
+        request(&comm->queue, place++, weft_request_to_begin(link->remote, 0, receives, 1));
+    memset(first_slot(link->out_slots, link->out_flags, is_pooled), 'a' + rank->rank, BYTES);
+    request(&comm->queue, place, (struct weft_proxy_request){.remote = link->remote, .bytes = BYTES});
+    EVENTUALLY(load(&link->in_flags->filled) == 1);
+    const char *slice = first_slot(link->in_slots, link->in_flags, is_pooled);
+
+    assert_true(slice[0] == 'a' + peer && memcmp(slice, slice + 1, BYTES - 1) == 0);
+    barrier();
+}
+
+JOB_TEST(a_send_to_another_rail_starts_from_that_rails_gpu, RAILS)
+{
+    swap_across_rails(rank, rank->gpu ^ 1, false);
+}
+
+JOB_TEST(a_pooled_send_does_too, RAILS, .setting = "WEFT_NET_SEND_MIB=2")
+{
+    swap_across_rails(rank, rank->gpu ^ 1, true);
+}
+
+JOB_TEST(without_pxn_it_starts_from_host_memory, RAILS, .setting = "NCCL_PXN_DISABLE=1")
+{
+    swap_across_rails(rank, -1, false);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -225,6 +303,9 @@ int main(void)
         TEST(a_collective_whose_input_is_read_waits_for_delivery),
         TEST(large_sends_and_receives_use_their_registered_buffers),
         TEST(without_gpudirect_all_is_staged),
+        TEST(a_send_to_another_rail_starts_from_that_rails_gpu),
+        TEST(a_pooled_send_does_too),
+        TEST(without_pxn_it_starts_from_host_memory),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,7 @@
 #undef _FORTIFY_SOURCE /* which would define some of these inline */
 #include "double.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
@@ -167,6 +168,13 @@ static const char *redirect(const char *path, const void *caller, char moved[PAT
 EXPORT FILE *fopen64(const char *restrict filename, const char *restrict modes)
 {
     return NEXT(fopen64)(REDIRECT(filename), modes);
+}
+
+EXPORT int scandir64(const char *restrict dir, struct dirent64 ***restrict namelist,
+                     int (*selector)(const struct dirent64 *),
+                     int (*cmp)(const struct dirent64 **, const struct dirent64 **))
+{
+    return NEXT(scandir64)(REDIRECT(dir), namelist, selector, cmp);
 }
 
 static char *resolve(const char *path, char *resolved)

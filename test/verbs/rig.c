@@ -5,6 +5,7 @@
 #include "io/tcp.h"
 
 #include <poll.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -80,6 +81,15 @@ static void hear(void *context, weft_net_event event, int peer, uint32_t tag)
     }
 }
 
+static void hear_request(void *context, int peer, bool is_broken, const char *reason)
+{
+    struct side *side = context;
+
+    (void)peer;
+    ++*(is_broken ? &side->breaks : &side->renewals);
+    snprintf(side->reason, sizeof side->reason, "%s", reason);
+}
+
 static char *map(int protection, int fd)
 {
     char *bytes =
@@ -125,8 +135,7 @@ weft_status try_start(int rank, bool *accepted)
         fail_msg("%s", side->offer.why_not);
     return weft_carrier_verbs.start(
         side->verbs, &side->inbox, &side->outbox,
-        &(struct weft_net_callbacks){.context = side, .range = range_for, .on_event = hear},
-        accepted);
+        &(struct weft_net_callbacks){side, range_for, hear, hear_request}, accepted);
 }
 
 void start_side(int rank, bool on_gpu)
@@ -281,4 +290,61 @@ void await_event_asleep(int rank, int peer, weft_net_event event, unsigned count
             ready(fd, POLLIN);
         weft_carrier_verbs.poll(sides[rank].verbs);
     }
+}
+
+void open_on(int rank, const char *devices)
+{
+    struct weft_net_self self = describe(rank);
+
+    self.gpu_bus = "FFFF:FF:1F.0";
+    setenv("WEFT_VERBS_DOUBLE", devices, 1);
+    open_side(self);
+}
+
+void start_on(const char *first, const char *second)
+{
+    close_side(0);
+    close_side(1);
+    open_on(0, first);
+    open_on(1, second);
+    start_side(0, false);
+    start_side(1, false);
+}
+
+void join_on(const char *first, const char *second)
+{
+    start_on(first, second);
+    join_sides(0, 1);
+}
+
+const struct side *await_request(int one, int other)
+{
+    for (int64_t start = weft_now_ns();; poll_since(start))
+        for (int i = 0; i < 2; i++)
+            if (sides[i ? other : one].reason[0])
+                return &sides[i ? other : one];
+}
+
+void replace_link(int one, int other)
+{
+    const int ranks[2] = {one, other};
+    uint32_t lacking[2];
+
+    shutdown(sides[one].verbs->links[other]->socket, SHUT_RDWR);
+    assert_int_equal(await_end(one, other), WEFT_NET_CLOSED);
+    assert_int_equal(await_end(other, one), WEFT_NET_CLOSED);
+    for (int i = 0; i < 2; i++) {
+        struct side *side = &sides[ranks[i]];
+        unsigned *counts = side->event[ranks[!i]];
+        unsigned arrived = sides[ranks[!i]].event[ranks[i]][WEFT_NET_ARRIVED];
+
+        assert_true(counts[WEFT_NET_DELIVERED] <= arrived);
+        lacking[i] = side->sent[ranks[!i]] - arrived;
+        side->sent[ranks[!i]] = counts[WEFT_NET_DELIVERED] = arrived;
+        counts[WEFT_NET_CONNECTED] = counts[WEFT_NET_CLOSED] = 0;
+        side->reason[0] = '\0';
+    }
+    join_sides(one, other);
+    send_puts(one, other, lacking[0]);
+    send_puts(other, one, lacking[1]);
 }

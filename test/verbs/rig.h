@@ -17,6 +17,8 @@ struct side {
     char *in, *out; /* the same bytes, where the CPU can reach them */
     unsigned event[RANKS][WEFT_NET_FAILED + 1];
     uint32_t sent[RANKS];
+    unsigned breaks, renewals; /* how often the carrier has asked for a new link */
+    char reason[160];          /* for the latest */
 };
 
 extern struct side sides[RANKS];
@@ -25,6 +27,13 @@ extern struct side sides[RANKS];
 struct weft_net_self describe(int rank);
 
 void open_side(struct weft_net_self self);
+
+/* On the double, with these devices, and a GPU that sysfs lacks. */
+void open_on(int rank, const char *devices);
+
+/* Opens and starts ranks 0 and 1 anew on those. The second also joins them. */
+void start_on(const char *first, const char *second);
+void join_on(const char *first, const char *second);
 
 /* As GPU memory, the boxes are dmabufs that the CPU cannot touch. */
 void make_boxes(int rank, bool on_gpu);
@@ -62,6 +71,12 @@ void exchange(int one, int other, unsigned count);
 
 bool poll_sides(void);
 void await_event(int rank, int peer, weft_net_event event, unsigned count);
+
+/* Waits until one of the two asks for a new link, and gives its side. */
+const struct side *await_request(int one, int other);
+
+/* As net does: ends their link, and attaches them again. Puts that have not arrived are resent. */
+void replace_link(int one, int other);
 
 /* Returns CLOSED or FAILED. */
 weft_net_event await_end(int rank, int peer);

@@ -21,7 +21,7 @@ static void puts_arrive_and_nothing_is_left_open(void **state)
     struct footprint before = measure_footprint();
 
     add_pair();
-    assert_string_not_equal(sides[0].offer.device, sides[1].offer.device);
+    assert_int_equal(sides[0].verbs->links[1]->qp_count, 2);
     exchange(0, 1, 200);
     close_sides(state);
     assert_footprint(before);
@@ -44,6 +44,7 @@ static void several_queue_pairs_keep_puts_in_order(void **state)
     struct weft_id id = describe(0).id;
 
     (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
     setenv("NCCL_IB_QPS_PER_CONNECTION", "128", 1);
     add_side(0);
     setenv("NCCL_IB_QPS_PER_CONNECTION", "3", 1);
@@ -54,7 +55,7 @@ static void several_queue_pairs_keep_puts_in_order(void **state)
     const struct weft_verbs_link *link = sides[0].verbs->links[1];
     assert_int_equal(link->qp_count, 3);
     for (int data_qp = 0; data_qp < 3; data_qp++) {
-        assert_int_equal(link->qps[data_qp].arrived, 200);
+        assert_in_range(link->qps[data_qp].arrived, 100, 300);
         assert_memory_equal(link->qps[data_qp].pair.peer_id, id.bytes, WEFT_ID_BYTES);
     }
 }
@@ -78,6 +79,7 @@ static void a_flip_anywhere_in_the_id_is_refused(void **state)
     bool accepted;
 
     (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
     add_side(0);
     for (int at = 0; at < WEFT_ID_BYTES; at++) {
         struct weft_net_self self = describe(1 + at);
@@ -177,8 +179,7 @@ static int fail_a_put(void)
     close_side(1);
     begin_capture();
     weft_carrier_verbs.put(sides[0].verbs, 1, &(struct weft_net_put){0});
-    while (!sides[0].verbs->links[1]->fault)
-        poll_sides();
+    await_request(0, 1);
     return socket;
 }
 
@@ -191,13 +192,14 @@ static void a_failed_put_is_forgiven_if_the_peer_then_hangs_up(void **state)
     assert_int_equal(end, WEFT_NET_CLOSED);
 }
 
-static void a_failed_put_to_a_live_peer_is_an_error(void **state)
+static void a_failed_put_to_a_live_peer_asks_for_a_new_link(void **state)
 {
     int socket = fail_a_put();
 
     (void)state;
-    await_event_asleep(0, 1, WEFT_NET_FAILED, 1);
-    assert_contains(end_capture(), "rank 0: lost rank 1 over ");
+    assert_string_equal(end_capture(), "");
+    assert_int_equal(sides[0].breaks, 1);
+    assert_contains(sides[0].reason, "a queue pair on ");
     close(socket);
 }
 
@@ -209,6 +211,9 @@ static void a_cut_cable_ends_the_link_with_no_traffic(void **state)
     (void)state;
     add_pair();
     int socket = sides[0].verbs->links[1]->socket;
+    /* The kernel sends no keepalives while the handshake lacks an ack. */
+    for (int unacked = 1; weft_tcp_unacked(socket, &unacked) && unacked > 0;)
+        pause_ms(1);
     if (setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0)
         skip();
     weft_tcp_keep_alive(socket, 1);
@@ -223,9 +228,8 @@ static void a_bad_handshake_is_refused(void **state)
     static const struct {
         size_t bytes;
         const char *complaint;
-    } cases[] = {{WEFT_VERBS_CONN_INFO_BYTES, "its handshake is damaged"},
-                 {1000, "it says too much"}};
-    unsigned char garbage[1000];
+    } cases[] = {{WEFT_VERBS_HELLO_BYTES, "its handshake is damaged"}, {4000, "it says too much"}};
+    unsigned char garbage[4000];
     int sockets[2];
 
     (void)state;
@@ -254,7 +258,7 @@ int main(void)
         TEST(an_arrival_wakes_a_sleeper),
         TEST(a_peer_that_exits_is_closed_after_its_arrivals),
         TEST(a_failed_put_is_forgiven_if_the_peer_then_hangs_up),
-        TEST(a_failed_put_to_a_live_peer_is_an_error),
+        TEST(a_failed_put_to_a_live_peer_asks_for_a_new_link),
         TEST(a_cut_cable_ends_the_link_with_no_traffic),
         TEST(a_bad_handshake_is_refused),
     };

@@ -8,31 +8,6 @@
 
 #include <sys/resource.h>
 
-static void open_on(int rank, const char *devices)
-{
-    struct weft_net_self self = describe(rank);
-
-    self.gpu_bus = "FFFF:FF:1F.0";
-    setenv("WEFT_VERBS_DOUBLE", devices, 1);
-    open_side(self);
-}
-
-static void start_on(const char *first, const char *second)
-{
-    close_side(0);
-    close_side(1);
-    open_on(0, first);
-    open_on(1, second);
-    start_side(0, false);
-    start_side(1, false);
-}
-
-static void join_on(const char *first, const char *second)
-{
-    start_on(first, second);
-    join_sides(0, 1);
-}
-
 static const struct ibv_qp_attr *attributes(int rank, int peer)
 {
     return &((const struct pair *)sides[rank].verbs->links[peer]->qps[0].pair.qp)->attr;
@@ -44,14 +19,18 @@ static void the_offer_names_a_port_or_a_reason(void **state)
         const char *filter, *devices, *port, *reason;
     } cases[] = {
         {"=mlx5_1", "mlx5_11; mlx5_1", "mlx5_1:1", ""},
-        {"mlx5_1", "mlx5_11; mlx5_1; mlx5_0", "mlx5_11:1", ""},
+        {"mlx5_1", "mlx5_11; mlx5_1; mlx5_0", "mlx5_1:1+mlx5_11:1", ""},
+        {"a::0:0", "a port=2; b", "a:1+a:2", ""},
+        {"", "a; b link=eth gbps=400", "b:1", ""},
+        {"", "a link=eth gid0=v2:fe80::1", "a:1", ""},
+        {"", "a link=eth gid0=v2:fe80::1 gbps=400; b link=eth", "b:1", ""},
         {"a:2", "a port=2", "a:2", ""},
         {"", "a active=0; b open_errno=13; c", "c:1", ""},
         {"", "", "", "there is no InfiniBand or RoCE adapter"},
         {"c", "a; b open_errno=13", "", "NCCL_IB_HCA=c admits no adapter"},
         {"", "a open_errno=13", "", "a cannot be opened: Permission denied"},
         {"^b", "a active=0; b", "", "a has no active port"},
-        {"", "a link=eth gid0=v2:fe80::1; b active=0", "", "a has no usable GID"},
+        {"", "a link=eth gid0=v1:10.0.0.1; b active=0", "", "a has no usable GID"},
     };
 
     (void)state;
@@ -116,8 +95,8 @@ static void relaxed_ordering_covers_only_data(void **state)
     for (int wanted = 0; wanted <= 2; wanted++) {
         setenv("NCCL_IB_PCI_RELAXED_ORDERING", (char[]){(char)('0' + wanted), 0}, 1);
         start_on("a", "b");
-        const struct region *inbox = (struct region *)sides[0].verbs->inbox_mr;
-        const struct region *ids = (struct region *)sides[0].verbs->cqs.newest->mr;
+        const struct region *inbox = (struct region *)sides[0].verbs->ports->inbox_mr;
+        const struct region *ids = (struct region *)sides[0].verbs->ports->cqs.newest->mr;
         assert_int_equal((inbox->access & IBV_ACCESS_RELAXED_ORDERING) != 0, wanted != 0);
         assert_int_equal(ids->access, IBV_ACCESS_LOCAL_WRITE);
     }
@@ -128,8 +107,6 @@ static void ports_that_cannot_meet_are_refused(void **state)
     static const char *const cases[][2] = {
         {"b", "one of us has InfiniBand and the other Ethernet"},
         {"b link=eth gid0=v2:fd00::2", "one of our GIDs is IPv4 and the other IPv6"},
-        {"b link=eth modify_timeouts=1000",
-         "cannot connect to rank 0 with b:1: Connection timed out"},
     };
 
     (void)state;
@@ -171,8 +148,8 @@ static void inline_data_shrinks_to_fit(void **state)
     (void)state;
     join_on("a max_inline=20", "b max_inline=0");
     exchange(0, 1, 8);
-    assert_int_equal(sides[0].verbs->adapter.inline_bytes, 16);
-    assert_int_equal(sides[1].verbs->adapter.inline_bytes, 0);
+    assert_int_equal(sides[0].verbs->ports->adapter.inline_bytes, 16);
+    assert_int_equal(sides[1].verbs->ports->adapter.inline_bytes, 0);
 }
 
 static void completion_queues_hold_every_request(void **state)
@@ -216,24 +193,105 @@ static void too_little_locked_memory_names_ulimit(void **state)
     assert_int_equal(status, WEFT_ERR_SYSTEM);
 }
 
-static void faults_end_the_connection(void **state)
+static void the_loss_of_the_only_adapter_is_an_error(void **state)
 {
-    static const char *const cases[][2] = {
-        {"a event=device_fatal event_after=3", "a:1 has failed: "},
-        {"a event=cq_err event_after=3", "a:1 has failed: "},
-        {"a event=qp_fatal event_after=3", "lost rank 1 over a:1: "},
-        {"a cut_after=3", "lost rank 1 over a:1: "},
-    };
+    static const char *const devices[] = {"a event=device_fatal event_after=3",
+                                          "a event=cq_err event_after=3"};
 
     (void)state;
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        join_on(cases[i][0], "b");
+    for (size_t i = 0; i < COUNT(devices); i++) {
+        join_on(devices[i], "b");
         begin_capture();
         send_puts(0, 1, 8);
         await_event_asleep(0, 1, WEFT_NET_FAILED, 1);
         const char *log = end_capture();
-        assert_contains(log, cases[i][1]);
+        assert_contains(log, "lost rank 1 over a:1: a:1 has failed: ");
         assert_string_equal(strchr(log, '\n'), "\n");
+    }
+}
+
+static void the_programs_traffic_class_yields_to_the_settings(void **state)
+{
+    static const struct {
+        const char *devices, *setting;
+        int level, class;
+    } cases[] = {{"a", "", 5, 0}, {"a link=eth", "", 0, 5}, {"a link=eth", "0", 0, 0}};
+    struct weft_net_self self = describe(0);
+
+    self.traffic_class = 5;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        setenv("NCCL_IB_TC", cases[i].setting, 1);
+        open_on(1, cases[i].devices);
+        open_side(self);
+        start_side(0, false);
+        start_side(1, false);
+        join_sides(0, 1);
+        assert_int_equal(attributes(0, 1)->ah_attr.sl, cases[i].level);
+        assert_int_equal(attributes(0, 1)->ah_attr.grh.traffic_class, cases[i].class);
+        close_sides(state);
+    }
+}
+
+static uint32_t ece_of(int rank)
+{
+    return ((const struct pair *)sides[rank].verbs->links[!rank]->qps->pair.qp)->ece;
+}
+
+static void both_ends_take_the_ece_options_that_they_share(void **state)
+{
+    (void)state;
+    join_on("a ece=6", "b ece=3");
+    assert_true(ece_of(0) == 2 && ece_of(1) == 2);
+    join_on("a ece=6", "b");
+    assert_int_equal(ece_of(0), 0);
+    setenv("NCCL_IB_ECE_ENABLE", "0", 1);
+    join_on("a ece=6", "b ece=3");
+    assert_true(ece_of(0) == 0 && ece_of(1) == 0);
+}
+
+static const struct adapter *adapter_of(int rank)
+{
+    return (const struct adapter *)sides[rank].verbs->ports->adapter.context;
+}
+
+/* The receive of such a put completes with no bytes, and must still be flushed. */
+static void large_puts_may_be_routed_adaptively(void **state)
+{
+    static const struct {
+        const char *devices, *setting;
+        unsigned plain_writes;
+    } cases[] = {{"a", "", 4}, {"a", "0", 0}, {"a link=eth", "", 0}, {"a link=eth", "1", 4}};
+
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        size_of = whole_window;
+        setenv("NCCL_IB_ADAPTIVE_ROUTING", cases[i].setting, 1);
+        open_on(0, cases[i].devices);
+        open_on(1, cases[i].devices);
+        start_side(0, false);
+        start_side(1, true);
+        join_sides(0, 1);
+        exchange(0, 1, 4);
+        assert_int_equal(adapter_of(0)->plain_writes, cases[i].plain_writes);
+        assert_true(adapter_of(1)->reads > 0);
+        close_sides(state);
+    }
+}
+
+static void a_gpu_that_orders_writes_is_not_flushed(void **state)
+{
+    struct weft_net_self self = describe(0);
+
+    self.orders_rdma_writes = true;
+    for (int forced = 0; forced <= 1; forced++) {
+        setenv("NCCL_NET_FORCE_FLUSH", forced ? "1" : "0", 1);
+        open_on(1, "a");
+        open_side(self);
+        start_side(0, true);
+        start_side(1, false);
+        join_sides(0, 1);
+        exchange(0, 1, 8);
+        assert_int_equal(adapter_of(0)->reads > 0, forced);
+        close_sides(state);
     }
 }
 
@@ -297,7 +355,7 @@ static void gpu_memory_works_by_dmabuf_and_by_peer_memory(void **state)
     assert_true(accepted);
     join_sides(0, 1);
     exchange(0, 1, 300);
-    assert_true(sides[0].verbs->flush.done > 0 && sides[1].verbs->flush.done > 0);
+    assert_true(sides[0].verbs->ports->flush.done > 0 && sides[1].verbs->ports->flush.done > 0);
 }
 
 static void gpu_memory_out_of_reach_gives_way_to_host_memory(void **state)
@@ -317,7 +375,7 @@ static void gpu_memory_out_of_reach_gives_way_to_host_memory(void **state)
     add_side(1);
     join_sides(0, 1);
     exchange(0, 1, 8);
-    assert_int_equal(sides[0].verbs->flush.done, 0);
+    assert_int_equal(sides[0].verbs->ports->flush.done, 0);
 }
 
 static uint32_t empty_at_first(uint32_t tag)
@@ -335,12 +393,14 @@ static void an_arrival_in_gpu_memory_waits_for_the_flush(void **state)
     open_on(1, "b");
     start_side(1, false);
     join_sides(0, 1);
-    begin_capture();
     send_puts(1, 0, 3);
-    weft_net_event end = await_end(0, 1);
-    assert_contains(end_capture(), "a:1 has failed: ");
-    assert_int_equal(end, WEFT_NET_FAILED);
+    assert_contains(await_request(0, 1)->reason, "a:1 cannot read GPU memory: ");
+    await_event(1, 0, WEFT_NET_DELIVERED, 3);
     assert_int_equal(sides[0].event[1][WEFT_NET_ARRIVED], 1);
+    /* What the sender has seen delivered must not be lost with the link. */
+    close_side(1);
+    assert_int_equal(await_end(0, 1), WEFT_NET_CLOSED);
+    assert_int_equal(sides[0].event[1][WEFT_NET_ARRIVED], 3);
 }
 
 static void a_hang_up_waits_for_the_flush(void **state)
@@ -371,7 +431,11 @@ int main(void)
         TEST(inline_data_shrinks_to_fit),
         TEST(completion_queues_hold_every_request),
         TEST(too_little_locked_memory_names_ulimit),
-        TEST(faults_end_the_connection),
+        TEST(the_loss_of_the_only_adapter_is_an_error),
+        TEST(the_programs_traffic_class_yields_to_the_settings),
+        TEST(both_ends_take_the_ece_options_that_they_share),
+        TEST(large_puts_may_be_routed_adaptively),
+        TEST(a_gpu_that_orders_writes_is_not_flushed),
         TEST(a_changed_port_is_only_a_warning),
         TEST(gpudirect_is_offered_as_far_as_the_level_says),
         TEST(gpudirect_is_not_offered_if_the_adapter_may_not_read),

@@ -12,10 +12,10 @@ static void the_filter_reads_names_and_ports(void **state)
     static const struct {
         const char *filter, *admitted; /* of the ports below */
     } cases[] = {
-        {"", "1111"},         {"=mlx5_1", "0110"}, {"mlx5_1", "0111"},
-        {"^=mlx5_1", "1001"}, {"^mlx5_1", "1000"}, {"=mlx5_1:2", "0010"},
-        {"^mlx5:1", "0010"},  {"mlx5_0:", "1000"}, {" = MLX5_11 , mlx5_0:1, ", "1001"},
-        {"mlx4", "0000"},
+        {"", "1111"},         {"=mlx5_1", "0110"},     {"mlx5_1", "0111"},
+        {"^=mlx5_1", "1001"}, {"^mlx5_1", "1000"},     {"=mlx5_1:2", "0010"},
+        {"^mlx5:1", "0010"},  {"mlx5_0:", "1000"},     {" = MLX5_11 , mlx5_0:1, ", "1001"},
+        {"mlx4", "0000"},     {"mlx5_0::0:0", "1000"}, {"=mlx5_1:2:0:1", "0010"},
     };
     static const char *const names[] = {"mlx5_0", "mlx5_1", "mlx5_1", "mlx5_11"};
     static const int ports[] = {1, 1, 2, 1};
@@ -89,31 +89,60 @@ static void a_bad_range_warns_once(void **state)
                                        "a subnet such as 10.1.0.0/16\n");
 }
 
-static void ranks_spread_over_the_best_ports(void **state)
+static void the_filter_gives_rails_and_planes(void **state)
 {
-    unsigned fast = weft_verbs_rate(&(struct ibv_port_attr){.active_width = 2, .active_speed = 64});
-    unsigned slow =
-        weft_verbs_rate(&(struct ibv_port_attr){.active_width = 16, .active_speed = 64});
-    struct ibv_device devices[] = {{.name = "mlx5_10"},
-                                   {.name = "mlx5_2"},
-                                   {.name = "far"},
-                                   {.name = "slow"},
-                                   {.name = "ethernet"}};
-    struct weft_verbs_port ports[COUNT(devices)];
+    const char *filter = " = a:1:3:4, b::5 ,c:2,d";
 
     (void)state;
-    for (size_t i = 0; i < COUNT(devices); i++)
-        ports[i] = (struct weft_verbs_port){.device = &devices[i],
-                                            .distance = WEFT_PCI_SWITCHES,
-                                            .rate = fast,
-                                            .address.fabric = WEFT_VERBS_INFINIBAND};
-    ports[2].distance = WEFT_PCI_ONE_CPU;
-    ports[3].rate = slow;
-    ports[4].address.fabric = WEFT_VERBS_ROCE;
-    ports[4].distance = WEFT_PCI_ONE_SWITCH;
-    for (int rank = 0; rank < 6; rank++)
-        assert_string_equal(weft_verbs_choose_port(ports, COUNT(ports), rank)->device->name,
-                            rank % 2 ? "mlx5_10" : "mlx5_2");
+    assert_int_equal(weft_name_filter_field(filter, 0, 2), 3);
+    assert_int_equal(weft_name_filter_field(filter, 0, 3), 4);
+    assert_int_equal(weft_name_filter_field(filter, 1, 2), 5);
+    assert_int_equal(weft_name_filter_field(filter, 1, 3), -1);
+    assert_int_equal(weft_name_filter_field(filter, 2, 2), -1);
+    assert_int_equal(weft_name_filter_field(filter, 3, 2), -1);
+    assert_int_equal(weft_name_filter_field(filter, WEFT_NAME_FILTER_UNNAMED, 2), -1);
+}
+
+/* `where` is a letter for a switch. Those from N on are on the second CPU. */
+static struct weft_pci_place place_at(char where, uint64_t address)
+{
+    return (struct weft_pci_place){.address = address,
+                                   .is_known = true,
+                                   .switches = {(uint64_t)where},
+                                   .numa_node = where >= 'N'};
+}
+
+/* `ports` has a switch and a digit for each, which is its speed in 100 Gb/s. */
+static void expect_choice(const char *gpus, const char *ports, int gpu, const char *expected)
+{
+    struct weft_verbs_host host = {0};
+    char taken[WEFT_VERBS_PORTS_MAX + 1] = "";
+
+    for (; gpus[host.gpu_count]; host.gpu_count++)
+        host.gpus[host.gpu_count] = place_at(gpus[host.gpu_count], 1 + (uint64_t)host.gpu_count);
+    for (; *ports; ports += 2)
+        host.ports[host.count++] = (struct weft_verbs_port){
+            .place = place_at(ports[0], 0), .rate = (unsigned)(ports[1] - '0') * 100000};
+    /* As after a split into groups of one rank a host. */
+    weft_verbs_choose_ports(&host, &host.gpus[gpu], 0, WEFT_VERBS_OWN_MAX);
+    for (int i = 0; i < host.count; i++)
+        taken[i] = host.ports[i].is_own ? '1' : '0';
+    assert_string_equal(taken, expected);
+}
+
+static void gpus_divide_their_nearest_ports(void **state)
+{
+    (void)state;
+    expect_choice("AB", "A2A2B2B2", 1, "0011");
+    expect_choice("AANN", "A4A4N4N4", 2, "0010");
+    expect_choice("AANN", "A4A4N4N4", 3, "0001");
+    expect_choice("AAAAAAAA", "A4A4A4A4", 5, "0010");
+    expect_choice("AA", "A4A4A4A4", 1, "0011");
+    /* A slow port is left out, however near, unless the fast ones are on the other CPU. */
+    expect_choice("A", "A4A1A2", 0, "101");
+    expect_choice("A", "A1B4", 0, "01");
+    expect_choice("A", "A1N4", 0, "10");
+    expect_choice("A", "A2B4", 0, "10");
 }
 
 int main(void)
@@ -122,7 +151,8 @@ int main(void)
         cmocka_unit_test(the_filter_reads_names_and_ports),
         cmocka_unit_test(the_gid_follows_the_settings),
         cmocka_unit_test(a_bad_range_warns_once),
-        cmocka_unit_test(ranks_spread_over_the_best_ports),
+        cmocka_unit_test(the_filter_gives_rails_and_planes),
+        cmocka_unit_test(gpus_divide_their_nearest_ports),
     };
 
     clear_settings();

@@ -58,6 +58,13 @@ static const char *link_failure(const void *context, int peer)
     return weft_net_failure(comm->connections->proxy->net, peer);
 }
 
+static bool bypasses_sockets(const void *context)
+{
+    const struct weft_comm *comm = context;
+
+    return weft_net_bypasses_sockets(comm->connections->proxy->net);
+}
+
 static struct weft_watched_rank subject_of(const struct weft_comm *comm)
 {
     const struct weft_connections *connections = comm->connections;
@@ -89,8 +96,12 @@ weft_status weft_setup_monitor(struct weft_setup *setup)
 {
     struct weft_comm *comm = setup->comm;
     struct weft_connections *connections = setup->connections;
-    struct weft_control_self self = {
-        .rank = comm->rank, .nranks = comm->nranks, .one_host = connections->tree.hosts == 1};
+    struct weft_control_self self = {.rank = comm->rank,
+                                     .nranks = comm->nranks,
+                                     .one_host = connections->tree.hosts == 1,
+                                     .excuses_silence =
+                                         connections->proxy ? bypasses_sockets : NULL,
+                                     .context = comm};
     struct weft_control_address own, *addresses = NULL;
     struct weft_control_user user = {0};
 

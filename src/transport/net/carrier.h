@@ -74,6 +74,8 @@ void weft_carrier_tune(const struct weft_carrier_env *env, int peer, int socket)
 struct weft_carrier_offer {
     uint8_t fabric;
     bool reaches_gpu;
+    bool has_adapter; /* the host has one for this carrier, even if it cannot be used */
+    struct weft_net_rail rail;
     char device[64];
     char why_not[200]; /* the reason, if `fabric` is 0 */
 };
@@ -136,6 +138,12 @@ struct weft_carrier_ops {
 
     /* Names what a connected link runs on, for the log. May be NULL. */
     void (*describe_link)(const void *carrier, int peer, char *text, size_t room);
+
+    /*
+     * Whether the peer has answered by the carrier's own path since the last call, which also asks
+     * it again. While it does, a silent main connection ends nothing. May be NULL.
+     */
+    bool (*is_answering)(void *carrier, int peer);
 
     /* NULL unless the carrier makes further connections of its own. */
     const struct weft_carrier_stripe_ops *stripes;

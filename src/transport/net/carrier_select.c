@@ -212,7 +212,7 @@ weft_status weft_carrier_select(const struct weft_net_self *self, const struct w
         return WEFT_OK;
     name_obstacle(self, own, handles, WEFT_CARRIER_VERBS, verbs, obstacle);
     if (!weft_config_number(WEFT_SETTING_IB_DISABLE))
-        warn_of_tcp(self->rank, verbs->has != NOBODY, obstacle);
+        warn_of_tcp(self->rank, verbs->has != NOBODY || own->has_adapter, obstacle);
     weft_log_info(self->rank, "using TCP between hosts, because %s", obstacle);
     return WEFT_OK;
 }

@@ -483,6 +483,38 @@ void weft_failover_tick(struct weft_net *net, int rank)
         dial(net, rank);
 }
 
+/*
+ * Whether the main connection is silent, but the peer answers by the carrier's own path. The link
+ * then needs no socket, so the kernel must not end that for want of keepalives.
+ */
+static bool is_bypassed(struct weft_net *net, int rank)
+{
+    struct weft_peer *peer = net->peers[rank];
+    int64_t check_ns = net->env.timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
+
+    if (!net->ops->is_answering || net->phases[rank] != WEFT_PEER_CONNECTED ||
+        peer->watch.quiet_checks < WEFT_TCP_CHECKS / 2 - 1 ||
+        !net->ops->is_answering(net->carrier, rank) ||
+        peer->watch.quiet_checks <= WEFT_TCP_CHECKS / 2)
+        return false;
+    bool has_stalled = peer->failover.need == WEFT_NEED_STALL;
+
+    /* Other connections that have stalled need time to come back once the network has. */
+    atomic_store(&net->bypassed_until,
+                 weft_now_ns() + (has_stalled ? WEFT_TCP_CHECKS : 3) * check_ns);
+    if (!has_stalled)
+        return true;
+    setsockopt(peer->socket, SOL_SOCKET, SO_KEEPALIVE, &(int){0}, sizeof(int));
+    if (peer->watch.quiet_checks == WEFT_TCP_CHECKS && weft_now_ns() >= net->quiet_until[true]) {
+        net->quiet_until[true] = weft_now_ns() + QUIET_NS;
+        weft_log_warning(net->self.rank,
+                         "no packet has come from rank %d at %s for %d s, but it answers over %s, "
+                         "so the job goes on; new links and failover need that network back",
+                         rank, peer->address, net->env.timeout_s, net->ops->name);
+    }
+    return true;
+}
+
 /* Timeouts count checks, so that no peer is blamed for time that we spent stopped. */
 void weft_failover_check(struct weft_net *net, int rank)
 {
@@ -491,6 +523,10 @@ void weft_failover_check(struct weft_net *net, int rank)
     bool is_silent = peer->socket >= 0 && weft_tcp_is_silent(peer->socket, &peer->watch);
     char cause[sizeof failover->reason + 64];
 
+    if (is_bypassed(net, rank) && failover->need <= WEFT_NEED_STALL) {
+        failover->checks = 0;
+        return;
+    }
     if (awaits_answer(peer) && failover->need >= WEFT_NEED_STALL) {
         if (failover->ticks >= DIAL_TICKS)
             failover->checks = peer->watch.quiet_checks = 0;

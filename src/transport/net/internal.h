@@ -38,6 +38,8 @@ struct weft_net {
     int64_t round_trip;       /* the longest to any peer, in nanoseconds */
     bool has_unreported;      /* some peer has failed, and FAILED is yet to be reported */
 
+    _Atomic int64_t bypassed_until; /* see weft_net_bypasses_sockets() */
+
     /* Another thread sets `keeps_failures`, and reads `has_failures` and `failures`. */
     atomic_bool keeps_failures, has_failures;
     char *_Atomic *failures;          /* by rank: why its link failed, or NULL */

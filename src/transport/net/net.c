@@ -35,6 +35,7 @@ static weft_status open_candidates(struct weft_net *net, const struct weft_net_s
             continue;
         WEFT_TRY(weft_carriers[id]->open(self, &net->offers[id], &net->candidates[id]));
         info->fabrics[id] = net->offers[id].fabric;
+        info->has_adapter |= net->offers[id].has_adapter;
         if (!info->why_not[0])
             snprintf(info->why_not, sizeof info->why_not, "%s", net->offers[id].why_not);
     }
@@ -166,6 +167,11 @@ bool weft_net_calls_cuda(const struct weft_net *net)
     return net->ops->calls_cuda;
 }
 
+struct weft_net_rail weft_net_rail(const struct weft_net *net)
+{
+    return net->offers[net->ops ? net->chosen : WEFT_CARRIER_VERBS].rail;
+}
+
 bool weft_net_reaches_gpu(const struct weft_net *net)
 {
     return net->offers[net->chosen].reaches_gpu;
@@ -280,6 +286,11 @@ bool weft_net_poll(struct weft_net *net)
 void weft_net_keep_failures(struct weft_net *net)
 {
     atomic_store(&net->keeps_failures, true);
+}
+
+bool weft_net_bypasses_sockets(const struct weft_net *net)
+{
+    return weft_now_ns() < atomic_load(&net->bypassed_until);
 }
 
 bool weft_net_has_failures(const struct weft_net *net)

@@ -41,6 +41,9 @@ bool weft_net_is_rdma(const struct weft_net *net);
 /* After weft_net_choose(): whether the thread that polls needs the rank's CUDA context. */
 bool weft_net_calls_cuda(const struct weft_net *net);
 
+/* The rank's rail, if it uses verbs, or before weft_net_choose() if it may. Otherwise zeros. */
+struct weft_net_rail weft_net_rail(const struct weft_net *net);
+
 /* After weft_net_choose(): whether it is worth passing GPU memory to weft_net_start(). */
 bool weft_net_reaches_gpu(const struct weft_net *net);
 
@@ -105,6 +108,9 @@ void weft_net_wake(struct weft_net *net);
  */
 void weft_net_keep_failures(struct weft_net *net);
 bool weft_net_has_failures(const struct weft_net *net);
+
+/* Any thread may ask whether some peer's main connection is silent while it answers by RDMA. */
+bool weft_net_bypasses_sockets(const struct weft_net *net);
 
 /* Why the link to `peer` failed since weft_net_keep_failures(), or NULL if it has not. */
 const char *weft_net_failure(const struct weft_net *net, int peer);

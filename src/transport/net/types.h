@@ -18,6 +18,17 @@ struct weft_net_self {
     const char *gpu_bus;  /* such as "0000:3b:00.0"; NULL on host memory */
     const char *wanted;   /* the program's netName, which NCCL_NET overrides; may be NULL */
     unsigned spare_cores; /* how many copy threads the TCP carrier may start for large puts */
+    int traffic_class;    /* the program's trafficClass, or 0 */
+    bool
+        orders_rdma_writes; /* the GPU needs no flush before it reads what an adapter has written */
+};
+
+/* Where a rank's first adapter is. A rail is the part of a fabric that serves one on each host. */
+struct weft_net_rail {
+    bool is_known; /* the carrier has rails */
+    uint16_t number;
+    uint8_t adapter; /* its index on the host, since several may share a rail */
+    bool is_apart;   /* puts to another rail leave by this host's adapter on that rail */
 };
 
 /* Memory to give to the network. */

@@ -156,11 +156,11 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
     if (remote->pool_slots)
         WEFT_TRY(create_pool(proxy, first_epoch));
     WEFT_TRY(weft_remote_allocate(remote, proxy->net, &callbacks));
-    proxy->buffers =
-        (struct weft_net_buffers){.rank = remote->rank,
-                                  .net = proxy->net,
-                                  .device = remote->device,
-                                  .is_out_of_reach = proxy->serves_gpu && !remote->boxes_on_gpu};
+    proxy->buffers = (struct weft_net_buffers){
+        .rank = remote->rank,
+        .net = proxy->net,
+        .device = remote->device,
+        .is_out_of_reach = proxy->serves_gpu && (!remote->boxes_on_gpu || remote->rail_outboxes)};
     for (const struct weft_remote_link *link = remote->links + 1;
          link <= remote->links + remote->link_count; link++) {
         for (uint32_t lane = 0; lane < link->lanes; lane++)
@@ -219,6 +219,7 @@ void weft_proxy_destroy(struct weft_proxy *proxy)
                       " slices of receives to them",
                       proxy->zcopy_sent, proxy->zcopy_received);
     weft_net_buffers_close(&proxy->buffers);
+    weft_remote_deregister(&proxy->remote, proxy->net);
     weft_net_close(proxy->net);
     weft_pool_destroy(proxy->pool);
     free(proxy->offers);

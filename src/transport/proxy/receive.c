@@ -73,7 +73,7 @@ static bool update_pool(struct weft_proxy *proxy, const struct weft_remote_link 
         if (!weft_pool_arrived(proxy->pool, lane, tag.kind == WEFT_PUT_POOLED_SLICE, &slot))
             return false;
         weft_proxy_store_placement(
-            in, weft_remote_placement(&proxy->remote, link, tag.lane, in->filled, slot));
+            in, weft_remote_placement(&proxy->remote, link, tag.lane, in->filled, slot, false));
         return true;
     case WEFT_PUT_CREDIT:
         return weft_pool_credited(proxy->pool, lane, 1);

@@ -30,7 +30,7 @@ void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link l
     size_t bytes = (size_t)link.lanes * link.depth * link.slot_bytes;
 
     if (peer->range.bytes == 0)
-        peer->range.at = remote->box_bytes;
+        peer->range.at = peer->out_at = remote->box_bytes;
     link.slots_at = peer->range.bytes;
     link.polled_at = link.slots_at + (link.bounces ? bytes : 0);
     link.first_fifo = remote->fifo_count;
@@ -41,6 +41,19 @@ void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link l
     remote->fifo_count += link.lanes + (link.protocol == WEFT_PROTOCOL_P2P);
     remote->links[++remote->link_count] = link;
     peer->links[link.protocol] = remote->link_count;
+}
+
+weft_status weft_remote_forward(struct weft_remote_links *remote, int peer, int gpu)
+{
+    struct weft_rail_outbox **box = &remote->rail_outboxes;
+
+    while (*box && (*box)->gpu != gpu)
+        box = &(*box)->next;
+    if (!*box && !(*box = calloc(1, sizeof **box)))
+        return weft_fail(WEFT_ERR_SYSTEM, remote->rank, "out of memory");
+    (*box)->gpu = gpu;
+    remote->peers[peer].rail_outbox = *box;
+    return WEFT_OK;
 }
 
 static weft_status allocate_on_host(const struct weft_remote_links *remote, size_t bytes,
@@ -91,6 +104,65 @@ static weft_status try_boxes(struct weft_remote_links *remote, struct weft_net *
     return status;
 }
 
+static void register_rail_outbox(struct weft_net *net, struct weft_rail_outbox *box, bool on_gpu)
+{
+    struct weft_region *region = box->memory.region;
+    struct weft_net_memory memory = {.base = region->base,
+                                     .bytes = region->bytes,
+                                     .on_gpu = on_gpu,
+                                     .dmabuf = on_gpu ? weft_gpu_region_dmabuf(region) : -1};
+
+    box->registered = weft_net_register(net, &memory);
+    if (memory.dmabuf >= 0)
+        close(memory.dmabuf);
+}
+
+static weft_status allocate_rail_outbox(const struct weft_remote_links *remote,
+                                        struct weft_net *net, struct weft_rail_outbox *box)
+{
+    struct weft_remote_memory *memory = &box->memory;
+
+    if (box->gpu >= 0)
+        WEFT_TRY(weft_gpu_region_borrow(remote->rank, remote->device, box->gpu, box->bytes,
+                                        &memory->region));
+    if (memory->region) {
+        memory->base = memory->address = memory->region->base;
+        register_rail_outbox(net, box, true);
+    }
+    if (box->registered) {
+        weft_log_info(remote->rank, "sends to another rail pass through GPU %d", box->gpu);
+        return WEFT_OK;
+    }
+    weft_region_release(memory->region);
+    memory->region = NULL;
+    WEFT_TRY(allocate_on_host(remote, box->bytes, memory));
+    register_rail_outbox(net, box, false);
+    if (!box->registered)
+        return weft_fail(WEFT_ERR_SYSTEM, remote->rank,
+                         "cannot register the outbox for another rail: %m; check `ulimit -l`");
+    weft_log_info(remote->rank, "sends to another rail pass through host memory");
+    return WEFT_OK;
+}
+
+static weft_status allocate_rail_outboxes(struct weft_remote_links *remote, struct weft_net *net)
+{
+    size_t pool_bytes = (size_t)remote->pool_slots * WEFT_POOL_SLOT_BYTES;
+
+    for (struct weft_remote_peer *peer = remote->peers; peer < remote->peers + remote->nranks;
+         peer++) {
+        if (!remote->boxes_on_gpu)
+            peer->rail_outbox = NULL;
+        if (!peer->rail_outbox)
+            continue;
+        peer->out_at = weft_max(peer->rail_outbox->bytes, pool_bytes);
+        peer->rail_outbox->bytes = peer->out_at + peer->range.bytes;
+    }
+    for (struct weft_rail_outbox *box = remote->rail_outboxes; box; box = box->next)
+        if (box->bytes > 0)
+            WEFT_TRY(allocate_rail_outbox(remote, net, box));
+    return WEFT_OK;
+}
+
 weft_status weft_remote_allocate(struct weft_remote_links *remote, struct weft_net *net,
                                  const struct weft_net_callbacks *callbacks)
 {
@@ -113,19 +185,22 @@ weft_status weft_remote_allocate(struct weft_remote_links *remote, struct weft_n
     remote->boxes_on_gpu = accepted;
     if (accepted)
         weft_log_info(remote->rank, "the adapter reads and writes GPU memory directly");
-    return accepted ? WEFT_OK : try_boxes(remote, net, callbacks, false, &accepted);
+    else
+        WEFT_TRY(try_boxes(remote, net, callbacks, false, &accepted));
+    return allocate_rail_outboxes(remote, net);
 }
 
 struct weft_link weft_remote_describe(const struct weft_remote_links *remote, uint32_t number)
 {
     const struct weft_remote_link *link = &remote->links[number];
-    size_t range_at = remote->peers[link->peer].range.at;
+    const struct weft_remote_peer *peer = &remote->peers[link->peer];
+    char *outbox = peer->rail_outbox ? peer->rail_outbox->memory.address : remote->outbox.address;
 
     return (struct weft_link){
         .in_flags = weft_remote_in_flags(remote->flags.address, link),
         .out_flags = weft_remote_out_flags(remote, remote->flags.address, link),
-        .in_slots = remote->inbox.address + range_at + link->polled_at,
-        .out_slots = remote->outbox.address + range_at + link->slots_at,
+        .in_slots = remote->inbox.address + peer->range.at + link->polled_at,
+        .out_slots = outbox + peer->out_at + link->slots_at,
         .slot_bytes = link->slot_bytes,
         .remote = number,
         .depth = link->depth,
@@ -136,9 +211,10 @@ struct weft_link weft_remote_describe(const struct weft_remote_links *remote, ui
 
 struct weft_placement weft_remote_placement(const struct weft_remote_links *remote,
                                             const struct weft_remote_link *link, uint32_t lane,
-                                            uint32_t count, uint32_t slot)
+                                            uint32_t count, uint32_t slot, bool in_outbox)
 {
-    size_t first = remote->peers[link->peer].range.at + link->slots_at;
+    const struct weft_remote_peer *peer = &remote->peers[link->peer];
+    size_t first = (in_outbox ? peer->out_at : peer->range.at) + link->slots_at;
 
     if (slot == WEFT_POOL_FIXED)
         return (struct weft_placement){
@@ -158,8 +234,19 @@ struct weft_queue weft_remote_queue(const struct weft_remote_links *remote, uint
                                .outbox_on_gpu = remote->boxes_on_gpu};
 }
 
+void weft_remote_deregister(const struct weft_remote_links *remote, struct weft_net *net)
+{
+    for (const struct weft_rail_outbox *box = remote->rail_outboxes; box; box = box->next)
+        weft_net_deregister(net, box->registered);
+}
+
 void weft_remote_destroy(struct weft_remote_links *remote)
 {
+    for (struct weft_rail_outbox *box = remote->rail_outboxes, *next; box; box = next) {
+        next = box->next;
+        weft_region_release(box->memory.region);
+        free(box);
+    }
     weft_region_release(remote->outbox.region);
     weft_region_release(remote->inbox.region);
     weft_region_release(remote->flags.region);

@@ -4,6 +4,10 @@
  * share, if there is one, and then a range for each peer. The boxes are in GPU memory if the
  * adapter can reach that, and else in host memory. All is made at init, so that connecting to a
  * peer later needs no CUDA allocation.
+ *
+ * Where rails are not joined, puts to another rail leave by an adapter that is far from our GPU. So
+ * they start from a "rail outbox", which has a pool and those peers' ranges. That is on the GPU
+ * next to the adapter, which our kernels write over NVLink, or else in host memory.
  */
 #ifndef WEFT_TRANSPORT_PROXY_REMOTE_LINK_BUFFERS_H
 #define WEFT_TRANSPORT_PROXY_REMOTE_LINK_BUFFERS_H
@@ -30,16 +34,27 @@ struct weft_remote_link {
 
 struct weft_remote_peer {
     struct weft_net_peer_range range;
-    uint32_t links[WEFT_PROTOCOL_COUNT]; /* by protocol: the link's number, or 0 */
-    uint32_t mark_sent, mark_received;   /* the last high bits of a mark in each direction */
-    uint32_t accesses;                   /* see transport/proxy/buffer_access.h */
-    atomic_bool closed;                  /* the peer has hung up; the monitor reads this too */
+    struct weft_net_rail rail;
+    struct weft_rail_outbox *rail_outbox; /* or NULL if its slots are in the main outbox */
+    size_t out_at;                        /* the offset of its range in either */
+    uint32_t links[WEFT_PROTOCOL_COUNT];  /* by protocol: the link's number, or 0 */
+    uint32_t mark_sent, mark_received;    /* the last high bits of a mark in each direction */
+    uint32_t accesses;                    /* see transport/proxy/buffer_access.h */
+    atomic_bool closed;                   /* the peer has hung up; the monitor reads this too */
 };
 
 /* A buffer that the proxy sees at `base`, and the executor at `address`. */
 struct weft_remote_memory {
     struct weft_region *region;
     char *base, *address;
+};
+
+struct weft_rail_outbox {
+    struct weft_rail_outbox *next;
+    int gpu; /* the ordinal of the GPU to put it on, or -1 */
+    size_t bytes;
+    struct weft_remote_memory memory;
+    struct weft_net_region *registered;
 };
 
 /* If `device` is set, call every function below with its context current. */
@@ -54,6 +69,7 @@ struct weft_remote_links {
     bool boxes_on_gpu;
     struct weft_remote_memory flags; /* incoming FIFO flags, outgoing ones, and the request queue */
     struct weft_remote_memory inbox, outbox;
+    struct weft_rail_outbox *rail_outboxes;
 };
 
 /* Call weft_remote_destroy() even if this fails. */
@@ -66,6 +82,13 @@ void weft_remote_add_pool(struct weft_remote_links *remote, uint32_t slots);
 /* Add a peer's links in a row, and in the order that it does, so that both get the same offsets. */
 void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link link);
 
+/*
+ * Call after adding its links. Says that puts to `peer` leave by another adapter than ours, which
+ * is next to `gpu`. That is -1 if we cannot reach such a GPU by NVLink. Has no effect unless the
+ * boxes are in GPU memory.
+ */
+weft_status weft_remote_forward(struct weft_remote_links *remote, int peer, int gpu);
+
 /* Call once all links are added. Allocates the memory, and starts the network on it. */
 weft_status weft_remote_allocate(struct weft_remote_links *remote, struct weft_net *net,
                                  const struct weft_net_callbacks *callbacks);
@@ -77,11 +100,12 @@ struct weft_queue weft_remote_queue(const struct weft_remote_links *remote, uint
 
 /*
  * Where slice number `count` of a P2P lane lies, as an offset from the link's first fixed slot.
- * `slot` is a slot of the pool, or WEFT_POOL_FIXED for the lane's own FIFO.
+ * `slot` is a slot of the pool, or WEFT_POOL_FIXED for the lane's own FIFO. `in_outbox` says at
+ * which end.
  */
 struct weft_placement weft_remote_placement(const struct weft_remote_links *remote,
                                             const struct weft_remote_link *link, uint32_t lane,
-                                            uint32_t count, uint32_t slot);
+                                            uint32_t count, uint32_t slot, bool in_outbox);
 
 /* These three find their part of `flags`. Pass its `base` or its `address` as `start`. */
 static inline struct weft_fifo_flags *weft_remote_in_flags(char *start,
@@ -103,6 +127,8 @@ weft_remote_requests(const struct weft_remote_links *remote, char *start)
     return (struct weft_request_words *)((struct weft_fifo_flags *)start + 2 * remote->fifo_count);
 }
 
+/* Call before the network is closed, and weft_remote_destroy() after. */
+void weft_remote_deregister(const struct weft_remote_links *remote, struct weft_net *net);
 void weft_remote_destroy(struct weft_remote_links *remote);
 
 #endif

@@ -51,7 +51,7 @@ void weft_proxy_act_for_pool(void *context, const struct weft_pool_action *actio
     }
     weft_proxy_store_placement(
         weft_remote_out_flags(remote, remote->flags.base, link) + lane.lane,
-        weft_remote_placement(remote, link, lane.lane, action->count, action->slot));
+        weft_remote_placement(remote, link, lane.lane, action->count, action->slot, true));
     weft_proxy_wake_executor(proxy);
 }
 
@@ -165,13 +165,22 @@ static void put_slice(struct weft_proxy *proxy, struct weft_proxy_request reques
 void weft_proxy_send_put(void *context, int peer, const struct weft_net_put *put)
 {
     struct weft_proxy *proxy = context;
-    uint32_t *mark_sent = &proxy->remote.peers[peer].mark_sent;
+    struct weft_remote_peer *to = &proxy->remote.peers[peer];
+    uint32_t *mark_sent = &to->mark_sent;
 
     if (put->user_data && put->user_data != *mark_sent) {
         *mark_sent = put->user_data;
         weft_net_put(proxy->net, peer, &(struct weft_net_put){.tag = put->user_data});
     }
-    weft_net_put(proxy->net, peer, put);
+    if (!to->rail_outbox || put->source || put->bytes == 0) {
+        weft_net_put(proxy->net, peer, put);
+        return;
+    }
+    struct weft_net_put forwarded = *put;
+
+    forwarded.source = to->rail_outbox->registered;
+    forwarded.from = put->pooled ? put->from : to->out_at + put->at;
+    weft_net_put(proxy->net, peer, &forwarded);
 }
 
 static void put_credit(struct weft_proxy *proxy, struct weft_proxy_request request)

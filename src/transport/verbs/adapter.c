@@ -32,13 +32,80 @@ static bool stop_blocking(int fd)
     return fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) == 0;
 }
 
-static weft_status open_port(struct weft_verbs_adapter *adapter)
+void weft_verbs_find_ports(const struct weft_net_self *self, bool afresh,
+                           struct weft_verbs_host *host, struct weft_carrier_offer *offer)
+{
+    const char *problem =
+        weft_config_number(WEFT_SETTING_IB_DISABLE) ? "NCCL_IB_DISABLE is set" : weft_verbs_load();
+    struct ibv_device **devices = problem ? NULL : weft_ibv.get_device_list(NULL);
+    struct weft_pci_place gpu = {0};
+    char folder[WEFT_PCI_FOLDER_BYTES];
+
+    weft_verbs_describe_host(devices, afresh, host);
+    if (devices)
+        weft_ibv.free_device_list(devices);
+    *offer = (struct weft_carrier_offer){.has_adapter = host->has_adapter};
+    snprintf(offer->why_not, sizeof offer->why_not, "%s", problem ? problem : host->why_not);
+    if (host->count == 0)
+        return;
+    if (self->gpu_bus)
+        weft_pci_locate(weft_pci_folder(self->gpu_bus, folder), weft_topo_file_of_process(), &gpu);
+    weft_verbs_choose_ports(host, &gpu, self->local_rank,
+                            weft_config_number(WEFT_SETTING_IB_MERGE) ? WEFT_VERBS_OWN_MAX : 1);
+    offer->fabric = host->ports->address.fabric;
+}
+
+/* As in NCCL, the variables override the program's trafficClass. */
+static uint8_t read_class(weft_setting setting, int wanted)
+{
+    return (uint8_t)(weft_config_is_set(setting) ? weft_config_number(setting) : wanted);
+}
+
+void weft_verbs_adapter_init(struct weft_verbs_adapter *adapter, const struct weft_net_self *self,
+                             const struct weft_verbs_port *port)
+{
+    bool roce = port->address.fabric == WEFT_VERBS_ROCE;
+    int64_t adaptive = weft_config_number(WEFT_SETTING_IB_ADAPTIVE);
+    int64_t threshold = weft_config_number(WEFT_SETTING_IB_AR_THRESHOLD);
+
+    *adapter = (struct weft_verbs_adapter){
+        .rank = self->rank,
+        .port = *port,
+        .inline_bytes = INLINE_BYTES,
+        .timeout = (uint8_t)weft_config_number(WEFT_SETTING_IB_TIMEOUT),
+        .retries = (uint8_t)weft_config_number(WEFT_SETTING_IB_RETRY_CNT),
+        .service_level = read_class(WEFT_SETTING_IB_SL, roce ? 0 : self->traffic_class % 16),
+        .traffic_class = read_class(WEFT_SETTING_IB_TC, self->traffic_class),
+        .pkey_index = (uint16_t)weft_config_number(WEFT_SETTING_IB_PKEY),
+        .uses_ece = weft_config_number(WEFT_SETTING_IB_ECE),
+        .adaptive_above = (adaptive < 0 ? !roce : adaptive)
+                              ? (uint32_t)weft_min(threshold, UINT32_MAX)
+                              : UINT32_MAX};
+    snprintf(adapter->name, sizeof adapter->name, "%.58s:%u", port->device, port->number);
+}
+
+static struct ibv_context *open_by_name(const char *name)
+{
+    struct ibv_device **devices = weft_ibv.get_device_list(NULL);
+    struct ibv_context *context = NULL;
+
+    if (!devices)
+        return NULL;
+    errno = ENODEV;
+    for (struct ibv_device **device = devices; *device && !context; device++)
+        if (strcmp((*device)->name, name) == 0)
+            context = weft_ibv.open_device(*device);
+    int error = errno;
+    weft_ibv.free_device_list(devices);
+    errno = error;
+    return context;
+}
+
+weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter)
 {
     struct ibv_device_attr attr;
 
-    snprintf(adapter->name, sizeof adapter->name, "%.58s:%u", adapter->port.device->name,
-             adapter->port.number);
-    adapter->context = weft_ibv.open_device(adapter->port.device);
+    adapter->context = open_by_name(adapter->port.device);
     if (!adapter->context || (errno = weft_ibv.query_device(adapter->context, &attr)) != 0)
         return weft_verbs_fail(adapter, "start");
     adapter->domain = weft_ibv.alloc_pd(adapter->context);
@@ -50,12 +117,7 @@ static weft_status open_port(struct weft_verbs_adapter *adapter)
         return weft_verbs_fail(adapter, "make a completion channel");
 
     adapter->max_completions = attr.max_cqe;
-    adapter->inline_bytes = INLINE_BYTES;
-    adapter->timeout = (uint8_t)weft_config_number(WEFT_SETTING_IB_TIMEOUT);
-    adapter->retries = (uint8_t)weft_config_number(WEFT_SETTING_IB_RETRY_CNT);
-    adapter->service_level = (uint8_t)weft_config_number(WEFT_SETTING_IB_SL);
-    adapter->traffic_class = (uint8_t)weft_config_number(WEFT_SETTING_IB_TC);
-    adapter->pkey_index = (uint16_t)weft_config_number(WEFT_SETTING_IB_PKEY);
+    weft_verbs_read_port(adapter->context, &adapter->port);
     return WEFT_OK;
 }
 
@@ -78,34 +140,12 @@ static bool has_peer_memory(void)
            access("/sys/module/nv_peer_mem", F_OK) == 0;
 }
 
-weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter,
-                                    const struct weft_net_self *self,
-                                    struct weft_carrier_offer *offer)
+/* The outbox is on the GPU whenever the inbox is, so GPUDirect reads must be allowed too. */
+bool weft_verbs_adapter_reaches_gpu(const struct weft_verbs_adapter *adapter)
 {
-    const char *problem =
-        weft_config_number(WEFT_SETTING_IB_DISABLE) ? "NCCL_IB_DISABLE is set" : weft_verbs_load();
-
-    *offer = (struct weft_carrier_offer){0};
-    if (problem) {
-        snprintf(offer->why_not, sizeof offer->why_not, "%s", problem);
-        return WEFT_OK;
-    }
-    adapter->rank = self->rank;
-    struct ibv_device **devices = weft_ibv.get_device_list(NULL);
-    bool found = weft_verbs_probe(devices, self, &adapter->port, offer);
-    weft_status status = found ? open_port(adapter) : WEFT_OK;
-    if (devices)
-        weft_ibv.free_device_list(devices);
-    if (!found || status != WEFT_OK)
-        return status;
-
-    offer->fabric = adapter->port.address.fabric;
-    /* The outbox is on the GPU whenever the inbox is, so GPUDirect reads must be allowed too. */
-    offer->reaches_gpu = self->gpu_bus && weft_config_number(WEFT_SETTING_GDR_READ) &&
-                         adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL) &&
-                         (takes_dmabuf(adapter) || has_peer_memory());
-    snprintf(offer->device, sizeof offer->device, "%s", adapter->name);
-    return WEFT_OK;
+    return weft_config_number(WEFT_SETTING_GDR_READ) &&
+           adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL) &&
+           (takes_dmabuf(adapter) || has_peer_memory());
 }
 
 void weft_verbs_adapter_close(struct weft_verbs_adapter *adapter)
@@ -155,7 +195,6 @@ weft_status weft_verbs_register_box(const struct weft_verbs_adapter *adapter,
         return WEFT_OK;
     if (!memory->on_gpu)
         return weft_verbs_fail(adapter, what);
-    weft_log_info(adapter->rank, "%s cannot reach GPU memory (%m), so data passes through the host",
-                  adapter->name);
+    weft_log_info(adapter->rank, "%s cannot reach GPU memory: %m", adapter->name);
     return WEFT_OK;
 }

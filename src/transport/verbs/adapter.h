@@ -1,4 +1,7 @@
-/* Opens the adapter port that a rank uses, and registers memory with it. */
+/*
+ * Opens a port, and registers memory with it. Each port has a device context of its own, as if it
+ * were an adapter of its own, which on current cards it is.
+ */
 #ifndef WEFT_TRANSPORT_VERBS_ADAPTER_H
 #define WEFT_TRANSPORT_VERBS_ADAPTER_H
 
@@ -10,23 +13,31 @@ struct weft_verbs_adapter {
     int rank;
     char name[64]; /* such as "mlx5_0:1" */
     struct weft_verbs_port port;
-    struct ibv_context *context;
+    struct ibv_context *context; /* NULL until opened */
     struct ibv_pd *domain;
     struct ibv_comp_channel *channel;
     int max_completions;   /* the most entries that a completion queue may have */
     uint32_t inline_bytes; /* the inline size that queue pairs ask for; halved when refused */
     uint8_t timeout, retries, service_level, traffic_class;
     uint16_t pkey_index;
+    bool uses_ece;
+    uint32_t adaptive_above; /* a put of more bytes is sent so that switches may route it freely */
 };
 
-/*
- * `adapter` starts as zeros, and must be closed whatever the result. If no port is usable, `offer`
- * says why. The descriptors of the context and of the completion channel are made non-blocking.
- */
-weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter,
-                                    const struct weft_net_self *self,
-                                    struct weft_carrier_offer *offer);
+/* Describes the host, and marks this rank's own ports. If there is none, `offer` says why. */
+void weft_verbs_find_ports(const struct weft_net_self *self, bool afresh,
+                           struct weft_verbs_host *host, struct weft_carrier_offer *offer);
+
+/* Reads the settings. The adapter is not yet open, but may be closed. */
+void weft_verbs_adapter_init(struct weft_verbs_adapter *adapter, const struct weft_net_self *self,
+                             const struct weft_verbs_port *port);
+
+/* Also reads the port's state. The context's and the channel's descriptors are non-blocking. */
+weft_status weft_verbs_adapter_open(struct weft_verbs_adapter *adapter);
 void weft_verbs_adapter_close(struct weft_verbs_adapter *adapter);
+
+/* Whether the settings, the distance and the driver allow GPUDirect with this open adapter. */
+bool weft_verbs_adapter_reaches_gpu(const struct weft_verbs_adapter *adapter);
 
 /* Work requests will address the memory from `iova` on. NULL, with errno set, on failure. */
 struct ibv_mr *weft_verbs_register(const struct weft_verbs_adapter *adapter,

@@ -11,22 +11,13 @@
 #include "base/sizes.h"
 #include "weft/log.h"
 
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #define EPOLL_EVERY_NS WEFT_NS_PER_MS
 #define BATCH 32
-#define GPU_PAGE_BYTES (2 * WEFT_MIB)
-
-static void unregister(struct weft_verbs *verbs)
-{
-    if (verbs->inbox_mr)
-        weft_ibv.dereg_mr(verbs->inbox_mr);
-    if (verbs->outbox_mr)
-        weft_ibv.dereg_mr(verbs->outbox_mr);
-    verbs->inbox_mr = verbs->outbox_mr = NULL;
-}
 
 static void verbs_close(void *carrier)
 {
@@ -37,58 +28,109 @@ static void verbs_close(void *carrier)
             weft_verbs_link_release(verbs->links[peer]);
         free(verbs->links[peer]);
     }
-    weft_verbs_qp_destroy(&verbs->flush.pair);
-    weft_verbs_cqs_free(&verbs->cqs);
-    unregister(verbs);
-    weft_verbs_adapter_close(&verbs->adapter);
+    weft_verbs_regions_free(&verbs->regions);
+    for (int place = 0; place < verbs->port_count; place++)
+        weft_verbs_port_close(&verbs->ports[place]);
+    if (verbs->inbox.dmabuf >= 0)
+        close(verbs->inbox.dmabuf);
+    if (verbs->outbox.dmabuf >= 0)
+        close(verbs->outbox.dmabuf);
     if (verbs->timer >= 0)
         close(verbs->timer);
     weft_descriptor_close(verbs->epoll);
+    free(verbs->ports);
     free(verbs->links);
     free(verbs);
 }
 
-/* The epoll data of these three descriptors. That of a socket is its link. */
-#define TIMER(verbs) ((void *)&(verbs)->timer)
-#define COMPLETION_EVENTS(verbs) ((void *)(verbs)->adapter.channel)
-#define ADAPTER_EVENTS(verbs) ((void *)(verbs)->adapter.context)
-
-static bool watch(struct weft_verbs *verbs, int fd, void *source)
+bool weft_verbs_watch(struct weft_verbs *verbs, int fd, enum weft_verbs_source source, int index)
 {
-    return epoll_ctl(verbs->epoll, EPOLL_CTL_ADD, fd,
-                     &(struct epoll_event){EPOLLIN, {.ptr = source}}) == 0;
+    struct epoll_event event = {EPOLLIN, {.u64 = (uint64_t)index * WEFT_SOURCES + source}};
+
+    return epoll_ctl(verbs->epoll, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
-static weft_status prepare(struct weft_verbs *verbs, const struct weft_net_self *self)
+static weft_status prepare(struct weft_verbs *verbs, const struct weft_net_self *self,
+                           const struct weft_verbs_host *host)
 {
-    verbs->cqs.id = self->id;
-    verbs->qp_count =
-        (unsigned)weft_min(weft_config_number(WEFT_SETTING_IB_QPS), WEFT_VERBS_QPS_MAX);
-    verbs->nranks = self->nranks;
-    verbs->links = calloc((size_t)self->nranks, sizeof(struct weft_verbs_link *));
-    verbs->epoll = weft_descriptor_epoll();
-    verbs->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (!verbs->links || verbs->epoll < 0 || verbs->timer < 0 ||
-        !watch(verbs, verbs->timer, TIMER(verbs)) ||
-        !watch(verbs, verbs->adapter.channel->fd, COMPLETION_EVENTS(verbs)) ||
-        !watch(verbs, verbs->adapter.context->async_fd, ADAPTER_EVENTS(verbs)))
+    int64_t cross_nic = weft_config_number(WEFT_SETTING_CROSS_NIC);
+
+    *verbs = (struct weft_verbs){
+        .rank = self->rank,
+        .nranks = self->nranks,
+        .ports = calloc((size_t)host->count, sizeof *verbs->ports),
+        .regions.lock = PTHREAD_MUTEX_INITIALIZER,
+        .inbox.dmabuf = -1,
+        .outbox.dmabuf = -1,
+        .qps_per_path = (unsigned)weft_config_number(WEFT_SETTING_IB_QPS),
+        .orders_writes = self->orders_rdma_writes && !weft_config_number(WEFT_SETTING_FORCE_FLUSH),
+        .keeps_rails = cross_nic == 0 || (cross_nic == 2 && host->names_rails) ||
+                       weft_verbs_rails_are_apart(host->fingerprint),
+        .fingerprint = host->fingerprint,
+        .links = calloc((size_t)self->nranks, sizeof(struct weft_verbs_link *)),
+        .epoll = weft_descriptor_epoll(),
+        .timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
+    if (!verbs->ports || !verbs->links || verbs->epoll < 0 || verbs->timer < 0 ||
+        !weft_verbs_watch(verbs, verbs->timer, WEFT_SOURCE_TIMER, 0))
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot open the verbs transport: %m; check `ulimit -n`");
+    verbs->port_count = verbs->regions.port_count = host->count;
+    for (int place = host->count - 1; place >= 0; place--) {
+        verbs->ports[place].place = (uint8_t)place;
+        verbs->ports[place].cqs.id = self->id;
+        weft_verbs_adapter_init(&verbs->ports[place].adapter, self, &host->ports[place]);
+        if (host->ports[place].is_own)
+            verbs->regions.first = place;
+    }
     return WEFT_OK;
 }
 
-static weft_status verbs_open(const struct weft_net_self *self, struct weft_carrier_offer *offer,
-                              void **carrier)
+static void add_name(char *text, size_t room, const struct weft_verbs_local_port *port)
 {
-    struct weft_verbs *verbs = malloc(sizeof *verbs);
+    size_t used = strlen(text);
+
+    snprintf(text + used, room - used, "%s%s", used ? "+" : "", port->adapter.name);
+}
+
+/* Clears `offer->fabric` if one of the ports has gone down since the host was scanned. */
+static weft_status open_own_ports(struct weft_verbs *verbs, const struct weft_net_self *self,
+                                  struct weft_carrier_offer *offer)
+{
+    const struct weft_verbs_port *first = &verbs->ports[verbs->regions.first].adapter.port;
+
+    offer->reaches_gpu = self->gpu_bus != NULL;
+    offer->rail = (struct weft_net_rail){true, first->rail, first->index, verbs->keeps_rails};
+    for (int place = 0; place < verbs->port_count; place++) {
+        struct weft_verbs_local_port *port = &verbs->ports[place];
+
+        if (!port->adapter.port.is_own)
+            continue;
+        WEFT_TRY(weft_verbs_port_open(verbs, port));
+        offer->reaches_gpu = offer->reaches_gpu && weft_verbs_adapter_reaches_gpu(&port->adapter);
+        add_name(offer->device, sizeof offer->device, port);
+        if (port->adapter.port.is_up)
+            continue;
+        offer->fabric = 0;
+        snprintf(offer->why_not, sizeof offer->why_not, "%s has gone down", port->adapter.name);
+    }
+    return WEFT_OK;
+}
+
+static weft_status try_open(const struct weft_net_self *self, bool afresh,
+                            struct weft_carrier_offer *offer, void **carrier)
+{
+    struct weft_verbs_host host;
 
     *carrier = NULL;
+    weft_verbs_find_ports(self, afresh, &host, offer);
+    if (!offer->fabric)
+        return WEFT_OK;
+    struct weft_verbs *verbs = malloc(sizeof *verbs);
     if (!verbs)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank, "out of memory for the verbs transport");
-    *verbs = (struct weft_verbs){.epoll = -1, .timer = -1};
-    weft_status status = weft_verbs_adapter_open(&verbs->adapter, self, offer);
-    if (status == WEFT_OK && offer->fabric)
-        status = prepare(verbs, self);
+    weft_status status = prepare(verbs, self, &host);
+    if (status == WEFT_OK)
+        status = open_own_ports(verbs, self, offer);
     if (status == WEFT_OK && offer->fabric)
         *carrier = verbs;
     else
@@ -96,67 +138,81 @@ static weft_status verbs_open(const struct weft_net_self *self, struct weft_carr
     return status;
 }
 
+static weft_status verbs_open(const struct weft_net_self *self, struct weft_carrier_offer *offer,
+                              void **carrier)
+{
+    WEFT_TRY(try_open(self, false, offer, carrier));
+    bool was_stale = !*carrier && offer->device[0];
+
+    return was_stale ? try_open(self, true, offer, carrier) : WEFT_OK;
+}
+
+static weft_status register_own_ports(struct weft_verbs *verbs, bool *accepted)
+{
+    *accepted = true;
+    for (int place = 0; place < verbs->port_count && *accepted; place++)
+        if (verbs->ports[place].adapter.port.is_own)
+            WEFT_TRY(weft_verbs_port_register(verbs, &verbs->ports[place], accepted));
+    for (int place = 0; place < verbs->port_count && !*accepted; place++)
+        weft_verbs_port_unregister(&verbs->ports[place]);
+    return WEFT_OK;
+}
+
 static weft_status verbs_start(void *carrier, const struct weft_net_memory *inbox,
                                const struct weft_net_memory *outbox,
                                const struct weft_net_callbacks *callbacks, bool *accepted)
 {
     struct weft_verbs *verbs = carrier;
-    struct weft_verbs_adapter *adapter = &verbs->adapter;
-    unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-                      (inbox->on_gpu ? IBV_ACCESS_REMOTE_READ : 0);
 
-    *accepted = false;
-    WEFT_TRY(weft_verbs_register_box(adapter, inbox, access, &verbs->inbox_mr));
-    if (verbs->inbox_mr)
-        WEFT_TRY(weft_verbs_register_box(adapter, outbox, 0, &verbs->outbox_mr));
-    if (!verbs->inbox_mr || !verbs->outbox_mr) {
-        unregister(verbs);
-        return WEFT_OK;
-    }
-    if (!weft_verbs_cqs_grow(&verbs->cqs, adapter))
-        return weft_verbs_fail(adapter, "make a completion queue");
-    if (inbox->on_gpu && !weft_verbs_flush_open(&verbs->flush, adapter, &verbs->cqs,
-                                                (uintptr_t)inbox->base, verbs->inbox_mr->rkey))
-        return weft_verbs_fail(adapter, "connect a queue pair to itself");
+    verbs->callbacks = *callbacks;
     verbs->inbox = *inbox;
     verbs->outbox = *outbox;
-    verbs->callbacks = *callbacks;
-    *accepted = true;
+    weft_status status = register_own_ports(verbs, accepted);
+    if (status != WEFT_OK || !*accepted) {
+        verbs->inbox.dmabuf = verbs->outbox.dmabuf = -1;
+        return status;
+    }
+    verbs->inbox = weft_verbs_keep_memory(&verbs->regions, inbox);
+    verbs->outbox = weft_verbs_keep_memory(&verbs->regions, outbox);
+    for (int place = 0; place < verbs->port_count; place++)
+        if (verbs->ports[place].adapter.port.is_own)
+            WEFT_TRY(weft_verbs_port_start(verbs, &verbs->ports[place]));
     return WEFT_OK;
 }
 
-/*
- * An iova must lie as far into its page as the memory does, and a GPU's pages are larger than the
- * host's. A dmabuf covers whole pages of the host, so GPU memory is registered in those.
- */
 static struct weft_net_region *verbs_register(void *carrier, const struct weft_net_memory *memory)
 {
-    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t iova = (uintptr_t)memory->base % (memory->on_gpu ? GPU_PAGE_BYTES : page);
-    uint64_t before = memory->on_gpu ? iova % page : 0;
-    struct weft_net_memory pages = *memory;
-    struct weft_verbs_region *made = malloc(sizeof *made);
-
-    if (!made)
-        return NULL;
-    pages.base -= before;
-    pages.bytes = weft_round_up(before + memory->bytes, memory->on_gpu ? page : 1);
-    made->mr = weft_verbs_register(&((struct weft_verbs *)carrier)->adapter, &pages, iova - before,
-                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    if (!made->mr) {
-        free(made);
-        return NULL;
-    }
-    made->region =
-        (struct weft_net_region){memory->base, memory->bytes, weft_verbs_key(made->mr->rkey, iova)};
-    return &made->region;
+    return weft_verbs_regions_add(&((struct weft_verbs *)carrier)->regions, memory);
 }
 
 static void verbs_deregister(void *carrier, struct weft_net_region *region)
 {
-    (void)carrier;
-    weft_ibv.dereg_mr(((struct weft_verbs_region *)region)->mr);
-    free(region);
+    weft_verbs_regions_remove(&((struct weft_verbs *)carrier)->regions, region);
+}
+
+static void verbs_describe_link(const void *carrier, int peer, char *text, size_t room)
+{
+    const struct weft_verbs_link *link = ((const struct weft_verbs *)carrier)->links[peer];
+    uint32_t named = 0;
+
+    text[0] = '\0';
+    for (unsigned i = 0; i < link->qp_count; i++) {
+        if (!(named >> link->qps[i].port->place & 1))
+            add_name(text, room, link->qps[i].port);
+        named |= UINT32_C(1) << link->qps[i].port->place;
+    }
+}
+
+static bool verbs_is_answering(void *carrier, int peer)
+{
+    struct weft_verbs_link *link = ((struct weft_verbs *)carrier)->links[peer];
+
+    if (!link || link->stage != WEFT_LINK_CONNECTED || link->is_broken)
+        return false;
+    bool has_answered = link->has_answered;
+    link->has_answered = false;
+    weft_verbs_datapath_probe(link);
+    return has_answered;
 }
 
 static void verbs_detach(void *carrier, int peer)
@@ -194,67 +250,12 @@ static void verbs_put(void *carrier, int peer, const struct weft_net_put *put)
     weft_verbs_link_mark_busy(link);
 }
 
-static void fail_adapter(struct weft_verbs *verbs, const char *cause)
-{
-    if (verbs->is_broken)
-        return;
-    verbs->is_broken = true;
-    weft_log_error(verbs->adapter.rank, "%s has failed: %s; check `dmesg`", verbs->adapter.name,
-                   cause);
-    for (int peer = 0; peer < verbs->nranks; peer++) {
-        if (verbs->links[peer])
-            weft_verbs_link_fail(verbs->links[peer], NULL);
-    }
-}
-
-static void take_adapter_event(struct weft_verbs *verbs, const struct ibv_async_event *event)
-{
-    const char *text = weft_ibv.event_type_str(event->event_type);
-
-    switch (event->event_type) {
-    case IBV_EVENT_DEVICE_FATAL:
-    case IBV_EVENT_CQ_ERR:
-        fail_adapter(verbs, text);
-        break;
-    case IBV_EVENT_QP_FATAL:
-    case IBV_EVENT_QP_REQ_ERR:
-    case IBV_EVENT_QP_ACCESS_ERR:
-        if (event->element.qp == verbs->flush.pair.qp)
-            fail_adapter(verbs, text);
-        else
-            weft_verbs_link_suspect(event->element.qp->qp_context, text);
-        break;
-    case IBV_EVENT_PORT_ERR:
-    case IBV_EVENT_LID_CHANGE:
-    case IBV_EVENT_PKEY_CHANGE:
-    case IBV_EVENT_GID_CHANGE:
-        if (event->element.port_num == verbs->adapter.port.number)
-            weft_log_warning(verbs->adapter.rank,
-                             "%s reports: %s; if connections fail, see `ibv_devinfo`",
-                             verbs->adapter.name, text);
-        break;
-    default:
-        break;
-    }
-}
-
-/* Acknowledges each event at once, since destroying the object that it names waits for that. */
-static void take_adapter_events(struct weft_verbs *verbs)
-{
-    struct ibv_async_event event;
-
-    while (weft_ibv.get_async_event(verbs->adapter.context, &event) == 0) {
-        take_adapter_event(verbs, &event);
-        weft_ibv.ack_async_event(&event);
-    }
-}
-
-static void take_completion_events(struct weft_verbs *verbs)
+static void take_completion_events(const struct weft_verbs_local_port *port)
 {
     struct ibv_cq *completions;
     void *context;
 
-    while (weft_ibv.get_cq_event(verbs->adapter.channel, &completions, &context) == 0)
+    while (weft_ibv.get_cq_event(port->adapter.channel, &completions, &context) == 0)
         weft_ibv.ack_cq_events(completions, 1);
 }
 
@@ -266,7 +267,7 @@ static void check_deadlines(struct weft_verbs *verbs)
     verbs->timer_due = 0;
     for (int peer = 0; peer < verbs->nranks; peer++) {
         if (verbs->links[peer])
-            weft_verbs_link_check_deadline(verbs->links[peer], now);
+            weft_verbs_link_check_time(verbs->links[peer], now);
     }
 }
 
@@ -276,48 +277,20 @@ static void poll_descriptors(struct weft_verbs *verbs)
     int count = epoll_wait(verbs->epoll, events, BATCH, 0);
 
     for (int i = 0; i < count; i++) {
-        void *source = events[i].data.ptr;
-        if (source == TIMER(verbs))
+        enum weft_verbs_source source = events[i].data.u64 % WEFT_SOURCES;
+        uint64_t index = events[i].data.u64 / WEFT_SOURCES;
+
+        if (source == WEFT_SOURCE_TIMER)
             check_deadlines(verbs);
-        else if (source == COMPLETION_EVENTS(verbs))
-            take_completion_events(verbs);
-        else if (source == ADAPTER_EVENTS(verbs))
-            take_adapter_events(verbs);
+        else if (source == WEFT_SOURCE_COMPLETIONS)
+            take_completion_events(&verbs->ports[index]);
+        else if (source == WEFT_SOURCE_EVENTS)
+            weft_verbs_port_take_events(verbs, &verbs->ports[index]);
         else
-            weft_verbs_link_read_socket(source);
+            weft_verbs_link_read_socket(verbs->links[index]);
     }
     verbs->moved |= count > 0;
     verbs->next_epoll = count == BATCH ? 0 : weft_now_ns() + EPOLL_EVERY_NS;
-}
-
-static void take_completion(struct weft_verbs *verbs, const struct ibv_wc *completion)
-{
-    verbs->moved = true;
-    if (completion->wr_id != WEFT_VERBS_FLUSH_WR_ID)
-        weft_verbs_datapath_complete(verbs, completion);
-    else if (completion->status == IBV_WC_SUCCESS)
-        weft_verbs_flush_complete(&verbs->flush);
-    else
-        fail_adapter(verbs, weft_ibv.wc_status_str(completion->status));
-}
-
-/* Empties the completion queues. This ends, as peers' puts need credits and none is sent here. */
-void weft_verbs_take_completions(struct weft_verbs *verbs)
-{
-    struct ibv_wc completions[BATCH];
-
-    for (struct weft_verbs_cq *cq = verbs->cqs.newest; cq; cq = cq->older) {
-        int count;
-        do {
-            count = ibv_poll_cq(cq->completions, BATCH, completions);
-            for (int i = 0; i < count; i++)
-                take_completion(verbs, &completions[i]);
-        } while (count == BATCH);
-        if (count < 0)
-            fail_adapter(verbs, "its completions cannot be read");
-    }
-    if (!verbs->is_broken && !weft_verbs_flush_post(&verbs->flush))
-        fail_adapter(verbs, "it refused to read GPU memory");
 }
 
 static bool verbs_poll(void *carrier)
@@ -326,14 +299,15 @@ static bool verbs_poll(void *carrier)
 
     if (weft_now_ns() >= verbs->next_epoll)
         poll_descriptors(verbs);
-    weft_verbs_take_completions(verbs);
+    for (struct weft_verbs_local_port *port = verbs->started; port; port = port->next_started)
+        weft_verbs_port_take_completions(verbs, port);
 
     struct weft_verbs_link *next = verbs->busy;
     verbs->busy = NULL;
     while (next) {
         struct weft_verbs_link *link = next;
-        next = link->next_busy;
-        link->is_busy = false;
+        next = link->history.next_busy;
+        link->history.is_busy = false;
         weft_verbs_link_serve(link);
     }
     bool moved = verbs->moved;
@@ -341,17 +315,13 @@ static bool verbs_poll(void *carrier)
     return moved;
 }
 
-/* Only completions after ibv_req_notify_cq() raise an event, so earlier ones are polled here. */
 static int verbs_arm(void *carrier)
 {
     struct weft_verbs *verbs = carrier;
 
     poll_descriptors(verbs);
-    for (struct weft_verbs_cq *cq = verbs->cqs.newest; cq; cq = cq->older) {
-        if (ibv_req_notify_cq(cq->completions, 0) != 0)
-            fail_adapter(verbs, "it cannot report completions");
-    }
-    weft_verbs_take_completions(verbs);
+    for (struct weft_verbs_local_port *port = verbs->started; port; port = port->next_started)
+        weft_verbs_port_arm(verbs, port);
     verbs->next_epoll = 0;
     return verbs->busy ? -1 : verbs->epoll;
 }
@@ -371,4 +341,6 @@ const struct weft_carrier_ops weft_carrier_verbs = {
     .poll = verbs_poll,
     .arm = verbs_arm,
     .close = verbs_close,
+    .describe_link = verbs_describe_link,
+    .is_answering = verbs_is_answering,
 };

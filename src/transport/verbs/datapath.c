@@ -1,43 +1,51 @@
 /*
- * Posts and completes puts. A put is an RDMA WRITE whose immediate data is the tag. That uses up
- * one of the peer's receives, so each put takes a "credit", which here stands for a receive and not
- * a slot. The peer returns credits in batches, as empty writes, once it has reported the arrivals.
- * Those writes use receives too, but at most two at a time.
+ * Posts and completes puts. A put is an RDMA WRITE whose immediate data is the tag, or an empty
+ * SEND with it if the put has no bytes. That uses up one of the peer's receives, so each put takes
+ * a "credit", which here stands for a receive and not a slot. The peer returns credits in batches,
+ * as empty SENDs with no immediate data, once it has reported the arrivals. Those use receives too,
+ * but at most two at a time.
+ *
+ * A link's queue pairs take turns. The last put of a turn says so in its immediate data, and from
+ * that the receiver has the order of all puts.
  */
 #include "transport/verbs/link.h"
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/sizes.h"
 
 #include <endian.h>
 
 #define CREDITS (WEFT_VERBS_DEPTH - 2)
 #define CREDIT_BATCH (CREDITS / 2)
-#define CREDIT_TAG (UINT32_C(1) << 31)
+#define ENDS_TURN (UINT32_C(1) << 31)
+
+/* Too short for the peer to register and deregister so many regions that a key recurs. */
+#define CACHE_KEY_NS (5 * WEFT_NS_PER_MS)
 
 #define BROKEN_RULES "it sent what it may not; load the same Weft in every process"
 #define POST_REFUSED "the adapter refused a request"
 
+enum wr_kind { RECEIVE_ID, RECEIVE, SEND, FINISH_PUT, READ_KEY, PROBE };
+
 static const struct ibv_sge nothing;
 
 static uint64_t make_wr_id(const struct weft_verbs_link *link,
-                           const struct weft_verbs_data_qp *data_qp, enum weft_verbs_wr_kind kind)
+                           const struct weft_verbs_data_qp *data_qp, enum wr_kind kind)
 {
-    return (uint64_t)link->peer << 16 | (uint64_t)(data_qp - link->qps) << 8 | kind;
+    return (uint64_t)link->peer << 32 | (uint64_t)link->history.generation << 16 |
+           (uint64_t)(data_qp - link->qps) << 8 | kind;
 }
 
 static bool post_receive(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
 {
-    return weft_verbs_qp_receive(&data_qp->pair, make_wr_id(link, data_qp, WEFT_WR_RECEIVE),
-                                 nothing);
+    return weft_verbs_qp_receive(&data_qp->pair, make_wr_id(link, data_qp, RECEIVE), nothing);
 }
 
-bool weft_verbs_datapath_open(struct weft_verbs_link *link, unsigned qp_index)
+bool weft_verbs_datapath_open(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
 {
-    struct weft_verbs_data_qp *data_qp = &link->qps[qp_index];
     struct ibv_sge id = {(uintptr_t)data_qp->pair.peer_id, WEFT_ID_BYTES, data_qp->pair.id_key};
-    bool posted =
-        weft_verbs_qp_receive(&data_qp->pair, make_wr_id(link, data_qp, WEFT_WR_RECEIVE_ID), id);
+    bool posted = weft_verbs_qp_receive(&data_qp->pair, make_wr_id(link, data_qp, RECEIVE_ID), id);
 
     for (int i = 1; i < WEFT_VERBS_DEPTH && posted; i++)
         posted = post_receive(link, data_qp);
@@ -45,11 +53,23 @@ bool weft_verbs_datapath_open(struct weft_verbs_link *link, unsigned qp_index)
     return posted;
 }
 
-bool weft_verbs_datapath_send_ids(struct weft_verbs_link *link)
+static struct weft_verbs_data_qp *next_turn(const struct weft_verbs_link *link,
+                                            struct weft_verbs_data_qp *data_qp, bool to_send)
 {
-    for (struct weft_verbs_data_qp *data_qp = link->qps; data_qp < link->qps + link->qp_count;
-         data_qp++) {
-        struct ibv_send_wr request = {.wr_id = make_wr_id(link, data_qp, WEFT_WR_SEND),
+    do
+        data_qp = data_qp + 1 < link->qps + link->qp_count ? data_qp + 1 : link->qps;
+    while (!(to_send ? data_qp->sends : data_qp->receives));
+    return data_qp;
+}
+
+bool weft_verbs_datapath_start(struct weft_verbs_link *link)
+{
+    struct weft_verbs_data_qp *last = &link->qps[link->qp_count - 1];
+
+    link->sender = next_turn(link, last, true);
+    link->receiver = next_turn(link, last, false);
+    for (struct weft_verbs_data_qp *data_qp = link->qps; data_qp <= last; data_qp++) {
+        struct ibv_send_wr request = {.wr_id = make_wr_id(link, data_qp, SEND),
                                       .opcode = IBV_WR_SEND};
         struct ibv_sge id = {(uintptr_t)data_qp->pair.own_id, WEFT_ID_BYTES, data_qp->pair.id_key};
         if (!weft_verbs_qp_send(&data_qp->pair, request, id))
@@ -63,161 +83,273 @@ static void check_id(struct weft_verbs_link *link, const struct weft_verbs_data_
 {
     if (completion->opcode == IBV_WC_RECV && completion->byte_len == WEFT_ID_BYTES &&
         weft_id_matches(data_qp->pair.own_id, data_qp->pair.peer_id->bytes))
-        link->verified_qps++;
+        link->handshake->verified_qps++;
     else
         weft_verbs_link_fail(link, "its unique ID differs from ours; give every rank the same one");
 }
 
-static void take_write(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
-                       const struct ibv_wc *completion)
+/* A WRITE needs a flush even if it is empty, since the put's bytes then came just before it. */
+static void take_message(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
+                         const struct ibv_wc *completion)
 {
-    uint32_t tag = le32toh(completion->imm_data);
-    bool has_credit = data_qp->arrived < link->reported / link->qp_count + WEFT_VERBS_DEPTH;
+    bool is_put = completion->wc_flags & IBV_WC_WITH_IMM;
 
-    if (completion->opcode != IBV_WC_RECV_RDMA_WITH_IMM || tag > CREDIT_TAG ||
-        (tag == CREDIT_TAG ? data_qp->credits > CREDITS - CREDIT_BATCH : !has_credit)) {
+    if (is_put ? !data_qp->receives || data_qp->arrived >= data_qp->reported + WEFT_VERBS_DEPTH
+               : data_qp->credits > CREDITS - CREDIT_BATCH) {
         weft_verbs_link_fail(link, BROKEN_RULES);
-    } else if (tag == CREDIT_TAG) {
+    } else if (!is_put) {
         data_qp->credits += CREDIT_BATCH;
     } else {
         uint64_t place = data_qp->arrived++ % WEFT_VERBS_DEPTH;
-        data_qp->arrivals[place].tag = tag;
-        data_qp->arrivals[place].flush =
-            completion->byte_len ? weft_verbs_flush_ask(&link->verbs->flush) : 0;
+        data_qp->arrivals[place].immediate = le32toh(completion->imm_data);
+        data_qp->arrivals[place].flush = completion->opcode == IBV_WC_RECV_RDMA_WITH_IMM
+                                             ? weft_verbs_flush_ask(&data_qp->port->flush)
+                                             : 0;
     }
+}
+
+static struct weft_verbs_cached_key *cached_key(struct weft_verbs_data_qp *data_qp, uint64_t key)
+{
+    return &data_qp->keys[weft_verbs_key_row(key) % WEFT_VERBS_CACHED_KEYS];
+}
+
+/* The row has come into the buffer for the peer's ID, which has been checked by now. */
+static void take_key(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
+{
+    uint64_t key = data_qp->awaited_key;
+    struct weft_verbs_table_row row;
+
+    memcpy(&row, data_qp->pair.peer_id, sizeof row);
+    if (le32toh(row.first_rkey) == (uint32_t)key)
+        *cached_key(data_qp, key) = (struct weft_verbs_cached_key){key, 0, le32toh(row.rkey)};
+    else
+        weft_verbs_link_suspect(link, "a put names memory that it has deregistered");
+    data_qp->awaited_key = 0;
+}
+
+/* A wrong key or address would be as wrong on a new link. */
+static void take_error(struct weft_verbs_link *link, const struct weft_verbs_data_qp *data_qp,
+                       enum ibv_wc_status status)
+{
+    const char *text = weft_ibv.wc_status_str(status);
+
+    if (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_PROT_ERR)
+        weft_verbs_link_suspect(link, text);
+    else
+        weft_verbs_link_break_qp(link, data_qp, text, status == IBV_WC_RETRY_EXC_ERR);
 }
 
 /* In a completion that failed, only wr_id and status are valid. */
 void weft_verbs_datapath_complete(struct weft_verbs *verbs, const struct ibv_wc *completion)
 {
-    struct weft_verbs_link *link = verbs->links[completion->wr_id >> 16];
+    struct weft_verbs_link *link = verbs->links[completion->wr_id >> 32];
     uint8_t qp_index = (uint8_t)(completion->wr_id >> 8);
-    enum weft_verbs_wr_kind kind = (uint8_t)completion->wr_id;
+    enum wr_kind kind = (uint8_t)completion->wr_id;
 
-    if (qp_index >= link->qp_count)
+    if ((uint16_t)(completion->wr_id >> 16) != link->history.generation ||
+        qp_index >= link->qp_count)
         return;
-    if (completion->status != IBV_WC_SUCCESS) {
-        weft_verbs_link_suspect(link, weft_ibv.wc_status_str(completion->status));
-        return;
-    }
     struct weft_verbs_data_qp *data_qp = &link->qps[qp_index];
-    weft_verbs_link_mark_busy(link);
-    if (kind == WEFT_WR_SEND || kind == WEFT_WR_FINISH_PUT) {
-        data_qp->pair.sending--;
-        data_qp->delivered += kind == WEFT_WR_FINISH_PUT;
+    if (completion->status != IBV_WC_SUCCESS) {
+        take_error(link, data_qp, completion->status);
         return;
     }
-    if (kind == WEFT_WR_RECEIVE_ID)
+    weft_verbs_link_mark_busy(link);
+    if (kind >= SEND) {
+        data_qp->pair.sending--;
+        data_qp->completed += kind == FINISH_PUT;
+        link->has_answered = true;
+        link->is_probing &= kind != PROBE;
+        if (kind == READ_KEY)
+            take_key(link, data_qp);
+        return;
+    }
+    if (kind == RECEIVE_ID)
         check_id(link, data_qp, completion);
     else
-        take_write(link, data_qp, completion);
+        take_message(link, data_qp, completion);
     if (!link->is_ending && !post_receive(link, data_qp))
-        weft_verbs_link_suspect(link, POST_REFUSED);
+        weft_verbs_link_break_qp(link, data_qp, POST_REFUSED, false);
 }
 
-static struct weft_verbs_data_qp *qp_of(struct weft_verbs_link *link, uint64_t put)
-{
-    return &link->qps[put % link->qp_count];
-}
-
-/* Queue pairs overtake each other, so DELIVERED and ARRIVED wait for those of earlier puts. */
+/*
+ * Queue pairs overtake each other, so DELIVERED and ARRIVED wait for those of earlier puts. A
+ * report may detach the link.
+ */
 bool weft_verbs_datapath_report(struct weft_verbs_link *link)
 {
-    while (qp_of(link, link->delivered)->delivered > link->delivered / link->qp_count) {
+    while (link->posted > 0 && link->qps[weft_put_queue_at(&link->puts, 0)->user_data].completed) {
         struct weft_net_put put = weft_put_queue_pop(&link->puts);
-        link->delivered++;
+        link->qps[put.user_data].completed--;
+        link->posted--;
         if (put.confirm)
             weft_verbs_link_report(link, WEFT_NET_DELIVERED, put.tag);
     }
-    for (;; link->reported++) {
-        struct weft_verbs_data_qp *data_qp = qp_of(link, link->reported);
-        uint64_t index = link->reported / link->qp_count;
-        if (data_qp->arrived <= index)
-            return false;
-        if (data_qp->arrivals[index % WEFT_VERBS_DEPTH].flush > link->verbs->flush.done)
+    while (link->stage == WEFT_LINK_CONNECTED &&
+           link->receiver->reported < link->receiver->arrived) {
+        struct weft_verbs_data_qp *data_qp = link->receiver;
+        uint64_t place = data_qp->reported % WEFT_VERBS_DEPTH;
+        uint32_t immediate = data_qp->arrivals[place].immediate;
+
+        if (data_qp->arrivals[place].flush > data_qp->port->flush.done &&
+            !(link->has_settled && data_qp->port->flush.has_failed))
             return true;
+        data_qp->reported++;
         data_qp->owed++;
-        weft_verbs_link_report(link, WEFT_NET_ARRIVED,
-                               data_qp->arrivals[index % WEFT_VERBS_DEPTH].tag);
+        if (immediate & ENDS_TURN)
+            link->receiver = next_turn(link, data_qp, false);
+        weft_verbs_link_report(link, WEFT_NET_ARRIVED, immediate & ~ENDS_TURN);
     }
+    return false;
 }
 
 static bool can_send(const struct weft_verbs_link *link, const struct weft_verbs_data_qp *data_qp)
 {
-    return !link->fault && !link->is_ending && data_qp->pair.sending < WEFT_VERBS_DEPTH;
+    return !link->is_broken && !link->is_ending && data_qp->pair.sending < WEFT_VERBS_DEPTH;
 }
 
-/* Sets the request's target, and returns its source. */
-static struct ibv_sge address_write(const struct weft_verbs_link *link,
-                                    const struct weft_net_put *part, struct ibv_send_wr *request)
+static void post(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
+                 struct ibv_send_wr request, struct ibv_sge sge)
 {
-    const struct weft_verbs *verbs = link->verbs;
-    uint64_t target = part->key      ? weft_verbs_key_iova(part->key)
-                      : part->pooled ? link->peer_info.pool_address
-                                     : link->peer_info.range_address;
+    link->verbs->moved = true;
+    if (!weft_verbs_qp_send(&data_qp->pair, request, sge))
+        weft_verbs_link_break_qp(link, data_qp, POST_REFUSED, false);
+}
 
-    request->wr.rdma.remote_addr = target + part->at;
-    request->wr.rdma.rkey = part->key ? (uint32_t)part->key : link->peer_info.rkey;
+/* Gives the rkey that the region has at the peer's port. False until that has been read. */
+static bool find_rkey(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
+                      uint64_t key, uint32_t *rkey)
+{
+    struct weft_verbs_cached_key *cached = cached_key(data_qp, key);
+    size_t row_bytes = sizeof(struct weft_verbs_table_row);
+
+    *rkey = (uint32_t)key;
+    if (!data_qp->peer.table_address)
+        return true;
+    if (data_qp->awaited_key)
+        return false;
+    int64_t now = weft_now_ns();
+    /* A row that has just been read serves this put however late we are, or none might be sent. */
+    if (cached->key == key && (cached->until == 0 || now < cached->until)) {
+        cached->until = cached->until ? cached->until : now + CACHE_KEY_NS;
+        *rkey = cached->rkey;
+        return true;
+    }
+    data_qp->awaited_key = key;
+    post(link, data_qp,
+         (struct ibv_send_wr){
+             .wr_id = make_wr_id(link, data_qp, READ_KEY),
+             .opcode = IBV_WR_RDMA_READ,
+             .wr.rdma = {data_qp->peer.table_address + weft_verbs_key_row(key) * row_bytes,
+                         data_qp->peer.table_rkey}},
+         (struct ibv_sge){(uintptr_t)data_qp->pair.peer_id, (uint32_t)row_bytes,
+                          data_qp->pair.id_key});
+    return false;
+}
+
+static uint64_t target_of(const struct weft_verbs_link *link, const struct weft_net_put *part)
+{
+    return part->at + (part->key      ? weft_verbs_key_iova(part->key)
+                       : part->pooled ? link->peer_pool_address
+                                      : link->peer_range_address);
+}
+
+static struct ibv_sge source_of(const struct weft_verbs_link *link,
+                                const struct weft_verbs_local_port *port,
+                                const struct weft_net_put *part)
+{
     if (part->source)
-        return (struct ibv_sge){weft_verbs_key_iova(part->source->key) + part->from, part->bytes,
-                                ((const struct weft_verbs_region *)part->source)->mr->lkey};
+        return (struct ibv_sge){
+            weft_verbs_key_iova(part->source->key) + part->from, part->bytes,
+            ((const struct weft_verbs_region *)part->source)->mrs[port->place]->lkey};
     size_t from = part->pooled ? part->from : link->range.at + part->at;
 
-    return (struct ibv_sge){(uintptr_t)verbs->outbox.base + from, part->bytes,
-                            verbs->outbox_mr->lkey};
+    return (struct ibv_sge){(uintptr_t)link->verbs->outbox.base + from, part->bytes,
+                            port->outbox_mr->lkey};
 }
 
-/* Posts one message of a put. Only the last carries the tag, and so completes at the peer. */
-static void post_write(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
-                       const struct weft_net_put *part, bool is_last)
+/*
+ * Counts a put against the queue pair that has the turn, and returns ENDS_TURN or 0. A turn lasts
+ * until the pair has as much to do, for its rate, as any other.
+ */
+static uint32_t take_turn(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
+                          struct weft_net_put *put)
 {
-    bool finishes_put = is_last && part->tag != CREDIT_TAG;
-    /* The CPU copies inline data from the request's address, which must be a host address. */
-    bool is_inline = part->bytes > 0 && part->bytes <= data_qp->pair.inline_bytes &&
-                     !link->verbs->outbox.on_gpu && !part->source;
-    struct ibv_send_wr request = {
-        .wr_id = make_wr_id(link, data_qp, finishes_put ? WEFT_WR_FINISH_PUT : WEFT_WR_SEND),
-        .opcode = is_last ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE,
-        .send_flags = is_inline ? IBV_SEND_INLINE : 0,
-        .imm_data = htole32(part->tag)};
-    struct ibv_sge source = address_write(link, part, &request);
-
-    link->verbs->moved = true;
-    if (!weft_verbs_qp_send(&data_qp->pair, request, source))
-        weft_verbs_link_suspect(link, POST_REFUSED);
+    put->user_data = (uint32_t)(data_qp - link->qps);
+    data_qp->credits--;
+    link->posted++;
+    if (link->qp_count == 1)
+        return 0;
+    data_qp->busy_until += ((uint64_t)put->bytes << 20) / data_qp->rate;
+    /* The difference stays right when the sums wrap. */
+    if ((int64_t)(data_qp->busy_until - link->busy_until) < 0)
+        return 0;
+    link->busy_until = data_qp->busy_until;
+    link->sender = next_turn(link, data_qp, true);
+    return ENDS_TURN;
 }
 
-static void post_message(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
+/* Posts the next put, or one message of it. Only the last has the tag, and completes at the peer.
+ */
+static bool post_message(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
 {
-    struct weft_net_put part = *weft_put_queue_at(&link->puts, link->posted - link->delivered);
-    uint32_t most = (uint32_t)weft_min(link->verbs->adapter.port.address.max_message,
-                                       link->peer_info.address.max_message);
+    const struct weft_verbs_adapter *adapter = &data_qp->port->adapter;
+    struct weft_net_put *put = (struct weft_net_put *)weft_put_queue_at(&link->puts, link->posted);
+    struct weft_net_put part = *put;
+    uint32_t most =
+        (uint32_t)weft_min(adapter->port.address.max_message, data_qp->peer.address.max_message);
     bool is_last = part.bytes - link->posted_bytes <= most;
 
     part.at += link->posted_bytes;
     part.from += link->posted_bytes;
     part.bytes = is_last ? part.bytes - link->posted_bytes : most;
-    post_write(link, data_qp, &part, is_last);
+    struct ibv_send_wr request = {.wr_id = make_wr_id(link, data_qp, is_last ? FINISH_PUT : SEND),
+                                  .opcode = part.bytes == 0 ? IBV_WR_SEND_WITH_IMM
+                                            : is_last       ? IBV_WR_RDMA_WRITE_WITH_IMM
+                                                            : IBV_WR_RDMA_WRITE,
+                                  .wr.rdma = {target_of(link, &part), data_qp->peer.rkey}};
+
+    if (part.key && part.bytes > 0 && !find_rkey(link, data_qp, part.key, &request.wr.rdma.rkey))
+        return false;
+    /* The CPU copies inline data from the request's address, which must be a host address. */
+    if (part.bytes > 0 && part.bytes <= data_qp->pair.inline_bytes && !link->verbs->outbox.on_gpu &&
+        !part.source)
+        request.send_flags = IBV_SEND_INLINE;
+    if (is_last)
+        request.imm_data = htole32(part.tag | take_turn(link, data_qp, put));
     link->posted_bytes = is_last ? 0 : link->posted_bytes + most;
-    link->posted += is_last;
-    data_qp->credits -= is_last;
+    post(link, data_qp, request, source_of(link, data_qp->port, &part));
+    return true;
 }
 
 /* Credits go first, so that a stream of our own puts cannot starve the peer's. */
 void weft_verbs_datapath_post(struct weft_verbs_link *link)
 {
-    struct weft_verbs_data_qp *data_qp = link->qps;
+    for (unsigned i = 0; i < link->qp_count; i++) {
+        struct weft_verbs_data_qp *data_qp = &link->qps[i];
 
-    do {
         for (; data_qp->owed >= CREDIT_BATCH && can_send(link, data_qp);
              data_qp->owed -= CREDIT_BATCH)
-            post_write(link, data_qp, &(struct weft_net_put){.tag = CREDIT_TAG}, true);
-    } while (++data_qp < link->qps + link->qp_count);
-
-    while (link->posted < link->delivered + link->puts.count) {
-        data_qp = qp_of(link, link->posted);
-        if (data_qp->credits == 0 || !can_send(link, data_qp))
-            return;
-        post_message(link, data_qp);
+            post(link, data_qp,
+                 (struct ibv_send_wr){.wr_id = make_wr_id(link, data_qp, SEND),
+                                      .opcode = IBV_WR_SEND},
+                 nothing);
     }
+    while (link->posted < link->puts.count && link->sender->credits > 0 &&
+           can_send(link, link->sender) && post_message(link, link->sender))
+        continue;
+}
+
+/* The peer's adapter acknowledges an empty WRITE only while the peer's process has the pair open.
+ */
+void weft_verbs_datapath_probe(struct weft_verbs_link *link)
+{
+    if (link->is_probing || !can_send(link, link->sender))
+        return;
+    link->is_probing = true;
+    post(link, link->sender,
+         (struct ibv_send_wr){.wr_id = make_wr_id(link, link->sender, PROBE),
+                              .opcode = IBV_WR_RDMA_WRITE,
+                              .wr.rdma = {link->peer_range_address, link->sender->peer.rkey}},
+         nothing);
 }

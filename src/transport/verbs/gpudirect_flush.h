@@ -12,12 +12,13 @@
 /* The wr_id that marks the completion of a flush's read. */
 #define WEFT_VERBS_FLUSH_WR_ID UINT64_MAX
 
-/* All zeros if the inbox is in host memory. The functions below fail with false, and set errno. */
+/* All zeros if no flush is needed. The functions below fail with false, and set errno. */
 struct weft_verbs_flush {
     struct weft_verbs_qp pair;
     uint64_t address;
     uint32_t key;
     uint64_t wanted, done; /* reads that must complete, and that have */
+    bool has_failed;       /* no read completes until the flush is opened again */
 };
 
 bool weft_verbs_flush_open(struct weft_verbs_flush *flush, struct weft_verbs_adapter *adapter,
@@ -29,6 +30,10 @@ uint64_t weft_verbs_flush_ask(struct weft_verbs_flush *flush);
 /* Starts a read, if one is wanted and none is under way. */
 bool weft_verbs_flush_post(struct weft_verbs_flush *flush);
 
-void weft_verbs_flush_complete(struct weft_verbs_flush *flush);
+/* Returns false if the read has failed. */
+bool weft_verbs_flush_complete(struct weft_verbs_flush *flush, const struct ibv_wc *completion);
+
+/* Gives up the reads that are wanted, and destroys the queue pair. */
+void weft_verbs_flush_fail(struct weft_verbs_flush *flush);
 
 #endif

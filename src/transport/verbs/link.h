@@ -1,6 +1,7 @@
 /*
  * The state that the verbs carrier's files share. A link is the connection to one peer, over one or
- * more queue pairs. link.c makes and ends links, datapath.c moves their puts, and carrier.c polls.
+ * more queue pairs on each of its paths. handshake.c makes links, datapath.c moves their puts,
+ * link.c ends them, ports.c starts and watches the ports, and carrier.c polls.
  */
 #ifndef WEFT_TRANSPORT_VERBS_LINK_H
 #define WEFT_TRANSPORT_VERBS_LINK_H
@@ -8,62 +9,121 @@
 #include "transport/net/put_queue.h"
 #include "transport/verbs/conn_info.h"
 #include "transport/verbs/gpudirect_flush.h"
+#include "transport/verbs/regions.h"
 
-/* One of a link's queue pairs. Put number N goes on queue pair N modulo their count. */
+#define WEFT_VERBS_CACHED_KEYS 8
+
+/* One of the host's ports. A rank starts its own at once, and another when a path first needs it.
+ */
+struct weft_verbs_local_port {
+    struct weft_verbs_adapter adapter;
+    struct weft_verbs_cqs cqs;
+    struct weft_verbs_flush flush;
+    struct ibv_mr *inbox_mr, *outbox_mr;
+    struct weft_verbs_local_port *next_started;
+    uint8_t place; /* in `verbs->ports` */
+    bool is_started;
+    bool is_broken; /* it has failed for good */
+};
+
+/* One of a link's queue pairs. */
 struct weft_verbs_data_qp {
     struct weft_verbs_qp pair;
-    unsigned credits; /* how many more puts the peer has receives for */
-    unsigned owed;    /* credits that we have yet to return to the peer */
-    uint64_t delivered, arrived;
+    struct weft_verbs_local_port *port;
+    struct weft_verbs_qp_info peer;
+    uint8_t peer_place; /* of its port, in the peer's hello */
+    bool crosses_rails;
+    bool sends, receives; /* whether it has turns at puts in that direction */
+    unsigned rate;        /* of its path, in Mb/s */
+    uint64_t busy_until;  /* the bytes that it has sent, divided by `rate` */
+    unsigned credits;     /* how many more puts the peer has receives for */
+    unsigned owed;        /* credits that we have yet to return to the peer */
+    unsigned completed;   /* our puts that are done, but wait for earlier ones on other pairs */
+    uint64_t arrived, reported;
     struct {
         uint64_t flush; /* the count of flushes after which the GPU can see the put */
-        uint32_t tag;
+        uint32_t immediate;
     } arrivals[WEFT_VERBS_DEPTH];
+    uint64_t awaited_key; /* whose row of the peer's table is being read, or 0 */
+    struct weft_verbs_cached_key {
+        uint64_t key;
+        int64_t until;
+        uint32_t rkey;
+    } keys[WEFT_VERBS_CACHED_KEYS];
 };
+
+/* What lasts from one attachment of a peer to the next. */
+struct weft_verbs_history {
+    uint16_t generation; /* tells the completions of old queue pairs from those of new ones */
+    uint32_t failed[WEFT_VERBS_PORTS_MAX]; /* as in a hello */
+    int64_t failed_until;                  /* when those paths are tried again, or 0 */
+    unsigned failures;
+    bool crossing_failed; /* a path between rails has failed before it carried anything */
+    bool is_busy;         /* the link is on the list that the next poll serves */
+    struct weft_verbs_link *next_busy;
+};
+
+/* All that one end sends on the socket. The last byte says that its queue pairs are connected. */
+#define WEFT_VERBS_HANDSHAKE_BYTES(qps)                                                            \
+    (WEFT_VERBS_HELLO_BYTES + (size_t)(qps)*WEFT_VERBS_QP_INFO_BYTES + 1)
 
 struct weft_verbs_link {
     struct weft_verbs *verbs;
     int peer, socket;
-    enum {
-        WEFT_LINK_HANDSHAKE, /* until the peer's conn_info has come */
-        WEFT_LINK_TO_RTR,    /* until our queue pairs are connected */
+    enum weft_verbs_stage {
+        WEFT_LINK_HELLO,     /* until the peer's hello has come */
+        WEFT_LINK_QP_INFO,   /* until it has described its queue pairs */
+        WEFT_LINK_TO_RTR,    /* until ours are connected */
         WEFT_LINK_WAITING,   /* until the peer says that its own are */
-        WEFT_LINK_VERIFYING, /* until the job's unique ID has come on each queue pair */
+        WEFT_LINK_VERIFYING, /* until the job's unique ID has passed both ways on each */
         WEFT_LINK_CONNECTED,
         WEFT_LINK_ENDED,
     } stage;
-    /* All that the peer sends on the socket: its conn_info, and one byte once it is connected. */
-    unsigned char received[WEFT_VERBS_CONN_INFO_BYTES + 1];
-    size_t received_bytes;
-    struct weft_verbs_conn_info peer_info;
-    int rtr_tries;
-    unsigned verified_qps;
+    struct weft_verbs_history history;
+    struct weft_verbs_handshake {
+        unsigned char hello[WEFT_VERBS_HELLO_BYTES]; /* ours */
+        unsigned char received[WEFT_VERBS_HANDSHAKE_BYTES(WEFT_VERBS_QPS_MAX)];
+        size_t received_bytes;
+        int rtr_tries;
+        unsigned verified_qps;
+        bool has_choice; /* either rank has several ports */
+    } * handshake;       /* NULL once connected */
 
-    const char *fault; /* the first error of a queue pair; nothing is posted after it */
-    int64_t deadline;  /* when to retry the move to RTR, or to report `fault`; or 0 */
-    bool is_ending, is_halted, has_failed;
-
-    bool is_busy; /* the link is on the list that the next poll serves */
-    struct weft_verbs_link *next_busy;
+    bool is_broken;      /* nothing more is posted */
+    const char *fault;   /* an error that no new link would cure, until it is reported; or NULL */
+    int64_t deadline;    /* of the present stage, of `fault`, or of a halt; or 0 */
+    uint32_t down_ports; /* a bit for each of our ports that was down when the paths were chosen */
+    int64_t renew_at;    /* when better paths may be chosen, or 0 */
+    bool is_ending, has_failed;
+    bool is_halted;    /* its queue pairs take no more puts in */
+    bool has_settled;  /* since long enough that all their bytes are in GPU memory */
+    bool is_probing;   /* an empty write is under way, to see whether the peer's host answers */
+    bool has_answered; /* it has acknowledged something since net last asked */
 
     struct weft_net_peer_range range;
-    struct weft_put_queue puts; /* all puts from number `delivered` on */
-    uint64_t delivered, posted, reported;
-    uint32_t posted_bytes; /* how much of the next put is posted, if it takes several messages */
+    uint64_t peer_range_address, peer_pool_address;
+    /* All puts that are not yet delivered. The `user_data` of a posted one is its pair's index. */
+    struct weft_put_queue puts;
+    size_t posted;         /* how many of those are */
+    uint32_t posted_bytes; /* how much of the next is, if it takes several messages */
+    struct weft_verbs_data_qp *qps, *sender, *receiver; /* the last two have the turn */
     unsigned qp_count;
-    struct weft_verbs_data_qp qps[];
+    uint64_t busy_until; /* the greatest of its queue pairs' */
 };
 
 struct weft_verbs {
-    struct weft_verbs_adapter adapter;
-    struct weft_verbs_cqs cqs;
-    struct weft_verbs_flush flush;
+    int rank, nranks;
+    struct weft_verbs_local_port *ports, *started;
+    int port_count;
+    struct weft_verbs_regions regions;
     struct weft_net_callbacks callbacks;
     struct weft_net_memory inbox, outbox;
-    struct ibv_mr *inbox_mr, *outbox_mr;
-    unsigned qp_count;
+    unsigned qps_per_path;
+    bool orders_writes;   /* the GPU needs no flush after writes by the ports that are near it */
+    bool keeps_rails;     /* we take the rails not to be joined */
+    bool has_crossed;     /* a path between rails has worked */
+    uint64_t fingerprint; /* of the host's adapters */
 
-    int nranks;
     struct weft_verbs_link **links; /* by rank; NULL until attached */
     struct weft_verbs_link *busy;
 
@@ -71,61 +131,83 @@ struct weft_verbs {
     int64_t timer_due;  /* when `timer` fires, or 0 */
     int64_t next_epoll; /* when a poll next calls epoll */
     bool moved;         /* something has happened since a poll last returned */
-    bool is_broken;     /* the adapter has failed for good */
 };
 
-struct weft_verbs_region {
-    struct weft_net_region region;
-    struct ibv_mr *mr;
-};
-
-/*
- * A region's key has its rkey in bits 0-31, its iova in bits 32-62, and bit 63 set. The iova is the
- * region's offset in its first page, which is the lowest that the kernel accepts.
+/* What a descriptor in `verbs->epoll` is. Its data is this, plus 4 times a port's place or a peer.
  */
-static inline uint64_t weft_verbs_key(uint32_t rkey, uint64_t iova)
-{
-    return UINT64_C(1) << 63 | iova << 32 | rkey;
-}
-
-static inline uint64_t weft_verbs_key_iova(uint64_t key)
-{
-    return key >> 32 & INT32_MAX;
-}
-
-/* A wr_id has one of these in bits 0-7, the queue pair's index in 8-15, and the peer above. */
-enum weft_verbs_wr_kind {
-    WEFT_WR_RECEIVE_ID,
-    WEFT_WR_RECEIVE,
-    WEFT_WR_SEND,
-    WEFT_WR_FINISH_PUT,
+enum weft_verbs_source {
+    WEFT_SOURCE_TIMER,
+    WEFT_SOURCE_COMPLETIONS,
+    WEFT_SOURCE_EVENTS,
+    WEFT_SOURCE_SOCKET,
+    WEFT_SOURCES
 };
 
-/* carrier.c */
-void weft_verbs_take_completions(struct weft_verbs *verbs);
+/* carrier.c. False, with errno set, on failure. */
+bool weft_verbs_watch(struct weft_verbs *verbs, int fd, enum weft_verbs_source source, int index);
 
-/* link.c */
+/* ports.c */
+weft_status weft_verbs_port_open(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+void weft_verbs_port_close(struct weft_verbs_local_port *port);
+
+/* Registers the inbox and outbox. `*accepted` is false for GPU memory that is out of reach. */
+weft_status weft_verbs_port_register(const struct weft_verbs *verbs,
+                                     struct weft_verbs_local_port *port, bool *accepted);
+void weft_verbs_port_unregister(struct weft_verbs_local_port *port);
+
+/* Does whatever is left to do before the port can take a queue pair. Logs why if it cannot. */
+weft_status weft_verbs_port_start(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+
+/* Reads an open port's state, and tells the links of a change. */
+void weft_verbs_port_refresh(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+void weft_verbs_port_take_events(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+void weft_verbs_port_take_completions(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+void weft_verbs_port_arm(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
+
+/* Whether this process has found the rails not to be joined. The second notes that it has. */
+bool weft_verbs_rails_are_apart(uint64_t fingerprint);
+void weft_verbs_note_rails_apart(struct weft_verbs *verbs, int peer);
+
+/* handshake.c */
 void weft_verbs_link_attach(void *carrier, int peer, int socket);
 void weft_verbs_link_read_socket(struct weft_verbs_link *link);
+void weft_verbs_link_advance(struct weft_verbs_link *link);
+
+/* link.c */
 void weft_verbs_link_mark_busy(struct weft_verbs_link *link);
 void weft_verbs_link_serve(struct weft_verbs_link *link);
-void weft_verbs_link_check_deadline(struct weft_verbs_link *link, int64_t now);
 void weft_verbs_link_report(struct weft_verbs_link *link, weft_net_event event, uint32_t tag);
+
+/* The first has the timer fire by then, and the second is called for each link when it has. */
+void weft_verbs_wake_at(struct weft_verbs *verbs, int64_t time);
+void weft_verbs_link_check_time(struct weft_verbs_link *link, int64_t now);
 
 /* Ends the link as FAILED, unless it is ending already. Logs `reason`, unless that is NULL. */
 void weft_verbs_link_fail(struct weft_verbs_link *link, const char *reason);
 
-/* For an error that the peer's exit can also cause: fails the link unless the peer soon closes. */
+/* Asks net for a new link, as this one no longer works. The reason is a phrase for the log. */
+void weft_verbs_link_break(struct weft_verbs_link *link, const char *format, ...) WEFT_PRINTF(2);
+
+/* The same for a fault of one queue pair. If `blames_path`, its path is avoided for a while. */
+void weft_verbs_link_break_qp(struct weft_verbs_link *link,
+                              const struct weft_verbs_data_qp *data_qp, const char *cause,
+                              bool blames_path);
+
+/* Ends the link for the reason that errno gives. */
+void weft_verbs_link_lose_socket(struct weft_verbs_link *link);
+
+/* As weft_verbs_link_fail(), unless the peer soon closes: its exit can cause the same error. */
 void weft_verbs_link_suspect(struct weft_verbs_link *link, const char *fault);
 
 /* Frees all but the struct itself, which late completions may still name. */
 void weft_verbs_link_release(struct weft_verbs_link *link);
 
 /* datapath.c. The first two return false, with errno set, if they cannot post. */
-bool weft_verbs_datapath_open(struct weft_verbs_link *link, unsigned data_qp);
-bool weft_verbs_datapath_send_ids(struct weft_verbs_link *link);
+bool weft_verbs_datapath_open(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp);
+bool weft_verbs_datapath_start(struct weft_verbs_link *link);
 void weft_verbs_datapath_complete(struct weft_verbs *verbs, const struct ibv_wc *completion);
 void weft_verbs_datapath_post(struct weft_verbs_link *link);
+void weft_verbs_datapath_probe(struct weft_verbs_link *link);
 
 /* Reports DELIVERED and ARRIVED. Returns whether an arrival is left that waits for a GPU flush. */
 bool weft_verbs_datapath_report(struct weft_verbs_link *link);

@@ -30,13 +30,16 @@
     X(free_device_list, ibv_free_device_list, "1.1")                                               \
     X(get_async_event, ibv_get_async_event, "1.1")                                                 \
     X(get_cq_event, ibv_get_cq_event, "1.1")                                                       \
+    X(get_device_guid, ibv_get_device_guid, "1.1")                                                 \
     X(get_device_list, ibv_get_device_list, "1.1")                                                 \
     X(modify_qp, ibv_modify_qp, "1.1")                                                             \
     X(open_device, ibv_open_device, "1.1")                                                         \
     X(query_device, ibv_query_device, "1.1")                                                       \
+    X(query_ece, ibv_query_ece, "1.10")                                                            \
     X(query_gid_ex, _ibv_query_gid_ex, "1.11")                                                     \
     X(query_port, ibv_query_port, "1.1")                                                           \
     X(reg_mr_iova2, ibv_reg_mr_iova2, "1.8")                                                       \
+    X(set_ece, ibv_set_ece, "1.10")                                                                \
     X(wc_status_str, ibv_wc_status_str, "1.1")
 
 struct weft_ibv {

@@ -1,11 +1,16 @@
 #include "transport/verbs/port_select.h"
 
+#include "base/sizes.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* What a GPU is taken to get from a port that it shares no PCIe switch with, in Mb/s. */
+#define THROUGH_CPU_MBPS 200000
+#define ACROSS_CPUS_MBPS 100000
 
 /* An IPv4 address is the GID ::ffff:a.b.c.d. */
 #define IPV4_AT 12
@@ -24,6 +29,16 @@ static bool same_prefix(const union ibv_gid *one, const union ibv_gid *other, un
 bool weft_gid_is_ipv4(const union ibv_gid *gid)
 {
     return same_prefix(gid, &any_ipv4, 8 * IPV4_AT);
+}
+
+bool weft_gid_same_subnet(const union ibv_gid *one, const union ibv_gid *other)
+{
+    return same_prefix(one, other, weft_gid_is_ipv4(one) ? 8 * IPV4_AT + 24 : 64);
+}
+
+static bool is_link_local(const union ibv_gid *gid)
+{
+    return same_prefix(gid, &link_local, 10);
 }
 
 /* Parses NCCL_IB_ADDR_RANGE, as address/bits. Returns false, changing nothing, if it cannot. */
@@ -76,11 +91,11 @@ static int score(const struct weft_gid_settings *wanted, const struct ibv_gid_en
         return 0;
     if (wanted->index >= 0)
         return index == wanted->index;
-    if (entry->gid_type != wanted->type || same_prefix(&entry->gid, &link_local, 10) ||
+    if (entry->gid_type != wanted->type ||
         !same_prefix(&entry->gid, &wanted->range, wanted->range_bits) ||
         (wanted->family != AF_UNSPEC && wanted->family != family))
         return 0;
-    return family == AF_INET ? 2 : 1;
+    return family == AF_INET ? 3 : is_link_local(&entry->gid) ? 1 : 2;
 }
 
 int weft_gid_choose(const struct weft_gid_settings *wanted, const struct ibv_gid_entry *table,
@@ -110,35 +125,86 @@ unsigned weft_verbs_rate(const struct ibv_port_attr *port)
     return lanes[__builtin_ctz(port->active_width)] * megabits[__builtin_ctz(port->active_speed)];
 }
 
-/* InfiniBand wins over a nearer RoCE port, so that all ranks of a host take the same fabric. */
-static int compare_scores(const struct weft_verbs_port *one, const struct weft_verbs_port *other)
+/* A RoCE port whose interface has no IP address is seldom meant for traffic. */
+enum kind { INFINIBAND, ROCE, ROCE_LINK_LOCAL, KINDS };
+
+static enum kind kind_of(const struct weft_verbs_port *port)
 {
-    if (one->address.fabric != other->address.fabric)
-        return one->address.fabric == WEFT_VERBS_INFINIBAND ? -1 : 1;
-    if (one->distance != other->distance)
-        return (int)one->distance - (int)other->distance;
-    return (int)other->rate - (int)one->rate;
+    if (port->address.fabric == WEFT_VERBS_INFINIBAND)
+        return INFINIBAND;
+    return is_link_local(&port->address.gid) ? ROCE_LINK_LOCAL : ROCE;
 }
 
-/* Device names break ties, since libibverbs may list them in another order on an identical host. */
-static int compare_ports(const void *left, const void *right)
+/* The GPU plays no part, since all ranks must take the same fabric. */
+void weft_verbs_keep_one_fabric(struct weft_verbs_host *host)
 {
-    const struct weft_verbs_port *one = left;
-    const struct weft_verbs_port *other = right;
-    int order = compare_scores(one, other);
+    uint64_t rates[KINDS] = {0};
+    int kept = 0;
 
-    if (order == 0)
-        order = strverscmp(one->device->name, other->device->name);
-    return order ? order : one->number - other->number;
+    for (int i = 0; i < host->count; i++)
+        rates[kind_of(&host->ports[i])] += weft_max(host->ports[i].rate, 1);
+    enum kind best = rates[ROCE] > rates[INFINIBAND] ? ROCE
+                     : rates[INFINIBAND]             ? INFINIBAND
+                                                     : ROCE_LINK_LOCAL;
+    for (int i = 0; i < host->count; i++)
+        if (kind_of(&host->ports[i]) == best)
+            host->ports[kept++] = host->ports[i];
+    host->count = kept;
 }
 
-const struct weft_verbs_port *weft_verbs_choose_port(struct weft_verbs_port *ports, int count,
-                                                     int local_rank)
+/* Higher is better: the rate that the GPU could get, then nearness, then the port's own rate. */
+static uint64_t merit(const struct weft_verbs_port *port, const struct weft_pci_place *gpu)
 {
-    int ties = 1;
+    enum weft_pci_distance distance = weft_pci_place_distance(gpu, &port->place);
+    uint64_t most = distance == WEFT_PCI_ANYWHERE  ? ACROSS_CPUS_MBPS
+                    : distance == WEFT_PCI_ONE_CPU ? THROUGH_CPU_MBPS
+                                                   : UINT32_MAX;
 
-    qsort(ports, (size_t)count, sizeof *ports, compare_ports);
-    while (ties < count && compare_scores(&ports[0], &ports[ties]) == 0)
-        ties++;
-    return &ports[local_rank % ties];
+    return weft_min(port->rate, most) << 32 | (uint64_t)(WEFT_PCI_ANYWHERE - distance) << 28 |
+           port->rate;
+}
+
+/* A bit for the GPU's best port, and for each that is as near and at least half as fast. */
+static uint32_t nearest_ports(const struct weft_verbs_host *host, const struct weft_pci_place *gpu)
+{
+    const struct weft_verbs_port *ports = host->ports, *best = ports;
+    uint32_t nearest = 0;
+
+    for (int i = 1; i < host->count; i++)
+        if (merit(&ports[i], gpu) > merit(best, gpu))
+            best = &ports[i];
+    for (int i = 0; i < host->count; i++)
+        if (weft_pci_place_distance(gpu, &ports[i].place) ==
+                weft_pci_place_distance(gpu, &best->place) &&
+            2 * ports[i].rate >= best->rate)
+            nearest |= UINT32_C(1) << i;
+    return nearest;
+}
+
+/* GPUs that have the same nearest ports divide them, whichever communicators they are in. */
+void weft_verbs_choose_ports(struct weft_verbs_host *host, const struct weft_pci_place *gpu,
+                             int local_rank, int most)
+{
+    uint32_t nearest = nearest_ports(host, gpu);
+    int count = __builtin_popcount(nearest), sharers = 0, turn = -1;
+
+    for (int i = 0; i < host->gpu_count; i++) {
+        if (host->gpus[i].address == gpu->address)
+            turn = sharers;
+        sharers += nearest_ports(host, &host->gpus[i]) == nearest;
+    }
+    if (turn < 0 || sharers == 0) {
+        sharers = (int)weft_max(weft_divide_up(count, most), 1);
+        turn = local_rank % sharers;
+    }
+    int first = turn * count / sharers;
+    int end = first + (int)weft_clamp((turn + 1) * count / sharers - first, 1, most);
+
+    for (int i = 0, seen = 0; i < host->count; i++) {
+        bool is_near = nearest >> i & 1;
+
+        host->ports[i].distance = weft_pci_place_distance(gpu, &host->ports[i].place);
+        host->ports[i].is_own = is_near && seen >= first && seen < end;
+        seen += is_near;
+    }
 }

@@ -6,10 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Queue pairs in a completion queue: 2^n - 1, since drivers add an entry and round up to 2^n. */
-#define FIRST_CQ_PAIRS 7
-#define CQ_PAIRS_MAX 1023
-#define COMPLETIONS_PER_PAIR (2 * WEFT_VERBS_DEPTH)
+/* Queue pairs in a completion queue. Drivers add an entry and round up to 2^n, which these fill. */
+#define FIRST_CQ_PAIRS 5
+#define CQ_PAIRS_MAX 640
+/* A send may be two requests, and after an error both complete. */
+#define SEND_REQUESTS (2 * WEFT_VERBS_DEPTH)
+#define COMPLETIONS_PER_PAIR (SEND_REQUESTS + WEFT_VERBS_DEPTH)
 
 #define PSN_MASK 0xffffff
 #define HOP_LIMIT 255
@@ -51,17 +53,27 @@ static bool open_cq(struct weft_verbs_cq *cq, const struct weft_verbs_adapter *a
     return cq->completions != NULL;
 }
 
+static struct weft_verbs_cq *find_room(const struct weft_verbs_cqs *cqs)
+{
+    struct weft_verbs_cq *cq = cqs->newest;
+
+    while (cq && cq->taken == cq->room)
+        cq = cq->older;
+    return cq;
+}
+
 bool weft_verbs_cqs_grow(struct weft_verbs_cqs *cqs, const struct weft_verbs_adapter *adapter)
 {
     struct weft_verbs_cq *older = cqs->newest;
 
-    if (older && older->taken < older->room)
+    if (find_room(cqs))
         return true;
-    struct weft_verbs_cq *cq = calloc(1, sizeof *cq);
+    uint64_t most = weft_clamp(adapter->max_completions / COMPLETIONS_PER_PAIR, 1, CQ_PAIRS_MAX);
+    size_t room = weft_min(older ? 2 * older->room : FIRST_CQ_PAIRS, most);
+    struct weft_verbs_cq *cq = calloc(1, sizeof *cq + (1 + room) * sizeof *cq->is_taken);
     if (!cq)
         return false;
-    uint64_t most = weft_clamp(adapter->max_completions / COMPLETIONS_PER_PAIR, 1, CQ_PAIRS_MAX);
-    cq->room = (int)weft_min(older ? 2 * older->room + 1 : FIRST_CQ_PAIRS, most);
+    cq->room = (int)room;
     if (!open_cq(cq, adapter)) {
         int error = errno;
         free_cq(cq);
@@ -91,7 +103,7 @@ static struct ibv_qp *create_qp(struct weft_verbs_adapter *adapter, struct ibv_c
         struct ibv_qp_init_attr attr = {.qp_context = owner,
                                         .send_cq = completions,
                                         .recv_cq = completions,
-                                        .cap = {.max_send_wr = WEFT_VERBS_DEPTH,
+                                        .cap = {.max_send_wr = SEND_REQUESTS,
                                                 .max_recv_wr = WEFT_VERBS_DEPTH,
                                                 .max_send_sge = 1,
                                                 .max_recv_sge = 1,
@@ -115,18 +127,36 @@ bool weft_verbs_qp_create(struct weft_verbs_qp *pair, struct weft_verbs_adapter 
 
     if (!weft_verbs_cqs_grow(cqs, adapter))
         return false;
-    struct weft_verbs_cq *cq = cqs->newest;
+    struct weft_verbs_cq *cq = pair->cq = find_room(cqs);
     pair->qp = create_qp(adapter, cq->completions, owner);
     if (!pair->qp)
         return false;
+    int place = 1;
+    while (cq->is_taken[place])
+        place++;
+    cq->is_taken[place] = true;
+    cq->taken++;
     pair->own_id = &cq->ids[0];
-    pair->peer_id = &cq->ids[++cq->taken];
+    pair->peer_id = &cq->ids[place];
+    pair->sending = 0;
+    pair->adaptive_above = adapter->adaptive_above;
     pair->id_key = cq->mr->lkey;
     pair->inline_bytes = adapter->inline_bytes;
     /* Varies, so that a late packet for an old queue pair of the same number is refused. */
     pair->first_psn = (uint32_t)weft_now_ns() & PSN_MASK;
-    return succeeds(weft_ibv.modify_qp(
-        pair->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    if (!succeeds(weft_ibv.modify_qp(
+            pair->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)))
+        return false;
+    if (!adapter->uses_ece || weft_ibv.query_ece(pair->qp, &pair->ece) != 0)
+        pair->ece = (struct ibv_ece){0};
+    return true;
+}
+
+/* Without the options the queue pair works as it would with ECE off, so a failure is no error. */
+void weft_verbs_qp_agree_ece(struct weft_verbs_qp *pair, uint32_t vendor, uint32_t options)
+{
+    if (vendor != 0 && vendor == pair->ece.vendor_id)
+        weft_ibv.set_ece(pair->qp, &(struct ibv_ece){.vendor_id = vendor, .options = options});
 }
 
 static struct ibv_ah_attr path_to(const struct weft_verbs_adapter *adapter,
@@ -177,14 +207,24 @@ bool weft_verbs_qp_connect(struct weft_verbs_qp *pair, const struct weft_verbs_a
            succeeds(weft_ibv.modify_qp(pair->qp, &sending, to_send));
 }
 
-/* Some adapters read an SGE of length 0 as 2 GiB, so an empty one is left out. */
+/*
+ * Some adapters read an SGE of length 0 as 2 GiB, so an empty one is left out. Switches route only
+ * plain WRITEs adaptively, so a large one is followed by an empty one with the immediate data.
+ */
 bool weft_verbs_qp_send(struct weft_verbs_qp *pair, struct ibv_send_wr request, struct ibv_sge sge)
 {
-    struct ibv_send_wr *refused;
+    struct ibv_send_wr empty, *refused, *last = &request;
 
     request.sg_list = &sge;
     request.num_sge = sge.length > 0;
-    request.send_flags |= IBV_SEND_SIGNALED;
+    if (sge.length > pair->adaptive_above && request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+        empty = request;
+        empty.num_sge = 0;
+        empty.send_flags = 0;
+        request.opcode = IBV_WR_RDMA_WRITE;
+        request.next = last = &empty;
+    }
+    last->send_flags |= IBV_SEND_SIGNALED;
     if (!succeeds(ibv_post_send(pair->qp, &request, &refused)))
         return false;
     pair->sending++;
@@ -201,7 +241,10 @@ bool weft_verbs_qp_receive(struct weft_verbs_qp *pair, uint64_t wr_id, struct ib
 
 void weft_verbs_qp_destroy(struct weft_verbs_qp *pair)
 {
-    if (pair->qp)
-        weft_ibv.destroy_qp(pair->qp);
+    if (!pair->qp)
+        return;
+    weft_ibv.destroy_qp(pair->qp);
     pair->qp = NULL;
+    pair->cq->is_taken[pair->peer_id - pair->cq->ids] = false;
+    pair->cq->taken--;
 }

@@ -7,7 +7,7 @@
 
 #include "transport/verbs/adapter.h"
 
-/* The number of entries in each send queue, and in each receive queue. */
+/* The number of receives, and of signalled sends, that a queue pair may have posted. */
 #define WEFT_VERBS_DEPTH 32
 
 /*
@@ -21,13 +21,17 @@ struct weft_verbs_cq {
     struct ibv_mr *mr;
     struct weft_id *ids; /* the job's ID, and then one for each queue pair to receive into */
     int room, taken;
+    bool is_taken[]; /* by place in `ids` */
 };
 
 struct weft_verbs_qp {
     struct ibv_qp *qp;
+    struct weft_verbs_cq *cq;
     struct weft_id *own_id, *peer_id;
     uint32_t id_key;
-    uint32_t inline_bytes;
+    uint32_t inline_bytes, adaptive_above;
+    struct ibv_ece
+        ece; /* the options of Enhanced Connection Establishment that we have, or zeros */
     uint32_t first_psn; /* the sequence number of the first packet that we send */
     unsigned sending;   /* sends whose completions have not been polled */
 };
@@ -37,7 +41,7 @@ struct weft_verbs_cqs {
     struct weft_verbs_cq *newest;
 };
 
-/* Adds a completion queue, unless the newest has room for another queue pair. */
+/* Adds a completion queue, unless one has room for another queue pair. */
 bool weft_verbs_cqs_grow(struct weft_verbs_cqs *cqs, const struct weft_verbs_adapter *adapter);
 void weft_verbs_cqs_free(struct weft_verbs_cqs *cqs);
 
@@ -45,12 +49,15 @@ void weft_verbs_cqs_free(struct weft_verbs_cqs *cqs);
 bool weft_verbs_qp_create(struct weft_verbs_qp *pair, struct weft_verbs_adapter *adapter,
                           struct weft_verbs_cqs *cqs, unsigned access, void *owner);
 
+/* Asks for the peer's ECE options, of which the adapter keeps those that it has too. */
+void weft_verbs_qp_agree_ece(struct weft_verbs_qp *pair, uint32_t vendor, uint32_t options);
+
 /* Moves the queue pair to RTR and RTS, unless it is there. After ETIMEDOUT it may be retried. */
 bool weft_verbs_qp_connect(struct weft_verbs_qp *pair, const struct weft_verbs_adapter *adapter,
                            const struct weft_verbs_address *peer, uint32_t number,
                            uint32_t first_psn);
 
-/* Every send is signalled, so each completion frees one entry. `sge` may be empty. */
+/* Each call gives one completion if it succeeds. `sge` may be empty. */
 bool weft_verbs_qp_send(struct weft_verbs_qp *pair, struct ibv_send_wr request, struct ibv_sge sge);
 bool weft_verbs_qp_receive(struct weft_verbs_qp *pair, uint64_t wr_id, struct ibv_sge sge);
 

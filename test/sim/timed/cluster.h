@@ -26,6 +26,11 @@ struct sim_network {
     uint64_t burst_ns; /* a token bucket saves up this much of the time that its link is idle */
     uint64_t adapters; /* on each host; its ranks take them in turn */
     uint64_t leaf_hosts, spines;
+    /*
+     * No spine joins two rails. A slice for another rail is stored over the local link into the GPU
+     * of that rail's adapter, and the sender's proxy then puts it by that adapter.
+     */
+    bool has_rails_apart;
 };
 
 /* A GPU, or on host memory a core, which counts as one SM with one team. */

@@ -34,13 +34,16 @@ struct adapter {
     struct sim_fabric *fabric;
     struct connection *first, *last;
     uint64_t out_free_at, in_free_at;
+    uint32_t leaf;
+    int rank; /* the last that has it as its own, or -1 */
 };
 
 struct endpoint {
     struct adapter *adapter;
     struct connection *connections; /* by peer */
     uint64_t proxy_free_at;
-    uint32_t host, leaf, spine; /* packets for this rank come down from that spine */
+    uint32_t rail;
+    uint32_t host, spine; /* packets for this rank come down from that spine */
 };
 
 struct trunk {
@@ -93,6 +96,27 @@ static struct connection *connection_of(const struct packet *packet)
     return &packet->fabric->ranks[packet->put.from].connections[packet->put.to];
 }
 
+static struct adapter *adapter_between(const struct sim_fabric *fabric, int from, int to)
+{
+    const struct endpoint *sender = &fabric->ranks[from];
+
+    if (!fabric->cluster.network.has_rails_apart)
+        return sender->adapter;
+    return sender->adapter - sender->rail + fabric->ranks[to].rail;
+}
+
+static struct adapter *adapter_of(const struct packet *packet)
+{
+    return adapter_between(packet->fabric, packet->put.from, packet->put.to);
+}
+
+int sim_fabric_forwarder(const struct sim_fabric *fabric, int from, int to)
+{
+    const struct adapter *adapter = adapter_between(fabric, from, to);
+
+    return adapter == fabric->ranks[from].adapter || adapter->rank < 0 ? from : adapter->rank;
+}
+
 /* Gives the connection a turn, if it has something to send and its window is open. */
 static void offer(struct adapter *adapter, struct connection *connection)
 {
@@ -116,7 +140,7 @@ static void arrive(struct sim_event *event)
     struct connection *connection = connection_of(packet);
 
     connection->in_flight -= packet->wire_bytes;
-    offer(fabric->ranks[packet->put.from].adapter, connection);
+    offer(adapter_of(packet), connection);
     if (packet->is_last)
         fabric->user.arrive(fabric->user.context, &packet->put);
     recycle(packet, fabric);
@@ -124,14 +148,13 @@ static void arrive(struct sim_event *event)
 
 static uint64_t *link_ahead(const struct sim_fabric *fabric, const struct packet *packet)
 {
-    const struct endpoint *from = &fabric->ranks[packet->put.from],
-                          *to = &fabric->ranks[packet->put.to];
+    const struct endpoint *to = &fabric->ranks[packet->put.to];
     struct trunk *trunks = fabric->trunks + to->spine;
     uint64_t spines = fabric->cluster.network.spines;
 
     if (packet->hop == TO_SPINE)
-        return &trunks[from->leaf * spines].up_free_at;
-    return packet->hop == FROM_SPINE ? &trunks[to->leaf * spines].down_free_at
+        return &trunks[adapter_of(packet)->leaf * spines].up_free_at;
+    return packet->hop == FROM_SPINE ? &trunks[to->adapter->leaf * spines].down_free_at
                                      : &to->adapter->in_free_at;
 }
 
@@ -217,8 +240,7 @@ static void transmit(struct sim_event *event)
     connection->in_flight += packet->wire_bytes;
     offer(adapter, connection);
     cross_local_link(fabric, packet, &fabric->local_links[put->from].out_free_at);
-    packet->hop =
-        fabric->ranks[put->from].leaf == fabric->ranks[put->to].leaf ? TO_ADAPTER : TO_SPINE;
+    packet->hop = adapter->leaf == fabric->ranks[put->to].adapter->leaf ? TO_ADAPTER : TO_SPINE;
     packet->event.fire = forward;
     forward(&packet->event);
 }
@@ -249,7 +271,7 @@ static void post(struct sim_event *event)
     *place = packet;
     if (!packet->next)
         connection->last = packet;
-    offer(packet->fabric->ranks[packet->put.from].adapter, connection);
+    offer(adapter_of(packet), connection);
 }
 
 void sim_fabric_put(struct sim_fabric *fabric, struct sim_put put)
@@ -278,22 +300,30 @@ uint64_t sim_fabric_queued(const struct sim_fabric *fabric, int from, int to)
     return unsent - weft_min(unsent, fabric->cluster.network.socket_bytes);
 }
 
-static void attach_ranks(struct sim_fabric *fabric, const int *hosts, uint64_t leaves_a_rail)
+static void attach_ranks(struct sim_fabric *fabric, const int *hosts, uint64_t host_count,
+                         uint64_t leaves_a_rail)
 {
     const struct sim_network *network = &fabric->cluster.network;
     uint32_t *attached = sim_allocate(fabric->nranks, sizeof *attached);
 
+    for (uint64_t i = 0; i < host_count * network->adapters; i++)
+        fabric->adapters[i] =
+            (struct adapter){.event = {transmit},
+                             .fabric = fabric,
+                             .leaf = (uint32_t)(i % network->adapters * leaves_a_rail +
+                                                i / network->adapters / network->leaf_hosts),
+                             .rank = -1};
     for (int rank = 0; rank < fabric->nranks; rank++) {
         uint64_t host = hosts[rank], rail = attached[host]++ % network->adapters;
         uint64_t port = rail * leaves_a_rail * network->leaf_hosts + host;
         struct adapter *adapter = &fabric->adapters[host * network->adapters + rail];
 
-        *adapter = (struct adapter){.event = {transmit}, .fabric = fabric};
+        adapter->rank = rank;
         fabric->ranks[rank] = (struct endpoint){
             .adapter = adapter,
             .connections = sim_allocate(fabric->nranks, sizeof(struct connection)),
+            .rail = (uint32_t)rail,
             .host = (uint32_t)host,
-            .leaf = (uint32_t)(port / network->leaf_hosts),
             .spine = (uint32_t)(port % network->spines)};
     }
     free(attached);
@@ -323,7 +353,7 @@ struct sim_fabric *sim_fabric_create(const struct sim_cluster *cluster, const in
             sim_allocate(network->adapters * leaves_a_rail * network->spines, sizeof(struct trunk)),
         .hosts = sim_allocate(nranks, sizeof(struct totals)),
     };
-    attach_ranks(fabric, hosts, leaves_a_rail);
+    attach_ranks(fabric, hosts, host_count, leaves_a_rail);
     return fabric;
 }
 

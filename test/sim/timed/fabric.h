@@ -40,6 +40,9 @@ void sim_fabric_destroy(struct sim_fabric *fabric);
 
 void sim_fabric_put(struct sim_fabric *fabric, struct sim_put put);
 
+/* The rank into whose GPU `from` stores its slices for `to`: itself, unless rails are apart. */
+int sim_fabric_forwarder(const struct sim_fabric *fabric, int from, int to);
+
 /* The unsent bytes of a connection beyond those that its socket holds. */
 uint64_t sim_fabric_queued(const struct sim_fabric *fabric, int from, int to);
 

@@ -129,15 +129,20 @@ static void end_pass(struct sim_event *event)
     start_pass(event);
 }
 
-/* A local slice is stored straight into the peer's memory, over both ranks' links. */
+/*
+ * A local slice is stored straight into the peer's memory, over both ranks' links. So is one for
+ * another rail, into the GPU that forwards it.
+ */
 static uint64_t store_local(struct run *run, struct sim_news news)
 {
     struct sim_local_link *links = sim_fabric_local_links(run->fabric);
-    uint64_t *out = &links[news.fifo->from].out_free_at, *in = &links[news.fifo->to].in_free_at;
+    int from = news.fifo->from, to = news.fifo->remote
+                                         ? sim_fabric_forwarder(run->fabric, from, news.fifo->to)
+                                         : news.fifo->to;
+    uint64_t *out = &links[from].out_free_at, *in = &links[to].in_free_at;
     uint64_t rate = run->cluster->processor.local_rate;
 
-    if (!rate || news.kind != SIM_NEWS_SLICE || news.fifo->remote ||
-        news.fifo->from == news.fifo->to)
+    if (!rate || news.kind != SIM_NEWS_SLICE || from == to)
         return 0;
     uint64_t duration = sim_duration(news.bytes, rate);
 

@@ -77,6 +77,33 @@ static void one_large_send_among_1024_ranks(void **state)
     expect_full_speed(&job, WEFT_SEND);
 }
 
+static void rails_that_are_not_joined(void **state)
+{
+    static const int unequal[] = {8, 5, 3, 1};
+    struct sim_job job = hosts_of_8_gpus(16, 8);
+
+    (void)state;
+    job.cluster.network.has_rails_apart = true;
+    struct sim_figures figures = measure(&job, WEFT_ALL_TO_ALL, GIB, 0);
+
+    print_message("%.1f GB/s, %.1f%% of the adapters' limit\n", figures.bus_gbs,
+                  100 * (double)figures.least_ns / (double)figures.ns);
+    assert_in_range(figures.ns, figures.least_ns, figures.least_ns * 100 / 85);
+    /* A message between rails needs the local link, and one within a rail does not. */
+    job = hosts_of_8_gpus(2, 8);
+    job.cluster.network.has_rails_apart = true;
+    job.cluster.processor.local_rate = SIM_GB_S;
+    struct sim_measurement send = {.collective = WEFT_SEND, .bytes = 16 * WEFT_MIB, .calls = 1};
+    assert_true(sim_measure(&job, send).ns > send.bytes);
+    send.root = 7;
+    assert_true(sim_measure(&job, send).ns < send.bytes / 16);
+
+    job = sim_job_on_gpus(unequal, SIM_LENGTH(unequal), 8);
+    job.cluster.network.has_rails_apart = true;
+    for (send.collective = 0; send.collective <= WEFT_SEND; send.collective++)
+        assert_int_equal(sim_measure(&job, send).verdict.fault, 0);
+}
+
 /* The blocks have 8 bytes from each rank. */
 static void small_blocks_among_1024_ranks(void **state)
 {
@@ -201,6 +228,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(every_resource_can_be_the_limit),
         cmocka_unit_test(runs_repeat_exactly),
         cmocka_unit_test(one_large_send_among_1024_ranks),
+        cmocka_unit_test(rails_that_are_not_joined),
         cmocka_unit_test(small_blocks_among_1024_ranks),
         cmocka_unit_test(shaped_links_of_even_hosts),
         cmocka_unit_test(shaped_links_of_uneven_hosts),
@@ -208,11 +236,13 @@ int main(int argc, char **argv)
     struct cluster_case cluster = {0};
     const struct CMUnitTest large[] = {cmocka_unit_test_prestate(large_collectives, &cluster)};
 
-    if (argc == 1)
+    if (argc == 2)
+        cmocka_set_test_filter(argv[1]);
+    if (argc <= 2)
         return cmocka_run_group_tests(tests, NULL, NULL);
     if (argc == 3 && tool_parse_int(argv[1], 2, MOST_HOSTS, &cluster.hosts) &&
         tool_parse_int(argv[2], 1, 8, &cluster.adapters))
         return cmocka_run_group_tests(large, NULL, NULL);
-    print_error("usage: test_figures [HOSTS ADAPTERS], with up to %d hosts\n", MOST_HOSTS);
+    print_error("usage: test_figures [TEST | HOSTS ADAPTERS], with up to %d hosts\n", MOST_HOSTS);
     return 2;
 }

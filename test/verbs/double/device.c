@@ -78,7 +78,7 @@ const char *ibv_get_device_name(struct ibv_device *device)
 
 __be64 ibv_get_device_guid(struct ibv_device *device)
 {
-    return htobe64(((struct device *)device)->serial);
+    return htobe64(((struct device *)device)->guid);
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -89,6 +89,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
     struct adapter *adapter = double_allocate(1, sizeof *adapter);
     adapter->device = *described;
+    static unsigned openings;
+    adapter->opening = __atomic_fetch_add(&openings, 1, __ATOMIC_RELAXED);
     adapter->seed = described->serial;
     adapter->verbs = (struct ibv_context){
         .device = &adapter->device.verbs,
@@ -158,17 +160,22 @@ enum ibv_mtu double_mtu(const struct port *port)
 int ibv_query_port(struct ibv_context *context, uint8_t port_num,
                    struct _compat_ibv_port_attr *port_attr)
 {
-    const struct port *port = double_port((struct adapter *)context, port_num);
+    struct adapter *adapter = double_lock(context);
+    const struct port *port = double_port(adapter, port_num);
+    bool is_down = adapter->down_until && !adapter->device.silent;
+    double_unlock(adapter);
+    double_require(port->gbps == 25 || port->gbps == 100 || port->gbps == 200 || port->gbps == 400,
+                   "a port has 25, 100, 200 or 400 Gb/s");
     struct ibv_port_attr attr = {
-        .state = port->active ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
+        .state = port->active && !is_down ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
         .max_mtu = IBV_MTU_4096,
         .active_mtu = double_mtu(port),
         .gid_tbl_len = MAX_GIDS,
         .max_msg_sz = port->max_msg_sz,
         .pkey_tbl_len = MAX_PKEYS,
         .lid = port->lid,
-        .active_width = 2,  /* 4x */
-        .active_speed = 32, /* 25 Gb/s a lane */
+        .active_width = port->gbps == 25 ? 1 : 2,                      /* 1x or 4x */
+        .active_speed = port->gbps == 25 ? 32 : 32 * port->gbps / 100, /* 32 is 25 Gb/s a lane */
         .link_layer = port->ethernet ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND,
         .flags = port->grh_required ? IBV_QPF_GRH_REQUIRED : 0,
     };
@@ -221,6 +228,16 @@ void double_raise(struct adapter *adapter, struct ibv_async_event event)
                    "asynchronous events are not being read");
     adapter->events[adapter->events_raised++ % MAX_EVENTS] = event;
     eventfd_write(adapter->verbs.async_fd, 1);
+}
+
+void double_set_down(struct adapter *adapter, int64_t until)
+{
+    adapter->down_until = until;
+    for (int port = 1; port <= adapter->device.nports && !adapter->device.silent; port++)
+        double_raise(adapter,
+                     (struct ibv_async_event){.element.port_num = port,
+                                              .event_type = until ? IBV_EVENT_PORT_ERR
+                                                                  : IBV_EVENT_PORT_ACTIVE});
 }
 
 /* An event does not name its device, so acknowledging it relies on the reader's thread. */

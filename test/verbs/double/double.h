@@ -30,7 +30,7 @@ struct gid {
 
 struct port {
     bool ethernet;
-    uint64_t active, mtu, max_msg_sz, lid, subnet, grh_required;
+    uint64_t active, mtu, max_msg_sz, lid, subnet, grh_required, gbps, rail;
     uint16_t pkeys[MAX_PKEYS];
     struct gid gids[MAX_GIDS];
 };
@@ -39,8 +39,9 @@ struct device {
     struct ibv_device verbs;
     uint64_t serial; /* differs between devices and processes */
     uint64_t max_inline, max_qp_wr, max_cqe, memlock, dmabuf, gpu, open_errno, modify_timeouts,
-        jitter, cut_after, event_after;
-    int event; /* or -1 */
+        jitter, cut_after, event_after, down_after, down_ms, silent, ece, efa;
+    uint64_t guid; /* differs between descriptions too */
+    int event;     /* or -1 */
     int nports;
     struct port ports[MAX_PORTS];
 };
@@ -100,6 +101,7 @@ struct pair {
     int socket;     /* to the peer's adapter, or -1 */
     uint32_t moved; /* bytes of the oldest unfinished send */
     bool awaits_reply;
+    uint32_t ece; /* the options in force */
 };
 
 struct adapter {
@@ -110,8 +112,9 @@ struct adapter {
     struct pair *pairs;
     int domains, channels;
     uint32_t last_key, last_index;
-    uint64_t locked, requests;
-    unsigned seed;
+    uint64_t locked, requests, written, plain_writes, reads;
+    int64_t down_until;     /* 0 unless the ports are down */
+    unsigned seed, opening; /* `opening` counts the devices that the process had opened before */
     struct ibv_async_event events[MAX_EVENTS];
     unsigned events_raised, events_read, events_acknowledged;
     struct wire *wire;
@@ -122,6 +125,7 @@ struct adapter {
 struct packet {
     uint32_t from, to, psn;
     bool ethernet;
+    uint64_t rail;
     struct gid source;
     struct ibv_ah_attr path;
     enum ibv_mtu mtu;
@@ -143,6 +147,9 @@ void double_unlock(struct adapter *adapter);
 const struct port *double_port(const struct adapter *adapter, unsigned number);
 enum ibv_mtu double_mtu(const struct port *port);
 void double_raise(struct adapter *adapter, struct ibv_async_event event);
+
+/* Takes all ports down until that time, or with 0 brings them up. */
+void double_set_down(struct adapter *adapter, int64_t until);
 
 /* settings.c */
 void double_describe(struct device *device, int index, char *description);

@@ -66,15 +66,21 @@ static bool is_gpu_address(const char *address)
            type == CU_MEMORYTYPE_DEVICE;
 }
 
+/* A real adapter needs no context, so a thread that has none borrows the last that was seen. */
 static struct gpu *open_gpu(void)
 {
+    static _Atomic(CUcontext) last;
     struct gpu *gpu = double_allocate(1, sizeof *gpu);
 
     gpu->bounce = aligned_alloc((size_t)getpagesize(), PIECE_BYTES);
     CU(CtxGetCurrent, &gpu->context);
+    CUcontext current = gpu->context;
+    last = gpu->context = current ? current : last;
     double_require(gpu->context && gpu->bounce, "registering GPU memory with no current context");
+    CU(CtxPushCurrent, gpu->context);
     CU(MemHostRegister, gpu->bounce, PIECE_BYTES, CU_MEMHOSTREGISTER_PORTABLE);
     CU(StreamCreate, &gpu->stream, CU_STREAM_NON_BLOCKING);
+    CU(CtxPopCurrent, &current);
     return gpu;
 }
 

@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
+#define ECE_VENDOR 0x15b3
+
 struct pair *double_find_pair(const struct adapter *adapter, uint32_t number)
 {
     struct pair *pair = adapter->pairs;
@@ -213,5 +215,21 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
     attr->cap = pair->made_with.cap;
     *init_attr = pair->made_with;
     double_unlock(adapter);
+    return 0;
+}
+
+int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    uint32_t options = ((struct adapter *)qp->context)->device.ece;
+    *ece = (struct ibv_ece){.vendor_id = ECE_VENDOR, .options = options};
+    return options ? 0 : (errno = EOPNOTSUPP);
+}
+
+int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+{
+    uint32_t options = ((struct adapter *)qp->context)->device.ece;
+    double_require(options && ece->vendor_id == ECE_VENDOR && qp->state < IBV_QPS_RTR,
+                   "ECE is set without support, for another vendor, or too late");
+    ((struct pair *)qp)->ece = ece->options & options;
     return 0;
 }

@@ -22,6 +22,7 @@ enum ibv_wc_status double_compose(const struct pair *pair, struct packet *packet
     packet->to = pair->attr.dest_qp_num;
     packet->psn = pair->attr.sq_psn;
     packet->ethernet = port->ethernet;
+    packet->rail = port->rail;
     packet->source = port->gids[path->is_global ? path->grh.sgid_index : 0];
     packet->path = *path;
     packet->mtu = pair->attr.path_mtu;
@@ -35,7 +36,7 @@ enum ibv_wc_status double_compose(const struct pair *pair, struct packet *packet
     packet->offset = pair->moved;
     packet->bytes = left < PIECE_BYTES ? left : PIECE_BYTES;
 
-    if (request->lost)
+    if (request->lost || ((struct adapter *)pair->verbs.context)->down_until)
         return IBV_WC_RETRY_EXC_ERR;
     if (request->inlined)
         memcpy(packet->payload, request->inlined, request->bytes);
@@ -128,7 +129,8 @@ enum ibv_wc_status double_respond(struct adapter *adapter, struct packet *packet
 {
     struct pair *pair = double_find_pair(adapter, packet->to);
     /* One that has been connected and then reset was ready in time. */
-    if (!pair || pair->verbs.state == IBV_QPS_ERR ||
+    if (!pair || adapter->down_until || packet->rail != port_of(pair)->rail ||
+        pair->verbs.state == IBV_QPS_ERR ||
         (pair->verbs.state == IBV_QPS_RESET && pair->attr.dest_qp_num))
         return IBV_WC_RETRY_EXC_ERR;
     double_require(pair->verbs.state >= IBV_QPS_RTR, "a message came before its peer was in RTR");

@@ -52,6 +52,8 @@ static void inject_faults(struct adapter *adapter, struct pair *pair, struct req
         request->not_before =
             double_now() + (int64_t)(rand_r(&adapter->seed) % device->jitter) * 1000;
     request->lost = adapter->requests >= device->cut_after;
+    if (adapter->requests == device->down_after)
+        double_set_down(adapter, double_now() + (int64_t)device->down_ms * 1000000);
     if (adapter->requests++ != device->event_after || device->event < 0)
         return;
 
@@ -84,6 +86,9 @@ static void post_send(struct adapter *adapter, struct pair *pair, const struct i
         take_inline(pair, request);
     else
         check_keys(pair, request, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
+    adapter->reads += reads;
+    adapter->plain_writes += wr->opcode == IBV_WR_RDMA_WRITE;
+    adapter->written += wr->opcode <= IBV_WR_RDMA_WRITE_WITH_IMM ? request->bytes : 0;
     inject_faults(adapter, pair, request);
 }
 

@@ -72,6 +72,13 @@ static bool set_number(struct device *device, struct port *port, const char *nam
         {"jitter", &device->jitter},
         {"cut_after", &device->cut_after},
         {"event_after", &device->event_after},
+        {"down_after", &device->down_after},
+        {"down_ms", &device->down_ms},
+        {"silent", &device->silent},
+        {"ece", &device->ece},
+        {"efa", &device->efa},
+        {"gbps", &port->gbps},
+        {"rail", &port->rail},
         {"active", &port->active},
         {"mtu", &port->mtu},
         {"max_msg_sz", &port->max_msg_sz},
@@ -147,12 +154,18 @@ void double_describe(struct device *device, int index, char *description)
         .dmabuf = 1,
         .jitter = 200,
         .cut_after = UINT64_MAX,
+        .down_after = UINT64_MAX,
+        .down_ms = INT32_MAX,
         .event = -1,
         .nports = 1,
     };
     for (int i = 0; i < MAX_PORTS; i++)
-        device->ports[i] =
-            (struct port){.active = 1, .mtu = 4096, .max_msg_sz = 1 << 30, .pkeys = {0xffff}};
+        device->ports[i] = (struct port){
+            .active = 1, .gbps = 100, .mtu = 4096, .max_msg_sz = 1 << 30, .pkeys = {0xffff}};
+
+    device->guid = device->serial;
+    for (const char *letter = description; *letter; letter++)
+        device->guid = device->guid * 1000003 + (unsigned char)*letter;
 
     char *rest, *word = strtok_r(description, " ", &rest);
     double_require(word && !strchr(word, '='), "WEFT_VERBS_DOUBLE: a device has no name");
@@ -165,6 +178,8 @@ void double_describe(struct device *device, int index, char *description)
         const char *name = strsep(&word, "=");
         port = apply(device, port, name, word ? word : "");
     }
+    if (device->efa)
+        device->verbs.transport_type = IBV_TRANSPORT_UNSPECIFIED;
     for (int i = 0; i < device->nports; i++)
         give_addresses(&device->ports[i], device->serial * MAX_PORTS + i);
 }

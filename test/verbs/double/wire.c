@@ -106,7 +106,10 @@ static int64_t drive(struct pair *pair, struct packet *packet)
         pair->awaits_reply = false;
         double_take_reply(pair, packet);
     }
-    const struct request *request = double_oldest(&pair->sends);
+    /* Behind a port that says it is down, a request waits as if it were being retried. */
+    const struct adapter *adapter = (struct adapter *)pair->verbs.context;
+    const struct request *request =
+        adapter->down_until && !adapter->device.silent ? NULL : double_oldest(&pair->sends);
     int64_t wait = request ? request->not_before - double_now() : INT64_MAX;
     if (wait > 0)
         return wait;
@@ -154,7 +157,10 @@ static void *run(void *context)
         serve_callers(adapter);
 
         int count = wire->callers_end;
-        int64_t soonest = 60LL * SECOND;
+        int64_t now = double_now();
+        if (adapter->down_until && adapter->down_until <= now)
+            double_set_down(adapter, 0);
+        int64_t soonest = adapter->down_until ? adapter->down_until - now : 60LL * SECOND;
         for (struct pair *pair = adapter->pairs; pair; pair = pair->next) {
             int64_t wait = drive(pair, &wire->packet);
             soonest = wait < soonest ? wait : soonest;

@@ -22,30 +22,21 @@ static void show_port(const struct weft_verbs_port *port)
     char gid[INET6_ADDRSTRLEN];
 
     inet_ntop(AF_INET6, port->address.gid.raw, gid, sizeof gid);
-    doctor_findings_fact("%s:%u: %s, %g Gb/s, MTU %d, GID %u (%s)", port->device->name,
-                         port->number,
+    doctor_findings_fact("%s:%u: %s, %g Gb/s, MTU %d, GID %u (%s)", port->device, port->number,
                          port->address.fabric == WEFT_VERBS_ROCE ? "RoCE" : "InfiniBand",
                          port->rate / 1000.0, 128 << port->address.mtu, port->gid_index, gid);
 }
 
-/* Ranks are dealt a device's best ports in turn, so asking for rank after rank lists them. */
 static void show_device(struct ibv_device *device)
 {
-    struct ibv_device *alone[] = {device, NULL};
-    struct weft_net_self self = {0};
-    struct weft_carrier_offer offer;
-    struct weft_verbs_port port;
+    struct weft_verbs_host host;
 
-    for (int last = 0; weft_verbs_probe(alone, &self, &port, &offer); self.local_rank++) {
-        if (port.number <= last)
-            return;
-        last = port.number;
-        show_port(&port);
-    }
-    doctor_findings_fact("%s: not used: %s", device->name,
-                         device->transport_type == IBV_TRANSPORT_IB
-                             ? offer.why_not
-                             : "it is not InfiniBand or RoCE");
+    weft_verbs_scan((struct ibv_device *[]){device, NULL}, &host);
+    for (int i = 0; i < host.count; i++)
+        show_port(&host.ports[i]);
+    if (host.count == 0)
+        doctor_findings_fact("%s: not used: %s", device->name,
+                             host.has_adapter ? host.why_not : "it is not InfiniBand or RoCE");
 }
 
 /* Returns whether there is an adapter, usable or not. */
@@ -71,25 +62,32 @@ static bool show_devices(void)
     return count > 0;
 }
 
-static void show_choice(const struct weft_net_self *self, const struct weft_verbs_adapter *adapter,
-                        bool reaches_gpu)
+static void show_choice(const struct weft_net_self *self, const struct weft_verbs_host *host,
+                        const struct weft_carrier_offer *offer)
 {
-    bool is_near = adapter->port.distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL);
-    bool may_read = weft_config_number(WEFT_SETTING_GDR_READ);
+    enum weft_pci_distance distance = WEFT_PCI_ANYWHERE;
+    double rate = 0;
 
+    for (const struct weft_verbs_port *port = host->ports; port < host->ports + host->count; port++)
+        if (port->is_own) {
+            distance = port->distance;
+            rate += port->rate / 1000.0;
+        }
     if (!self->gpu_bus) {
-        doctor_findings_fact("picks %s for a host's first rank: InfiniBand before RoCE, then the "
-                             "fastest",
-                             adapter->name);
+        doctor_findings_fact("picks %s for a host's first rank, %g Gb/s", offer->device, rate);
         return;
     }
-    doctor_findings_fact("picks %s for GPU %d, at distance %s, %s", adapter->name, self->local_rank,
-                         doctor_distance_names[adapter->port.distance],
-                         reaches_gpu ? "with GPUDirect"
-                         : !may_read ? "without GPUDirect, because NCCL_NET_GDR_READ is 0"
-                         : is_near   ? "without GPUDirect"
-                                     : "which NCCL_NET_GDR_LEVEL says is too far for GPUDirect");
-    if (is_near && may_read && !reaches_gpu)
+    bool is_near = distance <= weft_config_number(WEFT_SETTING_GDR_LEVEL);
+    bool may_read = weft_config_number(WEFT_SETTING_GDR_READ);
+
+    doctor_findings_fact("picks %s for GPU %d, %g Gb/s on rail %u, at distance %s, %s",
+                         offer->device, self->local_rank, rate, offer->rail.number,
+                         doctor_distance_names[distance],
+                         offer->reaches_gpu ? "with GPUDirect"
+                         : !may_read        ? "without GPUDirect, because NCCL_NET_GDR_READ is 0"
+                         : is_near          ? "without GPUDirect"
+                                   : "which NCCL_NET_GDR_LEVEL says is too far for GPUDirect");
+    if (is_near && may_read && !offer->reaches_gpu)
         doctor_findings_problem("an adapter cannot reach the memory of the GPU beside it; run "
                                 "`modprobe nvidia_peermem`, or %s",
                                 weft_config_number(WEFT_SETTING_DMABUF)
@@ -100,20 +98,30 @@ static void show_choice(const struct weft_net_self *self, const struct weft_verb
 /* As for one rank on each GPU. False, with the reason in the offer, if a rank has no port. */
 static bool choose_ports(const struct doctor_machine *machine, struct weft_carrier_offer *offer)
 {
+    struct weft_verbs_host host;
+
     for (int rank = 0; rank == 0 || rank < machine->gpus; rank++) {
         struct weft_net_self self = {.rank = WEFT_NO_RANK,
+                                     .nranks = 1,
                                      .local_rank = rank,
                                      .gpu_bus = machine->gpus ? machine->buses[rank] : NULL};
-        struct weft_verbs_adapter adapter = {0};
+        void *carrier;
 
-        if (weft_verbs_adapter_open(&adapter, &self, offer) != WEFT_OK)
-            snprintf(offer->why_not, sizeof offer->why_not, "%s does not start", adapter.name);
-        if (offer->fabric)
-            show_choice(&self, &adapter, offer->reaches_gpu);
-        weft_verbs_adapter_close(&adapter);
-        if (!offer->fabric)
+        weft_verbs_find_ports(&self, false, &host, offer);
+        if (weft_carrier_verbs.open(&self, offer, &carrier) != WEFT_OK)
+            snprintf(offer->why_not, sizeof offer->why_not, "an adapter does not start");
+        if (!carrier)
             return false;
+        weft_carrier_verbs.close(carrier);
+        show_choice(&self, &host, offer);
     }
+    if (machine->gpus > 1 && host.count > 1)
+        doctor_findings_fact("%s",
+                             offer->rail.is_apart
+                                 ? "takes the rails not to be joined, so a send to another "
+                                   "rail leaves by this host's adapter on that rail"
+                                 : "takes the rails to be joined, unless a connection between "
+                                   "two fails; NCCL_CROSS_NIC=0 says that they are not");
     return true;
 }
 
