@@ -11,6 +11,9 @@ if get_option('b_sanitize') == 'none'
   test('doctor_topology', find_program('topology.sh'),
        args: [weft_tool, rig, fake_driver, verbs_double, pair_shim], depends: libnccl,
        suite: 'tools', timeout: 120)
+  test('doctor_fabrics', find_program('fabrics.sh'),
+       args: [weft_tool, rig, fake_driver, verbs_double, plugin_doubles[-1]], depends: libnccl,
+       suite: 'tools', timeout: 120)
   test('install', find_program('run'), args: meson.project_build_root(),
        env: {'NVCC': nvcc.full_path()}, depends: [weft_tool, libnccl], suite: 'tools', timeout: 180)
 endif

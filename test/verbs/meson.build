@@ -26,3 +26,5 @@ test('launch_gpudirect',
 
 test('verbs_rxe_two_ports', rxe_vm, args: ['--pair', files('../vm/two_ports.sh'), weft_tool],
      env: ['RXE_VM_CPUS=1'], depends: libnccl, suite: 'guest', timeout: 660)
+test('verbs_silent_sockets', find_program('silent_sockets.sh'), args: weft_tool, env: on_double,
+     depends: [verbs_double, libnccl], suite: 'namespaces', timeout: 120)

@@ -142,9 +142,7 @@ static void a_port_that_is_down_is_left_and_then_used_again(void **state)
     join_sides(0, 1);
     send_puts(0, 1, 200);
     send_puts(1, 0, 200);
-    while (!sides[0].breaks)
-        poll_sides();
-    assert_string_equal(sides[0].reason, "a:1 is down");
+    assert_string_equal(await_request(0, 0)->reason, "a:1 is down");
     replace_link(0, 1);
     expect_ports(1, "b:1");
     exchange(0, 1, 0);
@@ -170,7 +168,7 @@ static void a_link_goes_on_without_what_has_failed(void **state)
         join_on(cases[i][0], "a; b");
         send_puts(1, 0, 200);
         send_puts(0, 1, 200);
-        assert_contains(await_request(0, 1)->reason, cases[i][2]);
+        assert_contains(await_request(0, 0)->reason, cases[i][2]);
         replace_link(0, 1);
         expect_ports(0, cases[i][1]);
         exchange(0, 1, 50);

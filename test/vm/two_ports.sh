@@ -26,6 +26,7 @@ await() {
 }
 
 RANK=$((RXE_VM_ID - 1)) WORLD_SIZE=2 MASTER_ADDR=10.77.0.1 MASTER_PORT=29500 WEFT_DEVICE=host \
+    WEFT_JOB=two-guests-that-nothing-else-can-reach \
     NCCL_NET=IB NCCL_SOCKET_IFNAME=rail0 NCCL_IB_RETRY_CNT=6 NCCL_DEBUG=INFO \
     "$1" bench all_reduce -b 1M -e 1M -w 0 -n 1 -c 40 &>"$log" &
 bench=$!

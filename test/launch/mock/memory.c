@@ -342,6 +342,8 @@ CUresult mock_cuPointerGetAttribute(void *value, CUpointer_attribute which, CUde
         *(bool *)value = mapping->allocator == MOCK_CUDA_MALLOC;
     else if (which == CU_POINTER_ATTRIBUTE_CONTEXT)
         *(CUcontext *)value = mock_context_of(mapping->allocation ? -1 : mapping->object.gpu);
+    else if (which == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        *(int *)value = mapping->allocation ? mapping->allocation->object.gpu : mapping->object.gpu;
     else if (which == CU_POINTER_ATTRIBUTE_BUFFER_ID)
         *(unsigned long long *)value = mapping->id;
     else if (which == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
