@@ -164,7 +164,8 @@ int double_listen(int device, void *opaque, void **listener)
     return complain(SYSTEM_ERROR, "cannot listen");
 }
 
-/* The tries are counted in the handle, so a caller that passes a new copy each time gets nowhere.
+/*
+ * The tries are counted in the handle, so a caller that passes a new copy each time gets nowhere.
  */
 int double_connect(int device, void *opaque, void **comm, void **offload)
 {

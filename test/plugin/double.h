@@ -8,12 +8,16 @@
  *   slow=N       a bit for each device that has half the speed
  *   bus=N        device D is at the PCI address 0000:(N + D):00.0
  *   kinds=N      the kinds of memory: 1 host, 2 CUDA and 4 dmabuf. "GPU" memory must be host
- * memory, which gets a receive's bytes only when they are flushed offload=1    the device asks for
- * offload to the GPU max=N        the largest message, from version 9 on memlock=N    the largest
- * registration busy=N       every Nth connect, accept, send and receive of a comm says "not yet"
- * (3) deaf=1       connects never finish fail=N       a comm's Nth send fails corrupt=N    in a
- * comm's Nth send, the byte at offset `at` has its top bit flipped fragile=1    closing a comm with
- * requests in flight breaks all that its thread has made
+ *                memory, which gets a receive's bytes only when they are flushed
+ *   offload=1    the device asks for offload to the GPU
+ *   class=N      the traffic class that connections must be made with (-1)
+ *   max=N        the largest message, from version 9 on
+ *   memlock=N    the largest registration
+ *   busy=N       every Nth accept, send and receive of a comm, and a first connect, is put off (3)
+ *   deaf=1       connects never finish
+ *   fail=N       a comm's Nth send fails
+ *   corrupt=N    in a comm's Nth send, the byte at offset `at` has its top bit flipped
+ *   fragile=1    closing a comm with requests in flight breaks all that its thread has made
  */
 #ifndef WEFT_TEST_PLUGIN_DOUBLE_H
 #define WEFT_TEST_PLUGIN_DOUBLE_H

@@ -55,13 +55,14 @@ struct properties {
 };
 
 static atomic_int inits;
+SINCE_11(static atomic_int latest_class;)
 
 static int init(SINCE_11(void **context, uint64_t job, const int *traffic_class, )
                     double_logger *logger SINCE_10(, void (*profiler)(void)))
 {
     REQUIRE(inits++ == 0 || VERSION >= 11);
     SINCE_10(REQUIRE(profiler);)
-    SINCE_11(REQUIRE(*traffic_class >= -1); *context = &inits; (void)job;)
+    SINCE_11(latest_class = *traffic_class; *context = &inits; (void)job;)
     return double_init(logger);
 }
 
@@ -102,7 +103,8 @@ static int try_connect(SINCE_11(void *context, ) int device,
                        void **offload)
 {
     SINCE_11(REQUIRE(context == &inits);)
-    ONLY_10(REQUIRE(*traffic_class >= -1);)
+    SINCE_11(REQUIRE(latest_class == double_setting("class", -1));)
+    ONLY_10(REQUIRE(*traffic_class == double_setting("class", -1));)
     return double_connect(device, handle, comm, offload);
 }
 

@@ -147,6 +147,27 @@ static void a_rank_takes_the_nearest_device_in_every_version(void **state)
         assert_int_equal(finish_child(start_child(choose_devices, versions[i])), 0);
 }
 
+/* The double aborts on any other class. */
+static void the_plugin_gets_the_traffic_class(void **state)
+{
+    (void)state;
+    setenv("WEFT_TEST_DOUBLE", "class=5", 1);
+    for (int has_context = 0; has_context < 2; has_context++) {
+        setenv("NCCL_NET_PLUGIN", has_context ? "double11" : "double10", 1);
+        for (int rank = 0; rank < 2; rank++) {
+            struct weft_net_self self = self_of(rank, 2);
+
+            self.traffic_class = 5;
+            open_end(&self);
+        }
+        start_end(0);
+        start_end(1);
+        assert_contains(weft_net_describe(ends[0].net), "plugin (");
+        assert_reaches(0, 1);
+        close_job(NULL);
+    }
+}
+
 static void start_pair(const char *settings, bool on_gpu)
 {
     setenv("WEFT_TEST_DOUBLE", settings, 1);
@@ -169,7 +190,8 @@ static void gpu_memory_is_flushed_before_it_arrives(void **state)
     }
 }
 
-/* The double checks the descriptor when it is used, which here is after the caller has closed it.
+/*
+ * The double checks the descriptor when it is used, which here is after the caller has closed it.
  */
 static void a_later_link_registers_a_dmabuf(void **state)
 {
@@ -322,6 +344,7 @@ int main(void)
         TEST(the_settings_choose_the_plugin),
         TEST(a_plugin_starts_once_and_logs_through_weft),
         TEST(a_rank_takes_the_nearest_device_in_every_version),
+        TEST(the_plugin_gets_the_traffic_class),
         TEST(gpu_memory_is_flushed_before_it_arrives),
         TEST(a_later_link_registers_a_dmabuf),
         TEST(memory_that_cannot_be_pinned_is_declined),

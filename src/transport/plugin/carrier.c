@@ -16,7 +16,8 @@
 #define EPOLL_EVERY_NS WEFT_NS_PER_MS
 #define BATCH 32
 
-/* A plugin has no descriptor to sleep on, so a timer ends a sleep after a share of the idle time.
+/*
+ * A plugin has no descriptor to sleep on, so a timer ends a sleep after a share of the idle time.
  */
 #define NAP_DIVISOR 128
 #define NAP_MIN_NS 20000
@@ -77,6 +78,8 @@ static weft_status prepare(struct weft_plugin_carrier *carrier, const struct wef
                   &(struct epoll_event){EPOLLIN, {.ptr = NULL}}) != 0)
         return weft_fail(WEFT_ERR_SYSTEM, self->rank,
                          "cannot open the plugin's transport: %m; check `ulimit -n`");
+    if (self->traffic_class > 0)
+        plugin->traffic_class = self->traffic_class;
     if (!plugin->version->has_context)
         return WEFT_OK;
     int result = weft_plugin_init(plugin, number_job(&self->id));

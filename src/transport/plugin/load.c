@@ -143,7 +143,8 @@ static size_t find_turn(const struct weft_net_self *self)
     return turn;
 }
 
-/* The nearest devices, and of those the fastest, are shared in turn. -1 if none can be described.
+/*
+ * The nearest devices, and of those the fastest, are shared in turn. -1 if none can be described.
  */
 static int pick_device(const struct library *library, const struct weft_net_self *self,
                        enum weft_pci_distance *nearest)
