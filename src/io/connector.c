@@ -78,7 +78,8 @@ static void end_attempt(struct weft_connector *connector, unsigned i, int error)
     weft_descriptor_close(take_socket(connector, attempt));
     attempt->error = error;
     attempt->retry_at = 0;
-    if (weft_tcp_is_hang_up(error) && ++attempt->hang_ups < TRIES)
+    /* ECONNABORTED is a reset that was made on our own host. */
+    if ((weft_tcp_is_hang_up(error) || error == ECONNABORTED) && ++attempt->hang_ups < TRIES)
         attempt->retry_at = weft_now_ns() + RETRY_NS * attempt->hang_ups;
     else if (weft_tcp_is_hang_up(error) || error == ECONNREFUSED)
         connector->refused_at =
@@ -123,12 +124,13 @@ static void start_attempt(struct weft_connector *connector, unsigned i)
     struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLET, {.u64 = connector->cookie}};
     int fd = connect_to(connector, i);
 
-    *attempt = (struct weft_connector_attempt){.fd = fd,
-                                               .started_at = weft_now_ns(),
-                                               .hang_ups = attempt->hang_ups,
-                                               .watch.quiet_checks =
-                                                   attempt->is_connected ? 0 : attempt->watch.quiet_checks};
-    if (fd < 0 || (weft_tls_has_key() && !connector->in_clear_text && !weft_tls_start(fd, false)) || epoll_ctl(connector->epoll, EPOLL_CTL_ADD, fd, &event) != 0)
+    *attempt = (struct weft_connector_attempt){
+        .fd = fd,
+        .started_at = weft_now_ns(),
+        .hang_ups = attempt->hang_ups,
+        .watch.quiet_checks = attempt->is_connected ? 0 : attempt->watch.quiet_checks};
+    if (fd < 0 || (weft_tls_has_key() && !connector->in_clear_text && !weft_tls_start(fd, false)) ||
+        epoll_ctl(connector->epoll, EPOLL_CTL_ADD, fd, &event) != 0)
         end_attempt(connector, i, errno);
     else
         weft_tcp_keep_alive(fd, connector->timeout_s);
@@ -156,7 +158,10 @@ static int run_handshake(const struct weft_connector *connector,
         if (received <= 0)
             return received < 0 ? errno : 0;
         if (memcmp(answer, connector->answer + attempt->received, (size_t)received) != 0)
-            return received == WEFT_TLS_REFUSAL_BYTES && memcmp(answer, WEFT_TLS_REFUSAL, WEFT_TLS_REFUSAL_BYTES) == 0 ? EKEYREJECTED : EPROTO;
+            return received == WEFT_TLS_REFUSAL_BYTES &&
+                           memcmp(answer, WEFT_TLS_REFUSAL, WEFT_TLS_REFUSAL_BYTES) == 0
+                       ? EKEYREJECTED
+                       : EPROTO;
         attempt->received += (size_t)received;
     }
     return 0;
