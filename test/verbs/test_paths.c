@@ -19,11 +19,12 @@ static uint64_t written_by(int rank, int place)
 
 static void expect_share(int rank, int place, unsigned percent)
 {
-    uint64_t all = 0;
+    uint64_t all = 0, share;
 
     for (int i = 0; i < sides[rank].verbs->port_count; i++)
         all += written_by(rank, i);
-    assert_in_range(written_by(rank, place) * 100 / all, percent ? percent - 2 : 0, percent + 2);
+    share = all ? written_by(rank, place) * 100 / all : 0;
+    assert_in_range(share, percent ? percent - 2 : 0, percent + 2);
 }
 
 static void expect_ports(int rank, const char *expected)

@@ -81,16 +81,15 @@ static void send_hello(struct weft_verbs_link *link)
 void weft_verbs_link_attach(void *carrier, int peer, int socket)
 {
     struct weft_verbs *verbs = carrier;
-    struct weft_verbs_link *link =
-        verbs->links[peer] ? verbs->links[peer] : calloc(1, sizeof *link);
+    if (!verbs->links[peer] && (verbs->links[peer] = calloc(1, sizeof(struct weft_verbs_link))))
+        verbs->links[peer]->stage = WEFT_LINK_ENDED;
+    struct weft_verbs_link *link = verbs->links[peer];
     struct weft_verbs_handshake *handshake = calloc(1, sizeof *handshake);
 
     if (!link || !handshake || !weft_verbs_watch(verbs, socket, WEFT_SOURCE_SOCKET, peer)) {
         weft_log_error(verbs->rank, "cannot watch the connection to rank %d: %m", peer);
         weft_descriptor_close(socket);
         free(handshake);
-        if (!verbs->links[peer])
-            free(link);
         verbs->callbacks.on_event(verbs->callbacks.context, WEFT_NET_FAILED, peer, 0);
         return;
     }
@@ -102,7 +101,6 @@ void weft_verbs_link_attach(void *carrier, int peer, int socket)
                                  .handshake = handshake,
                                  .range = verbs->callbacks.range(verbs->callbacks.context, peer)};
     link->history.generation++;
-    verbs->links[peer] = link;
     if (link->history.failed_until <= weft_now_ns())
         memset(link->history.failed, 0, sizeof link->history.failed);
     send_hello(link);
@@ -173,9 +171,10 @@ static bool plan_qps(struct weft_verbs_link *link, const struct weft_verbs_hello
         weft_verbs_link_fail(link, "out of memory");
         return false;
     }
-    for (; link->qp_count < count * each; link->qp_count++) {
-        const struct weft_verbs_path *path = &paths[link->qp_count % count];
-        struct weft_verbs_data_qp *data_qp = &link->qps[link->qp_count];
+    link->qp_count = count * each;
+    for (unsigned i = 0; i < link->qp_count; i++) {
+        const struct weft_verbs_path *path = &paths[i % count];
+        struct weft_verbs_data_qp *data_qp = &link->qps[i];
 
         data_qp->port = &link->verbs->ports[path->ports[us]];
         data_qp->peer_place = path->ports[!us];
@@ -197,6 +196,7 @@ static void review_failures(struct weft_verbs_link *link, const struct weft_verb
         peer_is_up |= (uint32_t)peer->ports[place].is_up << place;
     for (int place = 0; place < link->verbs->port_count; place++)
         left |= link->history.failed[place] &= link->down_ports >> place & 1 ? 0 : peer_is_up;
+    link->history.crossing_failed &= left != 0;
     if (left && link->handshake->has_choice && link->renew_at == 0)
         weft_verbs_wake_at(link->verbs, link->renew_at = link->history.failed_until);
 }

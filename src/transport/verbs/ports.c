@@ -6,7 +6,7 @@
 #include "weft/log.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
+#include <sys/epoll.h>
 
 #define BATCH 32
 
@@ -131,6 +131,9 @@ static void break_port(struct weft_verbs *verbs, struct weft_verbs_local_port *p
                        const char *cause)
 {
     port->is_broken = true;
+    /* The descriptors of a device that has gone stay readable, and would keep the proxy awake. */
+    epoll_ctl(verbs->epoll, EPOLL_CTL_DEL, port->adapter.context->async_fd, NULL);
+    epoll_ctl(verbs->epoll, EPOLL_CTL_DEL, port->adapter.channel->fd, NULL);
     weft_verbs_regions_drop_port(&verbs->regions, port->place);
     break_links(verbs, port, "has failed: ", cause);
 }
