@@ -161,7 +161,7 @@ const struct world worlds[] = {
     GPU("processes-gpudirect-2",   HOSTS("ab", 1, 1),   GPUDIRECT, .topics = BRIEF | NETWORK_ZCOPY)
     GPU("processes-gpudirect-striped", HOSTS("ab", 1, 1), .topics = BRIEF | NETWORK_ZCOPY,
         .network = "verbs (a:1+b:1)", .adapters = {"a gpu=1 jitter=0; b gpu=1 jitter=0"},
-        .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES})
+        .settings = {"NCCL_NET_GDR_LEVEL=SYS", MANY_QUEUES, "NCCL_NET_FORCE_FLUSH=1"})
     /* The hosts are on different rails, so each sends from a rail outbox in host memory. */
     GPU("processes-gpudirect-rails", HOSTS("ab", 1, 1), .topics = BRIEF, .network = "verbs (rail",
         .adapters = {"rail0 gpu=1 jitter=0", "rail1 gpu=1 jitter=0"},

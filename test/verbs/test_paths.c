@@ -187,6 +187,36 @@ static void the_only_path_is_tried_again(void **state)
     exchange(0, 1, 8);
 }
 
+static void poll_until(int rank, enum weft_verbs_stage stage)
+{
+    while (sides[rank].verbs->links[!rank]->stage < stage)
+        weft_carrier_verbs.poll(sides[rank].verbs);
+}
+
+/* Holding its lock stops an adapter of the double. The test brings the deadline forward. */
+static void a_new_path_that_stays_silent_is_given_up(void **state)
+{
+    (void)state;
+    start_on("a; b", "a; b");
+    attach_sides(0, 1);
+    poll_until(1, WEFT_LINK_QP_INFO);
+    poll_until(0, WEFT_LINK_WAITING);
+    poll_until(1, WEFT_LINK_VERIFYING);
+    struct adapter *stopped = adapter_of(1, 0);
+    struct weft_verbs_link *link = sides[0].verbs->links[1];
+
+    pthread_mutex_lock(&stopped->verbs.mutex);
+    poll_until(0, WEFT_LINK_VERIFYING);
+    bool has_deadline = link->deadline != 0;
+    weft_verbs_wake_at(link->verbs, link->deadline = 1);
+    while (!sides[0].breaks)
+        weft_carrier_verbs.poll(sides[0].verbs);
+    pthread_mutex_unlock(&stopped->verbs.mutex);
+    assert_true(has_deadline);
+    assert_string_equal(sides[0].reason, "a queue pair on a:1 failed: no answer");
+    assert_int_equal(link->history.failed[0], 1);
+}
+
 /* Rank 0 has port a, and rank 1 port b. */
 static void expect_rails_kept(void)
 {
@@ -277,6 +307,7 @@ int main(void)
         TEST(a_port_that_is_down_is_left_and_then_used_again),
         TEST(a_link_goes_on_without_what_has_failed),
         TEST(the_only_path_is_tried_again),
+        TEST(a_new_path_that_stays_silent_is_given_up),
         TEST(puts_leave_on_the_receivers_rail),
         TEST(rails_are_crossed_if_they_are_joined),
         TEST(a_connection_that_fails_shows_the_rails_apart),
