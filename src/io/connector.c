@@ -84,6 +84,8 @@ static void end_attempt(struct weft_connector *connector, unsigned i, int error)
     else if (weft_tcp_is_hang_up(error) || error == ECONNREFUSED)
         connector->refused_at =
             weft_max(connector->refused_at, trust_in(&connector->endpoint.addresses[i]));
+    else if (error == ECONNABORTED) /* our own host has reset it, as `ss --kill` does */
+        attempt->retry_at = weft_now_ns() + RETRY_NS;
     else if (is_unreachable(error) && should_retry(connector, i))
         attempt->retry_at = weft_now_ns() + UNREACHABLE_RETRY_NS;
     if (i + 1 == connector->started)
