@@ -243,6 +243,15 @@ void weft_connector_check(struct weft_connector *connector)
     }
 }
 
+bool weft_connector_is_connected(const struct weft_connector *connector)
+{
+    for (unsigned i = 0; i < connector->started; i++) {
+        if (connector->attempts[i].fd >= 0 && connector->attempts[i].is_connected)
+            return true;
+    }
+    return false;
+}
+
 bool weft_connector_has_sent_handshake(const struct weft_connector *connector)
 {
     for (unsigned i = 0; i < connector->started; i++) {

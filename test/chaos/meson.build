@@ -9,7 +9,7 @@ test('chaos', chaos, args: ['--runs', '34', '--jobs', '17', 'host-shm', 'host-tc
 
 outages = executable('outages', 'outages.c', 'outage_job.c',
                      link_with: [chaos_support, api_harness, libnccl], dependencies: chaos_deps)
-test('outages', outages, args: ['--runs', '12', '--jobs', '12', '--faults', '2', '--longest', '2', 'tcp'],
+test('outages', outages, args: ['--runs', '12', '--jobs', '12', '--faults', '2', '--longest', '2'],
      depends: verbs_double, suite: 'namespaces', timeout: 300)
 
 # A guest is slow to boot, so the test of the verbs carrier shares this one.
@@ -53,7 +53,7 @@ if get_option('b_sanitize') == 'thread'
   test('race_stripes', net_programs['stripes'], env: tsan, suite: 'race', timeout: 600)
   test('race_chaos', chaos, args: ['--runs', '33', '--jobs', '6', 'host-[std]*'], env: tsan,
        depends: verbs_double, suite: 'race', timeout: 600)
-  test('race_outages', outages, args: ['--runs', '4', '--jobs', '4', '--longest', '1', 'tcp'], env: tsan,
+  test('race_outages', outages, args: ['--runs', '4', '--jobs', '4', '--longest', '1'], env: tsan,
        depends: verbs_double, suite: 'race', timeout: 600)
   test('race_hard_init', hard_init, args: 'host-tcp-calls-0', env: tsan, suite: 'race', timeout: 600)
 endif

@@ -367,8 +367,7 @@ static void a_stripe_that_is_reset_alone_brings_a_new_link(void **state)
     expect_bytes(next, (unsigned char[20]){1}, 20);
     begin_capture();
     say(next, (unsigned char[20]){1}, 20);
-    expect_header(next,
-                  (struct fields){.bytes = RANGE_BYTES, .kind = WEFT_FRAME_PUT_WANTS_TCP_ACK});
+    expect_header(next, (struct fields){.bytes = RANGE_BYTES, .kind = WEFT_FRAME_PUT_WANTS_ACK});
     assert_contains(end_capture(), "the link to rank 1 has failed over: a stripe to 127.0.0.1:");
     weft_tcp_reset(next);
     weft_tcp_reset(fd);
@@ -387,12 +386,19 @@ static void only_what_the_peers_kernel_holds_is_delivered(void **state)
         weft_tcp_reset(fd);
         skip();
     }
+    /* A link's first put needs a frame, since a failover may drop the connection unread. */
+    put(0, 1, 0, 0, 0, true);
+    expect_header(fd, (struct fields){.kind = WEFT_FRAME_PUT_WANTS_ACK});
+    settle();
+    assert_int_equal(told(0, WEFT_NET_DELIVERED, 1), 0);
+    say_header(fd, (struct fields){.kind = WEFT_FRAME_ACK, .acks = 1});
+    await(0, WEFT_NET_DELIVERED, 1, 1);
     for (uint32_t tag = 0; tag < PUTS; tag++)
         put(0, 1, 0, BYTES, tag, true);
-    for (int polls = 0; polls < 20000 && told(0, WEFT_NET_DELIVERED, 1) == 0; polls++)
+    for (int polls = 0; polls < 20000 && told(0, WEFT_NET_DELIVERED, 1) == 1; polls++)
         poll_all();
     settle();
-    unsigned delivered = told(0, WEFT_NET_DELIVERED, 1);
+    unsigned delivered = told(0, WEFT_NET_DELIVERED, 1) - 1;
     assert_in_range(delivered, 1, PUTS - 1);
     close_end(0);
     say(fd, "x", 1);

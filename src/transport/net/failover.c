@@ -23,9 +23,10 @@
 
 /* A dial starts afresh this often, since TCP's own retries soon come many seconds apart. */
 #define DIAL_TICKS 4
-#define STOPPED_PEER_DIAL_TICKS 20
-#define RESUME_TICKS 8
 #define HOME_TICKS 8
+
+/* How long a connection that the peer's host has taken may wait for its process. */
+#define ANSWER_TICKS 20
 
 /* One fault hits the links to many peers. Those within this time of a warning are logged as INFO.
  */
@@ -440,10 +441,10 @@ void weft_failover_on_connected(struct weft_net *net, int rank)
     failover->is_recovering = false;
 }
 
-/* A host that has taken our handshake is alive, and its process may only be stopped. */
+/* A host that has taken our connection is alive, and its process may only be stopped. */
 static bool awaits_answer(const struct weft_peer *peer)
 {
-    return peer->attempt && weft_connector_has_sent_handshake(&peer->attempt->connector);
+    return peer->attempt && weft_connector_is_connected(&peer->attempt->connector);
 }
 
 static void watch_main_connection(struct weft_net *net, int rank)
@@ -475,11 +476,11 @@ void weft_failover_tick(struct weft_net *net, int rank)
     note_progress(peer);
     if (net->phases[rank] <= WEFT_PEER_CONNECTED && peer->socket >= 0)
         watch_main_connection(net, rank);
-    if (failover->chosen && failover->ticks > RESUME_TICKS)
+    if (failover->chosen && failover->ticks > ANSWER_TICKS)
         drop_socket(net, failover, failover->chosen);
     if (failover->need != WEFT_NEED_NONE && !failover->chosen && !failover->is_gone &&
         net->phases[rank] < WEFT_PEER_FAILING &&
-        failover->ticks >= (awaits_answer(peer) ? STOPPED_PEER_DIAL_TICKS : DIAL_TICKS + addresses))
+        failover->ticks >= (awaits_answer(peer) ? ANSWER_TICKS : DIAL_TICKS + addresses))
         dial(net, rank);
 }
 

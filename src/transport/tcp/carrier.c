@@ -165,6 +165,8 @@ static void tcp_attach(void *carrier, int peer, int socket)
                                         .callbacks = &tcp->callbacks,
                                         .sees_tcp_acks = weft_framer_can_see_tcp_acks(socket)};
     link->framer.memory.range = tcp->callbacks.range(tcp->callbacks.context, peer);
+    /* Until a frame has confirmed a put, the peer may yet drop this connection unread. */
+    link->framer.explicit_ack_puts = 1;
     weft_tcp_peer_text(socket, link->address);
     tcp->live_count++;
     mark_hot(tcp, link);

@@ -189,8 +189,7 @@ void weft_stripe_set_retry(struct weft_stripe_set *stripes, uint32_t interfaces,
     paths &= ~stripes->working_paths;
     for (struct weft_stripe_attempt *attempt = LIST_FIRST(&stripes->attempts); attempt;
          attempt = LIST_NEXT(attempt, link))
-        paths &=
-            ~((uint32_t)weft_connector_has_sent_handshake(&attempt->connector) << attempt->path);
+        paths &= ~((uint32_t)weft_connector_is_connected(&attempt->connector) << attempt->path);
     if (!paths)
         return;
     for (struct weft_stripe_attempt *attempt = LIST_FIRST(&stripes->attempts), *next; attempt;
