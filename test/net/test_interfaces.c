@@ -293,8 +293,9 @@ static void the_main_connection_leaves_a_cut_cable_and_returns(void **state)
     begin_capture();
     assert_reaches(1, 0);
     assert_reaches(0, 1);
-    assert_contains(end_capture(), "rank 1: the link to rank 0 has failed over: no packet came "
-                                   "from 10.1.0.1:");
+    const char *log = end_capture();
+    assert_contains(log, "has failed over: no packet came from 10.1.0.");
+    assert_contains(log, "; it now uses e1 to 10.2.0.");
     on(0, "ip link set e0 up");
     exchange_until_logged("was renewed: its first interface is back; it now uses e0 to 10.1.0.2:");
 }
