@@ -12,7 +12,7 @@ planner_sources = files(
   'host_tree.c',
   'label.c',
   'layout.c',
-  'multihost_planner.c',
+  'multihost_slicing.c',
   'multihost_tuner.c',
   'multihost_waits.c',
   'narrow.c',

@@ -1,6 +1,6 @@
 // The kernels of a collective that runs on copy engines (see format/copy_engines.h). None of them
 // waits for a peer.
-#include "abort.cuh"
+#include "abort_and_block.cuh"
 #include "format/parallel_group.h"
 #include "operands.cuh"
 #include "reduce.cuh"

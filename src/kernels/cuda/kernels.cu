@@ -1,5 +1,5 @@
 // The entry points of all kernels but the RMA ones. format/kernel_args.h describes their arguments.
-#include "abort.cuh"
+#include "abort_and_block.cuh"
 #include "doorbells.cuh"
 #include "gate.cuh"
 #include "local_plans.cuh"

@@ -4,7 +4,7 @@
 // starts a launch.
 #pragma once
 
-#include "abort.cuh"
+#include "abort_and_block.cuh"
 #include "parallel_group.cuh"
 
 __device__ __forceinline__ void await_all_peers(const weft_spinning_gate_args &args)
