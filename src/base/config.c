@@ -64,8 +64,8 @@ struct setting {
     const char *name;
     enum weft_setting_type type;
     int64_t fallback;             /* the value when it is unset or unreadable */
-    int64_t min, max;             /* of a number */
-    const struct choice *choices; /* of a choice */
+    int64_t min, max;             /* the limits, for a number */
+    const struct choice *choices; /* the allowed words, for a choice */
 };
 
 #define TEXT(id, name) {name, .type = WEFT_SETTING_IS_TEXT},
@@ -76,8 +76,8 @@ struct setting {
 static const struct setting settings[WEFT_SETTING_COUNT] = {WEFT_SETTINGS(TEXT, NUMBER, CHOICE)};
 
 /*
- * True only the first time for a setting. That also stops the recursion when printing the warning
- * makes the log read the same bad setting.
+ * Whether to warn of a bad setting, which is done once. That also stops the recursion when printing
+ * the warning makes the log read the same bad setting.
  */
 static bool first_warning(weft_setting setting)
 {
@@ -200,7 +200,7 @@ static void warn_unreadable(weft_setting which, const char *text)
                      path ? " in " : "", path ? path : "", accepted);
 }
 
-/* Gives the default, and returns false, if the setting is unset or cannot be parsed. */
+/* Reads a number or a choice. Gives the default, and false, if it is unset or cannot be parsed. */
 static bool read_number(weft_setting setting, int64_t *value)
 {
     char text[WEFT_SETTING_TEXT_MAX];

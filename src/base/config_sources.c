@@ -73,7 +73,7 @@ static const char *nearest_name(const char *typed)
     return nearest;
 }
 
-/* Leaves out the test suite's own variables, which are not misspelt settings. */
+/* Whether a variable is meant as a setting of Weft's. The test suite's own variables are not. */
 static bool has_weft_prefix(const char *name)
 {
     return strncasecmp(name, "WEFT_", PREFIX) == 0 && strstr(name, "WEFT_TEST_") != name &&
@@ -115,7 +115,7 @@ static void check_environment(void)
     }
 }
 
-/* As in NCCL, a setting's first value counts, even within one file. */
+/* Stores an entry unless the setting has one: as in NCCL the first counts, even in one file. */
 static void keep(struct weft_config_source *kept, const struct weft_conf_entry *entry)
 {
     if (!kept->value) {

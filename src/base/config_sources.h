@@ -5,11 +5,11 @@
 #include "base/setting_list.h"
 
 struct weft_config_source {
-    const char *value; /* NULL when no source has one */
+    const char *value; /* NULL if the setting is unset */
     const char *path;  /* NULL unless it is from a file */
 };
 
-/* The first call in a process reads the files, and warns of misspelt names. */
+/* Looks a setting up. The first call in a process reads the files, and warns of misspelt names. */
 struct weft_config_source weft_config_source_find(weft_setting setting);
 
 /* From NCCL_DEBUG=INFO up, names NCCL's variables that are set but do nothing, once. */

@@ -14,10 +14,10 @@ int weft_descriptor_accept(int listener);
 int weft_descriptor_event(void);
 int weft_descriptor_epoll(void);
 
-/* Ignores -1, and a descriptor that a fork has closed. Keeps errno. */
+/* Closes `fd`, unless it is -1 or a fork has closed it. Keeps errno. */
 void weft_descriptor_close(int fd);
 
-/* From now on weft_descriptor_close() first calls `release`, for what is kept by descriptor. */
+/* Makes weft_descriptor_close() call `release` first, which frees a socket's TLS state. */
 void weft_descriptor_on_close(void (*release)(int fd));
 
 /*

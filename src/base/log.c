@@ -95,7 +95,7 @@ static bool is_stderr(int fd)
            file.st_dev == error.st_dev && file.st_ino == error.st_ino;
 }
 
-/* An `urgent` line reaches stderr even when there is a log file. */
+/* Writes a line to the log file, or else to stderr. An `urgent` line goes to both. */
 static void emit(const char *text, bool urgent)
 {
     int fd = open_log_file();

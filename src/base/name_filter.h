@@ -16,7 +16,7 @@ enum {
  */
 int weft_name_filter_index(const char *filter, const char *name, int port);
 
-/* The number after colon `field`, from 1, in the word at `index`; -1 if there is none. */
+/* In word `index` of `filter`, the number after its `field`th colon; -1 if there is none. */
 long weft_name_filter_field(const char *filter, int index, int field);
 
 #endif

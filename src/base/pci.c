@@ -49,7 +49,7 @@ static uint64_t go_up(char *path)
     return address_of(path);
 }
 
-/* Emulated ports claim 2.5 GT/s, or over 16 lanes, whatever is really behind them. */
+/* Parses a port's speed and width. Emulated ports claim 2.5 GT/s or over 16 lanes, and give 0. */
 static struct weft_pci_link link_of(const char *speed, const char *width)
 {
     struct weft_pci_link link = {strtoul(speed, NULL, 10), strtoul(width, NULL, 10)};
@@ -58,7 +58,7 @@ static struct weft_pci_link link_of(const char *speed, const char *width)
                                                                   : link;
 }
 
-/* About 80% of the bits are data, and fewer at 5 GT/s, which has 8b/10b coding. */
+/* A link's MB/s of data: about 80% of its bits, and fewer at 5 GT/s, which has 8b/10b coding. */
 static uint64_t link_mbs(struct weft_pci_link link)
 {
     return link.speed * (link.width ? link.width : 16) * (link.speed == 5 ? 80 : 100);

@@ -11,7 +11,7 @@
 #define WEFT_PCI_DEPTH 5
 #define WEFT_SYSFS_TEXT_BYTES 4096
 
-/* It consists of 64-bit words, so that ranks can exchange it. */
+/* Where a device is in the PCI tree. All fields have 64 bits, so that ranks can exchange it. */
 struct weft_pci_place {
     uint64_t address;
     uint64_t is_known;                 /* sysfs or the topology file has the device */
@@ -20,7 +20,7 @@ struct weft_pci_place {
     uint64_t mbs; /* the data that the slowest link to the CPU carries one way; 0 if unknown */
 };
 
-/* Whole GT/s and lanes, or 0 if unknown. */
+/* A PCIe link's speed in whole GT/s, and its width in lanes; 0 if unknown. */
 struct weft_pci_link {
     uint64_t speed, width;
 };
@@ -36,7 +36,7 @@ static inline char *weft_pci_folder(const char *bus, char folder[WEFT_PCI_FOLDER
     return weft_pci_folder_in("/sys", bus, folder);
 }
 
-/* The most that the port with that sysfs folder can do, since an idle GPU slows its link down. */
+/* The top speed and width of a port. Its current ones mislead, as an idle GPU slows its link. */
 struct weft_pci_link weft_pci_read_port(const char *folder);
 
 /*
@@ -47,7 +47,7 @@ const struct weft_topo_element *weft_pci_locate(const char *folder,
                                                 const struct weft_topo_file *file,
                                                 struct weft_pci_place *place);
 
-/* From WEFT_PCI_ONE_SWITCH up. WEFT_PCI_ANYWHERE if a place is unknown. */
+/* What lies between two devices: at least a switch, and WEFT_PCI_ANYWHERE if either is unknown. */
 enum weft_pci_distance weft_pci_place_distance(const struct weft_pci_place *one,
                                                const struct weft_pci_place *other);
 

@@ -13,10 +13,10 @@ static inline uint64_t weft_pci_address(uint64_t domain, uint64_t bus, uint64_t 
     return (uint64_t)1 << 48 | domain << 16 | bus << 8 | device << 3 | function;
 }
 
-/* Takes either case, and a domain of any width or none. Gives 0 for anything else. */
+/* Parses an address in either case, with a domain of any width or none. 0 if it is malformed. */
 uint64_t weft_pci_address_parse(const char *text);
 
-/* Writes it as sysfs does. Returns `text`. */
+/* Writes an address as sysfs does. Returns `text`. */
 char *weft_pci_address_text(uint64_t address, char text[WEFT_PCI_ADDRESS_BYTES]);
 
 #endif

@@ -4,7 +4,7 @@
 
 /*
  * TEXT(id, variable), NUMBER(id, variable, default, min, max) or CHOICE(id, variable, default,
- * choices), where `choices` is a list of words in config.c. A negative default means "unset".
+ * choices), where `choices` names the allowed words. A negative default means "unset".
  */
 #define WEFT_SETTINGS(TEXT, NUMBER, CHOICE)                                                        \
     TEXT(WEFT_SETTING_CONF_FILE, "NCCL_CONF_FILE")                                                 \

@@ -20,7 +20,7 @@ static inline uint64_t weft_max(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
-/* `high` wins when it is below `low`. */
+/* Limits a value to [low, high]. `high` wins when it is below `low`. */
 /* The lower of two values, of which 0 means unknown. */
 static inline uint64_t weft_min_known(uint64_t a, uint64_t b)
 {

@@ -90,7 +90,7 @@ static const char *take_name(struct parser *parser)
     return take_until(parser, parser->at + strspn(parser->at, NAME_LETTERS));
 }
 
-/* NULL unless it is in quotes, of which a document's curly ones will do. */
+/* Reads an attribute's value, in straight or curly quotes. NULL if it has none. */
 static const char *take_value(struct parser *parser)
 {
     static const char *const quotes[][2] = {
@@ -277,7 +277,7 @@ static int line_at(const char *text, const char *at)
     return line;
 }
 
-/* Each string that is kept follows a character that is not, which makes room for its NUL. */
+/* Parses the file. Its strings fit in `size` bytes, as each NUL replaces a dropped character. */
 static struct weft_topo_file *parse(const char *text, size_t size, const char *path)
 {
     struct parser parser = {.at = text};

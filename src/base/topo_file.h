@@ -11,7 +11,7 @@
 
 enum weft_topo_kind { WEFT_TOPO_OTHER, WEFT_TOPO_CPU, WEFT_TOPO_PCI, WEFT_TOPO_NVLINK };
 
-/* The parent of a <pci> is always a <pci> or a <cpu>. */
+/* One XML element. The parent of a <pci> is always a <pci> or a <cpu>. */
 struct weft_topo_element {
     enum weft_topo_kind kind;
     struct weft_topo_element *parent;
@@ -26,8 +26,8 @@ struct weft_topo_element {
 struct weft_topo_file;
 
 /*
- * Returns NULL, with a warning, if the file is faulty, or is `expected` and cannot be read. The
- * result is freed with free().
+ * Parses a file. Returns NULL, with a warning, if it is faulty, or is `expected` and cannot be
+ * read. The result is freed with free().
  */
 struct weft_topo_file *weft_topo_file_read(const char *path, bool expected);
 
@@ -47,7 +47,7 @@ struct weft_nvlinks {
     uint64_t ends[WEFT_MAX_NVLINKS];
 };
 
-/* Refuses an `end` that is 0, or the GPU's `own` address, which some virtual machines report. */
+/* Adds a link, unless `end` is 0 or the GPU's `own` address, as some virtual machines report. */
 static inline bool weft_nvlinks_add(struct weft_nvlinks *nvlinks, uint64_t own, uint64_t end)
 {
     if (!end || end == own || nvlinks->count == WEFT_MAX_NVLINKS)

@@ -16,16 +16,16 @@
 
 #include "format/mark.h"
 
-/* One lane's route, as one rank writes its steps. */
+/* What one rank needs to work out its steps for one lane of a chained plan. */
 struct weft_chain_lane {
     struct weft_plan *plan;
     int own, nranks;
     int width, islands;           /* the ranks in an island, and how many islands there are */
     int turn;                     /* the position of the gateway in each island */
-    uint64_t input_at, output_at; /* of the lane's block, in a buffer that has one for each rank */
+    uint64_t input_at, output_at; /* byte offsets of the lane's block, in a buffer of all ranks' */
 };
 
-/* An average or a PreMulSum would scale a partial result again, as if it were a rank's term. */
+/* Whether partial results keep a reduction's bits. An average or PreMulSum would rescale them. */
 WEFT_INLINE bool weft_chain_has_partials(int datatype, int op)
 {
     return (weft_is_integer(datatype) || datatype == WEFT_FLOAT32 || datatype == WEFT_FLOAT64) &&
@@ -38,7 +38,7 @@ WEFT_INLINE bool weft_chain_is_by_block(int collective)
     return collective == WEFT_ALL_GATHER || collective == WEFT_REDUCE_SCATTER;
 }
 
-/* An upper bound on the lag of any step, in any lane and on any rank. */
+/* The most rounds by which any rank's step can trail the first step on the same chunk. */
 WEFT_INLINE int weft_chain_lag(int collective, bool has_partials, int islands)
 {
     if (collective == WEFT_ALL_REDUCE)
@@ -58,13 +58,12 @@ WEFT_INLINE int weft_chain_gateway(const struct weft_chain_lane *chain, int isla
     return island * chain->width + chain->turn;
 }
 
-/* All the ranks of the island that `rank` is in. */
 WEFT_INLINE struct weft_set weft_chain_island_of(const struct weft_chain_lane *chain, int rank)
 {
     return weft_chain_set(rank - rank % chain->width, chain->width);
 }
 
-/* Adds a reduction, or a copy if there is one source. */
+/* Appends a step to the plan: a reduction, or a copy if `from` has one member. */
 WEFT_INLINE struct weft_step *weft_chain_add(const struct weft_chain_lane *chain,
                                              struct weft_set from, struct weft_set to, int lag)
 {
@@ -90,9 +89,9 @@ WEFT_INLINE struct weft_step *weft_chain_copy(const struct weft_chain_lane *chai
 }
 
 /*
- * The island that is `hops` on from `first`. Counting by XOR finishes each aligned group of 2, 4 or
- * more islands before it enters the next, which suits switches and sockets at once. Otherwise it is
- * a ring.
+ * The island that a slice reaches `hops` hops after island `first`. Counting by XOR finishes each
+ * aligned group of 2, 4 or more islands before it enters the next, which suits switches and sockets
+ * at once. Otherwise it is a ring.
  */
 WEFT_INLINE int weft_chain_island_after(const struct weft_chain_lane *chain, int first, int hops)
 {
@@ -100,9 +99,9 @@ WEFT_INLINE int weft_chain_island_after(const struct weft_chain_lane *chain, int
 }
 
 /*
- * Takes a slice to all ranks, after `source` has given it to its own island at `lag`. A gateway
- * passes it on from its output a round later, since a step's targets must be consecutive ranks. A
- * step can name only the input as its source, so `input_at` then holds the distance to the output.
+ * Adds our steps for passing on a slice that `source` gave its own island in a step of lag `lag`. A
+ * gateway sends it from its output a round later, since a step's targets must be consecutive ranks.
+ * A step can name only the input as its source, so `input_at` holds the distance to the output.
  */
 WEFT_INLINE void weft_chain_spread(const struct weft_chain_lane *chain, int source, int lag)
 {
@@ -131,7 +130,9 @@ WEFT_INLINE void weft_chain_spread(const struct weft_chain_lane *chain, int sour
         (uintptr_t)chain->plan->output + chain->output_at - (uintptr_t)chain->plan->input;
 }
 
-/* Reduces all ranks' terms at `owner`, for the ranks `to`. Returns the lag of that step. */
+/*
+ * Adds our steps to reduce all inputs at `owner`, for the ranks `to`. Returns the last one's lag.
+ */
 WEFT_INLINE int weft_chain_reduce_at(const struct weft_chain_lane *chain, int owner,
                                      struct weft_set to)
 {
@@ -142,7 +143,7 @@ WEFT_INLINE int weft_chain_reduce_at(const struct weft_chain_lane *chain, int ow
     return 1;
 }
 
-/* As weft_chain_reduce_at(), but by partial results. The owner is the last island's gateway. */
+/* Adds our steps to pass a partial result along the islands, then to `to`. Returns the last lag. */
 WEFT_INLINE int weft_chain_reduce_in_turn(const struct weft_chain_lane *chain, struct weft_set to)
 {
     int island = chain->own / chain->width, gateway = weft_chain_gateway(chain, island);
@@ -166,7 +167,7 @@ WEFT_INLINE int weft_chain_reduce_in_turn(const struct weft_chain_lane *chain, s
     return chain->islands;
 }
 
-/* Reduces by partial results for one rank, which gets the result through its island's gateway. */
+/* Adds our steps for a reduction by partial results, whose result goes only to `target`. */
 WEFT_INLINE void weft_chain_reduce_for(const struct weft_chain_lane *chain, int target)
 {
     int owner = weft_chain_gateway(chain, chain->islands - 1);
@@ -188,8 +189,9 @@ WEFT_INLINE void weft_chain_write(struct weft_chain_lane *chain, int collective,
     if (collective == WEFT_REDUCE_SCATTER) {
         chain->input_at = (uint64_t)lane_rank * plan->call_bytes;
         /*
-         * Partial results all travel towards the last island. Rank 0's block is sent to it as
-         * terms, which uses the links in the other direction, and leaves no result to bring back.
+         * Partial results all travel towards the last island. Rank 0 instead gets its block's
+         * inputs directly, which uses the links' other direction and leaves no result to bring
+         * back.
          */
         if (lane_rank == 0)
             weft_chain_reduce_at(chain, 0, weft_chain_set(0, 1));
@@ -214,7 +216,7 @@ WEFT_INLINE void weft_chain_write(struct weft_chain_lane *chain, int collective,
     weft_chain_spread(chain, source, lag);
 }
 
-/* Lanes whose numbers differ by a multiple of this divide one block, or the message, among them. */
+/* Lanes whose numbers are equal modulo this value share one block, or the whole message. */
 WEFT_INLINE uint32_t weft_chain_stride(const struct weft_plan *plan, int nranks)
 {
     return weft_chain_is_by_block(weft_label_collective(plan->label)) ? (uint32_t)nranks : 1;

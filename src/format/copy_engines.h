@@ -1,6 +1,6 @@
 /*
- * Collectives that the GPU's copy engines carry, while no SM waits. plan/copy_engines.h has their
- * schedule, in which the call's stream passes a series of barriers with all its peers.
+ * Collectives that the GPU's copy engines carry, while no SM waits. The call's stream passes a
+ * series of barriers with all its peers.
  *
  * Each barrier has a word for each peer, in our host flags. The call's first kernel clears those,
  * and after that they are only ever set to 1, so an abort releases every wait by setting them all.
@@ -26,15 +26,15 @@ enum { WEFT_ENGINE_EXIT, WEFT_ENGINE_ENTRY, WEFT_ENGINE_FIRST_ROUND };
 
 /* Part of a rank's host flags. Its arrays are indexed by the rank that writes. */
 struct weft_engine_flags {
-    uint64_t marks[WEFT_ENGINE_RANKS];   /* of the peer's latest call, plus WEFT_ENGINE_MARK_SET */
-    uint64_t scalars[WEFT_ENGINE_RANKS]; /* for that call, if it is a PreMulSum */
+    uint64_t marks[WEFT_ENGINE_RANKS];   /* of the peer's latest call, with WEFT_ENGINE_MARK_SET */
+    uint64_t scalars[WEFT_ENGINE_RANKS]; /* the peer's factor, if that call is a PreMulSum */
     uint64_t call;                       /* the number of our own latest call, for the monitor */
-    uint32_t barriers;                   /* how many that call has */
+    uint32_t barriers;                   /* how many barriers that call has, for the monitor */
     uint32_t finished;                   /* calls that have reached their last barrier */
     uint32_t reached[WEFT_ENGINE_BARRIERS(WEFT_ENGINE_ROUNDS)][WEFT_ENGINE_RANKS];
 };
 
-/* Keeps cleared memory from passing for a mark. */
+/* Set in each stored mark, so that zeroed memory is never taken for one. */
 #define WEFT_ENGINE_MARK_SET (UINT64_C(1) << 63)
 
 #endif

@@ -27,7 +27,7 @@
 
 /* A rank's group on one level. */
 struct weft_level {
-    uint32_t ranks;       /* how many are in the group's whole subtree */
+    uint32_t ranks;       /* in all of the group's hosts together */
     uint8_t first_member; /* index in weft_tree_route.members, which omits level 0 */
     uint8_t members;      /* 0 if no slice's path takes this rank so far up */
     uint8_t owners;       /* how many positions can own a slice; on level 0, on our own host */
@@ -38,7 +38,7 @@ struct weft_level {
  * host in it, and there with the ranks that own the same rails as we do.
  */
 struct weft_member {
-    uint32_t ranks;    /* ranks in the member's subtree */
+    uint32_t ranks;    /* in all of the member's hosts together */
     int16_t link_base; /* the link to a rail's owner on that host is this plus its position */
     uint16_t owners;   /* owners on that host; 0 for our own host, whose one link loops back */
 };
@@ -46,12 +46,12 @@ struct weft_member {
 /* The tree as one rank sees it. Links 0 to level[0].members - 1 lead to the ranks of its host. */
 struct weft_tree_route {
     const uint64_t *addresses; /* by rank: one byte of position for each level, level 0 lowest */
-    const uint64_t *roots;     /* a weft_root_make() for each rank, by host and then position */
+    const uint64_t *roots;     /* each rank's packed address, sorted by host and then position */
     const struct weft_member *members;
     uint64_t address; /* this rank's own */
     uint16_t nranks, rails;
     uint8_t levels;      /* 1 on one host */
-    uint8_t most_owners; /* the most that any host has; it divides `rails` */
+    uint8_t most_owners; /* the most rail owners on any host; it divides `rails` */
     struct weft_level level[WEFT_MAX_LEVELS];
 };
 
@@ -83,7 +83,7 @@ WEFT_INLINE bool weft_on_path(uint64_t address, uint64_t path, int level)
 }
 
 /*
- * Packs what weft_slice_route_of() needs to know of a root, so that a kernel needs one load. From
+ * Packs what routing a slice needs to know of its root, so that a kernel needs only one load. From
  * the lowest bit: 40 bits of address, 8 for the number of owners on its host, and 16 of rank.
  */
 WEFT_INLINE uint64_t weft_root_make(uint64_t address, uint32_t host_owners, uint32_t rank)
@@ -138,8 +138,8 @@ WEFT_INLINE uint32_t weft_member_ranks(const struct weft_tree_route *route, int 
 }
 
 /*
- * Over how many positions of a level above 0 the ownership of a root's slices rotates. Owning them
- * at the root's own position takes the fewest hops, but the root must then send each slice to every
+ * How many members of a group of hosts take turns to own one root's slices. Owning them at the
+ * root's own position takes the fewest hops, but the root must then send each slice to every
  * member. So forwarded slices rotate over all the other positions.
  */
 WEFT_INLINE uint32_t weft_path_choices(uint32_t owners, uint32_t root_position, bool forwarded)

@@ -21,7 +21,7 @@
 struct weft_block_range {
     struct weft_dev_comm dev_comm;
     uint16_t first_block, blocks;
-    uint16_t queue_count; /* queues of P2P ops, or 0 if the work is plans */
+    uint16_t queue_count; /* how many peers and directions its P2P ops have; 0 if it runs plans */
     uint16_t lanes; /* the most that any of its plans or ops has, not counting multihost LL plans */
     /*
      * The rounds of each plan, or chunks of each queue, to run: [begin, end). `end` is UINT32_MAX
@@ -33,10 +33,10 @@ struct weft_block_range {
     union {
         /* Byte offset of an array with each queue's first op index, and then the number of ops. */
         uint32_t queues_at;
-        /* Byte offset of the plans of format/parallel_group.h, or 0 if there are none. */
+        /* Byte offset of other plans for the same calls, used if all ranks agree; 0 if none. */
         uint32_t parallel_at;
     };
-    uint32_t history; /* the sum of weft_history_of() over all its plans */
+    uint32_t history; /* a hash of all its calls, which goes into the marks of later ones */
     /*
      * The launch's number, or 0. A numbered launch need not wait for its slices to reach other
      * hosts once the CPU has made a later one, which will wait in its place.
@@ -54,7 +54,7 @@ struct weft_block_range {
 struct weft_run_args {
     const uint32_t *table; /* the uploaded work list, or NULL if the list is in `words` */
     uint32_t block_range_count;
-    uint32_t stream_bit; /* WEFT_CALL_STREAM or WEFT_INTERNAL_STREAM: where this launch runs */
+    uint32_t stream_bit; /* which of the rank's streams to keep blocked if the launch gives up */
     uint32_t words[WEFT_INLINE_WORDS];
 };
 
@@ -67,23 +67,23 @@ struct weft_ll_args {
 };
 
 /*
- * weft_spinning_gate sends the peers the group signature of the launch that follows it, and waits
- * for theirs. See format/parallel_group.h.
+ * weft_spinning_gate holds the next launch back until all peers have reached the same call. It
+ * sends them that launch's group signature, which says what calls it has, and waits for theirs.
  */
 struct weft_spinning_gate_args {
     struct weft_dev_comm dev_comm;
     /* The launch's first plan, which the flight recorder shows while it waits. */
     struct weft_plan first;
     uint32_t plan_count, history;
-    bool has_parallel; /* whether the launch has parallel plans */
+    bool has_parallel; /* the launch can run its calls side by side, so peers must compare groups */
 };
 
-/* weft_announce runs on a thread for each entry of a gate. See format/gate.h. */
+/* weft_announce tells peers which large calls a launch has, on a thread for each entry. */
 struct weft_announce_args {
     struct weft_dev_comm dev_comm;
-    struct weft_gate_counts *counts; /* by rank */
-    bool waits;                      /* a stream wait follows, so the gate may be closed */
-    bool lacks_teams; /* the launch that follows has fewer teams than its plan has lanes */
+    struct weft_gate_counts *counts; /* by rank: the calls that we have announced to it so far */
+    bool waits;       /* a stream wait follows, which the kernel may make block for a late peer */
+    bool lacks_teams; /* the next launch is short of teams, so ask the ranks for its narrow plan */
     struct weft_gate_entry entries[WEFT_MAX_LINKS];
 };
 
@@ -95,8 +95,8 @@ struct weft_arm_args {
 };
 
 /*
- * For the two kernels of format/p2p_ready.h. weft_arm_p2p_queues asks the peers to ring our
- * doorbell when any queue can move. After that wait, weft_find_ready sets each queue's ready range.
+ * A stream with several queues of P2P ops runs weft_arm_p2p_queues, which asks peers to ring our
+ * doorbell when any can move. After the wait, weft_find_ready finds how far each can.
  */
 struct weft_ready_range_args {
     struct weft_dev_comm dev_comm;
@@ -104,16 +104,16 @@ struct weft_ready_range_args {
     struct weft_p2p_queues p2p_queues;
 };
 
-/* weft_engines_enter and weft_engines_leave begin and end a call of format/copy_engines.h. */
+/* weft_engines_enter and weft_engines_leave begin and end a collective on the copy engines. */
 struct weft_engine_args {
     struct weft_dev_comm dev_comm;
     struct weft_plan plan;
-    struct weft_engine_flags *flags[WEFT_ENGINE_RANKS]; /* by rank, with our own */
+    struct weft_engine_flags *flags[WEFT_ENGINE_RANKS]; /* every rank's barrier words, ours too */
 };
 
 #define WEFT_ENGINE_REDUCE_THREADS 512
 
-/* weft_engines_reduce reduces one slice of such a call, whose operands are all on this GPU. */
+/* weft_engines_reduce reduces one slice, whose operands the copy engines brought to this GPU. */
 struct weft_engine_reduce_args {
     const char *from[WEFT_ENGINE_RANKS];
     char *to;

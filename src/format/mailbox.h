@@ -46,22 +46,22 @@ struct weft_fifo_flags {
     /* The peer's stream waits: ring its doorbell when we raise its `filled` or `freed` to these. */
     uint32_t wants_filled, wants_freed;
     union {
-        uint64_t marks[WEFT_MAX_DEPTH];   /* of the slice in each slot */
-        uint64_t sources[WEFT_MAX_DEPTH]; /* for our proxy: the place of each zero-copy slice */
+        uint64_t marks[WEFT_MAX_DEPTH];   /* what call the slice in each slot belongs to */
+        uint64_t sources[WEFT_MAX_DEPTH]; /* for our proxy: where each zero-copy slice is */
     };
-    /* Ring the peer's doorbell when the low 32 bits of our weft_zcopy_state_order() reach this. */
+    /* The peer's stream waits: ring its doorbell when our zero-copy handshake has got this far. */
     uint32_t wants_zcopy_state;
-    uint32_t offer_mark;  /* the weft_mark_high() of the call that `offer` is for */
-    uint64_t zcopy_state; /* the peer's latest weft_zcopy_state_make() or weft_p2p_offer_word() */
+    uint32_t offer_mark;  /* the high bits of the mark of the call that `offer` is for */
+    uint64_t zcopy_state; /* how far the peer is in agreeing to zero-copy, and for which call */
     union {
         struct weft_offer offer;
         uint64_t probe; /* written once at init, to test that the peer's writes arrive */
     };
     union {
-        uint64_t group_signature; /* on LL lane 0: the peer's latest weft_group_signature_make() */
-        uint64_t accepted_offer;  /* on a P2P lane: our offer word, while the peer uses it */
+        uint64_t group_signature; /* on LL lane 0: which calls the peer's latest launch has */
+        uint64_t accepted_offer;  /* on a P2P lane: set while the peer writes to our buffer */
     };
-    /* For each slot: a local peer's PreMulSum scalar, or the proxy's weft_placement. */
+    /* For each slot: a local peer's PreMulSum scalar, or where the proxy has put a P2P slice. */
     uint64_t slot_meta[WEFT_MAX_DEPTH];
 };
 
@@ -82,7 +82,7 @@ struct weft_link {
      * NULL if the peer only ever spins.
      */
     uint32_t *doorbell;
-    uint32_t *gate_doorbell; /* on a GPU, a local peer's `any_doorbell`, even if it spins */
+    uint32_t *gate_doorbell; /* on a GPU: the word that opens a local peer's gate */
     uint32_t slot_bytes;
     uint32_t remote; /* the proxy's number for the link, or 0 if the peer is local */
     uint32_t depth;  /* slots in each FIFO; between hosts this may differ from weft_links.depth */
@@ -106,14 +106,14 @@ struct weft_host_flags {
     /* These three must stay first and adjacent: a kernel reads them with one load. */
     uint32_t aborted;
     uint32_t fault;      /* the weft_status with which the rank has failed, or 0 */
-    uint32_t suspension; /* a weft_suspension */
+    uint32_t suspension; /* a weft_suspension: kernels give up unless it is 0 */
     uint32_t asleep;     /* a futex: the host executor sets it to sleep, and its waker clears it */
     struct weft_delivery delivery;
     uint32_t any_doorbell; /* rung with any link's doorbell, for a stream that waits on several */
-    /* 1 while the network may touch a registered buffer: see transport/proxy/buffer_access.h. */
+    /* 1 while the network may touch a registered buffer. An aborted call waits for it to clear. */
     uint32_t proxy_has_access;
-    uint32_t gate_closed_at; /* a kernel writes the time at which it closes a gate */
-    uint32_t gates_are_off;  /* while the CPU sets this, kernels close none */
+    uint32_t gate_closed_at; /* when a gate last blocked the stream, for its timeout */
+    uint32_t gates_are_off;  /* set by the CPU to keep gates from blocking the stream */
     uint32_t padding[4];
     uint64_t move_lock[8]; /* a mutex, held while our host executor touches its peers' buffers */
     uint8_t probe_arrived[WEFT_MAX_LOCAL_RANKS]; /* by local peer: its test write at init arrived */
@@ -143,12 +143,12 @@ struct weft_dev_comm {
     uint32_t *abort_latch; /* set by the first kernel that gives up, so later ones do nothing */
     uint16_t rank;
     uint16_t own; /* our own index among the links of the LL and Simple protocols */
-    uint16_t op_count_count, ll_lanes; /* copies in `op_counts`, and LL lanes; each at least 1 */
-    struct weft_queue queue;           /* of requests to the proxy */
+    uint16_t op_count_count, ll_lanes; /* sizes: of `op_counts`, and of the LL lanes; both >= 1 */
+    struct weft_queue queue;           /* where the executor writes its requests to the proxy */
     struct weft_tree_route route;
 };
 
-/* The chunks [begin, end) of a queue of P2P ops that can move now. See format/p2p_ready.h. */
+/* The chunks [begin, end) of a queue of P2P ops that can move now, with no wait for the peer. */
 struct weft_ready_range {
     uint32_t begin, end;
 };
@@ -158,12 +158,12 @@ struct weft_ready_range {
 /* A rank's streams, as bits: the program's, and the one that Weft keeps for co-located ranks. */
 enum { WEFT_CALL_STREAM = 1, WEFT_INTERNAL_STREAM = 2 };
 
-/* Whether the program's kernels have been competing for the SMs: see kernels/cuda/crowding.cuh. */
+/* Tracks whether launches had to wait for SMs. If so, large collectives take fewer blocks. */
 struct weft_crowding {
-    uint32_t first_block_ns, last_block_ns; /* when they started; both 0 once they have been read */
-    uint32_t history;                       /* a bit for each launch, the latest lowest */
-    uint32_t wants_narrow;                  /* the rank's vote in its current launch */
-    uint32_t narrow_calls;                  /* collectives that have run by their narrow plans */
+    uint32_t first_block_ns, last_block_ns; /* their start times; both 0 once they have been read */
+    uint32_t history;      /* a bit for each launch that waited, the latest lowest */
+    uint32_t wants_narrow; /* the current launch asks all ranks to use fewer blocks */
+    uint32_t narrow_calls; /* how many collectives did so, for the log */
 };
 
 /*
@@ -174,16 +174,16 @@ struct weft_crowding {
  */
 struct weft_exec_state {
     uint32_t abort_latch;     /* 1 once a kernel has given up */
-    uint32_t queue_tail;      /* requests written to the proxy's queue */
-    uint32_t zcopy_calls;     /* collectives that have run zero-copy */
+    uint32_t queue_tail;      /* requests written to the proxy's queue so far */
+    uint32_t zcopy_calls;     /* counts zero-copy collectives, for the log */
     uint32_t blocked_streams; /* a bit for each stream kept blocked by a launch that gave up */
     /*
-     * For the latest launch that had parallel plans. Bit 0: whether the ranks agreed to use them.
-     * Bits 1-63: the number of the launch's last call.
+     * Whether all ranks agreed to run a group's collectives side by side, in bit 0. Bits 1-63 are
+     * the number of that launch's last call, so that teams can tell a stale decision.
      */
     uint64_t parallel_decision;
     uint32_t calls_before_group; /* op_counts->calls as the group began, for its P2P ops' marks */
-    uint32_t inbound_lock;       /* held by the kernel that drains format/rma.h's inbound ring */
+    uint32_t inbound_lock; /* held by the kernel that copies one-sided puts into their windows */
     struct weft_crowding crowding;
     uint32_t padding[19];
     struct weft_ready_range ready_ranges[WEFT_MAX_P2P_QUEUES];
@@ -290,7 +290,7 @@ WEFT_INLINE bool weft_count_passed(uint32_t count, uint32_t rise, uint32_t goal)
     return count - goal < rise;
 }
 
-/* The value that `freed` must reach before our count of sent slices may rise to `sent`. */
+/* How many slices the peer must have freed before our count of sent slices may rise to `sent`. */
 WEFT_INLINE uint32_t weft_freed_for(uint32_t depth, uint32_t sent)
 {
     return sent - depth;
@@ -327,9 +327,9 @@ struct weft_wait {
 struct weft_waits {
     uint32_t count;
     struct weft_wait of[WEFT_MAX_LINKS];
-    /* If not 0, wait for each peer to reach this weft_zcopy_state, and not for slices or slots. */
+    /* If not 0, wait for this step of each peer's zero-copy handshake, and not for `slices`. */
     uint32_t zcopy_state;
-    bool double_slot; /* whether the slices to be sent take two slots each */
+    bool double_slot;
 };
 
 #endif

@@ -94,7 +94,7 @@ WEFT_INLINE uint64_t weft_p2p_mark(uint64_t hash, uint32_t count)
 /* A summary of the collectives that a rank has finished, from which its next marks follow. */
 struct __attribute__((aligned(16))) weft_op_count {
     uint64_t calls;
-    uint32_t history; /* the sum of weft_history_of() over those calls */
+    uint32_t history; /* a hash of those calls, so that a past mismatch changes later marks */
     uint32_t lane;    /* the LL lane on which the next call starts: `calls` modulo the LL lanes */
 };
 

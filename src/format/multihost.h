@@ -33,7 +33,7 @@
 enum weft_fifo_kind {
     WEFT_FIFO_DOWN,
     WEFT_FIFO_UP,
-    WEFT_FIFO_BYPASS, /* from a rank's stage up to its own stage down on the same level */
+    WEFT_FIFO_BYPASS, /* a shortcut from a rank's stage up to its own stage down on that level */
 };
 
 /* A link to another rank has only the first two kinds. */
@@ -45,7 +45,7 @@ enum weft_fifo_kind {
 /* A source or target of a hop. */
 struct weft_fifo {
     int link;
-    uint32_t lane; /* index among the link's FIFOs: see weft_fifo_lane() */
+    uint32_t lane; /* index among all the link's FIFOs, by kind and then by lane */
 };
 
 /*
@@ -54,7 +54,7 @@ struct weft_fifo {
  */
 struct weft_side {
     struct weft_set members;
-    uint8_t level, kind; /* `kind` is a weft_fifo_kind */
+    uint8_t level, kind; /* the level of the tree, and a weft_fifo_kind */
 };
 
 struct weft_hop {
@@ -62,10 +62,10 @@ struct weft_hop {
     uint32_t bytes;               /* 0 if the rank has no hop */
     uint32_t rail;
     struct weft_side from, to;
-    bool bypasses;       /* whether `to` is followed by one more target, our own bypass FIFO */
-    bool reduces;        /* whether the hop reduces its sources, or else copies its one source */
-    uint8_t op;          /* the reduction's weft_op */
-    bool forwards_input; /* it copies bytes of our input, and the plan has an `input_place` */
+    bool bypasses; /* whether `to` is followed by one more target, our own bypass FIFO */
+    bool reduces;  /* whether the hop reduces its sources, or else copies its one source */
+    uint8_t op;
+    bool forwards_input; /* it copies our input, which the network can read in place */
     uint32_t ranks;      /* how many ranks' inputs are in the result; an average divides by this */
 };
 
@@ -326,9 +326,9 @@ WEFT_INLINE int weft_hop_targets(const struct weft_hop *hop)
 }
 
 /*
- * A hop that `forwards_input` reads the input itself, whatever its source is, and the proxy puts a
- * remote target's slice from there too. Every later hop of a copied slice on this rank does the
- * same, so its slots in our link to ourselves need no bytes either. All flags move as usual.
+ * Whether a hop that forwards our registered input can leave a target's slot unwritten. It can for
+ * a remote target, since the proxy sends straight from the input. It can for our link to ourselves
+ * in a plain copy, since the next hop reads the input too. All flags move as usual.
  */
 WEFT_INLINE bool weft_hop_skips_slot(const struct weft_plan *plan, bool is_remote, bool loops_back)
 {
@@ -388,8 +388,8 @@ WEFT_INLINE struct weft_fifo weft_hop_target(const struct weft_tree_route *route
 }
 
 /*
- * In a padded plan, a slice is cut from all ranks' blocks laid end to end. This is the part of the
- * slice that lies in our own block.
+ * A small AllGather or ReduceScatter may run as an AllReduce of all blocks laid end to end. This is
+ * the part of one of its slices that lies in our own block.
  */
 struct weft_clip {
     uint64_t block_at; /* its byte offset in the block */

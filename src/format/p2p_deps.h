@@ -18,11 +18,11 @@
 
 #define WEFT_MAX_DEPENDENT_P2P_OPS (1u << 20)
 
-/* What a P2P op that is awaited or follows another keeps in place of its unused buffer pointer. */
+/* Which op a P2P op must wait for. It is stored in place of the op's unused buffer pointer. */
 struct weft_p2p_dep {
     uint32_t number; /* this op's index among its rank's ops in the group */
-    /* The other fields describe the op that this one follows. */
-    uint32_t after; /* its number */
+    /* The remaining fields describe the op that this one waits for. `after` is that op's number. */
+    uint32_t after;
     uint16_t peer;
     bool receiving;
     uint8_t lanes; /* its lanes, or 0 if both are sliced alike: lane i then waits for lane i */

@@ -1,7 +1,7 @@
 /*
  * The executor's side of a pooled P2P op: a long send or receive between hosts. The proxy places
  * each of its slices either in the link's own small "fixed" slot, or in a large slot of a pool that
- * all remote peers share. transport/proxy/p2p_slot_pool.h has the proxy's side.
+ * all remote peers share.
  *
  * A lane's chunks lie end to end in the buffer, and each is as large as a fixed slot. A slice has
  * one chunk in a fixed slot, and many in the pool. As a lane begins, the executor tells the proxy

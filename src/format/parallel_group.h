@@ -1,6 +1,6 @@
 /*
  * How ranks agree to run a group's collectives in parallel, each on a few lanes of its own. Such a
- * launch carries a second list of plans, the parallel plans, which plan/parallel_group.h makes.
+ * launch carries a second list of plans, the parallel plans.
  *
  * Ranks need not group their calls alike, and the parallel plans are right only if they did. So a
  * launch starts by writing a group signature to every peer. A launch with parallel plans waits
@@ -8,8 +8,8 @@
  * equals its own. No peer can finish that call without this rank, so none can overwrite its
  * signature before it has been read.
  *
- * The parallel plan of a single collective is its narrow plan (see plan/narrow.h). It is used only
- * if some rank's signature also votes for it.
+ * The parallel plan of a single collective is its narrow plan, which takes fewer blocks. That is
+ * used only if some rank also asks for it, by the vote bit of its signature.
  */
 #ifndef WEFT_FORMAT_PARALLEL_GROUP_H
 #define WEFT_FORMAT_PARALLEL_GROUP_H

@@ -3,14 +3,14 @@
  * executor, the CUDA kernels and the simulator all read work through these functions.
  *
  * A call's data is cut into chunks, and each chunk into one slice per lane. Lanes are independent:
- * each has FIFOs of its own, and runs the plan's rounds in order. In a round, a lane
- *   1. waits until every slice it will read has arrived, and every slot it will write is free;
- *   2. runs each step on chunk (round - lag), if that chunk exists;
- *   3. tells its peers what it sent, and what it has finished reading.
- * A step sends or receives its slice even when that is empty, so the counts on both sides agree.
+ * each has FIFOs of its own, and runs the plan's rounds in order. In a round, a lane 1. waits until
+ * every slice it will read has arrived, and every slot it will write is free; 2. runs each step on
+ * chunk (round - lag), if that chunk exists; 3. tells its peers what it sent, and what it has
+ * finished reading. A step sends or receives its slice even when that is empty, so the counts on
+ * both sides agree.
  *
  * On one host, steps name peers by link, and link i leads to rank i. A multihost plan has no steps,
- * and runs as format/multihost.h says.
+ * and runs as hops through the tree of hosts.
  */
 #ifndef WEFT_FORMAT_PLAN_H
 #define WEFT_FORMAT_PLAN_H
@@ -64,12 +64,12 @@ enum weft_padding {
 };
 
 /*
- * The part of a multihost plan that says where slices come from and go to. format/host_tree.h
- * defines levels, owners, rails and forwarded slices.
+ * The part of a multihost plan that says where slices come from and go to. Level 0 of the tree is a
+ * host's ranks, and each level above is a group of hosts or of such groups.
  */
 struct weft_multihost {
-    uint64_t root; /* a weft_root_make(); with `in_blocks`, each block's rank is its root instead */
-    /* The input's place (see format/proxy_request.h), if the network may read it there; or 0. */
+    uint64_t root; /* the root's packed address; with `in_blocks`, each block has its own root */
+    /* Names the input to the proxy, if it is registered so that the network can read it; or 0. */
     uint64_t input_place;
     /*
      * For each level above 0, in slices. In one `period`, slices take every combination of owners
@@ -81,14 +81,14 @@ struct weft_multihost {
     uint8_t protocol_lanes; /* how many FIFOs a link has for each direction through the tree */
     /* From this level up every member reduces the slice, which saves the hops back down. */
     uint8_t all_from;
-    /* Slices are forwarded if their root has this position on its host, or a higher one. */
+    /* Roots at this position on their host or higher send each slice to one host to forward. */
     uint8_t forwarded_from;
     /* How many hosts the owner advances from one slice of a forwarded block to the next, or 0. */
     uint8_t forward_stride;
-    uint8_t padding; /* a weft_padding */
+    uint8_t padding; /* a weft_padding: set if the call runs as an AllReduce of all blocks */
     /* For a stream: the chunks a stage takes each round, and the rounds a network hop is given. */
     uint8_t round_chunks, lag;
-    uint8_t lead;       /* how far sends may run ahead, or 0 for no limit: see weft_stage_limit() */
+    uint8_t lead;       /* how many chunks sends may run ahead of local copies; 0 for no limit */
     bool reduces;       /* the data is reduced from every rank, or else copied from the root */
     bool to_all;        /* the result goes to every rank, or else to the root */
     bool in_blocks;     /* the data is one block of part_bytes for each rank */
@@ -109,7 +109,7 @@ enum weft_zcopy_mode {
     WEFT_ZCOPY_RUNS,     /* set by a kernel, in its own copy of the plan, once all have offered */
 };
 
-/* How to run a plan zero-copy, if all ranks agree to. See format/zcopy.h. */
+/* How to run a plan on the ranks' registered buffers, if all ranks offer theirs. */
 struct weft_zcopy {
     /* By link: what to add to a buffer's address to get its address in that peer's mapping. */
     const uint64_t *input_offsets, *output_offsets;
@@ -131,20 +131,20 @@ struct weft_plan {
     uint16_t lanes, root;
     uint8_t protocol, datatype, op, step_count;
     bool is_multihost : 1;
-    bool is_staggered : 1;   /* ranks that time-slice a GPU run in order: see plan/staggered.h */
-    bool double_slot : 1;    /* each slice takes two slots */
-    bool discards_l2 : 1;    /* slots that have been read are dropped from the GPU's L2 cache */
+    bool is_staggered : 1; /* ranks that time-slice a GPU run in order, to save context switches */
+    bool double_slot : 1;  /* each slice takes two slots */
+    bool discards_l2 : 1;  /* slots that have been read are dropped from the GPU's L2 cache */
     bool depends_on_all : 1; /* every rank's result depends on every rank */
     /* The call's flight recorder entry stays in GPU memory, unless the call has to wait. */
     bool records_on_gpu : 1;
     bool follows : 1; /* it uses a buffer of an earlier plan, so it must start a new launch */
     bool chains_in_pairs : 1; /* a chained plan's islands are pairs of ranks, and not single ones */
     /*
-     * All the lanes of a chained plan, or 0 in any other. Such a plan has no steps until
-     * format/chain.h has routed one of its lanes, which may also lower `lanes`.
+     * All the lanes of a chained plan, or 0 in any other. Such a plan has no steps until the
+     * executor works out those of one lane, which may also lower `lanes`.
      */
     uint8_t chain_lanes;
-    uint16_t first_lane; /* in a parallel group, the first of its lanes: see format/lane_map.h */
+    uint16_t first_lane; /* where its lanes start, if the group's plans run side by side */
     uint32_t history;    /* the sum of weft_history_of() over the earlier plans of its launch */
     union {
         struct weft_step steps[WEFT_MAX_STEPS];
@@ -160,15 +160,15 @@ struct weft_plan {
 struct weft_p2p_op {
     union {
         const char *input;
-        uint64_t receive_dep; /* a receive has no input, and keeps its weft_p2p_dep here */
+        uint64_t receive_dep; /* a receive has no input, so this says which op it must wait for */
         /* For a receive with `zcopy`: what a local sender adds to `output` to get its address. */
         const uint64_t *output_offset;
-        uint64_t output_place; /* for a receive with `zcopy` from a remote peer */
+        uint64_t output_place; /* for one from a remote peer: names `output` to the proxy */
     };
     union {
         char *output;
         uint64_t send_dep;
-        uint64_t input_place; /* for a send with `zcopy` to a remote peer */
+        uint64_t input_place; /* for a zero-copy remote send: names `input` to the proxy */
     };
     uint64_t bytes;
     uint32_t slice_bytes, chunks;
@@ -176,12 +176,12 @@ struct weft_p2p_op {
     uint16_t peer; /* a rank, which is also the index of its P2P link */
     uint8_t lanes;
     bool receiving : 1;
-    /* The proxy chooses the slot for each slice: see format/p2p_slot_placement.h. */
+    /* The proxy chooses each slice's slot, perhaps a large one that remote peers share. */
     bool pooled : 1;
     /* Whether a later op waits for this op's buffer, and whether this op waits for another's. */
     bool awaited : 1, follows : 1;
     bool double_slot : 1; /* each slice takes two slots; only on one host, and never in a stream */
-    /* A receive offers its buffer, or a send looks for such an offer: see format/p2p_zcopy.h. */
+    /* A receive offers its registered buffer to the sender, or a send looks for such an offer. */
     bool zcopy : 1;
 };
 
@@ -196,7 +196,7 @@ struct weft_traffic {
     uint32_t sends, receives;
 };
 
-/* The position of `link` in the set, or -1. */
+/* The index of `link` among the set's members, or -1. */
 WEFT_INLINE int weft_set_find(struct weft_set set, int link)
 {
     int position = link - set.first - (link > set.skip);

@@ -12,10 +12,10 @@ enum weft_request_kind {
     WEFT_REQUEST_LL,       /* the same with no fence: the proxy waits for the slice's LL flags */
     WEFT_REQUEST_CREDIT,   /* tell the peer that we have read its next slice, which had `bytes` */
     WEFT_REQUEST_BEGIN,    /* lease pool slots for `bytes` chunks; `mark` is 1 for a receive */
-    WEFT_REQUEST_ANNOUNCE, /* our count of the weft_gate_kind in `mark` is now `bytes` */
-    WEFT_REQUEST_ZCOPY, /* as SLICE, from the place that the FIFO's outgoing `sources` has for it */
-    /* For these two, see transport/proxy/receive_offers.h. */
-    WEFT_REQUEST_OFFER, /* `mark` is the next slice's, and its place is in the outgoing `offer` */
+    WEFT_REQUEST_ANNOUNCE, /* tell the peer's gate: we have made `bytes` calls of kind `mark` */
+    WEFT_REQUEST_ZCOPY,    /* as SLICE, but from the registered buffer that `sources` names */
+    /* These two start and end a remote peer's permission to write into our receive buffer. */
+    WEFT_REQUEST_OFFER,       /* offer the buffer in `offer`, from the slice with `mark` on */
     WEFT_REQUEST_LAST_CREDIT, /* as CREDIT, for the last slice that the offer covers */
 };
 
@@ -32,7 +32,7 @@ struct weft_proxy_request {
  */
 #define WEFT_PLACE_OFFSET_LIMIT (UINT64_C(1) << 40)
 
-/* In `sources`, this is added to the place of the first slice of each lane of a send. */
+/* Added to a slice's place, to tell the proxy that it is the first of its lane in a send. */
 #define WEFT_SOURCE_IS_FIRST (UINT64_C(1) << 63)
 
 /* A request as it lies in the queue. The words land separately, so 0 means "not yet written". */
@@ -63,7 +63,7 @@ struct __attribute__((aligned(8))) weft_delivery {
     uint32_t delivered; /* the proxy writes: this many requests have nothing left to deliver */
     uint32_t launches;  /* the CPU writes: the serial number of its latest launch of collectives */
     uint32_t wanted;    /* the executor writes: the value of `delivered` that it waits for */
-    uint32_t late;      /* the proxy writes: whom a late slice waits for, a weft_delivery_late() */
+    uint32_t late;      /* the proxy writes: which peer has yet to confirm a slice, or 0 */
 };
 
 WEFT_INLINE uint32_t weft_delivery_late(uint32_t doorbell, enum weft_await reason)

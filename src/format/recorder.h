@@ -58,9 +58,9 @@ struct weft_recorder {
     struct weft_recorder_entry calls[WEFT_RECORDER_CALLS];
     /* A copy of the entries that stayed in GPU memory, made when the monitor asks for it. */
     struct weft_recorder_entry gpu_calls[WEFT_RECORDER_CALLS];
-    uint32_t narrow_calls; /* how many collectives have run by their narrow plans */
-    uint32_t zcopy_calls;  /* how many collectives have run zero-copy */
-    uint32_t zcopy_sends;  /* how many sends have, in whole or in part */
+    uint32_t narrow_calls; /* counts collectives that ran on fewer blocks, for the log */
+    uint32_t zcopy_calls;  /* counts zero-copy collectives, for the log */
+    uint32_t zcopy_sends;  /* counts sends that were wholly or partly zero-copy */
     struct weft_wait_state wait_states[WEFT_MAX_LINKS + WEFT_MAX_JOB_RANKS]; /* by doorbell */
 };
 

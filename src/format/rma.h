@@ -30,9 +30,9 @@ struct weft_piece {
     uint64_t window;
     uint64_t at; /* outbound: the offset in the window. Inbound: the address */
     uint32_t bytes;
-    uint32_t peer, signal; /* these and the next two are used only in the outbound ring */
-    uint64_t key;          /* of the target's window, or 0 */
-    uint64_t source;       /* the place of its bytes (see format/proxy_request.h), or 0 */
+    uint32_t peer, signal; /* the target and its signal; this and the rest are outbound only */
+    uint64_t key;          /* the carrier's key to the target's window, or 0 if it has none */
+    uint64_t source;       /* names the bytes in a registered buffer; 0 if they are in the ring */
 };
 
 /* The counts of one signal index between this rank and one peer. */
@@ -63,7 +63,7 @@ struct weft_rma_op {
     const char *from;
     char *to; /* NULL unless the target window is mapped in this process */
     uint64_t window, at, bytes;
-    uint64_t key, source;         /* as in a weft_piece */
+    uint64_t key, source; /* the carrier's names for the window and for `from`; 0 if unregistered */
     struct weft_counter *counter; /* in our signal table, for the peer */
     uint32_t *raised;             /* in the peer's signal table, for us; NULL if it is remote */
     uint32_t *doorbell;           /* rung after raising the signal, to wake the peer; or NULL */

@@ -20,7 +20,7 @@ struct weft_word_run {
 struct weft_upload_args {
     uint32_t *table;
     uint32_t stride; /* the size of a plan or P2P op, in words */
-    uint32_t count;  /* of `word_runs` */
+    uint32_t count;
     struct weft_word_run word_runs[WEFT_UPLOAD_WORD_RUNS];
 };
 

@@ -28,7 +28,7 @@ enum weft_zcopy_state {
     WEFT_ZCOPY_STATE_DECLINED
 };
 
-/* The state that all peers must have reached before the second or third phase can run. */
+/* The state that all peers must have reached before a rank may move its share, or finish. */
 WEFT_INLINE enum weft_zcopy_state weft_zcopy_phase_awaited_state(uint32_t phase)
 {
     return phase == WEFT_ZCOPY_PHASE_MOVE ? WEFT_ZCOPY_STATE_OFFERED : WEFT_ZCOPY_STATE_DONE;

@@ -11,13 +11,13 @@
 #define LEAST_ROUND_NS 30000
 
 /*
- * The cost model takes kernels to fill the link, but through host memory they were measured to take
- * over 1.5 times as long at 16 and 32 MiB. So copy engines cost no time if their estimate is within
- * this of the model's.
+ * Copy engines are chosen if their estimated time is within this percentage of the kernels'. The
+ * kernels' estimate is too low: through host memory they took over 1.5 times as long as it says, at
+ * 16 and 32 MiB.
  */
 #define ALLOWED_PERCENT 150
 
-/* A stream queues about 1,024 operations, and a thread that adds more blocks until peers arrive. */
+/* The most copies on a stream. It queues about 1,024 operations, and then blocks the thread. */
 #define MOST_COPIES 512
 
 /*
@@ -27,7 +27,7 @@
 #define AHEAD 2
 #define SLOTS (2 * AHEAD)
 
-/* A result that only passes through is kept until the send that is queued after it has ended. */
+/* Scratch slices for results that we only pass on. Each is in use until its send has ended. */
 #define RESULT_SLICES (AHEAD + 1)
 
 enum { RELEASED, SENT, RECEIVED = SENT + AHEAD };
@@ -40,8 +40,8 @@ static uint64_t slot_bytes(const struct weft_layout *layout)
 }
 
 /*
- * A two-shot plan sends a chunk's result SLOTS rounds after its terms, at the earliest. In an
- * AllReduce both go between the same pairs of ranks, so the results wait for the last terms.
+ * The rounds for `chunks` chunks. Two-shot sends a result at least SLOTS rounds after its inputs.
+ * In an AllReduce both go between the same pairs of ranks, so the results wait for the last inputs.
  */
 static uint64_t rounds_for(const struct weft_algorithm *algorithm, weft_collective collective,
                            uint64_t chunks)
@@ -52,9 +52,9 @@ static uint64_t rounds_for(const struct weft_algorithm *algorithm, weft_collecti
 }
 
 /*
- * Large slices mean fewer gaps between copies. But receives trail sends by the largest slice, so a
- * call takes one more round, and smaller first and last slices would not shorten it. Links that
- * ranks share slow copies as much as kernels, so the rounds take at least the tuner's `moving_ns`.
+ * Picks the algorithm and the quickest slice size. Large slices mean fewer gaps between copies, but
+ * receives end one slice after sends. Copies are no quicker than kernels on a link that ranks
+ * share, so all rounds together take at least `moving_ns`, the kernels' time for the bytes.
  */
 static struct weft_choice choose_slices(const struct weft_layout *layout,
                                         const struct weft_call *call, uint64_t moving_ns)
@@ -98,7 +98,7 @@ uint32_t weft_engines_choose(const struct weft_layout *layout, const struct weft
     if (layout->engines == WEFT_ENGINES_NEVER || choice->protocol == WEFT_PROTOCOL_LL)
         return 0;
     struct weft_choice by_engines = choose_slices(layout, call, choice->moving_ns);
-    /* The tuner picks a chain where direct copies would crowd a shared link. */
+    /* If the tuner chose a chain, direct copies would overload a link that ranks share. */
     bool is_as_quick =
         choice->algorithm != &weft_chain && by_engines.ns <= choice->ns * ALLOWED_PERCENT / 100;
 
@@ -115,8 +115,8 @@ struct scheduler {
     void *context;
     int rank, nranks;
     uint64_t slot_bytes;
-    bool is_released;                /* RELEASED has been recorded since the latest barrier */
-    bool is_due[WEFT_ENGINE_EVENTS]; /* recorded after copies, and not yet waited for */
+    bool is_released; /* the event that lets copies start was recorded since the last barrier */
+    bool is_due[WEFT_ENGINE_EVENTS]; /* by event: copies are queued that nothing waits for yet */
 };
 
 /* The slice of `chunk` that a step exchanges with `peer`, a member of `set`. It may be empty. */
@@ -147,7 +147,7 @@ static char *result_at(const struct scheduler *scheduler, const struct weft_step
     return scheduler->plan->output + (step->output_at + slice.at);
 }
 
-/* The first copy of a round on its stream waits for all that is now on the call's stream. */
+/* Queues a copy. The first of a round on its stream waits for the call's stream to get here. */
 static weft_status add_copy(struct scheduler *scheduler, int stream, int event, char *to,
                             const char *from, uint32_t bytes)
 {
@@ -161,7 +161,7 @@ static weft_status add_copy(struct scheduler *scheduler, int stream, int event, 
     return callbacks->copy(scheduler->context, stream, to, from, bytes);
 }
 
-/* A step with a lag of 0 sends our input, and one with a lag of 1 passes on what it received. */
+/* Queues a step's slice for `peer`: our input if its lag is 0, or else what we received. */
 static weft_status send_to(struct scheduler *scheduler, const struct weft_step *step, int peer,
                            uint32_t round)
 {
@@ -194,7 +194,7 @@ static weft_status receive_from(struct scheduler *scheduler, const struct weft_s
                     slice.bytes);
 }
 
-/* Each rank starts with the next, so that no rank's memory is read by all at once. */
+/* Queues a round's copies. Each rank starts at the next rank, so that none is read by all. */
 static weft_status add_copies(struct scheduler *scheduler, int stream, uint32_t round)
 {
     const struct weft_plan *plan = scheduler->plan;
@@ -258,8 +258,8 @@ static weft_status copy_own(const struct scheduler *scheduler, const struct weft
 }
 
 /*
- * The round's barrier tells the peers that its slices are in their slots, and that we have read
- * those of AHEAD rounds before. The slots of that round can then take those of AHEAD rounds later.
+ * Queues one round. Its barrier tells the peers that its slices are in their slots, and that we
+ * have read those of AHEAD rounds before, whose slots can then be reused.
  */
 static weft_status run_round(struct scheduler *scheduler, uint32_t round)
 {
@@ -297,7 +297,7 @@ weft_status weft_engines_schedule(const struct weft_layout *layout, int rank,
         WEFT_TRY(add_copies(&scheduler, WEFT_ENGINE_SEND, round));
     for (uint32_t round = 0; round < plan->rounds + AHEAD; round++)
         WEFT_TRY(run_round(&scheduler, round));
-    /* If we were aborted after the last barrier, our next call would overwrite unread slots. */
+    /* Wait until peers have read our slots, or after an abort our next call could reuse them. */
     WEFT_TRY(callbacks->barrier(context, WEFT_ENGINE_FIRST_ROUND + plan->rounds));
     return callbacks->barrier(context, WEFT_ENGINE_EXIT);
 }

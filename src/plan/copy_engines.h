@@ -22,27 +22,27 @@
 uint32_t weft_engines_choose(const struct weft_layout *layout, const struct weft_call *call,
                              struct weft_choice *choice);
 
-/* The streams of a schedule. The first is the program's. */
+/* The CUDA streams that a schedule uses. The first is the program's own. */
 enum { WEFT_ENGINE_CALL, WEFT_ENGINE_SEND, WEFT_ENGINE_RECEIVE, WEFT_ENGINE_STREAMS };
 
 #define WEFT_ENGINE_EVENTS 5
 
-/* Where one rank's slices pass through. */
+/* The memory through which one rank's slices pass. */
 struct weft_engine_memory {
-    char *own_slots[WEFT_ENGINE_RANKS];  /* the Simple slots of each peer's mailbox in our inbox */
-    char *peer_slots[WEFT_ENGINE_RANKS]; /* those of our mailbox in each peer's inbox */
-    char *scratch;                       /* WEFT_ENGINE_SCRATCH_BYTES of our GPU's memory */
+    char *own_slots[WEFT_ENGINE_RANKS];  /* by peer: where we put the slices that it will fetch */
+    char *peer_slots[WEFT_ENGINE_RANKS]; /* by peer: where we fetch its slices for us */
+    char *scratch;                       /* GPU memory for the operands and results of reductions */
 };
 
 /* The schedule stops at the first callback that fails. */
 struct weft_engine_callbacks {
-    /* On the call's stream, a copy is from our input to our output. */
+    /* Queues a copy. One on the call's stream goes from our input to our output. */
     weft_status (*copy)(void *context, int stream, char *to, const char *from, uint64_t bytes);
     /* On the call's stream: reduces one operand from each rank. `to` may be one of them. */
     weft_status (*reduce)(void *context, char *to, const char *const *from, uint32_t bytes);
     /* On the call's stream: tells all peers that we have reached the barrier, and awaits them. */
     weft_status (*barrier)(void *context, uint32_t index);
-    /* As in CUDA. An event is recorded only right after a copy or a barrier. */
+    /* These act as cudaEventRecord and cudaStreamWaitEvent. */
     weft_status (*record)(void *context, int stream, int event);
     weft_status (*wait)(void *context, int stream, int event);
 };

@@ -11,9 +11,9 @@
 #define WHOLE_GPU_MBS 3300000
 
 /*
- * No system file gives these two. Between sockets, the figure is that of three UPI links. A
- * socket's memory is taken to be eight channels of DDR5, which write each staged byte and then read
- * it.
+ * The bandwidths between sockets and of host memory, which no system file gives. The first is that
+ * of three UPI links. A socket's memory is taken to be eight channels of DDR5, which write each
+ * staged byte and then read it.
  */
 #define SOCKETS_MBS 75000
 #define STAGED_MBS 125000
@@ -80,8 +80,8 @@ static uint64_t largest_group(uint32_t starts, int ranks)
 }
 
 /*
- * Takes groups of `size` ranks, whose link carries `mbs`, as the model's groups, if that link would
- * take longer than the present groups' to carry traffic between all pairs of ranks.
+ * The model knows one shared link, the slowest for traffic between all pairs of ranks. This makes
+ * it the link of `mbs` that each `size` ranks share, if that is slower than the present one.
  */
 static void consider_groups(struct weft_costs *costs, uint64_t ranks, uint64_t size, uint64_t mbs)
 {
@@ -114,7 +114,7 @@ void weft_costs_fit_machine(struct weft_costs *costs, const struct weft_machine 
         costs->link_mbs = nvlink;
         consider_groups(costs, (uint64_t)ranks, island, island * pcie);
     }
-    /* Ranks that share a switch or NVLink store to each other, so only part would be staged. */
+    /* Host memory is a limit only if all pairs use it. Those on a switch or NVLink do not. */
     if (machine->reach == WEFT_REACH_STAGED && !costs->group_ranks)
         costs->staged_mbs = machine->socket_starts ? 2 * STAGED_MBS : STAGED_MBS;
     consider_groups(costs, (uint64_t)ranks, largest_group(machine->socket_starts, ranks),

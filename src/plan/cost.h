@@ -31,17 +31,16 @@ struct weft_costs {
     uint64_t memory_mbs; /* one rank's reads and writes together, while all ranks are busy */
     uint64_t link_mbs;   /* what one rank can send to all its peers together */
     uint64_t root_mbs;   /* memory_mbs for a root whose peers have little to do */
-    uint64_t sweep_ns;   /* for every rank to get a time slice; 0 if plans cannot be staggered */
+    uint64_t sweep_ns;   /* for each rank to get a time slice; 0 if plans cannot be staggered */
     /* Where consecutive ranks share a slower link to all the others: how many do, or else 0. */
     uint64_t group_ranks;
-    uint64_t group_mbs, lone_mbs; /* what that link carries for all of them, and for only one */
+    uint64_t group_mbs, lone_mbs; /* MB/s of that link: for the whole group, and for one rank */
     /* Where all pairs stage through host memory: what that carries for all together, or else 0. */
     uint64_t staged_mbs;
-    /* Only multihost plans use these. */
-    uint64_t stage_ns;    /* added to the latency of each stage, unless the plan uses LL */
+    uint64_t stage_ns;    /* multihost: added to each stage's latency, unless it uses LL */
     uint64_t team_mbs;    /* what one team of a kernel, or one CPU core, can copy */
     uint64_t message_ns;  /* the proxies' CPU time for each slice that crosses the network */
-    uint64_t fastest_mbs; /* the most that such a network carries for one rank */
+    uint64_t fastest_mbs; /* the fastest network of this class, for one rank */
 };
 
 /* The figures for `ranks` ranks that talk to each other, of which `sharers` share a GPU at once. */
@@ -64,11 +63,11 @@ struct weft_cost_terms {
     uint64_t staged_bytes; /* bytes that all ranks send together, where there is a staged_mbs */
     bool ll, zcopy, staggered;
     bool is_lone;         /* every byte that moves is sent by one rank, or received by one */
-    bool root_only_sends; /* in a call that is not lone, all ranks but the root receive */
+    bool root_only_sends; /* all ranks but the root receive; ignored if `is_lone` */
     bool at_root;         /* the root does most of the work, so root_mbs applies */
 };
 
-/* Sets group_bytes or staged_bytes, for a call that spreads link_bytes evenly over the peers. */
+/* Adds the load on links or memory that ranks share, if link_bytes is spread evenly over peers. */
 void weft_cost_add_shared(const struct weft_costs *costs, uint64_t ranks,
                           struct weft_cost_terms *terms);
 

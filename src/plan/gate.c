@@ -3,20 +3,20 @@
 #include "plan/algo/algorithm.h"
 #include "plan/label.h"
 
-/* What a gate that is open adds to a call, and what each other rank on the GPU adds to that. */
+/* The time that a gate adds when no peer is late, and the extra for each other rank on the GPU. */
 #define GATE_NS 4000
 #define SHARER_NS 2500
 
 /* A large call takes at least this many times as long as its gate. */
 #define GATES_IN_A_CALL 16
 
-/* An announcement with no wait costs far less than a gate, so shorter ops can afford one. */
+/* A send this many times shorter than a large one is still announced, since that costs little. */
 #define MEDIUM_OPS_IN_LARGE 8
 
-/* A gate between hosts takes a hop on each level, and a fast network moves this in 16 of those. */
+/* The least size of a large call between hosts: what a fast network moves in 16 gates' time. */
 #define REMOTE_BYTES (16 * WEFT_MIB)
 
-/* The bytes that a rank can send in the time of a large call. Each is in memory about thrice. */
+/* The least size of a large call on one host. Sending a byte takes about 3 memory accesses. */
 static uint64_t local_bytes(const struct weft_layout *layout)
 {
     const struct weft_costs *costs = &layout->local;
@@ -38,7 +38,7 @@ bool weft_gate_is_large(const struct weft_layout *layout, int nranks, weft_colle
         return false;
     if (layout->has_tree)
         return message >= REMOTE_BYTES;
-    /* An AllReduce sends its message twice. A gate also keeps a root from running ahead. */
+    /* An AllReduce sends its message twice. A rooted call loses more: its root cannot run ahead. */
     if (collective == WEFT_ALL_REDUCE)
         message *= 2;
     else if (!weft_depends_on_all(collective))

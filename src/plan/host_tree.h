@@ -2,7 +2,7 @@
  * Builds the tree that collectives follow on several hosts. On level 0 each host's ranks are a
  * group, and on each level above, groups of the level below are the members of larger groups. In a
  * group, the member that reduces a slice or passes it on is its owner. Slices are numbered into
- * rails, which each host divides among its owners. format/host_tree.h has the arithmetic.
+ * rails, which each host divides among its owners.
  */
 #ifndef WEFT_PLAN_HOST_TREE_H
 #define WEFT_PLAN_HOST_TREE_H
@@ -19,8 +19,8 @@ struct weft_host_tree {
     int links[WEFT_MAX_LEVELS];  /* above level 0: the most links that a rank has to other hosts */
     /* addresses, roots and rails are valid only if most_local is within WEFT_MAX_LOCAL_RANKS. */
     uint64_t *addresses; /* by rank: its position in its group on each level, a byte each */
-    uint64_t *roots;     /* a weft_root_make() for each entry of `ranks` */
-    int *host_of;        /* by rank */
+    uint64_t *roots;     /* the packed address of each entry of `ranks` */
+    int *host_of;        /* by rank: the number of its host */
     int *ranks;          /* all ranks, sorted by host and then by rank */
     int *host_start;     /* by host: its first index in `ranks`; then nranks */
 };
@@ -42,7 +42,7 @@ void weft_host_tree_free(struct weft_host_tree *tree);
 void weft_host_tree_route(const struct weft_host_tree *tree, int rank,
                           struct weft_tree_route *route, struct weft_neighbours *neighbours);
 
-/* The value of weft_multihost.root for a plan whose root is `rank`. */
+/* Packs the address of `rank` as a multihost plan keeps its root. */
 uint64_t weft_host_tree_root(const struct weft_host_tree *tree, int rank);
 
 /* Whether, on each level from `level` up, all groups have the same number of members. */

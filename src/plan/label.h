@@ -1,4 +1,4 @@
-/* A call's label: its collective, datatype, op and root in 32 bits. See format/mark.h. */
+/* A call's label: its collective, datatype, op and root in 32 bits, from which marks are made. */
 #ifndef WEFT_PLAN_LABEL_H
 #define WEFT_PLAN_LABEL_H
 

@@ -16,8 +16,8 @@
 #define DEFAULT_SEND_BYTES (40 * WEFT_MIB)
 
 /*
- * A send's slot is free again about 18 microseconds after its slice was begun, in which NVLink
- * carries 6 MiB. Collectives use all peers' slots at once, so they keep enough for up to 8 ranks.
+ * The room for sends to each NVLink peer. A slot is free again about 18 microseconds after its
+ * slice was begun, in which NVLink carries 6 MiB. Up to 8 ranks can afford that for every peer.
  */
 #define NVLINK_P2P_BYTES (5888 * WEFT_KIB)
 #define NVLINK_P2P_PEERS 7
@@ -67,9 +67,9 @@ static void budget_for_host(struct budget budgets[WEFT_PROTOCOL_COUNT], uint64_t
 }
 
 /*
- * A launch of more than `ungated_teams` teams first waits behind a spinning gate, which costs
- * microseconds. LL calls are too short to gain that back, and P2P ops cannot have one, so both keep
- * to those.
+ * Sets each protocol's share of a GPU inbox. A launch of more than `ungated_teams` teams first
+ * waits behind a spinning gate, which costs microseconds. LL calls are too short to gain that back,
+ * and P2P ops cannot have one, so neither gets more lanes than that.
  */
 static void budget_for_gpu(struct budget budgets[WEFT_PROTOCOL_COUNT], weft_exec_mode exec_mode,
                            uint64_t peers, uint64_t teams, uint64_t ungated_teams)
@@ -304,7 +304,7 @@ static weft_link_class local_link_class(const struct weft_layout_params *params)
                                                   : WEFT_LINK_CLASS_NVLINK;
 }
 
-/* Only kernels that spin on one host have spinning gates. */
+/* The most blocks that a launch may have without waiting behind a spinning gate. */
 static int ungated_blocks(const struct weft_layout_params *params)
 {
     bool has_gates = params->waiting_blocks > 0 && params->exec_mode == WEFT_EXEC_CONCURRENT &&
@@ -339,7 +339,7 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
     else
         budget_for_gpu(budgets, params->exec_mode, peers,
                        (uint64_t)params->blocks * WEFT_BLOCK_TEAMS, layout.ungated_lanes);
-    /* Only when forced do copy engines serve ranks whose inboxes take GPU memory too. */
+    /* Only forced copy engines go with an inbox in GPU memory, which pays for their scratch. */
     if (layout.engines == WEFT_ENGINES_ALWAYS)
         budgets[WEFT_PROTOCOL_SIMPLE].bytes -= WEFT_ENGINE_SCRATCH_BYTES;
     if (layout.own_gpus) {
@@ -366,7 +366,7 @@ struct weft_layout weft_layout_make(const struct weft_layout_params *params)
                     : 0;
     layout.discards = teams * params->sharers >= LEAST_TEAMS_TO_DISCARD;
     layout.root_discards = teams >= LEAST_TEAMS_TO_DISCARD;
-    /* The flags of one more lane, after those of the P2P lanes, are for format/gate.h. */
+    /* One extra lane's flags, after the P2P lanes', hold the peer's announcements for gates. */
     uint64_t at = weft_round_up((layout.lanes + 1) * sizeof(struct weft_fifo_flags), SLOT_UNIT);
     for (int i = 0; i < WEFT_PROTOCOL_COUNT; i++) {
         layout.protocols[i].slots_at = (uint32_t)at;

@@ -39,9 +39,9 @@ struct weft_protocol_layout {
 
 struct weft_layout {
     weft_exec_mode exec_mode;
-    int nranks;     /* on the host that has the most */
+    int nranks;     /* the most ranks on any one host */
     int sharers;    /* the most ranks that run on one GPU at once */
-    uint32_t lanes; /* of all protocols together */
+    uint32_t lanes; /* the sum over all protocols */
     uint16_t
         ungated_lanes; /* on one host, a plan with more lanes has to wait behind a spinning gate */
     size_t mailbox_bytes; /* a multiple of any page size */
@@ -49,7 +49,7 @@ struct weft_layout {
     bool discards;      /* plans should drop slices from the L2 cache once they are read */
     bool root_discards; /* the same, for plans in which only the root reads */
     bool own_gpus;      /* kernels run at once on one host, and each rank has a GPU to itself */
-    bool has_pairs;     /* in that case, weft_machine_has_pairs() */
+    bool has_pairs;     /* those GPUs are joined by NVLink in pairs, and only in pairs */
     weft_reach reach;
     weft_engine_use engines;
     struct weft_costs local, remote; /* within a host, and between hosts */
@@ -63,14 +63,14 @@ struct weft_layout {
 /* What a layout is computed from. It must be the same on every rank. */
 struct weft_layout_params {
     weft_exec_mode exec_mode;
-    int local_ranks, job_ranks; /* on the host that has the most, and in all */
+    int local_ranks, job_ranks; /* the most ranks on any one host, and the ranks of all hosts */
     int blocks;                 /* the lowest of the ranks' limits on blocks in a launch */
     int waiting_blocks;   /* how many of `blocks` a launch may have with no spinning gate; 0 for all
                            */
     int sharers;          /* the most ranks that run on one GPU at once */
     bool all_time_sliced; /* all ranks time-slice one GPU, and none is co-located with another */
     weft_engine_use engines;
-    struct weft_machine machine;           /* of all hosts combined */
+    struct weft_machine machine;           /* the slowest links of any host */
     const struct weft_host_tree *topology; /* this and the rest matter only on several hosts */
     weft_link_class network;
     uint64_t send_bytes; /* for P2P with remote peers, inbox plus outbox; 0 for the default */

@@ -10,9 +10,9 @@
 
 /* How a rank's stores reach a local peer's inbox, from the quickest way to the slowest. */
 typedef enum {
-    WEFT_REACH_NVLINK, /* or the two ranks share a GPU and its memory */
-    WEFT_REACH_PCIE,   /* peer stores */
-    WEFT_REACH_STAGED, /* the inbox is in host memory */
+    WEFT_REACH_NVLINK, /* by NVLink, or within a GPU that the two ranks share */
+    WEFT_REACH_PCIE,   /* by peer access over PCIe */
+    WEFT_REACH_STAGED, /* through an inbox in host memory */
 } weft_reach;
 
 /* Where one rank is. The first three are only compared, so any numbering will do. */

@@ -6,7 +6,7 @@
 #include "format/kernel_args.h"
 #include "plan/planner.h"
 
-/* With fewer, a slice that is being sent would keep one that has arrived waiting. */
+/* With one block, a slice that is being sent would delay one that has arrived. */
 #define LEAST_NETWORK_BLOCKS 2
 
 /* Sets how owners rotate from slice to slice. Returns the slices after which paths repeat. */
@@ -99,7 +99,7 @@ struct weft_plan weft_plan_multihost(const struct weft_layout *layout,
     return plan;
 }
 
-/* The blocks that store `stored` bytes while the fastest such network carries `sent` one way. */
+/* How many blocks can store `stored` bytes while the network, at its fastest, carries `sent`. */
 static uint32_t network_blocks(const struct weft_layout *layout, uint64_t stored, uint64_t sent)
 {
     if (sent == 0 || layout->exec_mode != WEFT_EXEC_CONCURRENT)
@@ -123,8 +123,8 @@ uint32_t weft_p2p_useful_blocks(const struct weft_layout *layout, const struct w
 }
 
 /*
- * If teams are few, each gets a block, which is quickest. Many share blocks, as most only wait. A
- * host's ranks divide the network traffic, but each stores every byte about twice.
+ * Sizes a launch. A few teams get a block each, and many share blocks, as most only wait. No more
+ * blocks are taken than keep up with the network, where each rank stores every byte twice.
  */
 struct weft_multihost_grid weft_multihost_grid_of(const struct weft_layout *layout,
                                                   const struct weft_tree_route *route,

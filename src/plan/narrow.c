@@ -5,7 +5,7 @@
 #include "plan/parallel_group.h"
 #include "plan/planner.h"
 
-/* For all ranks of a shared GPU together. This many delayed cuBLAS least on an H200. */
+/* The narrow plans' blocks for all ranks of a shared GPU. This delayed cuBLAS least on an H200. */
 #define SHARED_GPU_BLOCKS 48
 
 /* A collective stores each byte about twice for each time that it crosses a link. */

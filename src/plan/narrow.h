@@ -3,8 +3,8 @@
  * any quicker, which is right while the program has nothing else to run. The narrow plan takes only
  * the SMs that it can keep busy, so it lasts longer but costs the program's own kernels less.
  *
- * A launch carries it as its parallel plan (see format/parallel_group.h), and the ranks use it if
- * any of them has found its GPU crowded.
+ * A launch carries both plans, and the ranks use the narrow one if any of them has lately had to
+ * wait for SMs.
  */
 #ifndef WEFT_PLAN_NARROW_H
 #define WEFT_PLAN_NARROW_H
@@ -14,7 +14,7 @@
 /* Whether the call has a narrow plan, when it is the only collective of its launch. */
 bool weft_narrow_is_possible(const struct weft_layout *layout, const struct weft_call *call);
 
-/* It offers the same registered buffers as `ordinary` does. */
+/* Makes the narrow plan. It offers the same registered buffers for zero-copy as `ordinary`. */
 struct weft_plan weft_narrow_plan(const struct weft_layout *layout, int rank,
                                   const struct weft_call *call, const struct weft_plan *ordinary);
 

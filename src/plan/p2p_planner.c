@@ -24,8 +24,8 @@
 #define TCP_WINDOWS_IN_BLOCK 16
 
 /*
- * On a GPU the sender's copy sets the pace, staged or not, and an offer takes microseconds to
- * accept. Between two ranks on one GPU, zero-copy was 17% slower at 16 MiB and 4% quicker at 64.
+ * The least zero-copy send on a GPU. The sender copies either way, and the handshake takes
+ * microseconds. On one GPU, zero-copy was 17% slower at 16 MiB and 4% quicker at 64.
  */
 #define LEAST_GPU_ZCOPY_BYTES (56 * WEFT_MIB)
 
@@ -64,9 +64,8 @@ static struct weft_chunking pooled_chunking(const struct weft_protocol_layout *f
 }
 
 /*
- * A lane moves one slice in each pass of its team, and to fill NVLink that must be half its FIFO.
- * Only an op that still has more chunks than a FIFO has slots does so, since the ordering of ops
- * that share a buffer assumes that any other op fits in its FIFO.
+ * Whether each slice takes two slots, which a lane needs to fill NVLink. Only an op that still
+ * overflows its FIFO may: the ordering of ops that share a buffer assumes that shorter ones fit.
  */
 static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
 {
@@ -75,9 +74,9 @@ static bool takes_double_slots(const struct weft_layout *layout, size_t bytes)
 }
 
 /*
- * Zero-copy saves the receiver's copy. On host memory it costs the offer's way to the sender, and a
- * fence at each end. A time-sliced sender could still hold an offer after its launch has ended, and
- * the receiver of an aborted call would have to wait for the next.
+ * Zero-copy must save more than its handshake costs: on host memory, one latency and two fences.
+ * Time-sliced ranks never use it. A sender could keep the receiver's buffer between launches, and
+ * an aborted receiver would then have to wait for the next one.
  */
 bool weft_p2p_op_suits_zcopy(const struct weft_layout *layout, const struct weft_tree_route *route,
                              const struct weft_p2p_op *p2p_op)

@@ -4,7 +4,7 @@
  * A single call is quickest on many lanes, but each of those lanes pays the call's whole latency,
  * and in a group that adds up. So a parallel plan has only as many lanes as its share of the
  * group's bytes, and the calls run side by side. The ranks use these plans only if they all grouped
- * their calls alike, which they check as format/parallel_group.h says.
+ * their calls alike, which they check as the launch starts.
  */
 #ifndef WEFT_PLAN_PARALLEL_GROUP_H
 #define WEFT_PLAN_PARALLEL_GROUP_H

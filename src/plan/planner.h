@@ -31,7 +31,7 @@ struct weft_multihost_grid weft_multihost_grid_of(const struct weft_layout *layo
                                                   const struct weft_tree_route *route,
                                                   const struct weft_plan *plans, size_t count);
 
-/* The blocks that keep up with the network in a launch of P2P ops. UINT32_MAX if all are local. */
+/* How many blocks a launch of P2P ops needs to fill the network. UINT32_MAX if all are local. */
 uint32_t weft_p2p_useful_blocks(const struct weft_layout *layout, const struct weft_host_tree *tree,
                                 int rank, const struct weft_p2p_op *p2p_ops, size_t count);
 
@@ -75,7 +75,7 @@ struct weft_p2p_op weft_plan_p2p_op(const struct weft_layout *layout,
 bool weft_p2p_op_suits_zcopy(const struct weft_layout *layout, const struct weft_tree_route *route,
                              const struct weft_p2p_op *p2p_op);
 
-/* Has such a receive offer its buffer. The sender adds `*offset` to our addresses. */
+/* Makes a receive offer its registered buffer. The sender maps that at our address + `*offset`. */
 void weft_plan_p2p_offer(struct weft_p2p_op *receive, const uint64_t *offset);
 
 /*

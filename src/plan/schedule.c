@@ -88,8 +88,8 @@ static weft_status stream_plan(const struct scheduler *scheduler, size_t index)
             WEFT_TRY(scheduler->callbacks->wait(scheduler->context, i, plan->protocol, &waits));
         }
     /*
-     * A rank with staggered plans is never co-located, so only batch 0 needs this. Once the rank
-     * has graphs, a replay of a staggered plan may come before any call, so the flag stays set.
+     * Note whether the peers' FIFOs may be left full, as by a staggered plan, which has only batch
+     * 0. Once the rank has graphs, such a plan may be replayed at any time, so that stays set.
      */
     if (first->call_bytes)
         *batches->fifos_may_be_full =
@@ -107,7 +107,7 @@ static weft_status stream_ready_ranges(const struct scheduler *scheduler,
         WEFT_TRY(scheduler->callbacks->wait_for_any(scheduler->context, p2p_queues, i, count));
         WEFT_TRY(scheduler->callbacks->launch(scheduler->context, &launch));
     }
-    /* Those launches do not wait until remote peers have the data, so one with no chunks does. */
+    /* Ready ranges do not wait until remote peers have the data, so an empty launch does that. */
     return scheduler->batches->layout->has_tree ? launch_part(scheduler, none, all, 0, 0) : WEFT_OK;
 }
 

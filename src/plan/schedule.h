@@ -43,7 +43,7 @@ struct weft_scheduled_launch {
      */
     uint32_t begin, end;
     bool spins;   /* the kernel itself waits for peers, since no stream wait does */
-    bool repeats; /* it has the same work list as the previous launch */
+    bool repeats; /* the previous launch had the same work list, so it needs no upload */
 };
 
 /* The schedule stops at the first callback that fails. */

@@ -12,7 +12,7 @@
 #include "format/plan.h"
 #include "weft/call.h"
 
-#define WEFT_SWEEP_ROUNDS 2 /* that a rank runs in each sweep */
+#define WEFT_SWEEP_ROUNDS 2 /* the rounds that a rank runs in one time slice */
 
 /*
  * The round at which the first sweep starts. Round 0 is empty, and is launched without a wait. So a

@@ -149,7 +149,7 @@ static int p2p_queue_followed(const struct weft_p2p_op *p2p_ops, size_t first, s
     return -1;
 }
 
-/* The result is enough even if the queues move one at a time, a full FIFO in each ready range. */
+/* Returns enough ready ranges even if only one queue moves in each, by a full FIFO. */
 uint32_t weft_count_ready_ranges(const struct weft_layout *layout, int rank,
                                  const struct weft_p2p_op *p2p_ops, size_t count,
                                  struct weft_p2p_queues *p2p_queues)

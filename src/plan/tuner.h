@@ -9,7 +9,7 @@
 
 /* The tuner's choice for a collective on several hosts. */
 struct weft_multihost_choice {
-    struct weft_multihost multihost; /* as the algorithm wrote it */
+    struct weft_multihost multihost; /* its routes, before slices are dealt to lanes */
     enum weft_protocol protocol;
     uint64_t part_bytes; /* of the message, or of each block */
     uint64_t slices;     /* how many part_bytes is cut into; rounding up may leave fewer */
@@ -21,7 +21,7 @@ struct weft_choice weft_choose(const struct weft_layout *layout, const struct we
 /* Whether the collective has a multihost plan. If not, it runs there as sends and receives. */
 bool weft_plan_can_multihost(weft_collective collective);
 
-/* The call's collective must be one that has a multihost plan. */
+/* Picks the quickest multihost algorithm. The collective must be one that has any. */
 struct weft_multihost_choice weft_multihost_choose(const struct weft_multihost_call *request);
 
 /* How long any call should take on buffers that are not registered, on one host or several. */

@@ -1,7 +1,7 @@
 /*
  * Zero-copy: the ranks read and write each other's registered buffers, and use no slots. It is not
  * a row in the table of algorithms, but an addition to any Simple plan on one host, since it runs
- * only if all ranks turn out to offer registered buffers. format/zcopy.h has that handshake.
+ * only if all ranks turn out to offer registered buffers.
  */
 #ifndef WEFT_PLAN_ZCOPY_H
 #define WEFT_PLAN_ZCOPY_H
@@ -12,7 +12,7 @@
 
 struct weft_cost_terms weft_zcopy_cost(weft_collective collective, uint64_t bytes, uint64_t ranks);
 
-/* Whether separate GPUs that reach each other so can run the collective zero-copy at full speed. */
+/* Whether zero-copy runs at full speed between separate GPUs whose slowest path is `reach`. */
 bool weft_zcopy_suits_links(weft_collective collective, weft_reach reach, int nranks);
 
 /* Adds zero-copy to a finished plan. The plan declines it, until the caller offers its buffers. */

@@ -58,8 +58,8 @@ static void open_nvml(void)
 }
 
 /*
- * Returns false if the link may be active and lead to a GPU, but NVML does not say which. A virtual
- * machine is often not shown its NVSwitches, whose address then has all bits set.
+ * Adds an active NVLink to the list. Returns false if it may lead to a GPU that NVML does not name.
+ * A virtual machine is often not shown its NVSwitches, whose address then has all bits set.
  */
 static bool add_link(void *gpu, unsigned link, uint64_t own, struct weft_nvlinks *nvlinks)
 {
@@ -97,7 +97,7 @@ static void ask(const char *bus, struct answer *answer)
             answer->problem = "NVML does not say where the GPU's NVLinks lead";
 }
 
-/* NULL if there is no memory. */
+/* What NVML says of the GPU at `bus`, which is asked once and kept. NULL if there is no memory. */
 static const struct answer *answer_for(const char *bus)
 {
     uint64_t address = weft_pci_address_parse(bus);

@@ -1,4 +1,4 @@
-/* The policy: which pairs of GPUs use peer access. docs/topology.md gives it as a table. */
+/* Decides which pairs of a host's GPUs use peer access, and describes the host to the planner. */
 #include "base/sizes.h"
 #include "topology/topology.h"
 
@@ -165,7 +165,7 @@ static uint32_t usable_nvlink_mbs(const struct weft_site *sites, int count, int 
     return (uint32_t)((direct + switched) * site->nvlink_mbs);
 }
 
-/* The switch nearest the CPU, or else the GPU itself, is alone on its root port. */
+/* Names a device's PCIe root port by what is plugged into it: the top switch, or the GPU itself. */
 static uint32_t uplink_of(const struct weft_pci_place *place)
 {
     uint64_t top = place->is_known ? place->address : 0;

@@ -42,7 +42,7 @@ static void note_nvlinks(struct weft_site *site, const struct weft_nvlinks *nvli
             note_peer(site, nvlinks->ends[link], 0, 1);
 }
 
-/* One socket may have several NUMA nodes. */
+/* The CPU package of a NUMA node, since one package may have several nodes. */
 static uint64_t find_socket(const char *sysfs, int64_t node, const cpu_set_t *cpus)
 {
     char text[WEFT_SYSFS_TEXT_BYTES];
@@ -77,7 +77,7 @@ void weft_site_read(const char *sysfs, const struct weft_topo_file *file, const 
     site->lists_nvlinks = nvlinks.count > 0;
 }
 
-/* 82% of a link's rate: 50 GB/s from Blackwell on, 14 on the GA10x chips, and otherwise 25. */
+/* One NVLink's data rate: 82% of 50 GB/s from Blackwell on, of 14 on GA10x, and otherwise of 25. */
 static uint64_t nvlink_mbs(CUdevice gpu)
 {
     int major = weft_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -27,7 +27,7 @@ struct weft_path_rules {
     uint64_t forbids_shm;
 };
 
-/* `exports_memory` is whether the rank has a GPU that can share its memory as descriptors. */
+/* Reads the settings. `exports_memory`: the rank's GPU can share its memory as descriptors. */
 struct weft_path_rules weft_path_rules_read(bool exports_memory);
 
 #define WEFT_SITE_PEERS 16
@@ -79,12 +79,12 @@ typedef enum {
     WEFT_DETOUR_SOCKETS,
     WEFT_DETOUR_HOST_BRIDGE,
     WEFT_DETOUR_UNPLACED,
-    WEFT_DETOUR_UNMAPPED, /* only init's probe finds this and LOST_WRITES */
+    WEFT_DETOUR_UNMAPPED, /* this and LOST_WRITES are found only by the test write at init */
     WEFT_DETOUR_LOST_WRITES,
     WEFT_DETOUR_COUNT
 } weft_detour;
 
-/* Each completes a sentence after "because". */
+/* The text of each reason, for a message that goes "... because <text>". */
 extern const char *const weft_detour_reasons[WEFT_DETOUR_COUNT];
 
 struct weft_path {

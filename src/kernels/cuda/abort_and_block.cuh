@@ -3,7 +3,7 @@
 
 #include "proxy_requests.cuh"
 
-// Call on one thread of that team. The rank's later kernels will then do nothing. One thread of the
+// Call on one thread of the team. The rank's later kernels will then do nothing. One thread of the
 // launch stays here until the program aborts, so that nothing later in the stream runs on a bad
 // result. All other blocks exit, which frees their SMs for the process's other streams.
 static __device__ __noinline__ void abort_and_block(const weft_dev_comm &dev_comm,

@@ -1,5 +1,5 @@
-// The kernels of a collective that runs on copy engines (see format/copy_engines.h). None of them
-// waits for a peer.
+// The kernels that begin and end a collective on the copy engines, and reduce its slices. None of
+// them waits for a peer.
 #include "abort_and_block.cuh"
 #include "format/parallel_group.h"
 #include "operands.cuh"
@@ -18,7 +18,7 @@ static __device__ bool gives_up(const weft_dev_comm &dev_comm)
     return true;
 }
 
-// Our own words are never waited for, and stay 1.
+// Sets or clears every peer's word in all of the call's barriers. Our own words stay 1.
 static __device__ void set_barriers(const weft_engine_args &args, bool reached)
 {
     weft_engine_flags &flags = *args.flags[args.dev_comm.own];
@@ -30,8 +30,8 @@ static __device__ void set_barriers(const weft_engine_args &args, bool reached)
     }
 }
 
-// Of two ranks that make the same call, at least the later one finds the other's mark, and it
-// raises the first barrier's word for both.
+// Sends `peer` our mark. Of two ranks that make the same call, at least the later one finds the
+// other's mark, and it opens the first barrier for both.
 static __device__ void exchange_marks(const weft_engine_args &args, int peer, uint64_t mark)
 {
     int own = args.dev_comm.own;
@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     if (rank < dev_comm.route.nranks) {
         if (args.plan.op == WEFT_PREMUL_SUM)
             store_relaxed(&args.flags[rank]->scalars[dev_comm.own], own_scalar(args.plan));
-        // Releases the scalar, and after the barrier the block's clearing, ahead of our mark.
+        // Makes our scalar and our cleared barrier words visible to the peers before our mark.
         __threadfence_system();
         if (rank != dev_comm.own) {
             store_relaxed(&dev_comm.protocols[WEFT_PROTOCOL_LL].of[rank].out_flags->group_signature,
@@ -89,8 +89,8 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     }
 }
 
-// weft_gpu_abort() sets `aborted` before it releases any wait. So if that is still clear, every
-// barrier of the call was really reached by all ranks.
+// Tells the peers that our call ended well, unless it was aborted. An abort sets its flag before it
+// opens any barrier, so if the flag is clear, all ranks really reached every barrier.
 extern "C" __global__ void __launch_bounds__(WARP)
     weft_engines_leave(const __grid_constant__ weft_engine_args args)
 {
@@ -158,7 +158,7 @@ static __device__ __forceinline__ void reduce_rest(const weft_engine_reduce_args
     }
 }
 
-// Elements of one byte take too many registers for reduce_words().
+// Reduces the slice. One-byte types skip reduce_words(), where they take too many registers.
 template <typename Format>
 static __device__ __forceinline__ void reduce_as(const weft_engine_reduce_args &args,
                                                  const uint64_t *scalars)

@@ -1,6 +1,6 @@
 // Finds out whether the program's kernels want the SMs too. If they do, a large collective runs by
-// its narrow plan (see plan/narrow.h). On an idle GPU all blocks of a launch start at once, and on
-// a crowded one the last must wait for an SM.
+// its narrow plan, on fewer blocks. On an idle GPU all blocks of a launch start at once, and on a
+// crowded one the last must wait for an SM.
 #pragma once
 
 #include "team.cuh"
@@ -11,7 +11,7 @@ constexpr int32_t CROWDED_SPREAD_NS = 6000;
 // by starting between two of the program's kernels.
 constexpr int CROWDED_LAUNCHES = 4;
 
-// Call on one thread of each block, as a launch that has a narrow plan starts.
+// Notes when the first and last blocks start. Call on one thread of each block.
 __device__ __forceinline__ void note_block_start(const weft_block_range &block_range)
 {
     weft_crowding &crowding = weft_exec_state_of(&block_range.dev_comm)->crowding;
@@ -22,14 +22,14 @@ __device__ __forceinline__ void note_block_start(const weft_block_range &block_r
         crowding.last_block_ns = uint32_t(now_ns());
 }
 
-// Call on one thread of a launch that runs its narrow plan.
+// Counts a call that runs by its narrow plan, for the log. Call on one thread.
 __device__ __forceinline__ void count_narrow_call(const weft_dev_comm &dev_comm)
 {
     store_relaxed(&dev_comm.recorder->narrow_calls,
                   ++weft_exec_state_of(&dev_comm)->crowding.narrow_calls);
 }
 
-// Call on one thread, between launches. Sets the rank's vote for the next launch.
+// Decides whether the next launch asks the ranks for its narrow plan. Call on one thread before it.
 __device__ __forceinline__ void choose_width(const weft_dev_comm &dev_comm, bool lacks_teams)
 {
     weft_crowding &crowding = weft_exec_state_of(&dev_comm)->crowding;

@@ -21,7 +21,7 @@ __device__ __forceinline__ void record_armed(const weft_dev_comm &dev_comm, cons
     store_byte(&wait_state.armed, reason);
 }
 
-// Runs on one thread for each of `args.waits`.
+// Clears one doorbell, and tells its peer when to ring it. Each of `args.waits` has a thread.
 __device__ __forceinline__ void arm_doorbell(const weft_arm_args &args)
 {
     const weft_links &links = args.dev_comm.protocols[args.protocol];
@@ -49,7 +49,7 @@ __device__ __forceinline__ void arm_doorbell(const weft_arm_args &args)
         store_relaxed(doorbell, 1u);
 }
 
-// One queue of P2P ops that runs in ready ranges (see format/p2p_ready.h). Thread i has queue i.
+// One queue of P2P ops, run between stream waits as far as it can move. Thread i has queue i.
 class QueueInReadyRanges
 {
   public:

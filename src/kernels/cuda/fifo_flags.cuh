@@ -92,7 +92,7 @@ class FifoFlags
         store_relaxed(&out->marks[weft_slot_index(depth, counts.sent + ahead)], mark);
     }
 
-    // The same for a slice that the proxy will put from a registered buffer.
+    // Tells the proxy where the next slice is in a registered buffer. Call once its slot is free.
     __device__ void write_source(uint64_t source) const
     {
         store_relaxed(&out->sources[weft_slot_index(depth, counts.sent)], source);
@@ -103,8 +103,8 @@ class FifoFlags
         return load_relaxed(&in->slot_meta[weft_slot_index(depth, counts.received)]);
     }
 
-    // Does not acquire. That suffices for arming a doorbell, and for writing an LL slot, because
-    // stores that depend on this load are never speculated.
+    // Checks for room at the peer with no acquire. That suffices for arming a doorbell, and for
+    // writing an LL slot, because stores that depend on this load are never speculated.
     __device__ bool has_free_slots(uint32_t slices) const
     {
         return has_free_slots(slices, read_freed());

@@ -1,6 +1,6 @@
-// The kernel that announces a launch's large calls, and closes its gate if a peer is late (see
-// format/gate.h). Thread i handles entry i. A gate is for collectives with local peers, for
-// collectives with remote peers, or for P2P ops.
+// The kernel that tells peers of a launch's large calls. If a peer is late it closes the gate: it
+// clears a doorbell, on which the stream then waits. Thread i handles entry i. A gate is for
+// collectives with local peers, for collectives with remote peers, or for P2P ops.
 #pragma once
 
 #include "crowding.cuh"
@@ -32,7 +32,7 @@ class GateEntry
     {
     }
 
-    // Call on the whole block.
+    // Sends the peer our count of calls, and wakes it if it awaits that. Call on the whole block.
     __device__ void announce() const
     {
         __shared__ int announced_by_all;
@@ -53,7 +53,7 @@ class GateEntry
             store_relaxed(link.gate_doorbell, 1u);
     }
 
-    // Call on the whole block. Returns whether this thread's doorbell may be rung.
+    // Whether the peers behind this thread's doorbell have come. Call on the whole block.
     __device__ bool may_pass() const
     {
         bool has_come = peers_lead() > 0;
@@ -61,7 +61,7 @@ class GateEntry
         return has_own_doorbell() ? has_come : entry.kind == WEFT_GATE_COLLECTIVES ? all : any;
     }
 
-    // Call on the whole block.
+    // Clears the doorbell, and tells the peer at which count to ring it. Call on the whole block.
     __device__ void close() const
     {
         weft_host_flags *host_flags = dev_comm.host_flags;

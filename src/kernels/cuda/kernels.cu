@@ -1,4 +1,4 @@
-// The entry points of all kernels but the RMA ones. format/kernel_args.h describes their arguments.
+// The entry points of all kernels but those for one-sided calls and copy engines.
 #include "abort_and_block.cuh"
 #include "doorbells.cuh"
 #include "gate.cuh"
@@ -124,7 +124,7 @@ extern "C" __global__ void weft_find_ready(const __grid_constant__ weft_ready_ra
     QueueInReadyRanges(args).find_ready(args.is_last);
 }
 
-// Does not clear the link's `probe`, since the peer may be writing it just now.
+// Resets a link's counters and flags, but not `probe`, which the peer may be writing just now.
 static __device__ void reset_link(const weft_links &links, int index, int protocol, uint32_t epoch)
 {
     const weft_link &link = links.of[index];
@@ -156,7 +156,7 @@ static __device__ void reset_exec_state(const weft_dev_comm &dev_comm, uint32_t 
         weft_gpu_calls(&dev_comm)[i] = {};
 }
 
-// The host runs a barrier of all ranks after each phase.
+// Resets and tests the links at init. The CPU runs a barrier of all ranks after each phase.
 extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_args args)
 {
     const weft_dev_comm &dev_comm = args.dev_comm;

@@ -49,7 +49,7 @@ static __device__ __noinline__ bool await_free_slots(const weft_dev_comm &dev_co
 
 constexpr int LL_SPANS = 2 * WEFT_MAX_STEPS * WEFT_MAX_LL_RANKS;
 
-// Each step has a fixed part of `spans`, so that a warp need not know the other steps' sizes.
+// Where a step's operands go. Each has a fixed part of `spans`, so warps can fill them separately.
 __device__ __forceinline__ Operands ll_operands_of(Span *spans, int step)
 {
     Span *from = spans + 2 * step * WEFT_MAX_LL_RANKS;
@@ -75,8 +75,8 @@ __device__ __forceinline__ bool ll_move(const Call &call, const weft_step &step,
 
 // Extra work for a lane of a call that has a launch to itself.
 struct LlLaneOptions {
-    bool sends_signature; // sends the peers the launch's group signature
-    bool releases_next;   // is the last lane in its block, so may let the next kernel start
+    bool sends_signature; // the lane also tells the peers which call this launch has
+    bool releases_next;   // it is its block's last lane, so it may let the next kernel start
 };
 
 // A call of a few bytes runs on a single warp, so its latency is the number of instructions that

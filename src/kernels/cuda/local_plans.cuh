@@ -30,7 +30,7 @@ __device__ __forceinline__ bool run_rounds(TeamShared &shared, uint32_t begin, u
              launch_lane < block_range.lanes; launch_lane += teams) {
             uint32_t lane = weft_plan_lane_of(
                 {shared.plan.first_lane, block_range.dev_comm.op_count_count}, launch_lane);
-            // Routing one lane of a chained plan may have lowered the plan's `lanes`.
+            // In a chained plan `lanes` may have been lowered, and `chain_lanes` has them all.
             if (lane < max(shared.plan.lanes, shared.plan.chain_lanes) &&
                 !SimpleLane(shared, lane, launch_lane).run(round, round + stride))
                 return false;
@@ -83,8 +83,8 @@ __device__ __forceinline__ bool runs_zcopy_phase(const TeamShared &shared, uint3
            phase < shared.block_range.end;
 }
 
-// Zero-copy and ordinary plans share one call of run_rounds(), so that its large copy and reduce
-// loops are inlined only once.
+// Runs the team's current Simple plan. Zero-copy and ordinary plans share one call of run_rounds(),
+// so that its large copy and reduce loops are inlined only once.
 __device__ __forceinline__ bool run_simple_plan(TeamShared &shared)
 {
     uint32_t begin = shared.block_range.begin, end = shared.block_range.end;
@@ -166,7 +166,7 @@ __device__ __forceinline__ void begin_launch(TeamShared &shared)
     count_launch(block_range, op_count);
 }
 
-// `shared` must hold the block range and its first plan. Returns false after an abort.
+// Runs the team's part of all plans, of which `shared` holds the first. False after an abort.
 __device__ __forceinline__ bool run_plans(const WorkList &work_list, TeamShared &shared)
 {
     const weft_block_range &block_range = shared.block_range;

@@ -55,7 +55,7 @@ class HopFifo
         return in && !is_remote && in == out;
     }
 
-    // For a remote target: the proxy will put the slice from a registered buffer.
+    // Makes the proxy send this remote target's slice from a registered buffer, not the slot.
     __device__ void make_zcopy()
     {
         is_zcopy = true;
@@ -66,7 +66,7 @@ class HopFifo
         return in && is_zcopy;
     }
 
-    // Tells the proxy where that slice is. Call once its slot is free, and before publish().
+    // Tells the proxy where in that buffer the slice is. Call after poll(), before publish().
     __device__ void write_source(const weft_links &links, uint64_t place) const
     {
         store_relaxed(&links.of[index].out_flags[lane].sources[slot()], place);

@@ -37,7 +37,7 @@ class LlMultihostLane
     {
     }
 
-    // Returns false, on the whole team, after an abort.
+    // Runs the lane's stages in order. Returns false, on the whole team, after an abort.
     __device__ __forceinline__ bool run() const
     {
         int stages = weft_multihost_stages(&dev_comm.route), warp = team_thread() / WARP;
@@ -161,7 +161,7 @@ class LlMultihostLane
         return true;
     }
 
-    // Call on a whole warp, which has a thread for each of a hop's sources and for each target.
+    // Publishes a hop's slices and returns its credits. Call on a whole warp.
     __device__ __forceinline__ void signal(const PreparedHops &prepared) const
     {
         int source = prepared.first + warp_thread(), target = source + prepared.sources;

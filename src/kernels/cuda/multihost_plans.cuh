@@ -5,7 +5,7 @@
 #include "multihost_simple.cuh"
 #include "proxy_requests.cuh"
 
-// `shared` must hold the block range and its first plan. Returns false after an abort.
+// Runs the team's part of all plans, of which `shared` holds the first. False after an abort.
 __device__ __forceinline__ bool run_multihost(const WorkList &work_list, TeamShared &shared)
 {
     const weft_block_range &block_range = shared.block_range;

@@ -1,5 +1,5 @@
 // Runs a multihost plan in the Simple protocol. A team has some of the plan's cursors, each of
-// which takes one lane's chunks through one stage (see format/multihost.h).
+// which takes one lane's chunks through one stage.
 //
 // In each pass of the loop, the first few warps each handle one cursor: they prepare its next hop,
 // and poll that hop's FIFOs. The whole team then moves whatever is ready. The team's last warps
@@ -10,8 +10,8 @@
 #include "multihost_operands.cuh"
 #include "simple_primitives.cuh"
 
-// A hop has at most a host's ranks on one side, and a group of hosts on the other. A batch has at
-// most a warp's worth on each.
+// The operands that a warp needs room for. A hop has at most a host's ranks on one side, and a
+// group of hosts on the other. A batch of hops has at most 32 on each.
 __device__ __forceinline__ uint32_t spans_per_warp(const TeamShared &shared)
 {
     static_assert(2 * WEFT_MULTIHOST_BATCH <= 2 * WARP && WEFT_MAX_MEMBERS < WARP,
@@ -25,8 +25,8 @@ __device__ __forceinline__ uint32_t preparing_warps(const TeamShared &shared)
     return min(MULTIHOST_SPANS / spans_per_warp(shared), shared.multihost.cursor_count);
 }
 
-// For a hop that `forwards_input`: changes an opened span as weft_hop_skips_slot() describes. A
-// remote target's span gets no bytes, and keeps the slice's place in `at` and its size in `flag`.
+// For a hop that forwards our registered input: reads the input in place of the source's slot, and
+// skips targets that need no copy. A remote target's span keeps the slice's place and size instead.
 __device__ __forceinline__ void forward_input(TeamShared &shared, const weft_hop &hop,
                                               bool is_target, int at)
 {
@@ -69,7 +69,7 @@ class MultihostSignal
         target.close(shared.block_range.dev_comm.protocols[WEFT_PROTOCOL_SIMPLE]);
     }
 
-    // Call after the team barrier that follows the hops' copies.
+    // Publishes the target's slice and frees the source's. Call after the copies' barrier.
     __device__ __forceinline__ void send(const TeamShared &shared) const
     {
         if (!source.is_buffer())
@@ -220,7 +220,7 @@ class MultihostWarp
         prepared.is_aligned = aligned;
     }
 
-    // The batch ends before the first hop that is not a copy to one target, or that reuses a link.
+    // Prepares several hops at once, while they are copies to one target and share no link.
     __device__ __forceinline__ void prepare_batch(const weft_hop &hop, MultihostCursor cursor,
                                                   bool runs, bool is_single_copy)
     {
@@ -361,7 +361,7 @@ __device__ __forceinline__ bool move_prepared(TeamShared &shared)
     return moved;
 }
 
-// Returns false, on the whole team, after an abort.
+// Runs the team's cursors to their ends. Returns false, on the whole team, after an abort.
 __device__ __forceinline__ bool run_simple_multihost(TeamShared &shared)
 {
     // After every this many idle passes, waits are reported for one pass per cursor, so that each

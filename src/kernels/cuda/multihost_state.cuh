@@ -29,7 +29,7 @@ struct MultihostState {
     uint64_t scalars[MULTIHOST_SPANS];
     PreparedHops prepared[WEFT_MAX_STAGES];
     MultihostCursor cursors[WEFT_MAX_STAGES * WEFT_MAX_MULTIHOST_LANES];
-    // By lane: the cursor of its weft_distribution_stage(), if this team runs that stage.
+    // By lane: the cursor that hands slices from other hosts to local ranks, if this team has it.
     uint8_t distribution_cursors[WEFT_MAX_MULTIHOST_LANES];
     uint32_t cursor_count;
 };

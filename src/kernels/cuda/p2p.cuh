@@ -44,8 +44,8 @@ class P2pCursor
         return index == end;
     }
 
-    // Says that an op has begun on this lane: to the sender, if a receive offers its buffer, and to
-    // the proxy, if that chooses the op's slots or makes the offer.
+    // Begins an op on this lane. A zero-copy receive offers its buffer, through the proxy if the
+    // peer is remote. An op that uses the pool asks the proxy for slots.
     __device__ void announce()
     {
         if (!(traits & MUST_ANNOUNCE))
@@ -114,7 +114,7 @@ class P2pCursor
         record_wait(block_range.dev_comm, WEFT_PROTOCOL_P2P, peer, weft_p2p_reason(receiving));
     }
 
-    // Whether the slice that ready() found is in our buffer already, and so needs no prepare().
+    // Whether the sender wrote the arrived slice straight to our buffer, so that it needs no copy.
     __device__ bool is_in_buffer() const
     {
         return traits & SLICE_IS_ZCOPY && receiving;
@@ -201,8 +201,8 @@ class P2pCursor
         FOLLOWS = 4,
         MAY_BE_ZCOPY = 8,
         MUST_ANNOUNCE = 16,
-        HANDSHAKE_OPEN = 32, // our offer, or our acceptance of one, stands
-        SLICE_IS_ZCOPY = 64  // as ready() last found
+        HANDSHAKE_OPEN = 32, // our zero-copy offer, or our acceptance of one, still stands
+        SLICE_IS_ZCOPY = 64  // the next slice goes straight to the receiver's buffer
     };
     const WorkList &work_list;
     const weft_block_range &block_range;
@@ -251,7 +251,7 @@ class P2pCursor
         return weft_p2p_offer_word(hash, fifo_count(), chunk);
     }
 
-    // ready() for a receive that offers its buffer, where the slice may be instead of in a slot.
+    // Whether a zero-copy receive's next slice has arrived, in its slot or straight in our buffer.
     __device__ bool has_arrived_anywhere()
     {
         bool zcopy = weft_p2p_slice_is_zcopy(
@@ -260,8 +260,8 @@ class P2pCursor
         return flags.can_move({0, 1}, weft_p2p_mark_of_slice(mark(), zcopy));
     }
 
-    // ready() for a send that looks for an offer. The offer is loaded together with the credits, so
-    // that a send which finds none loses no time.
+    // Whether a send has a free slot. It also accepts the receiver's offer of its buffer, if there
+    // is one. Both are loaded together, so that a send which finds no offer loses no time.
     __device__ bool has_room_and_target()
     {
         uint64_t offered = read_offer(flags);
@@ -350,7 +350,7 @@ class P2pCursor
     }
 };
 
-// Returns false, on the whole team, after an abort.
+// Runs the team's lanes of all P2P ops. Returns false, on the whole team, after an abort.
 template <bool REMOTE>
 __device__ __forceinline__ bool run_p2p_ops(const WorkList &work_list, TeamShared &shared)
 {
@@ -376,7 +376,7 @@ __device__ __forceinline__ bool run_p2p_ops(const WorkList &work_list, TeamShare
             return false;
         }
         cursor.announce();
-        // Warps are dealt to the slices in turn, so an empty one would leave its warps idle.
+        // Each slice that is listed gets warps, so one that needs no copy is left out.
         if (chosen && !cursor.is_in_buffer()) {
             uint32_t i = atomicAdd(&shared.index, 1);
             chosen = i < WEFT_MAX_LOCAL_RANKS;

@@ -1,11 +1,10 @@
-// The words by which one lane of a send and of its receive agree to be zero-copy. See
-// format/p2p_zcopy.h.
+// The handshake by which a receive offers its registered buffer to a local sender, on one lane.
 #pragma once
 
 #include "format/p2p_zcopy.h"
 #include "zcopy.cuh"
 
-// `address` is that of our buffer in the sender's mapping.
+// Offers our receive buffer to the sender, which has it mapped at `address`.
 __device__ __forceinline__ void make_offer(const FifoFlags &flags, uint64_t word, uint64_t address)
 {
     store_relaxed(&flags.out->offer.output, address);
@@ -19,7 +18,7 @@ __device__ __forceinline__ uint64_t read_offer(const FifoFlags &flags)
     return load_relaxed(&flags.in->zcopy_state);
 }
 
-// Call once read_offer() has given `word`. Returns whether the offer still stands.
+// Tells the receiver that we will write to its buffer. False if its offer `word` has gone.
 __device__ __forceinline__ bool accept_offer(const FifoFlags &flags, uint64_t word)
 {
     store_relaxed(&flags.out->accepted_offer, word);

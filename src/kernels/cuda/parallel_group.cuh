@@ -1,6 +1,6 @@
 // Decides whether a group's collectives run one after another, or by the launch's parallel plans.
-// Those are used only if all ranks send equal group signatures, which say what calls a launch holds
-// (see format/parallel_group.h). A signature publishes no other memory, so it needs no fence.
+// Those are used only if all ranks send equal group signatures, which say what calls a launch
+// holds. A signature publishes no other memory, so it needs no fence.
 #pragma once
 
 #include "crowding.cuh"
@@ -12,7 +12,7 @@ __device__ __forceinline__ bool is_ll_peer(const weft_dev_comm &dev_comm, int li
     return uint32_t(link) < dev_comm.protocols[WEFT_PROTOCOL_LL].count && link != dev_comm.own;
 }
 
-// The signature of a launch of `count` calls after `done` others, with this rank's vote.
+// The group signature of `count` calls after `done` others. Bit 0 votes for the parallel plans.
 __device__ __forceinline__ uint64_t signature_of(const weft_dev_comm &dev_comm, uint64_t done,
                                                  uint32_t count, uint32_t history,
                                                  bool has_parallel)
@@ -34,8 +34,8 @@ class SignatureSender
             to = &dev_comm.protocols[WEFT_PROTOCOL_LL].of[link].out_flags->group_signature;
     }
 
-    // After an abort the signature of the unfinished launch must stay. A newer one would tell the
-    // peers that this rank had finished that launch.
+    // Sends nothing after an abort, since a newer signature would tell the peers that this rank had
+    // finished the aborted launch.
     __device__ __forceinline__ void send(bool aborted, uint64_t signature) const
     {
         if (to && !aborted)

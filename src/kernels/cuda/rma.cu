@@ -1,6 +1,6 @@
-// The kernels of the one-sided calls (see format/rma.h). A block is one team, and only its thread 0
-// polls. A put to a window that is not mapped here travels in pieces, through rings in host memory
-// that the proxy sends from and receives into.
+// The kernels of the one-sided calls. A block is one team, and only its thread 0 polls. A put to a
+// window that is not mapped here travels in pieces, through rings in host memory that the proxy
+// sends from and receives into.
 #include "format/rma.h"
 #include "proxy_requests.cuh"
 #include "simple_primitives.cuh"
@@ -118,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     }
 }
 
-// Ends only once the targets have accepted all its pieces, so the process may then exit safely.
+// Runs puts. It ends only once the targets have accepted them, so the process may then exit.
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     weft_put(const __grid_constant__ weft_rma_args args)
 {
@@ -242,7 +242,7 @@ static __device__ void run_waits(const weft_rma_args &args)
     }
 }
 
-// Spinning for the ring's lock is safe, since its other holder, weft_deliver, never waits.
+// Waits for signals, and drains the inbound ring. Its lock's other holder never waits.
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
     weft_wait(const __grid_constant__ weft_rma_args args)
 {

@@ -33,7 +33,7 @@ class SimpleLane
     {
     }
 
-    // Returns false, on the whole team, after an abort.
+    // Runs the lane's rounds [begin, end). Returns false, on the whole team, after an abort.
     __device__ __forceinline__ bool run(uint32_t begin, uint32_t end)
     {
         bool alive = true;
@@ -95,8 +95,8 @@ class SimpleLane
         return link() < links.count && !is_own();
     }
 
-    // Returns false after an abort. Every link's thread stores the same `shared.mark`, so that each
-    // can read it back with no barrier.
+    // Loads this thread's link, and returns false after an abort. Every link's thread stores the
+    // same `shared.mark`, so that each can read it back with no barrier.
     __device__ __forceinline__ bool open(uint32_t round) const
     {
         if (!is_own())
@@ -110,7 +110,7 @@ class SimpleLane
         return !is_own() || !*dev_comm.abort_latch;
     }
 
-    // Call on the whole team. Returns whether the round has any bytes to move.
+    // Sets the round's zero-copy step. False if it moves no bytes. Call on the whole team.
     __device__ bool make_zcopy_step(uint32_t round) const
     {
         if (team_thread() == 0)
@@ -224,7 +224,7 @@ class SimpleLane
         shared.scalars[link()] = traffic.receives ? flags().read_meta() : scalar;
     }
 
-    // Leaves out our own part if the step does not copy it, since warps given that part would idle.
+    // The parts that a scatter or gather copies. Ours is skipped if unused, to idle no warps.
     __device__ __forceinline__ Pairs pairs_of(const weft_step &step) const
     {
         bool scatters = step.kind == WEFT_STEP_SCATTER;
@@ -232,7 +232,7 @@ class SimpleLane
         return {uint32_t(step.parts - (own >= 0)), plan.slice_bytes, uint32_t(own), scatters};
     }
 
-    // Later steps run first: they read slices that have just arrived, and are still in L2.
+    // Runs the round's steps, last first: those read slices that have just arrived, and are in L2.
     __device__ __forceinline__ void move_all(bool aligned) const
     {
 #pragma unroll 1

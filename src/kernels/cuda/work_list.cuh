@@ -1,5 +1,5 @@
 // How a team reads the launch's work list, and what it keeps in shared memory. A block range is the
-// blocks that run one rank's part of that list (see format/kernel_args.h).
+// blocks that run one rank's part of that list.
 #pragma once
 
 #include "fifo_flags.cuh"
@@ -24,7 +24,7 @@ struct TeamShared {
     weft_op_count op_count; // as it was when the launch began
     // The index of `plan` in the launch. Before the first plan, and for P2P ops, a scratch word.
     uint32_t index;
-    uint64_t mark; // of the current call
+    uint64_t mark; // the current call's, which each slice must carry
 };
 
 class WorkList

@@ -1,5 +1,5 @@
 // The handshake by which ranks agree to run a call zero-copy: each offers its registered buffers or
-// declines (see format/zcopy.h). Thread i of the team handles link i.
+// declines. Thread i of the team handles link i.
 #pragma once
 
 #include "work_list.cuh"

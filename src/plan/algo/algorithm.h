@@ -112,7 +112,7 @@ struct weft_multihost_algorithm {
     weft_collectives collectives;
     int variants;
     bool (*serves)(const struct weft_multihost_call *request, int variant);
-    /* Where slices come from and go to. The planner adds the fields that depend on their count. */
+    /* Sets where slices come from and go to. Fields that depend on their count are set later. */
     struct weft_multihost (*write)(const struct weft_multihost_call *request, int variant);
     /* The traffic of what write() returned, if the message, or each block, is `slices` slices. */
     struct weft_network_terms (*cost)(const struct weft_multihost_call *request,

@@ -1,7 +1,7 @@
 /*
  * Chain: for GPUs that fall into groups, joined by a slower link. One-shot and two-shot send a copy
  * over that link for each rank beyond it, where this sends one, which those ranks pass on. It takes
- * many hops, and so pays only in large calls. format/chain.h has the routes.
+ * many hops, and so pays only in large calls.
  */
 #include "format/chain.h"
 #include "plan/algo/algorithm.h"
@@ -16,9 +16,9 @@ static bool has_partials(const struct weft_call *call)
 }
 
 /*
- * Without partial results, only an AllReduce has anything to pass on. Without groups, the only gain
- * is that a Reduce to the last rank stages fewer bytes, since its result is made where it is
- * wanted.
+ * A chain needs groups of ranks that share a slow link, and a lane for each rank. A Reduce or
+ * ReduceScatter also needs exact partial results. Without groups, the only gain is that a Reduce to
+ * the last rank stages fewer bytes, since its result is made where it is wanted.
  */
 static bool serves(const struct weft_layout *layout, const struct weft_call *call)
 {
@@ -33,7 +33,7 @@ static bool serves(const struct weft_layout *layout, const struct weft_call *cal
 static uint64_t group_bytes(const struct weft_call *call, uint64_t ranks, uint64_t size)
 {
     uint64_t bytes = weft_call_bytes(call), root = (uint64_t)call->peer;
-    /* Partial results pass through a group in the middle, and so do its own results. */
+    /* A group between two others carries partial results one way, and final results the other. */
     bool has_middle = ranks > 2 * size;
 
     switch (call->collective) {

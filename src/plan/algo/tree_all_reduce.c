@@ -11,7 +11,7 @@
 #include "base/sizes.h"
 #include "plan/algo/algorithm.h"
 
-/* One-shot needs groups of equal size. The top level has only one group. */
+/* Whether the variant can run: its one-shot levels need groups of equal size. */
 static bool serves(const struct weft_multihost_call *request, int variant)
 {
     int levels = request->tree->levels;

@@ -8,7 +8,7 @@
 #include "plan/algo/steps.h"
 #include "plan/chunking.h"
 
-/* Between two ranks, a rooted call crosses their link once in one hop, and cannot do better. */
+/* Not a rooted call on two ranks: one-shot crosses their link once, which cannot be beaten. */
 static bool serves(const struct weft_layout *layout, const struct weft_call *call)
 {
     return layout->nranks > 2 || call->collective == WEFT_ALL_REDUCE;

@@ -90,7 +90,7 @@ static weft_status connect_to_peer(int conn, int rank, int peer,
                      peer);
 }
 
-/* No time limit: a dead peer's socket closes, and a stopped peer may go on. False if cancelled. */
+/* Waits for a reply, with no limit: a dead peer's socket closes. Returns false if cancelled. */
 static bool await_reply(int conn, const atomic_uint *cancel)
 {
     while (poll(&(struct pollfd){conn, POLLIN, 0}, 1, CANCEL_CHECK_MS) <= 0)

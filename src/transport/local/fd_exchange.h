@@ -8,7 +8,7 @@
 
 #define WEFT_FD_EXCHANGE_SLOTS 4
 
-/* Names the exchange's Unix socket. Random, and no secret. */
+/* The name of the exchange's Unix socket. It is random only to be unique, and is not secret. */
 struct weft_fd_exchange_name {
     unsigned char bytes[WEFT_UNIX_SERVER_NAME_BYTES];
 };
@@ -25,7 +25,7 @@ weft_status weft_fd_exchange_start(const struct weft_id *id, int rank,
  */
 void weft_fd_exchange_offer(struct weft_fd_exchange *exchange, unsigned slot, int fd);
 
-/* Accepts NULL. */
+/* Stops the thread and frees the exchange, which may be NULL. */
 void weft_fd_exchange_stop(struct weft_fd_exchange *exchange);
 
 /*

@@ -24,13 +24,13 @@ extern const char *const weft_transport_names[WEFT_TRANSPORT_COUNT];
 /* What a peer needs to find an inbox. */
 struct weft_inbox_address {
     struct weft_fd_exchange_name fd_exchange; /* where peers fetch its descriptors */
-    uint64_t host_serial, gpu_serial;         /* of its regions, for peers in the same process */
+    uint64_t host_serial, gpu_serial;         /* name its regions to peers in the same process */
     uint64_t gpu_bytes;                       /* 0 without mailboxes in GPU memory */
 };
 
 struct weft_inbox_params {
     int rank;
-    int position, count; /* among the ranks of our host */
+    int position, count; /* our index among the ranks of our host, and their number */
     size_t mailbox_bytes;
     size_t flags_bytes;         /* the FIFOs' counters, at the start of each mailbox */
     struct weft_device *device; /* NULL on host memory */
@@ -43,9 +43,9 @@ struct weft_inbox_peer {
     struct weft_region *host, *gpu;
     bool same_process; /* `gpu` is the mapping of a rank in this process */
     weft_transport transport;
-    char *in, *out;                     /* the peer's mailbox in our inbox, and ours in its */
-    uint32_t *doorbell;                 /* what wakes the peer: its doorbell for us, or its futex */
-    struct weft_host_flags *host_flags; /* the peer's */
+    char *in, *out;     /* the peer's mailbox in our inbox, and ours in its */
+    uint32_t *doorbell; /* what wakes the peer: its doorbell for us, or its futex */
+    struct weft_host_flags *host_flags;
 };
 
 /* A local peer to link to. */
@@ -71,7 +71,7 @@ struct weft_inbox {
     int host_fd, gpu_fd;
 };
 
-/* Destroy the inbox even if this fails. */
+/* Allocates our regions, and starts serving them to peers. Destroy the inbox even if this fails. */
 weft_status weft_inbox_create(const struct weft_inbox_params *params, const struct weft_id *id,
                               struct weft_inbox_address *address, struct weft_inbox **inbox);
 
@@ -92,7 +92,7 @@ weft_status weft_inbox_fetch_gpu(const struct weft_inbox *inbox, int peer,
 /* Stops serving our regions' descriptors, and closes them. Call once every peer has linked. */
 void weft_inbox_stop_serving(struct weft_inbox *inbox);
 
-/* Accepts NULL. Never waits for peers, whose mappings keep the memory alive. */
+/* Frees the inbox, if not NULL. Never waits for peers, whose mappings keep the memory alive. */
 void weft_inbox_destroy(struct weft_inbox *inbox);
 
 #endif
