@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 
-/* This also lets a diagnosis reach the peers before their links close. */
+/* How long accesses may go on after an abort. It also lets a diagnosis reach the peers first. */
 #define GRACE_NS (100 * WEFT_NS_PER_MS)
 
 static bool is_stopped(const struct weft_proxy *proxy)
@@ -12,8 +12,8 @@ static bool is_stopped(const struct weft_proxy *proxy)
 }
 
 /*
- * We set the flag and then look for a stop, while the executor sees the stop and then looks at the
- * flag. So either it waits for this access, or the access does not begin.
+ * We set `proxy_has_access` and then check for an abort, while the executor sees the abort and then
+ * checks that flag. So either it waits for this access, or the access does not begin.
  */
 bool weft_proxy_begin_access(struct weft_proxy *proxy, int peer)
 {

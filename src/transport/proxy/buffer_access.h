@@ -2,7 +2,7 @@
  * Keeps the network out of the buffers of a call that has been cut short. An "access" is a put from
  * a registered buffer that is not yet delivered, or a peer's permission to write into one.
  *
- * A call that ends well outlasts its accesses. Once the rank is aborted no new one begins, and its
+ * A call that succeeds ends after its accesses. Once the rank is aborted no new one begins, and its
  * call waits for the host flag `proxy_has_access` to be cleared. The proxy gives the accesses that
  * are under way a moment to end, and then hangs up on their peers. Only its thread calls these.
  */
@@ -12,16 +12,15 @@
 #include "transport/proxy/state.h"
 
 /*
- * False if the peer has gone or the rank has stopped, and the buffer may then be gone too. A
- * stopped rank hangs up, since the peer would take a later slice or signal for the one that is left
- * out.
+ * Begins an access, unless the peer has gone or we are aborted. After an abort it hangs up, since
+ * the peer would take a later slice or signal for the one that is left out.
  */
 bool weft_proxy_begin_access(struct weft_proxy *proxy, int peer);
 
 /* Ends up to `most` of the accesses for that peer. */
 void weft_proxy_end_access(struct weft_proxy *proxy, int peer, uint32_t most);
 
-/* Call in every pass of the loop. Returns when it must be called again, or INT64_MAX. */
+/* Hangs up on peers whose accesses outlast an abort. Returns when to call again, or INT64_MAX. */
 int64_t weft_proxy_check_access(struct weft_proxy *proxy, int64_t now);
 
 #endif

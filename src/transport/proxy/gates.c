@@ -1,4 +1,4 @@
-/* Carries the counts of format/gate.h between ranks on different hosts. */
+/* Tells remote peers how many large calls we have launched, and opens our gates on their counts. */
 #include "transport/proxy/internal.h"
 
 #include "format/gate.h"

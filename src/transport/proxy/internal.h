@@ -12,13 +12,13 @@
 enum weft_put_kind {
     WEFT_PUT_SLICE,
     WEFT_PUT_CREDIT,
-    /* This and the next two are for links with a pool: see transport/proxy/p2p_slot_pool.h. */
+    /* For the pool: a slice in a leased slot, a request for a slot, and its grant. */
     WEFT_PUT_POOLED_SLICE,
     WEFT_PUT_ASK,
     WEFT_PUT_ANSWER,
     WEFT_PUT_ACK_REQUEST, /* makes the peer confirm earlier slices that had `lazy_confirm` */
-    WEFT_PUT_OFFER,       /* part of an offer: see transport/proxy/receive_offers.h */
-    WEFT_PUT_ANNOUNCE,    /* `mark` has a gate's count in 16 bits, and above them its kind */
+    WEFT_PUT_OFFER,       /* 15 bits of the offer of a registered receive buffer */
+    WEFT_PUT_ANNOUNCE,    /* for gates: `mark` has a count of calls, and above it their kind */
 };
 
 /* The fields of a put's tag. */
@@ -32,7 +32,7 @@ struct weft_tag {
     uint32_t mark;
 };
 
-/* P2P links have fewer lanes than this. It is added to the lane of a slice that is in no slot. */
+/* Added to a tag's lane if the slice went straight to the receiver's buffer, not to a slot. */
 #define WEFT_TAG_LANE_IN_BUFFER (WEFT_MAX_REMOTE_LANES / 2)
 
 /* A tag has the protocol in bits 0-1, the lane in 2-7, the kind in 8-10 and the mark in 11-29. */
@@ -98,12 +98,12 @@ static inline void weft_proxy_store_placement(struct weft_fifo_flags *flags,
                      weft_placement_meta(placement), __ATOMIC_RELEASE);
 }
 
-/* gates.c. These send a count of format/gate.h, and take one unless it is malformed. */
+/* gates.c. These send our count of large calls to a peer's gate, and take a peer's if valid. */
 void weft_proxy_announce(struct weft_proxy *proxy, struct weft_proxy_request request);
 bool weft_proxy_take_announcement(struct weft_proxy *proxy, const struct weft_remote_link *link,
                                   struct weft_tag tag);
 
-/* receive.c: the network's `on_event`, with the proxy as its context. */
+/* receive.c. The network calls this for each of its events. `context` is the proxy. */
 void weft_proxy_on_event(void *context, weft_net_event event, int peer, uint32_t tag);
 
 /* send.c. Acts on the executor's new requests, and returns whether there were any. */
@@ -115,10 +115,10 @@ int64_t weft_proxy_send_due(struct weft_proxy *proxy, int64_t now);
 /* Tells the executor that all its slices are delivered, or else which peer it is waiting for. */
 void weft_proxy_report_delivery(struct weft_proxy *proxy);
 
-/* The backlog's `send`, with the proxy as its context. */
+/* The backlog calls this when a put's turn has come. `context` is the proxy. */
 void weft_proxy_send_put(void *context, int peer, const struct weft_net_put *put);
 
-/* The pool's `act`, with the proxy as its context. */
+/* The pool calls this to have a slot asked for, granted or used. `context` is the proxy. */
 void weft_proxy_act_for_pool(void *context, const struct weft_pool_action *action);
 
 #endif

@@ -74,9 +74,9 @@ static struct weft_net_region *register_on_gpu(const struct weft_net_buffers *ta
 }
 
 /*
- * Verbs pins pages, and would go on using them after the program had mapped others at the same
- * address. So it gets only ncclMemAlloc's memory, which the buffer keeps mapped. Returns NULL, or
- * why the memory cannot be used.
+ * Registers a buffer with the carrier, or returns why it cannot. Verbs would go on using pinned
+ * pages after the program had mapped others at the same address. So it gets only ncclMemAlloc's
+ * memory, which the buffer keeps mapped.
  */
 static const char *register_memory(struct weft_net_buffer *buffer, size_t bytes)
 {
@@ -169,7 +169,7 @@ static void remove_locked(struct weft_net_buffer *buffer)
     release_locked(buffer);
 }
 
-/* NULL if the row is empty, or its buffer has been removed. */
+/* The buffer in a row of the table, or NULL if there is none or it has been removed. */
 static struct weft_net_buffer *listed_in(const struct weft_net_buffers *table, size_t row)
 {
     return table->rows[row] && table->rows[row]->number ? table->rows[row] : NULL;

@@ -1,7 +1,7 @@
 /*
  * The program's buffers and windows that are registered with a rank's carrier, so that puts can
- * read and write them with no copy. Executors name their bytes to the proxy by a "place", which
- * format/proxy_request.h defines. Any thread may call these.
+ * read and write them with no copy. Executors name their bytes to the proxy by a "place": a
+ * buffer's number and an offset in it. Any thread may call these.
  */
 #ifndef WEFT_TRANSPORT_PROXY_NET_BUFFERS_H
 #define WEFT_TRANSPORT_PROXY_NET_BUFFERS_H
@@ -9,7 +9,7 @@
 #include "memory/mem_alloc.h"
 #include "transport/net/net.h"
 
-/* Calls `job` on a new thread until it returns true. */
+/* A function that starts a thread, which calls `job` until that returns true. */
 typedef void weft_background_starter(bool (*job)(void *), void *argument);
 
 struct weft_net_buffer {
@@ -31,7 +31,7 @@ struct weft_net_buffers {
     const struct weft_device *device; /* NULL on host memory */
     bool is_out_of_reach;             /* the buffers are on a GPU that the carrier cannot reach */
 
-    struct weft_net_buffers *next; /* in this process, once `rows` is allocated */
+    struct weft_net_buffers *next; /* the process's next table; listed once `rows` exists */
     struct weft_net_buffer **rows;
     size_t rows_used;    /* the rows from this one on are empty */
     atomic_size_t count; /* buffers that have not been removed */
@@ -46,7 +46,7 @@ void weft_net_buffers_add(struct weft_net_buffers *table, uint64_t number, const
                           size_t bytes, weft_background_starter *background,
                           struct weft_net_buffer **added);
 
-/* The buffer is not found again. It stays registered with the carrier until its last release. */
+/* Hides a buffer from new calls. It stays registered with the carrier until its last release. */
 void weft_net_buffers_remove(struct weft_net_buffers *table, uint64_t number);
 
 /* Call when memory is freed: removes every rank's buffers that overlap it. */
@@ -61,13 +61,13 @@ static inline bool weft_net_buffers_are_empty(const struct weft_net_buffers *tab
 struct weft_net_buffer *weft_net_buffers_find(struct weft_net_buffers *table, const void *at,
                                               size_t bytes, uint64_t *place);
 
-/* The region of a place. Takes no lock: the call that named the place has a reference. */
+/* The carrier's registration of a place's buffer. Needs no lock, as the call holds a reference. */
 const struct weft_net_region *weft_net_buffers_region(const struct weft_net_buffers *table,
                                                       uint64_t place);
 
 void weft_net_buffer_retain(struct weft_net_buffer *buffer);
 
-/* Makes no CUDA call. Accepts NULL. The table must still be open. */
+/* Drops a reference, if not NULL, with no CUDA call. The table must still be open. */
 void weft_net_buffer_release(struct weft_net_buffer *buffer);
 
 /* Deregisters what is left. Call before closing the network. */

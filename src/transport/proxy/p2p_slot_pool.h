@@ -70,10 +70,8 @@ struct weft_pool_put {
 
 struct weft_pool;
 
-/* Returns NULL if there is no memory. */
 struct weft_pool *weft_pool_create(const struct weft_pool_params *params);
 
-/* Accepts NULL. */
 void weft_pool_destroy(struct weft_pool *pool);
 
 /*

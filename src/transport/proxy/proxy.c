@@ -96,7 +96,7 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* All P2P links are alike, and link 1 is a P2P link, since each peer's P2P link is added first. */
+/* Sizes the pool by link 1. That is a P2P link, as those are added first, and all are alike. */
 static weft_status create_pool(struct weft_proxy *proxy, uint32_t first_epoch)
 {
     const struct weft_remote_links *remote = &proxy->remote;

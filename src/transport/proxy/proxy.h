@@ -25,8 +25,8 @@ void weft_proxy_wake(struct weft_proxy *proxy);
 void weft_proxy_call(struct weft_proxy *proxy, void (*function)(void *), void *argument);
 
 /*
- * For a call on host memory that is given up. Returns once the network has done with the rank's
- * registered buffers, for good.
+ * Call when a call on host memory is given up. Returns once the network has stopped using the
+ * rank's registered buffers, which it then never uses again.
  */
 void weft_proxy_cancel_access(struct weft_proxy *proxy);
 

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* A tag's mark has one part of one field, and above it the part's index, or LAST_PART. */
+/* An offer travels in parts. A tag's mark holds one, and above it the part's index or LAST_PART. */
 #define PART_BITS 15
 #define PART_MASK ((UINT64_C(1) << PART_BITS) - 1)
 #define FIELD_PARTS 5
@@ -18,23 +18,23 @@ struct offer {
     uint64_t of[FIELD_COUNT];
 };
 
-/* One lane to and from one peer. */
+/* The offers of receive buffers on one lane, to and from one peer. */
 struct weft_lane_offers {
-    struct offer theirs;   /* its KEY is 0 if there is none */
+    struct offer theirs;   /* the peer's offer to us; its KEY is 0 if there is none */
     uint64_t first_source; /* the place of the first slice of our latest zero-copy send, or 0 */
     uint64_t first_mark;
-    bool is_open; /* our own offer stands */
+    bool is_open; /* the peer may still write to the buffer that we offered */
     /* In lane 0 only: the fields as we have last sent them to the peer, and had them from it. */
     struct offer sent, received;
 };
 
-/* Most ranks register nothing, so the state is made on first use. NULL if there is no memory. */
+/* A link's offers, allocated on first use as most ranks make none. NULL if there is no memory. */
 static struct weft_lane_offers *lanes_of(struct weft_proxy *proxy,
                                          const struct weft_remote_link *link)
 {
     if (!proxy->offers && !proxy->lacks_offers)
         proxy->offers = calloc(proxy->remote.fifo_count, sizeof *proxy->offers);
-    /* Parts of offers are now lost, so later ones could not be put together. */
+    /* Never try again: parts of offers have been lost, so later ones could not be assembled. */
     proxy->lacks_offers = !proxy->offers;
     return proxy->offers ? proxy->offers + link->first_fifo : NULL;
 }
@@ -52,8 +52,8 @@ static void send_part(struct weft_proxy *proxy, int peer, uint32_t lane, uint32_
 }
 
 /*
- * The executor may have written the place of its next receive by now. But then the sender has sent
- * all slices of this one, and so never uses the offer.
+ * The executor may by now have replaced the buffer's place with that of its next receive. That is
+ * harmless: the sender has then sent all slices of this receive, and never uses the offer.
  */
 void weft_offers_open(struct weft_proxy *proxy, struct weft_proxy_request request)
 {

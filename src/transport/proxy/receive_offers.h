@@ -15,7 +15,7 @@
 
 #include "transport/proxy/state.h"
 
-/* The receiver's side: for the executor's OFFER and LAST_CREDIT requests. */
+/* The receiver's side: these send the peer an offer, and end it after its last slice. */
 void weft_offers_open(struct weft_proxy *proxy, struct weft_proxy_request request);
 void weft_offers_close(struct weft_proxy *proxy, struct weft_proxy_request request);
 
@@ -23,13 +23,13 @@ void weft_offers_close(struct weft_proxy *proxy, struct weft_proxy_request reque
 bool weft_offers_admit(struct weft_proxy *proxy, const struct weft_remote_link *link,
                        uint32_t lane);
 
-/* The sender's side. Takes the `mark` field of an OFFER put's tag. */
+/* The sender's side. Takes one part of a peer's offer, from the `mark` of a put's tag. */
 void weft_offers_take(struct weft_proxy *proxy, const struct weft_remote_link *link, uint32_t lane,
                       uint32_t bits);
 
 /*
- * Call for every slice of a P2P op, once `proxy->offers` is set or the slice is zero-copy. `source`
- * is its entry of `sources`, or 0 if it is staged. Aims the put at the peer's buffer if it may.
+ * Aims a P2P slice's put at the peer's buffer, if that is on offer. `source` is the slice's place,
+ * or 0 if it is staged. Call for every slice once `proxy->offers` is set or a slice is zero-copy.
  */
 void weft_offers_use(struct weft_proxy *proxy, struct weft_proxy_request request, uint64_t source,
                      struct weft_net_put *put);

@@ -37,7 +37,7 @@ void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link l
     bytes *= link.bounces ? 2 : 1;
     peer->range.bytes += bytes;
     remote->box_bytes += bytes;
-    /* A P2P link has the flags of one more FIFO, for format/gate.h. */
+    /* A P2P link has one extra set of flags, which holds the announcements for gates. */
     remote->fifo_count += link.lanes + (link.protocol == WEFT_PROTOCOL_P2P);
     remote->links[++remote->link_count] = link;
     peer->links[link.protocol] = remote->link_count;

@@ -36,10 +36,10 @@ struct weft_remote_peer {
     struct weft_net_peer_range range;
     struct weft_net_rail rail;
     struct weft_rail_outbox *rail_outbox; /* or NULL if its slots are in the main outbox */
-    size_t out_at;                        /* the offset of its range in either */
+    size_t out_at;                        /* its range's offset in whichever outbox it uses */
     uint32_t links[WEFT_PROTOCOL_COUNT];  /* by protocol: the link's number, or 0 */
     uint32_t mark_sent, mark_received;    /* the last high bits of a mark in each direction */
-    uint32_t accesses;                    /* see transport/proxy/buffer_access.h */
+    uint32_t accesses;                    /* its unfinished uses of our registered buffers */
     atomic_bool closed;                   /* the peer has hung up; the monitor reads this too */
 };
 
@@ -83,9 +83,9 @@ void weft_remote_add_pool(struct weft_remote_links *remote, uint32_t slots);
 void weft_remote_add(struct weft_remote_links *remote, struct weft_remote_link link);
 
 /*
- * Call after adding its links. Says that puts to `peer` leave by another adapter than ours, which
- * is next to `gpu`. That is -1 if we cannot reach such a GPU by NVLink. Has no effect unless the
- * boxes are in GPU memory.
+ * Gives `peer` a rail outbox, as its puts leave by another rail's adapter. `gpu` is the GPU next to
+ * that, or -1 if NVLink does not reach it. Call after adding the peer's links. Has no effect unless
+ * the inbox and outbox are in GPU memory.
  */
 weft_status weft_remote_forward(struct weft_remote_links *remote, int peer, int gpu);
 
@@ -99,9 +99,8 @@ struct weft_link weft_remote_describe(const struct weft_remote_links *remote, ui
 struct weft_queue weft_remote_queue(const struct weft_remote_links *remote, uint32_t *tail);
 
 /*
- * Where slice number `count` of a P2P lane lies, as an offset from the link's first fixed slot.
- * `slot` is a slot of the pool, or WEFT_POOL_FIXED for the lane's own FIFO. `in_outbox` says at
- * which end.
+ * Where slice number `count` of a P2P lane lies in the outbox or inbox, as an offset from the
+ * link's first fixed slot. `slot` is a slot of the pool, or WEFT_POOL_FIXED for the lane's own.
  */
 struct weft_placement weft_remote_placement(const struct weft_remote_links *remote,
                                             const struct weft_remote_link *link, uint32_t lane,

@@ -106,7 +106,7 @@ static bool send_put(struct weft_backlog *backlog, int rank, const struct weft_n
     if (put->confirm && peer->sent.count == 1)
         TAILQ_INSERT_TAIL(&backlog->unconfirmed, peer, unconfirmed_entry);
     backlog->params.send(backlog->params.context, rank, put);
-    /* Ask what was queued: the network may drop a put, or keep it until it connects. */
+    /* Ask the carrier how much it queued, since it may drop a put or keep it until it connects. */
     if (is_limited(backlog, put))
         refresh_queued(backlog, peer, peer->queued_bytes + put->bytes);
     return true;

@@ -42,10 +42,8 @@ struct weft_backlog_params {
 
 struct weft_backlog;
 
-/* Returns NULL if there is no memory. */
 struct weft_backlog *weft_backlog_create(const struct weft_backlog_params *params);
 
-/* Accepts NULL. */
 void weft_backlog_destroy(struct weft_backlog *backlog);
 
 /* Sends the put now or in a later step. Returns false if there is no memory. */

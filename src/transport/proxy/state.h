@@ -43,9 +43,9 @@ struct weft_proxy_call {
     sem_t done;
 };
 
-/* The state of transport/proxy/buffer_access.c. */
+/* Tracks the network's use of registered buffers, which an aborted call must wait out. */
 struct weft_buffer_access {
-    uint32_t count;           /* the sum of the peers' `accesses` */
+    uint32_t count;           /* unfinished puts from them, and open offers of them */
     atomic_bool is_cancelled; /* the host executor has given a call up */
     int64_t deadline;         /* when to hang up, or 0 until the proxy has seen the rank stop */
 };
@@ -53,21 +53,21 @@ struct weft_buffer_access {
 struct weft_proxy {
     struct weft_remote_links remote;
     struct weft_net *net;
-    struct weft_pool *pool; /* NULL if P2P links have only fixed slots */
+    struct weft_pool *pool; /* leases large P2P slots; NULL if links have only their own */
     struct weft_backlog *backlog;
     struct weft_host_flags *host_flags;
     struct weft_net_buffers buffers;
     struct weft_buffer_access access;
-    struct weft_lane_offers *offers; /* by FIFO, or NULL: see transport/proxy/receive_offers.h */
-    bool lacks_offers;               /* there was no memory for them */
-    uint64_t zcopy_sent;             /* bytes that were put from `buffers` */
-    uint64_t zcopy_received;         /* slices of receives that were put into them */
+    struct weft_lane_offers *offers; /* by FIFO: offers of receive buffers; NULL until needed */
+    bool lacks_offers;               /* `offers` could not be allocated, so none is made or used */
+    uint64_t zcopy_sent;             /* for the log: bytes put from registered buffers */
+    uint64_t zcopy_received;         /* for the log: slices that peers put into them */
     bool spins;                      /* the thread has a core to itself */
     bool peers_stream; /* some rank waits in its stream, perhaps for all of a FIFO's credits */
     bool serves_gpu;   /* kernels cannot wake the thread, so its sleeps must be short */
     const struct weft_device *gpu;          /* the rank's, whose context a plugin needs; or NULL */
-    const struct weft_proxy_client *client; /* or NULL; set it inside weft_proxy_call() */
-    struct weft_proxy_call *_Atomic call;   /* yet to be run, or NULL */
+    const struct weft_proxy_client *client; /* the one-sided calls; set in weft_proxy_call() */
+    struct weft_proxy_call *_Atomic call;   /* what another thread waits to have run, or NULL */
     pthread_t thread;
     bool started;
     uint32_t head;   /* how many requests have been read from the queue */
