@@ -22,7 +22,7 @@ struct weft_chain_lane {
     int own, nranks;
     int width, islands;           /* the ranks in an island, and how many islands there are */
     int turn;                     /* the position of the gateway in each island */
-    uint64_t input_at, output_at; /* byte offsets of the lane's block, in a buffer of all ranks' */
+    uint64_t input_at, output_at; /* byte offsets of the lane's block, in a buffer of all blocks */
 };
 
 /* Whether partial results keep a reduction's bits. An average or PreMulSum would rescale them. */
@@ -130,9 +130,7 @@ WEFT_INLINE void weft_chain_spread(const struct weft_chain_lane *chain, int sour
         (uintptr_t)chain->plan->output + chain->output_at - (uintptr_t)chain->plan->input;
 }
 
-/*
- * Adds our steps to reduce all inputs at `owner`, for the ranks `to`. Returns the last one's lag.
- */
+/* Adds our step in reducing all inputs at `owner`, for the ranks `to`. Returns the owner's lag. */
 WEFT_INLINE int weft_chain_reduce_at(const struct weft_chain_lane *chain, int owner,
                                      struct weft_set to)
 {
@@ -190,8 +188,7 @@ WEFT_INLINE void weft_chain_write(struct weft_chain_lane *chain, int collective,
         chain->input_at = (uint64_t)lane_rank * plan->call_bytes;
         /*
          * Partial results all travel towards the last island. Rank 0 instead gets its block's
-         * inputs directly, which uses the links' other direction and leaves no result to bring
-         * back.
+         * inputs directly, which uses the links' other direction and needs no trip back.
          */
         if (lane_rank == 0)
             weft_chain_reduce_at(chain, 0, weft_chain_set(0, 1));
