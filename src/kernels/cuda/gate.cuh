@@ -3,8 +3,8 @@
 // collectives with local peers, for collectives with remote peers, or for P2P ops.
 #pragma once
 
-#include "crowding.cuh"
 #include "proxy_requests.cuh"
+#include "sm_crowding.cuh"
 
 // Ranks that are in step arrive within this time, and then need no doorbell.
 constexpr uint64_t GATE_POLL_NS = 12000;

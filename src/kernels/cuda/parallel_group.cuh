@@ -3,8 +3,8 @@
 // holds. A signature publishes no other memory, so it needs no fence.
 #pragma once
 
-#include "crowding.cuh"
 #include "format/parallel_group.h"
+#include "sm_crowding.cuh"
 #include "work_list.cuh"
 
 __device__ __forceinline__ bool is_ll_peer(const weft_dev_comm &dev_comm, int link)
