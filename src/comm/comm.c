@@ -13,7 +13,7 @@
 #define INDEX_BITS 16
 #define MAX_COMMS ((size_t)1 << INDEX_BITS)
 
-/* In comm->aborted. ABORTED is for good. Each weft_comm_interrupt() adds INTERRUPTED for a time. */
+/* In comm->aborted, an abort sets ABORTED for good, and an interrupt adds INTERRUPTED briefly. */
 #define ABORTED 1U
 #define INTERRUPTED 2U
 
@@ -119,7 +119,7 @@ static void stop_control(struct weft_comm *comm)
         weft_control_stop(comm->control);
 }
 
-/* An init that failed may have made only some of the parts. */
+/* The last reference frees the rank. Its parts may be NULL, if its init failed. */
 void weft_comm_release(struct weft_comm *comm)
 {
     if (atomic_fetch_sub(&comm->references, 1) != 1)
@@ -166,7 +166,7 @@ void weft_comm_set_ready(struct weft_comm *comm)
         leave_peers(comm);
 }
 
-/* Call with the lock. Even an interruption aborts the child for good: nobody has its handle yet. */
+/* Aborts the child of an aborted or interrupted parent. Call with `lock` held. */
 static void cancel_child(const struct weft_comm *parent)
 {
     if (parent->child && atomic_load(&parent->aborted))

@@ -20,24 +20,24 @@ struct weft_comm {
     struct weft_gpu *gpu; /* the executor's state: `gpu` if there is a device, and else `host` */
     struct weft_host *host;
     CUstream copy_stream;    /* the executor's, for copies of the inbox; NULL on host memory */
-    bool keeps_stream_order; /* the executor enqueues this rank's calls apart from any other's */
+    bool keeps_stream_order; /* no co-located rank's launch can reorder this rank's calls */
     struct weft_connections *connections;
     struct weft_control *control;
     struct weft_monitor *monitor;
     struct weft_registry *registry;
     struct weft_windows *windows;
-    uint64_t fingerprint; /* random, and the same on all ranks */
-    bool on_loopback;     /* all ranks reached the bootstrap's root over loopback */
+    uint64_t fingerprint; /* a random ID of the communicator, the same on all ranks */
+    bool on_loopback;     /* all ranks joined over loopback, so children listen only there */
     atomic_bool ready, finalized, suspended;
     atomic_bool revoked;
-    atomic_bool stopped;         /* by a revoke, or by a shrink that aborts or follows a failure */
+    atomic_bool stopped;         /* by a revoke, or a shrink that aborts or follows a failure */
     atomic_uint aborted;         /* while this is not 0, every wait for other ranks gives up */
     atomic_int busy;             /* how many groups are running its init or its async jobs */
     _Atomic weft_status error;   /* the first error that left the rank unusable */
     _Atomic weft_status outcome; /* the result of the latest group that ran in the background */
     struct weft_comm *child;     /* the new communicator that a split or shrink is connecting */
     struct weft_id grow_id;      /* from ncclCommGetUniqueId, until a grow uses it */
-    struct weft_id failed_child; /* the ID of the latest child whose init failed */
+    struct weft_id failed_child; /* a failed child's ID, kept open to tell late ranks why */
     struct weft_premuls premuls;
     struct weft_plan_cache plan_cache;
     atomic_bool plan_cache_is_taken; /* a thread is using it; others plan without the cache */
@@ -75,7 +75,7 @@ static inline void weft_comm_release_at(struct weft_comm **comm)
 /* Makes the rank's handle invalid, and drops the handle's reference. May be called again. */
 void weft_comm_close(struct weft_comm *comm);
 
-/* Marks the end of a successful init. */
+/* Lets other threads use the rank, once init has succeeded. Acts on an abort made during init. */
 void weft_comm_set_ready(struct weft_comm *comm);
 
 /* If the monitor failed the rank with `status`, makes ncclGetLastError give its diagnosis again. */
@@ -87,11 +87,11 @@ weft_status weft_comm_set_async_error(struct weft_comm *comm, weft_status status
 /* The rank's first error, from a call or from the monitor, even if it has been revoked since. */
 weft_status weft_comm_error(const struct weft_comm *comm);
 
-/* These three log why they fail. Made: the init has finished, with no abort or finalize since. */
+/* Fails, with a message, unless init has finished and there was no abort or finalize since. */
 weft_status weft_comm_check_made(const struct weft_comm *comm);
-/* Healthy: made, and either without an error or `stopped`. Such a rank can be split or grown. */
+/* Also fails if the rank has an error and is not `stopped`. A split or grow needs this much. */
 weft_status weft_comm_check_healthy(const struct weft_comm *comm);
-/* Usable: healthy, and neither `stopped` nor suspended. Such a rank takes collectives. */
+/* Also fails if the rank is `stopped` or suspended. A collective needs this much. */
 weft_status weft_comm_check_usable(const struct weft_comm *comm);
 
 static inline bool weft_comm_is_in_progress(const struct weft_comm *comm)

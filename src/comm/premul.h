@@ -11,7 +11,7 @@ struct weft_premuls {
     struct weft_premul *first;
 };
 
-/* If `deferred`, the op keeps the scalar's address, and each call reads the scalar when it runs. */
+/* Makes an op. If `deferred`, each call reads the scalar from its address when it runs. */
 weft_status weft_premuls_add(struct weft_premuls *premuls, int rank, weft_datatype datatype,
                              const void *scalar, bool deferred, int *number);
 weft_status weft_premuls_remove(struct weft_premuls *premuls, int rank, int number);

@@ -37,7 +37,7 @@ weft_status weft_comm_poll(weft_handle handle, struct weft_comm_info *info)
     return WEFT_OK;
 }
 
-/* NVML counts GPUs in bus order, those that CUDA_VISIBLE_DEVICES hides among them. */
+/* The GPU's NVML index. NVML counts in bus order, and ignores CUDA_VISIBLE_DEVICES. */
 static int nvml_index(const struct weft_device *device)
 {
     DIR *gpus = opendir("/proc/driver/nvidia/gpus");
@@ -51,7 +51,7 @@ static int nvml_index(const struct weft_device *device)
     return index;
 }
 
-/* A rank on a GPU counts only GPU memory, which is a region that has an `allocation`. */
+/* The region's size, or 0 if the rank is on a GPU and the region is host memory. */
 static size_t region_bytes(const struct weft_comm *comm, const struct weft_region *region)
 {
     return region && (region->allocation || !comm->device) ? region->bytes : 0;

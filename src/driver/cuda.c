@@ -48,10 +48,7 @@ static void open_driver(void)
 
     if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY)
         return;
-    /*
-     * Only major versions are compared: a toolkit's machine code runs on any driver of the same
-     * one.
-     */
+    /* A toolkit's machine code runs on any driver of the same major version. */
     if (result != CUDA_SUCCESS)
         snprintf(problem, sizeof problem,
                  "the CUDA driver does not start (error %d): check nvidia-smi, and do not fork "

@@ -38,8 +38,7 @@ static weft_status describe(int rank, struct weft_device *device)
 }
 
 /*
- * Devices are found by context ID, since a reset makes a new context that may have the old one's
- * address.
+ * Finds a device by context ID, since after a reset a new context may have the old one's address.
  */
 static weft_status find_or_add(int rank, CUcontext context, CUdevice ordinal,
                                struct weft_device **found, bool *added)

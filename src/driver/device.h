@@ -16,7 +16,7 @@ struct weft_device {
     CUdevice ordinal;
     CUuuid uuid;
     char name[64], bus[16];
-    int sms; /* how many the context may use */
+    int sms; /* fewer than the GPU has, if MPS or a green context limits us */
     bool under_mps;
     bool exports_memory;     /* can share its memory as file descriptors */
     bool reaches_pageable;   /* can use any host memory, through HMM or ATS */
@@ -24,22 +24,22 @@ struct weft_device {
     bool orders_rdma_writes; /* what they have written needs no flush before kernels read it */
     bool overlaps_launches;  /* has programmatic dependent launch */
     bool has_clusters;       /* our kernels can be launched in clusters of blocks */
-    bool has_kernels;        /* they are all loaded */
+    bool has_kernels;        /* our kernels have been loaded into the context */
     CUfunction run, run_multihost, run_ll, announce, spinning_gate, begin_group, upload, arm,
         arm_p2p_queues, find_ready, prepare;
     CUfunction put, copy, wait, deliver, arm_signals;
     CUfunction engines_enter, engines_leave, engines_reduce;
-    int top_priority; /* of streams and launches */
-    /* Where its host memory should be. Init sets these once a job has several GPUs. */
+    int top_priority; /* the highest stream priority, for short urgent kernels */
+    /* The NUMA node for host memory that this GPU uses. Init sets it if a job has several GPUs. */
     atomic_int numa_node;
     atomic_bool has_numa_node;
     /* How many of our ranks, and how many MPS clients, may have kernels spinning here at once. */
     atomic_int ranks, processes;
-    /* A list of those ranks, among which exec/gpu/sm_budget.c divides the SMs. */
+    /* This process's ranks on the GPU, among which its SMs are divided. */
     pthread_mutex_t claims_lock;
     struct weft_gpu *claims;
     struct weft_gpu *_Atomic engine_user; /* the rank that has reserved the copy engines, or NULL */
-    /* While launches of several communicators have lately been in flight, a time in ns; else 0. */
+    /* Communicators' launches overlapped, so dependent launch is off until this time; or 0. */
     _Atomic int64_t concurrent_until;
 };
 
@@ -76,15 +76,15 @@ struct weft_grid {
  */
 void weft_device_use_remote_domain(const struct weft_device *device);
 
-/* `args` is the kernel's only parameter. Call with the kernel's context current. */
+/* Launches a kernel whose only parameter is `*args`. Call with the kernel's context current. */
 weft_status weft_device_launch(int rank, CUfunction kernel, struct weft_grid grid, CUstream stream,
                                void *args);
 
-/* The same in clusters of two blocks. The GPU must have clusters, and the grid an even size. */
+/* Launches in clusters of two blocks. The GPU must have clusters, and the grid an even size. */
 weft_status weft_device_launch_in_pairs(int rank, CUfunction kernel, struct weft_grid grid,
                                         CUstream stream, void *args);
 
-/* The same at the highest priority, for a short kernel that others should not keep waiting. */
+/* Launches at the highest priority, for a short kernel that others should not keep waiting. */
 weft_status weft_device_launch_urgent(int rank, const struct weft_device *device, CUfunction kernel,
                                       struct weft_grid grid, CUstream stream, void *args);
 

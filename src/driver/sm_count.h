@@ -4,12 +4,12 @@
 
 #include "driver/cuda.h"
 
-/* `all` is the GPU's count of SMs, which under MPS the driver has already cut to our limit. */
+/* The SMs that a context may use. `all` is the GPU's count, which reflects any MPS limit. */
 uint32_t weft_sms_of_context(CUcontext context, uint32_t all);
 
 /*
- * `all` is the count for the current context. The stream may have fewer, since it may belong to a
- * green context that was never made current.
+ * The SMs that a stream may use. `all` is the count for the current context, but the stream may
+ * belong to a smaller green context that was never made current.
  */
 uint32_t weft_sms_of_stream(CUstream stream, uint32_t all);
 

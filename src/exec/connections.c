@@ -82,7 +82,7 @@ static struct offsets lay_out_state(const struct weft_connections *connections)
     for (int i = 0; i < WEFT_PROTOCOL_COUNT; i++) {
         size_t fifos = link_count(connections, i) * lane_count(connections, i);
 
-        /* Progress words for P2P ops that share a buffer. They lie just before the P2P `counts`. */
+        /* Ops that share a buffer publish their progress in words just before the P2P `counts`. */
         reserve(&offsets.end, i == WEFT_PROTOCOL_P2P ? 2 * fifos * sizeof(uint64_t) : 0);
         offsets.counts[i] = reserve(&offsets.end, fifos * sizeof(struct weft_counts));
     }
@@ -105,7 +105,7 @@ weft_status weft_connections_add_recorder(struct weft_connections *connections)
                                        &connections->recorder_region, &address));
     connections->recorder = (struct weft_recorder *)connections->recorder_region->base;
     connections->gpu_recorder = (struct weft_recorder *)address;
-    /* No launch log between hosts: only a kernel can tell which collective waits in P2P ops. */
+    /* Between hosts kernels record every call: only they know which one a P2P wait is part of. */
     if (connections->layout.exec_mode != WEFT_EXEC_CONCURRENT || connections->tree.hosts > 1)
         return WEFT_OK;
     connections->launch_log = calloc(1, sizeof *connections->launch_log);

@@ -12,7 +12,7 @@
 struct weft_destructor_hook {
     struct weft_destructor_hook *next;
     void (*destroy)(
-        /* Is called with the GPU's context current, if there is one. */
+        /* Called with the GPU's context current, if any. */
         struct weft_destructor_hook *hook);
 };
 
@@ -28,14 +28,14 @@ struct weft_connections {
     struct weft_region *recorder_region;
     struct weft_recorder *recorder;
     struct weft_recorder *gpu_recorder; /* `recorder` at the executor's address */
-    /* NULL unless the job has one host and its kernels run concurrently. */
+    /* Calls that the CPU records at launch. NULL unless kernels run concurrently on one host. */
     struct weft_launch_log *launch_log;
-    /* Counts finished waits for co-located ranks' threads, which are not recorded. */
+    /* Finished waits for co-located ranks' threads. The monitor counts a change as progress. */
     atomic_uint waits_ended;
     /* A host copy of the tables at the start of the executor's private memory. */
     char *tables;
     size_t table_bytes;
-    struct weft_gate_counts *gate_counts; /* in that memory, by rank */
+    struct weft_gate_counts *gate_counts; /* gates' counts of calls by peer, in that memory */
 };
 
 static inline bool weft_connections_is_local(const struct weft_connections *connections, int rank)
@@ -61,7 +61,7 @@ size_t weft_connections_state_bytes(const struct weft_connections *connections);
 weft_status weft_connections_dev_comm(struct weft_connections *connections, char *state,
                                       struct weft_dev_comm *dev_comm);
 
-/* The index of the doorbell on which our stream waits for that link of that protocol. */
+/* The index of the doorbell that the peer on `link` rings. For P2P, `link` is the peer's rank. */
 uint16_t weft_connections_doorbell(const struct weft_connections *connections, int protocol,
                                    int link);
 
@@ -72,7 +72,7 @@ uint16_t weft_connections_doorbell(const struct weft_connections *connections, i
 uint32_t weft_count_unread(const struct weft_dev_comm *dev_comm, const char *state,
                            const char *copy);
 
-/* Shows a CPU wait to the monitor. Repeat it at least every 50 ms. For P2P, `link` is a rank. */
+/* Tells the monitor of a CPU wait on `link` (for P2P, a rank). Repeat it at least every 50 ms. */
 void weft_connections_record_wait(const struct weft_connections *connections, int protocol,
                                   int link, enum weft_await reason);
 
@@ -85,7 +85,7 @@ static inline weft_status weft_connections_fault(const struct weft_connections *
     return (weft_status)__atomic_load_n(&connections->inbox->host_flags->fault, __ATOMIC_RELAXED);
 }
 
-/* Accepts NULL, or half-made connections. Call with the GPU's context current, if there is one. */
+/* Frees the proxy, inbox and recorder, if any. Call with the GPU's context current, if any. */
 void weft_connections_destroy(struct weft_connections *connections);
 
 #endif

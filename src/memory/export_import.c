@@ -3,7 +3,7 @@
 #include "memory/gpu_region.h"
 #include "memory/mem_alloc_host.h"
 
-/* 0 for an address that CUDA does not know. IDs are not reused within a process. */
+/* CUDA's ID of the allocation at `address`, which a process never reuses, or 0 if there is none. */
 static uint64_t buffer_id(uint64_t address)
 {
     unsigned long long id = 0;

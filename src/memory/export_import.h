@@ -9,7 +9,7 @@
 #include "io/unix_server.h"
 #include "memory/mem_alloc.h"
 
-/* Adjacent whole segments. `identity` changes if other memory is mapped at the same addresses. */
+/* Adjacent segments, as sent to a peer. `identity` changes if their addresses get other memory. */
 struct weft_allocation {
     uint64_t base, bytes, identity;
     uint64_t offset; /* for host memory: the offset in its memfd */
@@ -38,15 +38,15 @@ enum weft_allocator {
     WEFT_ALLOCATOR_MEM_CREATE,  /* the program's own cuMemCreate */
 };
 
-/* Call with the device's context current. */
+/* Finds out which API allocated the segment. Call with the device's context current. */
 enum weft_allocator weft_segment_allocator(const struct weft_segment *segment,
                                            const struct weft_device *device);
 
-/* For a segment from cudaMalloc. */
+/* Describes a cudaMalloc segment for a peer, with its CUDA IPC handle. */
 bool weft_allocation_export_legacy(const struct weft_segment *segment,
                                    struct weft_allocation *allocation);
 
-/* These add each segment's descriptor to `message`. On failure it may hold some, to be closed. */
+/* These describe memory for a peer. Close the descriptors put in `message`, even on failure. */
 bool weft_allocation_export_gpu(const struct weft_segment *segments, unsigned count,
                                 struct weft_allocation *allocation,
                                 struct weft_fd_message *message);
@@ -62,7 +62,7 @@ struct weft_region_ref weft_allocation_import(int rank, const struct weft_device
 /* Whether the segment is still mapped at its address. */
 bool weft_segment_lasts(const struct weft_segment *segment);
 
-/* Whether other memory now has that address. */
+/* Whether the segment was freed, and other memory now has its address. */
 bool weft_segment_is_replaced(const struct weft_segment *segment);
 
 /* Whether another context of this process can use the segment at the same address. */

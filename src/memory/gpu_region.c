@@ -120,7 +120,7 @@ int weft_gpu_region_dmabuf(const struct weft_region *region)
     return result == CUDA_SUCCESS ? fd : -1;
 }
 
-/* Releases the imported handle at once, since the mapping keeps the allocation alive. */
+/* Maps a peer's allocation at `at`. The mapping keeps it alive, so the handle is released. */
 static CUresult map_descriptor(int fd, CUdeviceptr at, size_t bytes)
 {
     CUmemGenericAllocationHandle allocation = 0;

@@ -4,15 +4,15 @@
 
 #include "memory/region.h"
 
-/* The region has at least `bytes`, is not cleared, and is exportable if the device allows. */
+/* Allocates at least `bytes`, not cleared, which peers can map if the device allows. */
 weft_status weft_gpu_region_create(int rank, const struct weft_device *device, size_t bytes,
                                    struct weft_region **region);
 
-/* The same in the memory of another GPU. `*region` is NULL, with no error, if that fails. */
+/* Allocates on the GPU `owner`, for `device` to use. On failure gives NULL, and no error. */
 weft_status weft_gpu_region_borrow(int rank, const struct weft_device *device, CUdevice owner,
                                    size_t bytes, struct weft_region **region);
 
-/* The descriptor is the caller's to close. */
+/* Gives a descriptor by which another process can map the region. The caller closes it. */
 weft_status weft_gpu_region_export(int rank, const struct weft_region *region, int *fd);
 
 /* A dmabuf descriptor for an RDMA adapter, to be closed; -1 if unsupported or disabled. */
@@ -27,8 +27,8 @@ weft_status weft_gpu_region_import(int rank, const struct weft_device *device, c
                                    struct weft_region **region);
 
 /*
- * Maps a peer's cudaMalloc allocation by legacy IPC. Returns NULL if it cannot. Releasing the
- * region may wait for all kernels of the context, and keep other threads from launching meanwhile.
+ * Maps a peer's cudaMalloc allocation by CUDA IPC. Returns NULL if it cannot. Releasing the region
+ * may wait for all kernels of the context, and keep other threads from launching meanwhile.
  */
 struct weft_region *weft_gpu_region_import_legacy(int rank, CUipcMemHandle handle, size_t bytes);
 

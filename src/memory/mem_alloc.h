@@ -10,7 +10,7 @@ struct weft_region_ref {
     const struct weft_device *device; /* NULL on the host */
 };
 
-/* Allocates host memory if `device` is NULL. */
+/* Allocates a buffer on `device`, or in host memory if that is NULL. */
 weft_status weft_mem_alloc_create(const struct weft_device *device, size_t bytes, void **pointer);
 
 /*
@@ -22,7 +22,7 @@ struct weft_region_ref weft_mem_alloc_take(const void *pointer);
 /* A new reference to the buffer that holds the whole range. No region if there is none. */
 struct weft_region_ref weft_mem_alloc_find(const void *at, size_t bytes);
 
-/* Accepts a reference with no region. May block on the GPU. */
+/* Drops the reference in its GPU's context, which may block. Does nothing if it has no region. */
 void weft_region_ref_release(struct weft_region_ref block);
 
 #endif

@@ -86,10 +86,7 @@ static void move_to_file(struct weft_region *region)
     file.latest = weft_max(file.latest, region->serial);
 }
 
-/*
- * Maps private memory first, because the kernel refuses an absurd size for that but not for a
- * memfd.
- */
+/* Maps private memory first, since Linux refuses an absurd size for that but not for a memfd. */
 weft_status weft_mem_alloc_host_create(size_t bytes, struct weft_region **region)
 {
     char *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -34,7 +34,7 @@ weft_status weft_region_adopt(int rank, struct weft_region mapping, struct weft_
 /* A new reference to the region with that serial number, or NULL if it is gone. */
 struct weft_region *weft_region_share(uint64_t serial);
 
-/* Accepts NULL. If a GPU can reach the region, it needs a current CUDA context, and may block. */
+/* Drops a reference, if not NULL. If a GPU maps the region, this needs a context, and may block. */
 void weft_region_release(struct weft_region *region);
 
 #endif

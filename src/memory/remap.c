@@ -2,10 +2,7 @@
 
 #include "memory/gpu_region.h"
 
-/*
- * The `unmap` of a region that was once emptied. Such a region is mapped only if it has an
- * `allocation`.
- */
+/* Frees a region that was once emptied, and so is mapped only if it has an `allocation`. */
 static void unmap_remapped(struct weft_region *region)
 {
     weft_remap_empty(region);

@@ -62,7 +62,7 @@ void weft_shm_place(const struct weft_region *region, const struct weft_device *
     if (node >= MAX_NUMA_NODES)
         return;
     nodes[node / 64] = (uint64_t)1 << node % 64;
-    /* The kernel reads one bit fewer than it is told to. */
+    /* mbind ignores the last bit of the mask that it is given, hence the extra one. */
     syscall(SYS_mbind, region->base, region->bytes, MPOL_PREFERRED, nodes, MAX_NUMA_NODES + 1UL, 0);
 }
 

@@ -4,7 +4,7 @@
 
 #include "memory/region.h"
 
-/* The memory is zeroed. The caller must close `*fd` unless it is -1, even if this fails. */
+/* Makes a zeroed region. The caller must close `*fd` unless it is -1, even if this fails. */
 weft_status weft_shm_create(int rank, size_t bytes, struct weft_region **region, int *fd);
 
 weft_status weft_shm_import(int rank, int fd, size_t bytes, struct weft_region **region);

@@ -13,8 +13,8 @@
 #define PAUSE_NS 100000
 
 /*
- * False if the last collective is not recorded, or took slices from every rank. A mark covers all
- * earlier calls too, so such a collective could only finish if all ranks' calls were the same.
+ * Whether the ranks' calls could differ unnoticed. They cannot if the last collective took slices
+ * from every rank, since its marks cover all earlier calls. Only such calls go unrecorded.
  */
 static bool may_differ(const struct weft_recorder_reader *recorder)
 {

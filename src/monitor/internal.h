@@ -22,16 +22,16 @@ _Static_assert(WEFT_NEXT_RANKS << 11 >= WEFT_MAX_JOB_RANKS, "room for every powe
 struct weft_monitor_peer {
     struct weft_call_history *history; /* kept only if it has left, or is rank - 1 or rank + 1 */
     int64_t waited_ns;                 /* how long the present wait for it has lasted */
-    uint32_t progress;                 /* the progress count when that wait began */
-    uint32_t asked_at;                 /* the tick of our last request for its history */
-    uint32_t version_sent;             /* the version of the status table that it was last sent */
-    uint8_t reasons;                   /* the wait's weft_await bits; 0 if there is no wait */
-    uint8_t misses;                    /* ticks since the wait last showed in the flight recorder */
-    uint8_t exit_reason;               /* a weft_exit_reason */
-    uint8_t grace_ticks;               /* ticks of waiting since it left */
-    uint8_t link_failed_ticks;         /* ticks since the link to it failed */
-    uint8_t link_closed_ticks;         /* ticks of waiting since it closed the link */
-    bool has_outlived_link;            /* it acknowledged a message after closing the link */
+    uint32_t progress;         /* the rank's progress as that wait began; a change ends it */
+    uint32_t asked_at;         /* the tick of our last request for its history */
+    uint32_t version_sent;     /* the version of the status table that it was last sent */
+    uint8_t reasons;           /* the wait's weft_await bits; 0 if there is no wait */
+    uint8_t misses;            /* ticks since the wait last showed in the flight recorder */
+    uint8_t exit_reason;       /* a weft_exit_reason */
+    uint8_t grace_ticks;       /* ticks of waiting since it left; enough of them fail us */
+    uint8_t link_failed_ticks; /* ticks since the link to it failed */
+    uint8_t link_closed_ticks; /* ticks of waiting since it closed the link */
+    bool has_outlived_link;    /* it answered after closing the link, so it has not died */
     bool knows_diagnosis;
 };
 
@@ -39,8 +39,8 @@ struct weft_monitor_peer {
 struct weft_gossip {
     struct weft_status_table table;
     bool open;            /* answers are still being collected */
-    uint32_t opened_at;   /* a tick */
-    uint32_t version;     /* rises whenever the table changes */
+    uint32_t opened_at;   /* the tick from which silent ranks are timed */
+    uint32_t version;     /* rises as the table grows, so no peer gets the same one twice */
     bool refreshing;      /* the flight recorder is being updated from the GPU */
     unsigned eager_sends; /* how many more times the table may be sent between ticks */
     uint64_t stalls;      /* the number of the latest question about a stall */
@@ -48,7 +48,7 @@ struct weft_gossip {
 
 struct weft_diagnosis {
     weft_status status; /* WEFT_OK while there is none */
-    uint32_t set_at;    /* a tick */
+    uint32_t set_at;    /* the tick from which its spreading is timed */
     bool published;     /* it has been logged, and has failed the rank */
     char text[WEFT_TEXT_BYTES];
 };
@@ -67,7 +67,7 @@ struct weft_monitor {
     uint64_t compared; /* our latest collective when we last sent our history to rank + 1 */
 
     struct weft_monitor_peer *peers; /* by rank */
-    uint8_t *reasons;                /* by rank: what weft_recorder_take_waits() last found */
+    uint8_t *reasons;                /* by rank: why we were waiting for it in this tick, or 0 */
     int longest;                     /* the peer for which we have waited longest, or -1 */
     int next_to_ask;                 /* where the round-robin of history requests goes on */
     bool stall_reported;

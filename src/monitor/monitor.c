@@ -1,4 +1,4 @@
-/* The monitor's life and callbacks, and its exchange of call histories with peers. */
+/* Creates the monitor, handles its ticks and messages, and exchanges call histories with peers. */
 #include "monitor/monitor.h"
 
 #include "base/config.h"
@@ -233,7 +233,7 @@ static void on_process_exit(void *context)
     send_exit_reason(context, WEFT_EXITED);
 }
 
-/* Called when a control exchange, such as a split's, loses a rank. True if ours will fail too. */
+/* Fails this rank when a split or the like loses a peer. False if this rank has left already. */
 static bool on_rank_lost(void *context, const char *explanation)
 {
     struct weft_monitor *monitor = context;
@@ -252,7 +252,7 @@ static bool restore_diagnosis(const struct weft_monitor *monitor)
     return monitor->diagnosis.published;
 }
 
-/* The status of the diagnosis, if any. A revoked rank has none, since it may still be split. */
+/* The diagnosis's error, or WEFT_OK. A revoked rank has none, since it may still be split. */
 static weft_status failure(void *context)
 {
     struct weft_monitor *monitor = context;

@@ -10,7 +10,7 @@
 
 struct weft_monitor;
 
-/* Fills in `user` with the monitor's callbacks, which the caller then gives to the control. */
+/* Makes a monitor, and fills in `user` with the callbacks for the rank's control connections. */
 weft_status weft_monitor_create(const struct weft_watched_rank *subject,
                                 struct weft_control_user *user, struct weft_monitor **monitor);
 
@@ -30,7 +30,7 @@ void weft_monitor_leave(struct weft_monitor *monitor);
 /* Makes the diagnosis the latest error again, without printing it. False if there is none. */
 bool weft_monitor_explain(const struct weft_monitor *monitor);
 
-/* Accepts NULL. */
+/* Stop the control connections first, since they call the monitor. Accepts NULL. */
 void weft_monitor_free(struct weft_monitor *monitor);
 
 #endif

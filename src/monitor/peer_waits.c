@@ -127,7 +127,7 @@ struct weft_blocked_call weft_waits_describe(const struct weft_monitor *monitor,
     return wait;
 }
 
-/* Whether `rank` has left and its grace has run out. Call once a tick for each awaited rank. */
+/* Whether we have waited too long for `rank` since it left. Call once a tick while we wait. */
 static bool is_lost(struct weft_monitor *monitor, int rank)
 {
     struct weft_monitor_peer *peer = &monitor->peers[rank];
@@ -136,7 +136,7 @@ static bool is_lost(struct weft_monitor *monitor, int rank)
 
     if (exit_reason == WEFT_PRESENT)
         return false;
-    /* We may only lack its last acknowledgements, which a link that is down will never bring. */
+    /* Close our link to it: we may be waiting only for acks, which a dead link never brings. */
     if (peer->grace_ticks > 0 && monitor->subject.recorder.has_remote_peers &&
         (exit_reason == WEFT_DESTROYED || exit_reason == WEFT_EXITED ||
          exit_reason == WEFT_VANISHED))

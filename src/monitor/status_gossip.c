@@ -18,13 +18,13 @@
 /* Only this many of the overdue ranks, the lowest, print a stall report. */
 #define REPORTERS 8
 
-/* Ranks begin to wait at different times, so all that are halfway to a stall report share one. */
+/* Whether the rank is halfway to a stall report, and so joins one that another rank starts. */
 static bool is_overdue(const struct weft_monitor *monitor)
 {
     return monitor->report_after_ns && weft_waits_longest(monitor) >= monitor->report_after_ns / 2;
 }
 
-/* Whether the longest wait showed in this tick, and is not just remembered. There must be one. */
+/* Whether the longest wait was seen in this very tick. Call only if there is a wait. */
 static bool still_waits(const struct weft_monitor *monitor)
 {
     return monitor->peers[monitor->longest].misses == 0;
@@ -130,7 +130,7 @@ static bool open_question(struct weft_monitor *monitor, struct weft_question que
            table->question.number == question.number;
 }
 
-/* A peer that has yet to acknowledge one version gets no other, unless this is the `last`. */
+/* Gossips the status table. Unless this is the `last`, it skips peers that owe us an ack. */
 static void send_table(struct weft_monitor *monitor, bool last)
 {
     struct weft_control *control = monitor->subject.control;

@@ -27,7 +27,7 @@ typedef enum {
     WEFT_WAIT_RANK_GONE,
 } weft_wait_kind;
 
-/* For a mismatch only `calls` is set: to the call in question, if the rank has made it. */
+/* One rank's answer. For a mismatch only `calls` is set, to the call in question if it was made. */
 struct weft_answer {
     weft_wait_kind wait_kind;
     uint64_t latest; /* the number of the rank's latest collective */
@@ -36,7 +36,7 @@ struct weft_answer {
 };
 
 struct weft_question {
-    bool mismatch;   /* else a stall */
+    bool mismatch;   /* the question is about a mismatch, and not a stall */
     uint64_t number; /* of the collective that differs, or a serial number of the stall */
 };
 

@@ -18,7 +18,7 @@ struct weft_watched_rank {
     uint32_t (*unrecorded_progress)(const void *context, int peer);
     /* Starts to copy records from the GPU to the flight recorder. False if there are none. */
     bool (*refresh_recorder)(const void *context);
-    /* Called in every tick. */
+    /* Runs ten times a second, to open gates that have stayed closed too long. */
     void (*on_tick)(const void *context);
     /* These four are called only if the rank has remote peers. */
     void (*on_peer_exit)(const void *context, int peer); /* ends our link to it, if any */

@@ -204,7 +204,7 @@ static uint64_t take_engine_waits(const struct weft_recorder_reader *reader, uin
                                  WEFT_ENGINE_BARRIERS(WEFT_ENGINE_ROUNDS));
     bool waits = false;
 
-    /* The exit has index 0, and is passed last. */
+    /* Finds the first barrier that a peer has not reached. The last one, the exit, has index 0. */
     for (uint64_t i = WEFT_ENGINE_ENTRY; i <= barriers && !waits; i++)
         for (int rank = 0; rank < reader->nranks && rank < WEFT_ENGINE_RANKS; rank++)
             if (!__atomic_load_n(&flags->reached[i % barriers][rank], __ATOMIC_RELAXED)) {
@@ -237,7 +237,7 @@ bool weft_recorder_take_waits(struct weft_recorder_reader *reader, uint8_t *reas
 void weft_recorder_fail(struct weft_host_flags *host_flags, weft_status status)
 {
     uint32_t none = WEFT_OK;
-    /* This only keeps the first fault. weft_futex_wake() has the fence that a sleeper needs. */
+    /* Only the first fault is kept. weft_futex_wake() has the fence that a sleeper needs. */
     __atomic_compare_exchange_n(&host_flags->fault, &none, status, false, __ATOMIC_SEQ_CST,
                                 __ATOMIC_SEQ_CST);
 

@@ -24,24 +24,23 @@ struct weft_recorder_reader {
     const struct weft_neighbours *neighbours; /* the rank at the other end of each link */
     struct weft_host_flags *host_flags;
     struct weft_recorder *recorder;
-    const struct weft_launch_log *launch_log; /* may be NULL */
+    const struct weft_launch_log *launch_log; /* calls that the CPU recorded, or NULL */
     /* The number of the earliest collective that weft_recorder_take_waits() last saw wait, or 0. */
     uint64_t waiting_call;
 };
 
 /*
  * The number, from 1, of the collective that waits, or else of the last that is known to have
- * begun. A finished plan with `records_on_gpu` is known only once its entry is copied to
- * `gpu_calls`.
+ * begun. A call that was recorded only in GPU memory is known once that has been copied here.
  */
 uint64_t weft_recorder_latest(const struct weft_recorder_reader *reader);
 
-/* As weft_recorder_latest(), but with calls in the launch log, which may not have begun yet. */
+/* The same, but it also counts calls that the CPU has launched and the GPU may not have begun. */
 uint64_t weft_recorder_latest_made(const struct weft_recorder_reader *reader);
 
 /*
- * Progress counts, which stay the same during a wait, and differ in the next. The first is for the
- * whole rank, and the second for its sends to and receives from one peer.
+ * Numbers that stay the same during one wait and differ in the next, so that many short waits do
+ * not seem one long one. One is for the whole rank, and one for its P2P ops with `peer`.
  */
 uint32_t weft_recorder_progress(const struct weft_recorder_reader *reader);
 uint32_t weft_recorder_progress_with(const struct weft_recorder_reader *reader, int peer);

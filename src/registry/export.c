@@ -10,10 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/*
- * Replies are not awaited for ever: a peer may be stopped, or its driver may be waiting for a
- * kernel that waits for us.
- */
+/* A peer may never reply: it may be stopped, or its driver may wait for a kernel that needs us. */
 #define REPLY_TIMEOUT_NS (3 * WEFT_NS_PER_S)
 
 #define REASON_BYTES 96
@@ -21,7 +18,7 @@
 /* Added to any address of a buffer, this gives one at which no GPU has memory. */
 #define FAULTING_OFFSET (UINT64_C(1) << 62)
 
-/* The state of weft_export_make() while it asks the peers. */
+/* One attempt to have all local peers map a buffer. */
 struct attempt {
     struct weft_export *exported;
     const void *at;
@@ -140,7 +137,7 @@ static bool take_row(struct weft_registry *registry, size_t *row)
     return unused;
 }
 
-/* Returns NULL, or the reason why the range cannot be exported. */
+/* Allocates an export that no peer has mapped yet. Returns NULL, or why it cannot. */
 static const char *create(struct weft_registry *registry, uint64_t number, const void *at,
                           size_t bytes, struct weft_export **created)
 {
@@ -211,7 +208,7 @@ void weft_export_release(struct weft_export *exported)
         weft_unmap_queue_add_export(exported);
 }
 
-/* False if the listen queue of the peer's server is full, so that this must be tried again. */
+/* Tells a peer to unmap the export. False if its listen queue is full, so try again later. */
 static bool tell_to_drop(const struct weft_export *exported, int position)
 {
     const struct weft_registry *registry = exported->registry;
@@ -229,9 +226,8 @@ static bool tell_to_drop(const struct weft_export *exported, int position)
 }
 
 /*
- * Peers may drop their mappings only if they no longer use them. A call that ends well outlasts all
- * that peers do to its buffers, but one that was cut short does not. So the peers of a failed rank
- * keep their mappings until their own end, as those of a dead rank do.
+ * Tells every peer to unmap the export, unless this rank has failed. A call that was cut short may
+ * leave peers still using the buffer, so they then keep their mappings until their own end.
  */
 static bool tell_all_to_drop(struct weft_export *exported)
 {
@@ -246,8 +242,8 @@ static bool tell_all_to_drop(struct weft_export *exported)
 }
 
 /*
- * If the graph is launched after all, its peers fault. With the old offsets they would write to
- * whatever they have since mapped there.
+ * Sets the peers' offsets to invalid addresses first. If the graph is launched again they then
+ * fault, and do not write to whatever they have since mapped there.
  */
 bool weft_export_revoke(struct weft_export *exported)
 {

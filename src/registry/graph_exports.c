@@ -1,8 +1,8 @@
 /*
- * Registers the buffers of captured calls. Whole allocations are exported, and all calls on the
- * same allocations share one export. Only graphs hold references to it, and calls outside a graph
- * never find it, so the peers unmap it with the last graph. A program may also free a buffer and
- * keep a graph that it will not launch again, so a thread watches for that.
+ * Registers the buffers of captured calls. Local peers map whole allocations, and all calls on the
+ * same allocations share that mapping, which is an export. Only graphs hold references to it, and
+ * calls outside a graph never find it, so the peers unmap it with the last graph. A program may
+ * also free a buffer and keep a graph that it will not launch again, so a thread watches for that.
  */
 #include "base/clock.h"
 #include "base/sizes.h"
@@ -10,13 +10,13 @@
 
 #include <string.h>
 
-/* For this long after a peer has failed to answer, no more are asked, since each costs seconds. */
+/* After a peer fails to answer, nothing is registered for this long: each try costs seconds. */
 #define BACKOFF_NS (60 * WEFT_NS_PER_S)
 
 /* cudaMalloc packs smaller allocations into one block, which a peer would map and keep whole. */
 #define LEAST_LEGACY_BYTES (2 * WEFT_MIB)
 
-/* Guards the list. An export leaves it before it is freed. */
+/* Guards `exports`, the list of those made for graphs. An export leaves it before it is freed. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_export *exports;
 static bool is_watching;
@@ -33,7 +33,7 @@ __attribute__((constructor)) static void guard_fork(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* Memory whose context has been destroyed has gone with it. */
+/* Notes whether the program has freed the export's memory, or destroyed its whole context. */
 static void check_memory(struct weft_export *exported)
 {
     CUstreamCaptureMode saved;
@@ -50,9 +50,9 @@ static void check_memory(struct weft_export *exported)
 }
 
 /*
- * A program may begin to free a buffer while the graph's last launch is still running, so revoking
- * needs a quiescence. Once other memory has the buffer's address, that free has ended. Revoking
- * must then not wait, or a busy process's launches of the graph would use the old memory unnoticed.
+ * Has peers unmap the exports whose memory was freed. A free can begin while the graph still runs,
+ * so this normally waits until no call is in flight. But once other memory has the address, the
+ * free has ended. Peers then unmap at once, or a replay would use the old memory unnoticed.
  */
 static void revoke_freed(bool is_quiescent)
 {
@@ -65,7 +65,7 @@ static void revoke_freed(bool is_quiescent)
     pthread_mutex_unlock(&lock);
 }
 
-/* Returns true once the list is empty. */
+/* Runs ten times a second to find freed buffers. Returns true, to stop, once no export is left. */
 static bool watch(void *unused)
 {
     bool (*begin_quiescence)(void) = NULL;
@@ -124,7 +124,7 @@ void weft_graph_exports_forget(uint64_t at, uint64_t bytes)
     pthread_mutex_unlock(&lock);
 }
 
-/* False if the last reference has gone, and the export is waiting to be retired. */
+/* Takes a reference, unless the last one has gone and the export is about to be freed. */
 static bool try_retain(struct weft_export *exported)
 {
     int references = atomic_load(&exported->references);
@@ -136,8 +136,8 @@ static bool try_retain(struct weft_export *exported)
 }
 
 /*
- * The segments have their buffer IDs, so new memory at an old address does not match. Nor does an
- * export of more segments, since it is revoked when any one of them is freed.
+ * A new reference to an export of exactly these allocations, or NULL. CUDA's buffer IDs are
+ * compared too, so new memory at an old address does not match.
  */
 static struct weft_export *share(const struct weft_registry *registry,
                                  const struct weft_segment *segments, unsigned count)
@@ -153,9 +153,9 @@ static struct weft_export *share(const struct weft_registry *registry,
 }
 
 /*
- * Returns NULL, or why the segments are not to be exported. A program may map other memory at the
- * addresses of its own cuMemCreate allocations and launch the graph again, as vLLM does when it
- * wakes from sleep. Peers would then still use the old memory.
+ * Returns NULL, or why these allocations should not be registered for a graph. A program may map
+ * other memory at the addresses of its own cuMemCreate allocations and launch the graph again, as
+ * vLLM does when it wakes from sleep. Peers would then still use the old memory.
  */
 static const char *find_obstacle(const struct weft_registry_params *shape,
                                  const struct weft_segment *segments, unsigned count,

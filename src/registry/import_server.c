@@ -1,8 +1,8 @@
 /*
  * Maps the buffers that peers export. One Unix server serves all ranks of the process, and is named
  * after the process's identity, which peers learn at init. A request is the communicator's ID, the
- * 64-bit fields below, and a size for each descriptor, or else one size and a legacy handle. The
- * reply is the address here, or 0.
+ * 64-bit fields below, and a size for each descriptor, or for cudaMalloc memory one size and a CUDA
+ * IPC handle. The reply is the address at which this process mapped it, or 0.
  */
 #include "base/bytes.h"
 #include "base/descriptor.h"
@@ -159,7 +159,7 @@ static struct weft_region_ref find_same_memory(const struct weft_peer_mapping *w
     return wanted->block;
 }
 
-/* `change` is 1 for a new mapping, and -1 for one that is dropped. */
+/* Keeps count of the peers that have registered buffers. `change` is 1 on map, and -1 on unmap. */
 static void count_mapping(struct weft_registry *registry, const struct weft_peer_mapping *mapping,
                           int change)
 {
@@ -171,7 +171,7 @@ static void count_mapping(struct weft_registry *registry, const struct weft_peer
     *count += change;
 }
 
-/* Takes over `mapping`, and releases it by way of `shape` if rank `target` has gone. */
+/* Gives `mapping` to local rank `target`. If that has gone, unmaps it and returns false. */
 static bool add_mapping(const struct weft_registry_params *shape, int target,
                         struct weft_peer_mapping *mapping)
 {
@@ -207,7 +207,7 @@ static void drop_mapping(const unsigned char *id, int target, int owner, uint64_
     pthread_mutex_unlock(&lock);
 }
 
-/* Whether `old` is of cudaMalloc memory that has been freed, since `fresh` has its addresses. */
+/* Whether `old` maps cudaMalloc memory that its owner must have freed, as `fresh` overlaps it. */
 static bool is_replaced(const struct weft_peer_mapping *old, const struct weft_peer_mapping *fresh)
 {
     return old->kind == WEFT_EXPORT_GRAPH_LEGACY && old->process == fresh->process &&
@@ -216,8 +216,8 @@ static bool is_replaced(const struct weft_peer_mapping *old, const struct weft_p
 }
 
 /*
- * The driver may refuse to open a handle while we have an earlier allocation at the same addresses
- * open, and its owner may not have told us yet. Returns true if any such are now closed.
+ * Closes our mappings of freed cudaMalloc memory at the addresses of `fresh`, since the driver may
+ * refuse to open the new handle until then. Returns false if any is still open.
  */
 static bool close_replaced(const struct weft_peer_mapping *fresh)
 {
@@ -345,8 +345,8 @@ void weft_registry_forget(const void *at, size_t bytes)
 }
 
 /*
- * A forked child that has yet to exec may keep the name of our last server bound. We then run
- * without a server, and peers stage their buffers.
+ * Starts the process's server, unless it runs already. That can fail while a forked child that has
+ * yet to exec keeps the old socket's name bound. Peers' calls are then staged.
  */
 static weft_status use_server(struct weft_registry *registry)
 {

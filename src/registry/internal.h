@@ -1,4 +1,4 @@
-/* The state that the files of this folder have in common. */
+/* The structs behind a rank's registered buffers, and the calls between this folder's files. */
 #ifndef WEFT_REGISTRY_INTERNAL_H
 #define WEFT_REGISTRY_INTERNAL_H
 
@@ -12,11 +12,11 @@
 
 #define WEFT_REGISTRY_REFUSALS 256
 
-/* Why an export was made, and so how it is shared. */
+/* Why a buffer was mapped at the peers, which decides how it is passed and when it is unmapped. */
 enum weft_export_kind {
-    WEFT_EXPORT_REGISTERED,   /* the program asked */
-    WEFT_EXPORT_GRAPH,        /* for captured calls */
-    WEFT_EXPORT_GRAPH_LEGACY, /* the same, of cudaMalloc memory */
+    WEFT_EXPORT_REGISTERED,   /* by ncclCommRegister, or for a window */
+    WEFT_EXPORT_GRAPH,        /* for a captured call, on cuMemCreate memory */
+    WEFT_EXPORT_GRAPH_LEGACY, /* for a captured call, on cudaMalloc memory, by CUDA IPC */
     WEFT_EXPORT_KINDS
 };
 
@@ -42,28 +42,27 @@ struct weft_registry {
     atomic_int references; /* one until it is closed, and one for each export */
     struct weft_registry_params shape;
     struct weft_region *table_region;
-    uint64_t *table;                 /* a row of weft_export_offsets() for each export */
+    uint64_t *table;                 /* for each export, what each peer adds to our addresses */
     const uint64_t *table_on_device; /* `table` at the executor's address for it */
-    atomic_size_t export_count;      /* registrations that have an export */
+    atomic_size_t export_count;      /* lets a call skip the search when nothing is mapped */
     _Atomic int64_t timed_out_ns;    /* when a peer last failed to answer, or 0 */
     /* A hash table of memory that could not be exported for a graph. New entries overwrite old. */
     _Atomic uint64_t refusals[WEFT_REGISTRY_REFUSALS];
 
-    /* Guards the next fields, and the clearing of `table` and shape.host_flags. Taken after
-     * import_server.c's lock. */
+    /* Guards the next fields, and the clearing of `table` and shape.host_flags. */
     pthread_mutex_t lock;
     struct weft_registration *registrations; /* sorted by base */
     size_t count, capacity;
     uint64_t longest; /* bytes of the longest registration so far, which bounds a search */
     bool rows_used[WEFT_REGISTRY_ROWS];
-    bool failed; /* remembers what shape.host_flags said, once that is NULL */
+    bool failed; /* the rank failed or was aborted; kept for after the registry is closed */
 
-    /* import_server.c owns these, under its lock. */
+    /* The peers' buffers that this rank has mapped. The import server's lock guards these. */
     struct weft_registry *next;
     bool served, uses_server;
     struct weft_peer_mapping *mappings;
     int mappings_of[WEFT_MAX_LOCAL_RANKS];
-    atomic_int owners; /* peers with a mapping here that their program asked for */
+    atomic_int owners; /* how many peers have registered a buffer, other than for graphs */
 };
 
 struct weft_export {
@@ -71,7 +70,7 @@ struct weft_export {
     atomic_int references;
     struct weft_registry *registry;
     enum weft_export_kind kind;
-    /* graph_exports.c owns these three, under its lock. */
+    /* Only for a graph's export. The lock of the list of those guards these three. */
     struct weft_export *next_for_graphs;
     bool is_freed, is_replaced; /* its memory has gone, and other memory has the address */
     uint64_t number;
@@ -81,9 +80,9 @@ struct weft_export {
     struct weft_segment segments[];
 };
 
-/* Asks rank `target` to map an export of rank `owner`, or with no allocation, to unmap it. */
+/* Asks rank `target` to map a buffer of rank `owner`, or to unmap it if `allocation` is empty. */
 struct weft_import_request {
-    int target, owner; /* positions */
+    int target, owner; /* among the ranks of the host */
     enum weft_export_kind kind;
     uint64_t number, process;
     struct weft_allocation allocation;
@@ -98,9 +97,7 @@ void weft_registry_forget_range(struct weft_registry *registry, uint64_t at, uin
 struct weft_export *weft_export_make(struct weft_registry *registry, uint64_t number,
                                      enum weft_export_kind kind, const void *at, size_t bytes);
 
-/*
- * Has the peers unmap freed memory to which a graph still refers. False if it must be tried again.
- */
+/* Has peers unmap freed memory that a graph still refers to. False if it must be tried again. */
 bool weft_export_revoke(struct weft_export *exported);
 
 /* Tells peers to drop their mappings, and frees the export. False if it must be tried again. */
@@ -109,7 +106,7 @@ bool weft_export_retire(struct weft_export *exported);
 /* graph_exports.c. Takes an export that has no reference left out of the list. */
 void weft_graph_exports_remove(const struct weft_export *exported);
 
-/* Notes that a range has been freed, so that its exports are revoked soon. */
+/* Notes that a range has been freed, so that peers soon unmap the graphs' exports in it. */
 void weft_graph_exports_forget(uint64_t at, uint64_t bytes);
 
 /*
@@ -124,17 +121,17 @@ int weft_import_request_send(const struct weft_registry *from,
                              const struct weft_import_request *request,
                              struct weft_fd_message *descriptors);
 
-/* In place of requests, for a `target` in our own process, which uses the range's own addresses. */
+/* These serve a `target` in our own process, which needs no socket and uses our addresses. */
 bool weft_import_in_process(const struct weft_export *exported, int target, const void *at,
                             size_t bytes);
 void weft_import_drop_in_process(const struct weft_export *exported, int target);
 
-/* unmap_queue.c. These take over an export to retire, or a mapping to release, and never block. */
+/* unmap_queue.c. These hand an export or a mapping to a thread that frees it. They never block. */
 void weft_unmap_queue_add_export(struct weft_export *exported);
 void weft_unmap_queue_add_mapping(const struct weft_registry_params *shape,
                                   struct weft_peer_mapping *mapping);
 
-/* Waits briefly for the queue's legacy mappings to be closed. False if some are still open. */
+/* Waits up to 0.1 s for queued mappings of cudaMalloc memory to close. False if some are open. */
 bool weft_unmap_queue_await_legacy(void);
 
 #endif

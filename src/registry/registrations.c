@@ -11,7 +11,7 @@ static int rank_of(const struct weft_registry *registry)
     return registry->shape.ranks[registry->shape.position];
 }
 
-/* The table is pinned at init, since pinning later could wait for a spinning kernel. */
+/* Allocates the peers' address offsets at init: pinning later could wait for a spinning kernel. */
 static weft_status make_table(struct weft_registry *registry)
 {
     size_t bytes = WEFT_REGISTRY_ROWS * (size_t)registry->shape.count * sizeof(uint64_t);
@@ -203,10 +203,7 @@ static struct weft_export *look_up(struct weft_registry *registry, uint64_t at, 
     return exported;
 }
 
-/*
- * Whether the program has freed the GPU memory without telling us. It may since have been given the
- * same addresses again.
- */
+/* Whether the program has freed the memory without telling us, even if its address is reused. */
 static bool is_stale(const struct weft_export *exported, uint64_t at, uint64_t bytes)
 {
     for (unsigned i = 0; i < exported->segment_count; i++) {

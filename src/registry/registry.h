@@ -24,9 +24,9 @@ struct weft_export *weft_registry_find(struct weft_registry *registry, const voi
 bool weft_registry_registers_captured(const struct weft_registry *registry, void *stream);
 
 /*
- * weft_registry_find() for a call's buffer. `is_captured` is what the function above says of the
- * call's stream. If it is set and the program has not registered the range, this has the peers map
- * the allocations behind it, for as long as there is a reference. That may wait for their answers.
+ * Finds the export of a call's buffer, or NULL. With `is_captured`, a range that the program has
+ * not registered is registered now, which may wait for the peers to map it. They unmap it once the
+ * last reference is released.
  */
 struct weft_export *weft_registry_find_for_call(struct weft_registry *registry, const void *at,
                                                 size_t bytes, bool is_captured);
@@ -42,8 +42,7 @@ void weft_export_retain(struct weft_export *exported);
 /* Drops a reference, with no CUDA call and no wait. The communicator may be gone. Accepts NULL. */
 void weft_export_release(struct weft_export *exported);
 
-/* Whether every other rank of the host has registered a buffer that this rank has mapped. Those
- * registered only for graphs do not count. */
+/* Whether we have mapped a buffer of every local peer, not counting those registered for graphs. */
 bool weft_registry_all_peers_export(const struct weft_registry *registry);
 
 /* Which buffers of captured calls are registered without the program asking. */
@@ -63,17 +62,17 @@ struct weft_registry_params {
     const struct weft_host_flags *host_flags; /* says whether the rank has failed */
     const char *obstacle;                     /* why nothing can be exported, or NULL */
     enum weft_graph_registration graph_registration;
-    /* These call `job` on a new thread until it returns true, the second ten times a second. */
+    /* These repeat `job` on a new thread until it returns true, the slow one ten times a second. */
     void (*background)(bool (*job)(void *), void *argument);
     void (*background_slow)(bool (*job)(void *), void *argument);
-    /* If the first returns true, the process has no call in flight until the second is called. */
+    /* If begin returns true, the process has no call in flight, and launches none, until end. */
     bool (*begin_quiescence)(void);
     void (*end_quiescence)(void);
 };
 
 /*
- * Call both with the device's CUDA context current, if there is a device. Close the registry, even
- * if opening fails, once the rank's work has ended; on a GPU, in a quiescence.
+ * Call open and close with the device's CUDA context current, if there is a device. Close the
+ * registry, even if opening fails, once the rank's work has ended; on a GPU, in a quiescence.
  */
 weft_status weft_registry_open(const struct weft_registry_params *shape,
                                struct weft_registry **registry);
@@ -96,7 +95,7 @@ void weft_registry_remove_all(struct weft_registry *registry);
 /* Call when memory is freed: no rank's export that overlaps it is found again. */
 void weft_registry_forget(const void *at, size_t bytes);
 
-/* The registration number, by which peers name the export in weft_registry_borrow(). */
+/* The number by which peers name the export when they look up their mapping of it. */
 uint64_t weft_export_number(const struct weft_export *exported);
 
 /*

@@ -1,4 +1,4 @@
-/* Retires exports and releases mappings, which may block, on a thread that ends when done. */
+/* Frees our exports, and unmaps peers' buffers, on a background thread, since both may block. */
 #include "base/clock.h"
 #include "registry/internal.h"
 
@@ -10,7 +10,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_export *exports;
 static struct weft_peer_mapping *mappings, *legacy_mappings;
-static atomic_int legacy_count; /* queued, or being closed */
+static atomic_int legacy_count; /* mappings of cudaMalloc memory that are yet to be closed */
 static bool (*begin_quiescence)(void);
 static void (*end_quiescence)(void);
 static bool running;
@@ -29,7 +29,7 @@ __attribute__((constructor)) static void guard_fork(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* These three release the lock while they work. False if some peer could not be told yet. */
+/* Frees the queued exports, dropping `lock` meanwhile. False if some peer could not be told yet. */
 static bool retire_exports(void)
 {
     struct weft_export *exported = exports;
@@ -65,8 +65,8 @@ static void release_mappings(struct weft_peer_mapping **list)
 }
 
 /*
- * Closing a legacy mapping may wait for all kernels and block launches, one of which a kernel of
- * ours could be waiting for. So it needs a quiescence, and returns false if there is none now.
+ * Closing a cudaMalloc mapping may wait for all kernels and block launches, one of which a kernel
+ * of ours could be waiting for. So it needs a quiescence, and returns false if there is none now.
  */
 static bool release_legacy_mappings(void)
 {

@@ -26,7 +26,7 @@ static bool has_pieces(const struct weft_windows *windows)
            !atomic_load(&windows->closed);
 }
 
-/* Returns whether weft_deliver has run. It gets its own stream, since the rank's may be blocked. */
+/* Runs weft_deliver on a new stream, since the rank's may be blocked. False if CUDA refuses. */
 static bool run_kernel(const struct weft_windows *windows)
 {
     const struct weft_device *device = windows->params.gpu->device;
@@ -63,7 +63,7 @@ static bool deliver(void *argument)
     return true;
 }
 
-/* Fails once `gpu` has no references, since the proxy still runs while it is being freed. */
+/* Takes a reference, unless `gpu` is being freed, during which the proxy still runs. */
 static bool take_reference(struct weft_gpu *gpu)
 {
     int references = atomic_load(&gpu->references);

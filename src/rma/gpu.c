@@ -135,7 +135,7 @@ static weft_status launch_in_order(const struct op_run *run)
     return status;
 }
 
-/* How many signals with `like`'s index `ops` send to `peer`, or if `waited`, expect from it. */
+/* Counts the signals with `like`'s index that `ops` send to `peer`, or if `waited`, await. */
 static uint64_t count_signals(const struct weft_rma_op *ops, size_t count, int peer,
                               const struct weft_rma_op *like, bool waited)
 {
@@ -147,7 +147,7 @@ static uint64_t count_signals(const struct weft_rma_op *ops, size_t count, int p
     return total;
 }
 
-/* The first peer whose signals the run lacks, or -1. Call only while the rank has no GPU work. */
+/* The first peer whose signal these waits still lack, or -1. Call only while the rank is idle. */
 static int find_missing(const struct op_run *run)
 {
     const struct weft_windows *windows = run->windows;
@@ -189,7 +189,7 @@ static bool is_owed(const struct weft_cursor *cursor, const struct op_run *run,
     return false;
 }
 
-/* Orders a captured run behind `colocated`'s calls, since graph branches may share a queue. */
+/* Makes captured waits depend on a co-located rank's calls, as graph branches may share a queue. */
 static weft_status order_after(const struct op_run *run, const struct weft_cursor *colocated)
 {
     int rank = run->windows->rank;

@@ -18,7 +18,7 @@ static bool try_wait(const struct weft_rma_op *wait)
     return true;
 }
 
-/* Fills the outbound ring's next slot. A zero-copy piece leaves its bytes where they are. */
+/* Queues the put's next piece for the proxy. Its bytes are copied, unless the put is zero-copy. */
 static uint32_t post_piece(struct weft_cursor *cursor, const struct weft_rma_op *put)
 {
     struct weft_windows *windows = cursor->batch->windows;
@@ -36,8 +36,8 @@ static uint32_t post_piece(struct weft_cursor *cursor, const struct weft_rma_op 
 }
 
 /*
- * The target must have accepted all pieces before we raise its signal ourselves, and before any
- * call but another put to a remote host starts.
+ * Hands a put to the proxy piece by piece, and returns true once the next call may start. That
+ * waits until the target has all pieces, unless this put and the next are both to remote hosts.
  */
 static bool try_proxied_put(struct weft_cursor *cursor, const struct weft_rma_op *put)
 {

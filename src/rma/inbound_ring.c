@@ -103,7 +103,7 @@ static weft_status append(struct weft_windows *windows, struct weft_piece piece,
     return WEFT_OK;
 }
 
-/* Windows may share memory, so the bytes that are queued for any of them are overwritten. */
+/* Queues a piece, overwriting queued bytes at the same addresses, even those of another window. */
 static weft_status push_to_overflow(struct weft_windows *windows, struct weft_piece piece,
                                     const char *bytes)
 {

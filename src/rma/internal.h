@@ -28,10 +28,10 @@ struct weft_window {
     uint64_t serial;       /* names the window on all ranks */
     char *base;
     uint64_t bytes;
-    struct weft_net_buffer *net_buffer; /* NULL unless the network can write it in place */
+    struct weft_net_buffer *net_buffer; /* set if the network can write straight into it */
     struct weft_window_peer {
         uint64_t bytes;
-        uint64_t key; /* of that rank's `net_buffer`, or 0 */
+        uint64_t key; /* lets the network write into that rank's part; or 0 */
     } * peers;        /* by rank */
     int local_count;
     struct weft_local_window {
@@ -58,16 +58,16 @@ struct weft_windows {
     atomic_bool prepared;
     struct weft_pages signal_tables[WEFT_MAX_LOCAL_RANKS]; /* by position on the host */
     struct weft_signal_table *signal_table;                /* our own, at the CPU's address */
-    struct weft_pages outbound, inbound;                   /* the rings; `inbound` only on a GPU */
-    struct weft_rma_proxy *rma; /* NULL until some put could need the proxy */
-    atomic_bool is_delivering;  /* a thread is launching the kernel weft_deliver */
-    atomic_bool closed;         /* the communicator has ended, so staged pieces are dropped */
+    struct weft_pages outbound, inbound; /* rings of puts' pieces, to and from the proxy */
+    struct weft_rma_proxy *rma;          /* NULL until some put could need the proxy */
+    atomic_bool is_delivering;           /* a thread is launching the kernel weft_deliver */
+    atomic_bool closed; /* the communicator has ended, so staged pieces are dropped */
 
     /* Only the proxy's thread uses these. */
-    uint64_t oldest_piece;     /* the inbound ring's `drained` when the proxy last looked */
+    uint64_t oldest_piece;     /* the number of the inbound ring's oldest piece, at the last look */
     int64_t oldest_since;      /* when it first saw that value, or 0 if the ring was empty */
     size_t overflow_bytes;     /* the memory that `overflow` takes */
-    size_t stalled_bytes;      /* its peak when the ring stalled; adds to its limit */
+    size_t stalled_bytes;      /* the most it took in a stall, by which its limit is raised */
     int64_t overflow_moved_at; /* when `overflow` got its first piece, or last passed one on */
 
     /* Guards the fields below, the inbound ring's pieces, and the proxy's copies into windows. */
@@ -77,7 +77,7 @@ struct weft_windows {
     void *overflow_index; /* the same pieces in a tsearch() tree, by window and then by address */
 };
 
-/* What a running put holds references on. */
+/* Keeps a put's window and source buffer alive while the put runs. */
 struct weft_put_refs {
     struct weft_window *target;
     struct weft_net_buffer *source; /* NULL unless the put is zero-copy over the network */
@@ -90,7 +90,7 @@ struct weft_cursor {
     struct weft_put_refs *put_refs; /* one for each call; zeros except for puts */
     size_t next;                    /* the first call that is not finished, or on a GPU, launched */
     uint64_t done;                  /* on host memory: bytes of that put which have been posted */
-    bool posted;                    /* on host memory: all its pieces have been */
+    bool posted;                    /* on host memory: the proxy has been given all of that put */
     int awaits;                     /* the peer that the call waits for, or -1 */
 };
 
@@ -141,18 +141,21 @@ weft_status weft_windows_in_context(struct weft_windows *windows, struct weft_rm
                                     weft_status (*step)(struct weft_windows *,
                                                         struct weft_rma_exchange));
 
-/* proxy_setup.c. Such a step, to run once: makes the rings, and has the proxy serve them. */
+/* proxy_setup.c. Collective, once: makes the rings that carry puts to and from the proxy. */
 weft_status weft_rma_proxy_start(struct weft_windows *windows, struct weft_rma_exchange exchange);
 
 /* Registers a window with the network, if that can be done. If not, its puts are staged. */
 void weft_rma_proxy_register(const struct weft_windows *windows, struct weft_window *window);
 
-/* Sets a proxied put's `key` and `source`. Returns a reference to its source buffer, or NULL. */
+/*
+ * Decides whether the network writes the put straight into its window, and reads its source in
+ * place. Returns a reference to the registered source buffer if it does both, or else NULL.
+ */
 struct weft_net_buffer *weft_rma_proxy_route(const struct weft_windows *windows,
                                              const struct weft_window *target,
                                              struct weft_rma_op *put);
 
-/* Call after posting a piece, or before launching a kernel that may. Accepts having no proxy. */
+/* Wakes the proxy, if any. Call after queueing a piece, or before launching a kernel that may. */
 void weft_rma_proxy_wake(const struct weft_windows *windows);
 
 /*
@@ -167,7 +170,7 @@ void weft_rma_proxy_stop(struct weft_windows *windows);
 /* verbs_deregister_guard.c. For a removed window: waits for the pieces that are being written. */
 void weft_write_access_await(struct weft_windows *windows, const struct weft_window *window);
 
-/* Call once `closed` is set. Hangs up on each peer that may still write to a window. */
+/* Hangs up on each peer that may still write to a window. Call once `closed` is set. */
 void weft_write_access_revoke(struct weft_windows *windows);
 
 /* inbound_ring.c. Takes in a staged piece. One for a window that has been removed is dropped. */
@@ -184,18 +187,18 @@ bool weft_inbound_is_congested(const struct weft_windows *windows);
 void weft_inbound_discard(struct weft_windows *windows, uint64_t serial);
 void weft_inbound_free(struct weft_windows *windows);
 
-/* deliver_kernel.c. The proxy calls this in every pass of its loop. */
+/* deliver_kernel.c. Has a kernel copy pieces into GPU windows if no ncclWaitSignal comes to. */
 void weft_deliver_if_overdue(struct weft_windows *windows);
 
-/* Call after weft_inbound_discard(), without `lock`. Waits for a weft_deliver that is running. */
+/* Waits for that kernel, which may be copying discarded pieces. Call without `lock`. */
 void weft_deliver_await(const struct weft_windows *windows);
 
 /* host.c. Runs the cursor's calls until one must wait. Returns whether it made any progress. */
 bool weft_host_rma_step(struct weft_cursor *cursor);
 
 /*
- * gpu.c. Launches the cursor's next few calls, unless it must wait for a co-located rank.
- * `all` are the group's cursors. With `forced`, a captured wait is launched regardless.
+ * gpu.c. Launches the cursor's next few calls, unless it must wait for a co-located rank. `all` are
+ * the group's cursors. With `forced`, a captured wait does not wait for such a rank.
  */
 weft_status weft_gpu_rma_step(struct weft_cursor *cursor, const struct weft_cursor *all,
                               size_t count, bool forced, bool *moved);

@@ -73,7 +73,7 @@ static void send_staged(struct weft_rma_proxy *rma, const struct weft_piece *pie
     weft_net_put(rma->proxy->net, peer, &put);
 }
 
-/* Asks for no acknowledgement: the target's credit for the piece also confirms its delivery. */
+/* Sends a piece from its registered source. The target's credit doubles as the acknowledgement. */
 static void send_zcopy(struct weft_rma_proxy *rma, const struct weft_piece *piece)
 {
     struct weft_proxy *proxy = rma->proxy;
@@ -91,8 +91,8 @@ static void send_zcopy(struct weft_rma_proxy *rma, const struct weft_piece *piec
 }
 
 /*
- * The network's writes may land in any order, so an earlier piece could overwrite this one. Two
- * windows may share memory at the target, so any piece for another window counts as overlapping.
+ * Whether the piece overlaps one in flight, which could land later and overwrite it. Two windows
+ * may share memory at the target, so any piece for another window counts as overlapping.
  */
 static bool overlaps_uncredited(const struct weft_rma_peer *peer, const struct weft_piece *piece)
 {
@@ -108,8 +108,8 @@ static bool overlaps_uncredited(const struct weft_rma_peer *peer, const struct w
 }
 
 /*
- * Returns false if the piece must wait. A piece for a window that its rank has deregistered loses
- * its bytes but keeps its signal, and one for a rank that has hung up counts as accepted.
+ * Sends a piece, or returns false if it must wait. If the target has deregistered the window, only
+ * the signal is sent. A piece for a rank that has hung up counts as accepted.
  */
 static bool try_send(struct weft_rma_proxy *rma, const struct weft_piece *piece,
                      enum weft_write_access access)
@@ -191,10 +191,7 @@ static void raise_signal(const struct weft_windows *windows, int peer, uint32_t 
         windows,
         &weft_signal_table_counter(windows->signal_table, windows->signals, peer, signal)->raised,
         1);
-    /*
-     * Pairs with the fence in weft_arm_signals: we ring the doorbell after that kernel clears it,
-     * or the kernel sees the raised counter.
-     */
+    /* Pairs with the kernel's fence as it clears the doorbell: we ring later, or it sees this. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     __atomic_store_n(&connections->inbox->host_flags->doorbells[doorbell], 1, __ATOMIC_RELAXED);
 }

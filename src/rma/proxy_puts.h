@@ -3,16 +3,16 @@
  * window is not mapped in this process, one piece at a time, from the outbound ring to the target.
  *
  * A staged piece is copied to a slot of our staging buffer, put into a slot of the target's, and
- * copied on from there. A piece with a key is put straight into its window, from a registered
- * buffer or from our slot. The target answers both kinds with a credit, which never depends on what
- * its program does.
+ * copied on from there. A piece that has its window's remote key is put straight into its window,
+ * from a registered buffer or from our slot. The target answers both kinds with a credit, which
+ * never depends on what its program does.
  */
 #ifndef WEFT_RMA_PROXY_PUTS_H
 #define WEFT_RMA_PROXY_PUTS_H
 
 #include "rma/internal.h"
 
-/* The most pieces to one peer that lack their credits, and so how many slots each pair has. */
+/* The most pieces that may be in flight to one peer, and so how many slots each pair has. */
 #define WEFT_RMA_DEPTH 4
 
 /* A slot starts with its piece's description, and has the piece's bytes after this many. */
@@ -21,11 +21,11 @@
 /* The message in a put's tag holds one of these in its low 3 bits, and a value above them. */
 enum weft_rma_message {
     WEFT_RMA_STAGED, /* the pair's next slot holds a piece */
-    /* The value of these two is the piece's signal plus 1, which is 0 for WEFT_NO_SIGNAL. */
+    /* These two carry the index of the signal to raise, plus 1, or 0 for none. */
     WEFT_RMA_WRITTEN, /* a piece has been written straight into its window */
     WEFT_RMA_EMPTY,   /* a piece with no bytes */
     WEFT_RMA_CREDIT,
-    /* For these three, see verbs_deregister_guard.c. */
+    /* On verbs a sender asks before each direct write, since the window may be deregistered. */
     WEFT_RMA_ASK, /* the value is the window's serial */
     WEFT_RMA_GRANT,
     WEFT_RMA_REFUSE,
@@ -39,9 +39,9 @@ struct weft_rma_peer {
     uint32_t sent, credited, accepted, received; /* counts of pieces */
     uint32_t undelivered;      /* zero-copy pieces whose source the network may still read */
     uint32_t withheld_credits; /* that we owe the peer, while the inbound ring is congested */
-    /* Indexed by the count of pieces, modulo the depth. */
+    /* The pieces in flight, by count modulo the depth. A direct write must not overlap them. */
     struct weft_piece uncredited[WEFT_RMA_DEPTH];
-    /* Counts of the peer's pieces with keys, and their windows' serials. Under `windows->lock`. */
+    /* The peer's direct writes that we allowed, and that landed. `windows->lock` guards these. */
     uint32_t granted, landed, granted_windows[WEFT_RING_PIECES];
 };
 
@@ -54,7 +54,7 @@ enum weft_write_access {
 
 struct weft_rma_proxy {
     struct weft_windows *windows;
-    struct weft_proxy *proxy; /* the rank's proxy, or on one host, a proxy that we made */
+    struct weft_proxy *proxy; /* the rank's, or on one host, one started only for puts */
     struct weft_proxy_client client;
     bool uses_verbs;
     struct weft_pages staging; /* the slots from each rank, and then the slots to each rank */
@@ -85,11 +85,11 @@ static inline size_t weft_rma_slot_at(const struct weft_windows *windows, int ro
            (WEFT_RMA_HEADER_BYTES + windows->piece_bytes);
 }
 
-/* proxy_puts.c: the `step` and `on_event` of struct weft_proxy_client. */
+/* The proxy calls these in each pass of its loop, and for each network event about a put. */
 bool weft_rma_proxy_step(void *context);
 void weft_rma_proxy_on_event(void *context, weft_net_event event, int rank, uint32_t message);
 
-/* verbs_deregister_guard.c. These take in an ASK, and a GRANT or REFUSE. */
+/* verbs_deregister_guard.c. These handle a peer's request to write, and its answer to ours. */
 void weft_write_access_on_ask(struct weft_rma_proxy *rma, int rank, uint32_t serial);
 void weft_write_access_on_answer(struct weft_rma_proxy *rma, int rank, bool is_granted);
 

@@ -30,7 +30,7 @@ static void disconnect_all(void *argument)
     detach(rma);
 }
 
-/* Accepts NULL. The proxy must no longer have `rma` as its client. */
+/* Frees the rings and `rma`, which may be NULL. Detach `rma` from the proxy first. */
 static void free_client(struct weft_windows *windows, struct weft_rma_proxy *rma)
 {
     weft_pages_release(&windows->outbound);
@@ -129,7 +129,7 @@ static weft_status make_staging(struct weft_rma_proxy *rma)
     return WEFT_OK;
 }
 
-/* Collective. The last exchange keeps a rank from putting before its peers' proxies can take it. */
+/* Collective. Swaps staging keys and attaches to the proxy. No rank puts until all have done so. */
 static weft_status join_proxy(struct weft_windows *windows, struct weft_rma_exchange exchange,
                               struct weft_rma_proxy *rma, weft_status status)
 {
@@ -209,7 +209,7 @@ void weft_rma_proxy_register(const struct weft_windows *windows, struct weft_win
 }
 
 /*
- * Every put into a GPU window that has a key is written straight into it, even from a staging slot.
+ * If the network can write a GPU window, every put goes straight into it, even from a staging slot.
  * A staged one could wait in the inbound ring, and then overwrite the bytes of a later put.
  */
 struct weft_net_buffer *weft_rma_proxy_route(const struct weft_windows *windows,

@@ -32,8 +32,8 @@ static weft_status check_running(const struct weft_windows *windows)
 }
 
 /*
- * Steps every rank's cursor once. `forced` launches a captured wait without the puts that it needs,
- * but only until one cursor moves, which may unblock the others.
+ * Advances each rank's calls once. With `forced`, one captured wait is launched even though a
+ * co-located rank has yet to launch its put, which may unblock the other ranks.
  */
 static weft_status step_all(struct weft_cursor *cursors, size_t count, bool forced, bool *moved)
 {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A piece's size is this over nranks, since the proxy keeps a few slots of it for every rank. */
+/* Puts travel in pieces of this size over nranks, since the proxy has slots for every rank. */
 #define PIECES_BYTES (4 * WEFT_MIB)
 #define LEAST_PIECE WEFT_KIB
 

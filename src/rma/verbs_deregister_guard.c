@@ -2,15 +2,16 @@
  * Keeps the network from writing to windows that have been deregistered, on verbs. There a write to
  * such a window would break the link, which collectives use too, yet a late put must be dropped.
  *
- * So the sender sends ASK for each piece with a key, and the target answers in order with GRANT or
- * REFUSE. To deregister a window, the target waits only for the pieces that it has granted, and so
- * never for an idle peer. TCP needs none of this, since its receiver can drop the bytes.
+ * So the sender sends ASK before each direct write to a window, and the target answers in order
+ * with GRANT or REFUSE. To deregister a window, the target waits only for the pieces that it has
+ * granted, and so never for an idle peer. TCP needs none of this, since its receiver can drop the
+ * bytes.
  */
 #include "base/clock.h"
 #include "recorder/recorder.h"
 #include "rma/proxy_puts.h"
 
-/* A peer that is stopped in mid-put can outlast this, which fails the rank. */
+/* How long a deregister waits for granted writes. If a stopped peer outlasts it, the rank fails. */
 #define LANDING_TIMEOUT_NS WEFT_NS_PER_S
 #define PAUSE_NS 20000
 
@@ -82,7 +83,7 @@ void weft_write_access_revoke(struct weft_windows *windows)
         weft_proxy_call(windows->rma->proxy, hang_up_on_grantees, windows);
 }
 
-/* A launch may keep the window registered with the adapter, so a late write must be prevented. */
+/* Hangs up after a timeout, since the adapter may still accept a late write to the window. */
 void weft_write_access_await(struct weft_windows *windows, const struct weft_window *window)
 {
     int64_t deadline = weft_now_ns() + LANDING_TIMEOUT_NS;

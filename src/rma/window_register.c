@@ -112,7 +112,7 @@ void weft_windows_close(struct weft_windows *windows)
     weft_write_access_revoke(windows);
 }
 
-/* Lists the window before any peer learns of it, since such a peer may put at once. */
+/* Makes our part of a window, and lists it now, since a peer that learns of it may put at once. */
 static weft_status open_window(struct weft_windows *windows, void *at, size_t bytes,
                                struct weft_window **opened)
 {

@@ -20,8 +20,8 @@ struct weft_windows_params {
     char network[32];
     int contexts, signals; /* numRmaCtx, and numRmaSig for each context */
     uint32_t first_epoch;
-    cpu_set_t near_cpus; /* those of our GPU's NUMA node, or none */
-    int ranks_on_node;   /* how many of our host's ranks may run a proxy on them */
+    cpu_set_t near_cpus; /* the CPUs of our GPU's NUMA node, for a proxy; or none */
+    int ranks_on_node;   /* local ranks whose proxies may share those CPUs */
     bool spins;          /* a wait on the CPU spins briefly before it sleeps */
     bool has_colocated;  /* another rank shares our process and our GPU */
     bool in_our_process[WEFT_MAX_LOCAL_RANKS]; /* by position on the host */
@@ -46,8 +46,8 @@ weft_status weft_windows_add(struct weft_windows *windows, struct weft_rma_excha
                              void *at, size_t bytes, weft_handle *handle);
 
 /*
- * Drops later puts that the proxy would carry into the window. Waits only for those being written
- * to it now, and never for a peer's call or for a kernel that has yet to start.
+ * Deregisters a window. The proxy drops later puts to it. This waits only for those being written
+ * now, and never for a peer's call or for a kernel that has yet to start.
  */
 weft_status weft_windows_remove(struct weft_windows *windows, weft_handle handle);
 

@@ -9,7 +9,7 @@ struct weft_rank_work;
 struct weft_setup;
 
 struct weft_executor {
-    /* Returns false if out of memory. Otherwise destroy() will free comm->connections too. */
+    /* Allocates the executor's state, or returns false. destroy() also frees comm->connections. */
     bool (*create)(struct weft_comm *comm);
     void (*destroy)(struct weft_comm *comm);
 
@@ -37,7 +37,7 @@ struct weft_executor {
     /* The memory that the rank keeps even while suspended, apart from the proxy's. */
     size_t (*state_bytes)(const struct weft_comm *comm);
     bool for_gpu;             /* its buffers are on a GPU, and not in host memory */
-    bool runs_plans_in_order; /* so plans that share a buffer need no `follows` */
+    bool runs_plans_in_order; /* so plans that share a buffer need no separate launches */
 };
 
 extern const struct weft_executor weft_gpu_executor, weft_host_executor;

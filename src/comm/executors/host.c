@@ -87,7 +87,7 @@ static weft_status run_alone(struct weft_comm *comm, const struct weft_call *cal
     return status == WEFT_OK ? WEFT_OK : weft_comm_set_async_error(comm, status);
 }
 
-/* A small collective takes less time than allocating a group entry would, so it goes without. */
+/* Runs a small collective without a group, whose allocations would take longer than the call. */
 static bool try_fast_path(struct weft_comm *comm, const struct weft_call *call, weft_status *status)
 {
     if (weft_call_is_p2p_op(call) || call->op == WEFT_PREMUL_SUM || call->count == 0 ||

@@ -24,7 +24,7 @@ static void add(struct list *list, const void *at, size_t from, size_t to, bool 
     list->next++->writes = writes;
 }
 
-/* In place, only a reduction or an AlltoAll changes the block that is both input and output. */
+/* Lists a collective's ranges. In place, only reductions and AlltoAll write our own block. */
 static void add_plan(struct list *list, const struct weft_call *call, int rank, int nranks)
 {
     struct weft_extents bytes = weft_call_extents(call, rank, nranks);

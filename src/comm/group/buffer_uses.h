@@ -15,7 +15,7 @@ struct weft_buffer_use {
     bool writes, of_p2p_op;
 };
 
-/* The room that weft_uses_list() needs. */
+/* The most uses that weft_uses_list() can write for the entry. */
 size_t weft_uses_max_count(const struct weft_rank_work *entry);
 
 /* Lists a planned entry's uses, and returns how many. One collective's ranges never overlap. */

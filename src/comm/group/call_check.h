@@ -1,4 +1,4 @@
-/* Checks a call's arguments against the table of collectives. */
+/* Checks a call's arguments, and says which buffers each kind of collective uses on a rank. */
 #ifndef WEFT_COMM_GROUP_CALL_CHECK_H
 #define WEFT_COMM_GROUP_CALL_CHECK_H
 

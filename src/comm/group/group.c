@@ -114,7 +114,7 @@ weft_status weft_group_end_call(weft_status status)
     return status != WEFT_OK ? status : ended;
 }
 
-/* A call may be on the thread's default stream or in its capture, so no other thread may run it. */
+/* Finds the rank's entry, and keeps it on this thread, whose default stream a call may be using. */
 static weft_status entry_for_call(struct weft_comm *comm, struct weft_rank_work **entry)
 {
     WEFT_TRY(entry_of(comm, entry));

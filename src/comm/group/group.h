@@ -13,7 +13,7 @@
  */
 weft_status weft_group_defer(weft_handle handle, struct weft_async_job *job);
 
-/* weft_group_defer() for an async job that has no arguments. */
+/* Adds `run` to the group as an async job that has no arguments. */
 weft_status weft_group_run(weft_handle handle,
                            weft_status (*run)(struct weft_comm *comm, struct weft_async_job *job));
 

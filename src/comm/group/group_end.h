@@ -16,7 +16,7 @@ bool weft_group_can_detach(const struct weft_rank_work *entries);
 /* Runs and finishes each entry on a thread of its own. Returns WEFT_IN_PROGRESS, or an error. */
 weft_status weft_group_detach(struct weft_rank_work *entries);
 
-/* run_calls.c. If any entry's calls cannot be planned, no entry's calls run. */
+/* run_calls.c. Plans and runs all entries' calls. If any cannot be planned, none runs. */
 weft_status weft_group_run_calls(struct weft_rank_work *entries);
 
 /*
@@ -26,13 +26,14 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries);
 weft_status weft_overlap_resolve(struct weft_rank_work *entries);
 
 /*
- * p2p_deps.c. `uses` are one rank's P2P ops on exactly the same range, sorted by call. They may be
- * reordered. Returns NULL, or why no order is safe and the two uses to blame.
+ * p2p_deps.c. Makes ops that share a buffer wait for each other. `uses` are one rank's P2P ops on
+ * exactly the same range, sorted by call. They may be reordered. Returns NULL, or why no order is
+ * safe and the two uses to blame.
  */
 const char *weft_p2p_deps_make(struct weft_buffer_use *uses, size_t count,
                                struct weft_buffer_use pair[2]);
 
-/* net_buffer_choice.c. Call once the entry's calls are planned, and ordered where they overlap. */
+/* net_buffer_choice.c. Picks the calls that go zero-copy over the network. Call after ordering. */
 void weft_net_buffer_choose(struct weft_rank_work *entry);
 
 #endif

@@ -4,10 +4,10 @@
 
 #include <stdlib.h>
 
-/* A smaller buffer is copied in less time than an offer takes, or a wait for its delivery. */
+/* Smaller buffers are staged: a copy is quicker than the round trip that zero-copy needs. */
 #define LEAST_BYTES (256 * WEFT_KIB)
 
-/* The place of a range, or 0 if it is not registered. Adds its buffer to the entry's work. */
+/* The proxy's address for a registered range, or 0. The entry's work keeps a reference to it. */
 static uint64_t find_place(struct weft_rank_work *entry, const void *at, size_t bytes)
 {
     struct weft_work *work = &entry->work;
@@ -29,9 +29,9 @@ static uint64_t find_place(struct weft_rank_work *entry, const void *at, size_t 
 }
 
 /*
- * How much of its input a rank may send to other hosts as it is. In a reduction that takes a rank
- * that is alone on its host. Its result must also depend on each slice having arrived, since it may
- * replace that slice, and that is not so where every host reduces for itself.
+ * How many bytes of its input the network may read directly, or 0. In a reduction the rank must be
+ * alone on its host, or it would send partial results instead. And the result must come back from
+ * another host, which proves that the input was read before an in-place call overwrites it.
  */
 static size_t forwarded_bytes(const struct weft_comm *comm, const struct weft_call *call,
                               const struct weft_plan *plan)
@@ -66,8 +66,8 @@ static void choose_for_plans(struct weft_rank_work *entry)
 }
 
 /*
- * An op that waits for another's buffer goes on once that op has asked for its slice to be sent,
- * which is before the network has read it. So a group with such ops is staged.
+ * Marks large ops with remote peers as zero-copy, unless any op of the group waits for another's
+ * buffer. That wait ends once a slice is queued for the proxy, before the network has read it.
  */
 static void choose_for_p2p_ops(struct weft_rank_work *entry)
 {

@@ -116,7 +116,7 @@ static weft_status check_call(struct weft_comm *comm, const struct weft_one_side
     return weft_windows_check_put(comm->windows, call);
 }
 
-/* As in NCCL, all ranks must make a signal or wait that precedes any window: it sets signals up. */
+/* As in NCCL, a signal or wait before any window exists is collective: it sets up the signals. */
 static weft_status add_call(weft_handle handle, const struct weft_one_sided *call)
 {
     struct weft_rank_work *entry = NULL;

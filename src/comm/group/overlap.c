@@ -23,9 +23,8 @@ static void start_launches(const struct weft_work *work, struct weft_buffer_use 
 }
 
 /*
- * Takes uses that are connected by overlaps, and treats them as one buffer, which errs towards more
- * launches. Sets each `sequence` to the number of plans that must finish first, and returns whether
- * any use has to wait.
+ * Sets each use's `sequence` to the number of plans that must finish first, and returns whether any
+ * has to wait. The uses overlap in a chain and count as one buffer, which may cost extra launches.
  */
 static bool find_dependencies(struct weft_buffer_use *uses, size_t count)
 {
@@ -42,10 +41,7 @@ static bool find_dependencies(struct weft_buffer_use *uses, size_t count)
     return found;
 }
 
-/*
- * A kernel runs its plans in parallel. So a plan that needs an earlier plan's buffer must start a
- * new launch.
- */
+/* A kernel runs its plans in parallel, so one that needs another's buffer starts a new launch. */
 static void order_plans(const struct weft_work *work, struct weft_buffer_use *uses, size_t count)
 {
     bool found = false;
@@ -78,7 +74,7 @@ static size_t put_plans_last(struct weft_buffer_use *uses, size_t count)
     return p2p_ops;
 }
 
-/* Puts all plans in sequence 0, and P2P ops with exactly the same range in a sequence of theirs. */
+/* Gives one number to uses that can be ordered: 0 to all plans, and one to each P2P range. */
 static void assign_sequences(struct weft_buffer_use *uses, size_t count)
 {
     const struct weft_buffer_use *last = NULL;
@@ -126,7 +122,7 @@ static bool keeps_stream_order(const struct weft_rank_work *entry)
     return entry->call_count && entry->comm->keeps_stream_order && !entry->interleaved;
 }
 
-/* Entries that follow each other on one stream share a sequence. All others run in parallel. */
+/* A number that the entry shares with those that its stream runs before or after it. */
 static uint32_t sequence_of(const struct weft_rank_work *entries,
                             const struct weft_rank_work *entry)
 {

@@ -16,8 +16,9 @@ bool weft_p2p_ops_carry(const struct weft_connections *connections, const struct
 size_t weft_p2p_ops_in(const struct weft_connections *connections, const struct weft_call *call);
 
 /*
- * Fills in `p2p_ops` and `callers`. Pass the sum of weft_p2p_ops_in() as `*count`. It may come back
- * smaller, since a send to self and its receive become one copy.
+ * Makes the calls' P2P ops, and notes which call each is from, in `p2p_ops` and `callers`. Pass the
+ * sum of weft_p2p_ops_in() as `*count`. It may come back smaller, since a send to self and its
+ * receive become one copy.
  */
 weft_status weft_p2p_ops_plan(const struct weft_connections *connections,
                               const struct weft_call *calls, size_t call_count,

@@ -9,7 +9,6 @@
 
 #include <stdlib.h>
 
-/* `plan_cache` may be NULL. */
 static struct weft_plan plan_call(const struct weft_connections *connections,
                                   struct weft_plan_cache *plan_cache, const struct weft_call *call)
 {
@@ -46,7 +45,7 @@ static bool is_worth_offering(const struct weft_comm *comm, struct weft_zcopy_ex
                               weft_registry_all_peers_export(comm->registry));
 }
 
-/* If `stream` is being captured, this registers what the program has not. It may be NULL. */
+/* Offers zero-copy if the plan's buffers are registered. A capturing `stream` registers them. */
 static void offer_if_registered(const struct weft_comm *comm, struct weft_plan *plan, void *stream,
                                 struct weft_work *work)
 {
@@ -121,8 +120,8 @@ static void plan_collectives(struct weft_comm *comm, const struct weft_call *cal
 }
 
 /*
- * An offer keeps a group's collectives from running in parallel, which would slow those of several
- * lanes that cannot be zero-copy. So a group that has any is not registered for its graph.
+ * Offers zero-copy for each plan that can. One offer makes all the plans run in turn, which slows
+ * any large staged one. So a group with such a plan registers nothing for a graph.
  */
 static void offer_buffers(const struct weft_comm *comm, struct weft_plan *plans, void *stream,
                           bool may_be_parallel, struct weft_work *work)

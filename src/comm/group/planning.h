@@ -4,11 +4,11 @@
 
 #include "comm/comm.h"
 
-/* The calls' arguments must have been checked. Free `work` even if this fails. */
+/* Plans the calls, whose arguments must have been checked. Free `work` even if this fails. */
 weft_status weft_planning_make(struct weft_comm *comm, const struct weft_call *calls, size_t count,
                                struct weft_work *work);
 
-/* Also accepts work that is all zeros. */
+/* Frees the plans and drops their references to registered buffers. Accepts all zeros. */
 void weft_planning_free(struct weft_work *work);
 
 /* How many microseconds the calls should take, by the cost model. */

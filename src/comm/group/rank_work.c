@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A power of two, since the limit is checked only when an array doubles. */
+/* One communicator's most calls in a group. A power of two, as it is checked when arrays double. */
 #define MAX_GROUP_CALLS ((size_t)1 << 20)
 
 /* Doubles an array. `array` is the address of the pointer to it. */

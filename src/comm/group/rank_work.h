@@ -26,7 +26,7 @@ struct weft_rank_work {
     size_t call_count, call_capacity;
     struct weft_one_sided *one_sided;
     size_t one_sided_count, one_sided_capacity;
-    bool interleaved; /* one of `calls` was made after a later entry's first call */
+    bool interleaved; /* calls alternate with a later entry's, so launches may reorder them */
 
     /* Filled in when the group ends and `calls` are planned. */
     struct weft_work work;
@@ -39,7 +39,7 @@ struct weft_rank_work {
     bool blocks;      /* some part of the entry cannot run in the background */
     pthread_t thread; /* runs the init and the async jobs, if `has_thread` */
     bool has_thread;
-    weft_status status; /* of the init and the async jobs */
+    weft_status status; /* the first error of the init or an async job */
 };
 
 static inline bool weft_rank_work_runs_on(const struct weft_rank_work *entry,
@@ -57,7 +57,6 @@ weft_status weft_rank_work_add_one_sided(struct weft_rank_work *entry,
 
 void weft_rank_work_free(struct weft_rank_work *entry);
 
-/* Calls the async job's finish() first. */
 void weft_async_job_free(struct weft_comm *comm, struct weft_async_job *job, weft_status status);
 
 #endif

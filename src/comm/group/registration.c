@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-/* The arguments of ncclCommRegister, kept until the rank's init has finished if it has not. */
+/* The arguments of ncclCommRegister, as an async job in case the rank's init has not finished. */
 struct registration_job {
     struct weft_async_job job;
     uint64_t number;
@@ -16,7 +16,7 @@ struct registration_job {
     size_t bytes;
 };
 
-/* A failed or suspended rank still registers, since allocators register all that they make. */
+/* Registers even on a failed or suspended rank, since allocators register all their buffers. */
 static weft_status run_registration(struct weft_comm *comm, struct weft_async_job *job)
 {
     const struct registration_job *registration_job = (struct registration_job *)job;

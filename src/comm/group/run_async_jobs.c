@@ -30,7 +30,7 @@ static void *prepare_while_busy(void *argument)
     return NULL;
 }
 
-/* After a thread could not be started: the ranks that run would wait for ever for the others. */
+/* If one rank's thread cannot start, the others are aborted, or they would wait for it for ever. */
 static void abort_started(struct weft_rank_work *entries)
 {
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)

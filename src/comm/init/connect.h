@@ -1,4 +1,4 @@
-/* One rank's init, stage by stage. */
+/* Runs one rank's whole init: the bootstrap, then each setup stage in turn. */
 #ifndef WEFT_COMM_INIT_CONNECT_H
 #define WEFT_COMM_INIT_CONNECT_H
 

@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* FNV-1a. */
+/* The hash is FNV-1a. */
 #define HASH_SEED 0xcbf29ce484222325
 static uint64_t hash(uint64_t state, const char *text)
 {
@@ -36,7 +36,7 @@ static uint64_t machine_identity(const char *name)
     return hash(hash(HASH_SEED, name), boot);
 }
 
-/* Descriptors pass over abstract sockets, which do not cross network namespaces. */
+/* Our network namespace. Memory is shared over abstract sockets, which do not cross namespaces. */
 static uint64_t network_identity(void)
 {
     struct stat status;
@@ -76,7 +76,7 @@ static uint64_t host_identity(const char *hostname)
     return machine_identity(*name ? name : hostname) ^ network_identity() ^ user_identity() << 32;
 }
 
-/* Process IDs repeat between containers, and a random number is inherited by a fork. Use both. */
+/* Names this process by its PID, which repeats in containers, plus a salt, which forks inherit. */
 static weft_status process_identity(uint64_t *identity)
 {
     static _Atomic uint64_t salt;

@@ -7,7 +7,7 @@
 
 #define WEFT_PEER_INFO_CPU_BYTES 128
 
-/* All numbers are 64 bits wide here, as they are on the wire. */
+/* Every field is 64 bits wide, since the struct is all-gathered as such words. */
 struct weft_peer_info {
     uint64_t host, machine, process; /* NCCL_HOSTID can make one machine several hosts */
     uint64_t first_epoch, send_mib;  /* WEFT_FIRST_EPOCH, WEFT_NET_SEND_MIB: rank 0's apply */

@@ -11,18 +11,18 @@ struct weft_setup {
     struct weft_connections *connections;
     struct weft_peer_infos peers;
     struct weft_inbox_address *addresses; /* by rank */
-    bool has_several_gpus;                /* the job has; if not, the topology is not read */
-    cpu_set_t near_cpus;                  /* those of our GPU's NUMA node, or none */
-    int ranks_on_node;                    /* of our host's ranks, how many have that node */
-    struct weft_site *sites;              /* of our host's ranks, by position */
+    bool has_several_gpus;   /* the job has several GPUs; if not, the topology is not read */
+    cpu_set_t near_cpus;     /* the CPUs of our GPU's NUMA node, for the proxy; or none */
+    int ranks_on_node;       /* local ranks on that NUMA node, whose proxies share those CPUs */
+    struct weft_site *sites; /* where each local rank's GPU is, by position */
     int site_count;
-    weft_detour detours[WEFT_MAX_LOCAL_RANKS]; /* why our GPU uses host memory, by position */
+    weft_detour detours[WEFT_MAX_LOCAL_RANKS]; /* why a local peer is reached by host memory */
     struct weft_layout_params layout_params;
 };
 
 /*
- * `all` is the address of a pointer, which is set to an array of every rank's record. The caller
- * frees that, even on failure. Records consist of 64-bit words, which travel little-endian.
+ * All-gathers one record of 64-bit words from each rank, little-endian on the wire. `all` is the
+ * address of a pointer, which is set to the array. The caller frees that, even on failure.
  */
 weft_status weft_setup_allgather(const struct weft_setup *setup, const void *mine, size_t bytes,
                                  void *all);
@@ -34,10 +34,10 @@ static inline uint32_t weft_setup_first_epoch(const struct weft_setup *setup)
     return (uint32_t)setup->peers.of[0].first_epoch;
 }
 
-/* Exchanges what each rank knows of its GPU's place, and sets `sites`. */
+/* All-gathers where each rank's GPU is in its host, and keeps those of our host in `sites`. */
 weft_status weft_setup_topology(struct weft_setup *setup);
 
-/* Says which local peers our GPU reaches through host memory, and why. */
+/* Logs which local peers our GPU reaches through host memory, and why. */
 void weft_setup_log_detours(const struct weft_setup *setup);
 
 /* Whether our host has a rank with which we may use neither shared memory nor peer access. */
@@ -52,7 +52,7 @@ weft_status weft_setup_local(struct weft_setup *setup);
 /* Writes to each local peer from the GPU, and moves the links that lose writes to host memory. */
 weft_status weft_setup_probe(struct weft_setup *setup);
 
-/* Corrects the layout's costs once a probe has failed. Every rank of the job must call it. */
+/* Has the cost model assume host memory, since peer access failed. Every rank must call it. */
 void weft_setup_price_as_staged(struct weft_setup *setup);
 
 /* Picks a carrier to the other hosts, if there are any. The layout depends on that choice. */
@@ -61,13 +61,13 @@ weft_status weft_setup_network(struct weft_setup *setup);
 /* Starts the proxy, and connects to the remote peers that collectives use. */
 weft_status weft_setup_remote(struct weft_setup *setup);
 
-/* Agrees on the layout, and runs all the stages above but the probe. */
+/* Agrees on the inbox layout, and links the rank to all its peers. The links are not yet probed. */
 weft_status weft_setup_links(struct weft_setup *setup);
 
-/* Sets comm->registry and comm->windows. Call with the GPU's context current, if there is one. */
+/* Prepares for registered buffers and windows. Call with the GPU's context current, if any. */
 weft_status weft_setup_registration(struct weft_setup *setup);
 
-/* Sets comm->control, and comm->monitor if there are other ranks. */
+/* Opens the control connections, and starts the monitor if there are other ranks. */
 weft_status weft_setup_monitor(struct weft_setup *setup);
 
 #endif

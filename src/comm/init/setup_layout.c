@@ -10,7 +10,7 @@
 /* What one rank's GPU requires of the layout, which all ranks must compute alike. */
 struct layout_request {
     uint64_t blocks, waiting_blocks, sharers, sliced, all_time_sliced, engines;
-    struct weft_machine machine; /* of its host */
+    struct weft_machine machine; /* the links between its host's GPUs */
 };
 
 static weft_status place_ranks(struct weft_setup *setup)
@@ -34,9 +34,10 @@ static weft_status place_ranks(struct weft_setup *setup)
 }
 
 /*
- * Copy engines are for ranks whose kernels would spin, and whose graphs may hold more than kernels.
- * A call puts so much on a stream that the thread may block, so that thread must not have a peer's
- * call to make. By default they serve only where all data passes through host memory.
+ * Whether this rank can use copy engines. Its kernels must be the spinning kind, and its graphs
+ * must allow nodes other than kernels. No peer may be in its process: a call can fill the stream's
+ * queue and block the thread that has yet to make the peer's call. By default, all its data must
+ * also pass through host memory.
  */
 static weft_engine_use engine_use(const struct weft_setup *setup)
 {
@@ -130,7 +131,7 @@ static weft_status agree_on_layout(struct weft_setup *setup)
     return WEFT_OK;
 }
 
-/* The FIFOs stay as they are, since the inboxes exist, and freeing one could wait on a kernel. */
+/* Changes only costs, not FIFO sizes: the inboxes exist, and freeing one could wait on a kernel. */
 void weft_setup_price_as_staged(struct weft_setup *setup)
 {
     struct weft_layout *layout = &setup->connections->layout;
@@ -174,7 +175,7 @@ weft_status weft_setup_links(struct weft_setup *setup)
     WEFT_TRY(weft_setup_no_shm(setup));
     WEFT_TRY(place_ranks(setup));
     setup->ranks_on_node = count_ranks_on_our_node(setup);
-    /* The proxy and its copy threads inherit these CPUs. Proxies spin, so each needs its own. */
+    /* Run on our GPU's NUMA node for now, so that the proxy's threads inherit its CPUs. */
     bool confined = weft_thread_confine(&setup->near_cpus, setup->ranks_on_node, &before);
     weft_status status = make_links(setup);
     if (confined)

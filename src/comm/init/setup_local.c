@@ -87,7 +87,7 @@ static weft_status probe_links(struct weft_setup *setup, uint64_t attempt,
     return weft_setup_allgather(setup, &result, sizeof result, results);
 }
 
-/* What became of the probe between two positions. */
+/* Why the test write from one local rank to another failed, or WEFT_DETOUR_NONE if it arrived. */
 static weft_detour probe_fault(const struct weft_setup *setup, const struct probe_result *results,
                                int from, int to)
 {

@@ -63,7 +63,7 @@ static void split_hosts(struct weft_setup *setup, const uint64_t *leaving)
     }
 }
 
-/* A rank keeps only the sites of its own host, so each decides for itself. */
+/* Each rank decides whether it must use the network, as it knows only its own host's GPUs. */
 weft_status weft_setup_no_shm(struct weft_setup *setup)
 {
     if (!any_forbids_shm(&setup->peers))

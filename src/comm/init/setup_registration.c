@@ -46,10 +46,10 @@ static const char *find_obstacle(const struct weft_inbox *inbox)
 }
 
 /*
- * Unless NCCL_GRAPH_REGISTER asks for it, two kinds of rank register nothing for graphs. One is
- * time-sliced: its peers may make the same call outside a graph, and a declined offer would leave
- * it spinning. The other's graphs record no event, so it cannot tell whether one is running, and
- * could have peers unmap a buffer for which cudaFree is still waiting.
+ * Which buffers of captured calls the rank registers unasked. By default a time-sliced rank
+ * registers none: its peers may make the same call outside a graph, and decline zero-copy while it
+ * spins. Nor does a rank whose graphs record no event. It cannot tell whether one is running, and
+ * so when peers may unmap a freed buffer.
  */
 static enum weft_graph_registration graph_registration(const struct weft_gpu *gpu)
 {

@@ -4,13 +4,13 @@
 
 #include <stdlib.h>
 
-/* What ranks exchange. It consists of 64-bit words. */
+/* What each rank tells the others about its network endpoint, in 64-bit words. */
 struct record {
     struct weft_net_handle handle;
-    uint64_t rail, adapter, is_apart; /* as in a weft_net_rail */
+    uint64_t rail, adapter, is_apart; /* `is_apart`: its rail is not joined to the others */
 };
 
-/* The position of the local rank whose adapter puts to `rail` would leave by, or -1. */
+/* The position of a local rank on `rail`, best of all with the same adapter, or -1. */
 static int find_neighbour(const struct weft_connections *connections, struct weft_net_rail rail)
 {
     const struct weft_neighbours *neighbours = &connections->neighbours;
@@ -26,7 +26,7 @@ static int find_neighbour(const struct weft_connections *connections, struct wef
     return found;
 }
 
-/* The ordinal of that local rank's GPU, or -1 unless we see it and reach it by NVLink. */
+/* The CUDA ordinal of the GPU at `position`, or -1 unless we see it and reach it by NVLink. */
 static int find_gpu(const struct weft_setup *setup, int position)
 {
     int own = weft_position(setup->connections->route.address, 0), count = 0;
@@ -44,7 +44,7 @@ static int find_gpu(const struct weft_setup *setup, int position)
     return -1;
 }
 
-/* Tells the proxy which peers are on rails that ours is not joined to. */
+/* Slices for a peer on a rail not joined to ours leave from a local GPU on that rail, if any. */
 static weft_status follow_rails(const struct weft_setup *setup, struct weft_proxy *proxy)
 {
     struct weft_remote_links *remote = &proxy->remote;

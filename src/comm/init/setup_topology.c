@@ -32,7 +32,7 @@ static weft_status gather_sites(struct weft_setup *setup, struct weft_site **all
     return weft_setup_allgather(setup, &own, sizeof own, all);
 }
 
-/* Without `all`, every rank gets the same empty site, and so counts as on the same GPU. */
+/* Keeps where our host's GPUs are. With a NULL `all`, every rank counts as on the same GPU. */
 static weft_status keep_local_sites(struct weft_setup *setup, const struct weft_site *all)
 {
     const struct weft_peer_info *peers = setup->peers.of;
@@ -65,7 +65,7 @@ weft_status weft_setup_topology(struct weft_setup *setup)
     return status;
 }
 
-/* Names the local peers that have this detour. Returns false if there are none. */
+/* Lists the local peers that are reached through host memory for this reason. False if none is. */
 static bool name_ranks(const struct weft_setup *setup, weft_detour detour,
                        char text[WEFT_RANK_RANGES_BYTES])
 {

@@ -21,7 +21,7 @@ struct growth {
 
 struct proposal {
     unsigned char nranks[4];
-    struct weft_id id; /* all zero for none */
+    struct weft_id id; /* all zeros on a rank that was given no ID */
 };
 
 /* New ranks may be on any host, so this ID's root listens on more than loopback. */

@@ -34,7 +34,7 @@ static weft_status run_revoke(struct weft_comm *comm, struct weft_async_job *job
 {
     (void)job;
     WEFT_TRY(weft_comm_check_made(comm));
-    /* The same call in weft_comm_revoke() did nothing if the rank's init was in this group. */
+    /* Revoke again: weft_comm_revoke() could not if the rank's init was in this same group. */
     weft_revoke_calls(comm);
     return weft_revoke_settle(comm);
 }

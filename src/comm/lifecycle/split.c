@@ -19,7 +19,7 @@
 struct child_job {
     struct weft_async_job job;
     struct weft_comm_options options;
-    weft_handle *handle;     /* the caller's variable */
+    weft_handle *handle;     /* the program's variable, set once the child is ready */
     struct weft_comm *child; /* an owned reference */
     int colour, key;
     int count;
@@ -30,7 +30,7 @@ struct split_args {
     unsigned char colour[4], key[4];
 };
 
-/* If the first member cannot make an ID it sends a blank one, so that the others do not wait. */
+/* The first member makes the child's ID and broadcasts it. On failure it sends a blank one. */
 static weft_status agree_on_id(struct weft_comm *parent, const struct child_job *request,
                                weft_topic topic, struct weft_id *id)
 {

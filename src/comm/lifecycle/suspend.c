@@ -25,7 +25,7 @@ struct transition {
     struct report own, *all;
 };
 
-/* `status` is how this rank's step went. The result is an error if any rank's is. */
+/* All-gathers `status`, the result of this rank's step, and fails if any rank's step did. */
 static weft_status agree(struct transition *transition, weft_status status)
 {
     struct weft_comm *comm = transition->comm;

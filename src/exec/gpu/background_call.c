@@ -70,7 +70,7 @@ static void *run_deferred(void *argument)
     return NULL;
 }
 
-/* If no thread can be started, the object is leaked, since freeing it here could block for ever. */
+/* If no thread can be started, `attempt` is dropped and its memory leaks: here it could block. */
 static void start(bool (*attempt)(void *), void *argument, long retry_ns)
 {
     struct deferred *deferred = malloc(sizeof *deferred);

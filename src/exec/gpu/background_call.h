@@ -7,7 +7,7 @@
 /* Calls `attempt` on a new thread until it returns true, or the process starts to exit. */
 void weft_background_call_start(bool (*attempt)(void *), void *argument);
 
-/* The same for an attempt that may be repeated for hours: it runs only ten times a second. */
+/* Starts an attempt that may be repeated for hours, and so runs only ten times a second. */
 void weft_background_call_start_slow(bool (*attempt)(void *), void *argument);
 
 /* Waits until none of those threads is inside an attempt, but for half a second at most. */

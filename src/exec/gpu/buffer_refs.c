@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 /*
- * Returns whether the item is new, and so needs a reference. If the set cannot grow, that reference
- * is leaked, and the buffer stays registered.
+ * Adds `item` unless the set has it. Returns true if it was new, and the caller must then take a
+ * reference. If the set cannot grow, that reference leaks and the buffer stays registered.
  */
 static bool add(struct weft_pointer_set *set, void *item)
 {

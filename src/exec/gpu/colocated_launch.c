@@ -9,16 +9,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-/*
- * How often a waiting thread looks again. An abort signals without taking the lock, which a blocked
- * launch may have, so its signal can be missed.
- */
+/* How often a waiting thread looks again: an abort signals without the lock, and may be missed. */
 #define RECHECK_NS (40 * WEFT_NS_PER_MS)
 
 /* One thread's work, while it waits for the threads of the other members (co-located ranks). */
 struct weft_launch_rendezvous {
     struct weft_colocated *colocated;
-    struct weft_gpu *first; /* whose internal stream is used */
+    struct weft_gpu *first; /* lends its own stream to P2P ops with ranks outside the set */
     struct weft_stream stream;
     bool used_internal_stream;
     size_t count;
@@ -30,7 +27,7 @@ static struct weft_pending_work **pending_of(const struct weft_gpu *gpu)
     return &gpu->colocated->members.pending[weft_colocated_own_index(gpu)];
 }
 
-/* Makes `stream` wait for each rank's `done` event, and then records those events on it. */
+/* Orders `stream` after each rank's earlier launches, and their later launches after `stream`. */
 static weft_status order_all(struct weft_launch_rendezvous *rendezvous,
                              const struct weft_stream *stream)
 {
@@ -93,7 +90,7 @@ static weft_status launch_match(struct weft_launch_rendezvous *rendezvous, bool 
     return status;
 }
 
-/* Launches all that can be matched. A call of count 0 ends a match, so several may be needed. */
+/* Launches all work whose peers have called too. A call of count 0 splits it, hence the loop. */
 static weft_status launch_matched(struct weft_launch_rendezvous *rendezvous, bool may_wait)
 {
     weft_status status = WEFT_OK;
@@ -105,8 +102,8 @@ static weft_status launch_matched(struct weft_launch_rendezvous *rendezvous, boo
 }
 
 /*
- * Shows our work to the other threads. Each rank's `done` event is first recorded on our stream, so
- * that whichever thread launches the work does so after all that is on that stream.
+ * Leaves our work pending, where any member's thread can launch it. Each rank's `done` event is
+ * first recorded on our stream, so that such a launch follows all that is now on that stream.
  */
 static weft_status publish(struct weft_launch_rendezvous *rendezvous, bool may_wait)
 {
@@ -186,9 +183,8 @@ weft_status weft_colocated_submit(const struct weft_gpu_batch *batches,
 }
 
 /*
- * Sets `*waiting` if some of our pending work has not been launched. If the member that it needs
- * has left, this keeps waiting. The monitor then reports that, or the fault behind it, to all
- * ranks.
+ * Sets `*waiting` if some of our pending work has not been launched. The wait goes on even if the
+ * awaited member was aborted or destroyed, so that the monitor can report the cause to all ranks.
  */
 static weft_status check_pending(const struct weft_launch_rendezvous *rendezvous, bool is_long,
                                  bool *waiting)

@@ -13,13 +13,13 @@
 struct weft_launch_rendezvous;
 
 /*
- * The batches are of different co-located ranks. If some co-located rank has no batch among them,
+ * Launches what it can of these co-located ranks' batches. If one such rank has no batch here,
  * `*rendezvous` may be set, and the batches must then stay valid until weft_colocated_finish() has
  * waited for that rank's thread. Either way, `stream` ends up waiting for all of the batches' work.
- * Call both functions from one thread, with the device's context current.
+ * Call both from one thread, with the device's context current.
  *
- * The batches may be one piece of a group. `group` has the ranks' whole work with the first piece,
- * and is NULL with the others.
+ * A large group is submitted in several pieces. With the first, `group` is the ranks' whole work,
+ * and with the others it is NULL.
  */
 weft_status weft_colocated_submit(const struct weft_gpu_batch *batches,
                                   const struct weft_gpu_batch *group, size_t count,

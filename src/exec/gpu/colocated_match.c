@@ -131,8 +131,8 @@ static const struct weft_pending_queue *followed(const struct weft_colocated_mem
 }
 
 /*
- * How many of the P2P ops that `queue` is taking can run. The first that cannot is one that waits
- * for an op which this match and earlier ones do not take.
+ * How many of the ops chosen from `queue` can go in this launch. The count stops at the first op
+ * that waits for the buffer of one which is in neither this launch nor an earlier one.
  */
 static uint32_t runnable(const struct weft_colocated_members *members,
                          const struct weft_pending_work *pending,
@@ -159,8 +159,9 @@ static bool takes_all(const struct weft_colocated_members *members,
 }
 
 /*
- * Takes fewer P2P ops from a member's queues, and from its peers' matching queues, where they wait
- * for ops that are not taken. With `whole` it takes all or none. Returns whether anything changed.
+ * Removes from the launch each of a member's P2P ops that waits for an op outside it, and the
+ * peer's matching op. With `whole`, removes all of the member's ops unless all can go. Returns
+ * whether anything changed.
  */
 static bool take_fewer(struct weft_colocated_members *members, size_t index, bool whole)
 {
@@ -180,9 +181,9 @@ static bool take_fewer(struct weft_colocated_members *members, size_t index, boo
 }
 
 /*
- * Sets `taking` in every queue. A ring of in-place exchanges that passes through outside ranks
- * moves only if all its ranks do. So while any member has a dependency between an inside and an
- * outside op, each member with dependencies has all its ops taken or none.
+ * Chooses how many ops of each queue go into the next launch. A ring of in-place exchanges that
+ * passes through outside ranks moves only if all its ranks do. So while any member has a dependency
+ * between an inside and an outside op, each member with dependencies has all its ops taken or none.
  */
 static void choose_p2p_ops(struct weft_colocated_members *members)
 {

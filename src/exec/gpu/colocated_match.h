@@ -7,19 +7,19 @@
 
 #include "exec/gpu/gpu_state.h"
 
-/* A batch's P2P ops with one peer and direction. Those in [next, end) have not been taken yet. */
+/* A batch's P2P ops with one peer and direction. Those in [next, end) are in no launch yet. */
 struct weft_pending_queue {
     uint32_t next, end;
-    uint32_t taking; /* how many of those the current match takes */
+    uint32_t taking; /* how many of those go into the launch that is being put together */
 };
 
 /* A rank's part of a group, while some of it waits for other members to make their calls. */
 struct weft_pending_work {
     struct weft_gpu_batch batch;
-    weft_status status; /* of the launches that any thread has made of this work */
-    size_t next_plan;   /* the first that has not been taken */
+    weft_status status; /* an error from launching this work, which another thread may have done */
+    size_t next_plan;   /* the first plan that is in no launch yet */
     bool has_deps;      /* some P2P op waits for another, which uses the same buffer */
-    /* Of two such ops, one is with a member and one with an outside rank, and none is taken yet. */
+    /* Such a pair has one op with a member and one with another rank, so both need one launch. */
     bool has_outside_dep;
     /* Sends, then receives, each by the member index of the peer. */
     struct weft_pending_queue queues[2][WEFT_MAX_LOCAL_RANKS];
@@ -51,7 +51,10 @@ void weft_pending_work_init(struct weft_pending_work *pending,
 int weft_pending_work_needs(const struct weft_colocated_members *members,
                             const struct weft_pending_work *pending, size_t index);
 
-/* Takes the P2P ops that involve no other member, except from work with `has_outside_dep`. */
+/*
+ * Puts in `match` the P2P ops that involve no other member. Work with `has_outside_dep` is skipped,
+ * since those ops must be launched together with its others.
+ */
 weft_status weft_match_outside(const struct weft_colocated_members *members,
                                const struct weft_pending_work *all_pending, size_t count,
                                struct weft_match *match);

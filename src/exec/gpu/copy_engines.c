@@ -6,14 +6,14 @@
 
 #include <stdlib.h>
 
-/* Enough for a reduction to take a few microseconds. More would wait longer for free SMs. */
+/* The most blocks for a reduction or copy kernel. More would wait longer for free SMs. */
 #define MOST_BLOCKS 16
 
-/* A group's sends and receives run on one more stream, and the schedule's events are free then. */
+/* A group's P2P ops get a stream of their own. They borrow an event while no plan is using it. */
 #define P2P_STREAM WEFT_ENGINE_STREAMS
 #define P2P_EVENT 0
 
-/* They run beside the group's plans, so their work list takes the end of the rank's table. */
+/* P2P ops run beside the plans, so their work list goes after the plans' in the rank's table. */
 #define P2P_TABLE_AT (WEFT_TABLE_BYTES - WEFT_INTERNAL_TABLE_BYTES)
 _Static_assert(sizeof(struct weft_block_range) + WEFT_LAUNCH_MAX_PLANS * sizeof(struct weft_plan) <=
                    P2P_TABLE_AT,
@@ -87,13 +87,13 @@ weft_status weft_engines_check_suspend(const struct weft_gpu *gpu)
 }
 
 /*
- * A stream that joins a capture stays in it until that ends, and could serve no other call
- * meanwhile. So under capture everything goes on the call's stream, and a `branch` stands for each
- * stream: it holds the nodes that the stream's next node must follow.
+ * Under capture our own streams are not used, since each would be tied to the graph until the
+ * capture ends. All nodes are captured on the call's stream instead, and a branch stands for each
+ * of ours: it holds the nodes on which that stream's next node must depend.
  */
 struct branch {
     CUgraphNode tips[1 + WEFT_ENGINE_EVENTS];
-    size_t count; /* 0 before the first node, which follows the program's own */
+    size_t count; /* 0 until the first node, which then depends on the program's last nodes */
 };
 
 struct run {
@@ -102,8 +102,8 @@ struct run {
     int rank, nranks;
     struct branch branches[WEFT_ENGINE_STREAMS + 1];
     CUgraphNode recorded[WEFT_ENGINE_EVENTS];
-    struct weft_engine_args args; /* of the plan that is being scheduled */
-    bool has_gpu_buffers;         /* that plan's input and output are in GPU memory */
+    struct weft_engine_args args; /* for the kernels at the current plan's entry and exit */
+    bool has_gpu_buffers; /* that plan's buffers are in GPU memory, so copy engines can serve */
 };
 
 static CUstream handle_of(const struct run *run, int stream)
@@ -112,7 +112,7 @@ static CUstream handle_of(const struct run *run, int stream)
                                                                : run->gpu->engines.streams[stream];
 }
 
-/* Call the first before work is put on a stream, and the second after. */
+/* Under capture, these make the node captured between them the next in the branch of `stream`. */
 static weft_status begin_work(struct run *run, int stream)
 {
     struct branch *branch = &run->branches[stream];
@@ -180,8 +180,9 @@ static weft_status launch_kernel(struct run *run, int stream, CUfunction kernel,
 }
 
 /*
- * Two kinds of copy use our own kernel. The driver would run one within the GPU on SMs too, but at
- * the stream's priority, and it would block this thread for one with host memory at both ends.
+ * Enqueues a copy, usually as a memcpy. Our own kernel does a copy within the GPU, which the driver
+ * would run on SMs at only the stream's priority. It also does those of a call with host buffers,
+ * since a host-to-host memcpy would block this thread.
  */
 static weft_status copy(void *context, int stream, char *to, const char *from, uint64_t bytes)
 {
@@ -213,7 +214,7 @@ static weft_status reduce(void *context, char *to, const char *const *from, uint
                          weft_divide_up(bytes, WEFT_COPY_TILE), WEFT_ENGINE_REDUCE_THREADS, &args);
 }
 
-/* The driver puts a fence of system scope before the write. */
+/* A stream operation that sets `word` to 1. The driver puts a system-scope fence before it. */
 static CUstreamBatchMemOpParams raise_word(const uint32_t *word)
 {
     return (CUstreamBatchMemOpParams){.writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
@@ -252,7 +253,7 @@ static weft_status barrier(void *context, uint32_t index)
     return add_operations(run, operations, count);
 }
 
-/* A rank with nothing to read or write may pass NULL. */
+/* NULL counts as GPU memory: a rank passes it for a buffer that the call does not use. */
 static bool is_gpu_buffer(const void *at)
 {
     unsigned type = 0;
@@ -275,7 +276,7 @@ static weft_status run_plan(struct run *run, const struct weft_plan *plan)
             memory.own_slots[peer] = connections->inbox->peers[peer].in + slots_at;
             memory.peer_slots[peer] = connections->inbox->peers[peer].out + slots_at;
         }
-    /* The launch log numbers later calls by counting all earlier ones, until the first capture. */
+    /* The CPU numbers calls by counting them, so it must count this one. Graph replays end that. */
     if (!run->gpu->order.captured) {
         weft_launch_log_add(connections->launch_log, plan, 0);
         weft_launch_log_count_launch(connections->launch_log, 1);
@@ -309,7 +310,7 @@ static weft_status run_in_kernels(struct run *run, int stream, size_t first, siz
     return end_work(run, stream);
 }
 
-/* A graph's branches must part from one node and meet in one. This adds one that has no effect. */
+/* Under capture, adds a node with no effect, at which the graph's branches can fork or join. */
 static weft_status add_empty_node(struct run *run)
 {
     CUstreamBatchMemOpParams write =
@@ -368,7 +369,7 @@ weft_status weft_engines_launch(const struct weft_launch *launch, bool may_wait,
                                     ->engines;
     weft_status status = run_group(&run, launch_kernels, may_wait);
 
-    /* Teardown waits only for the call's stream, so that must follow whatever a failure left. */
+    /* Teardown waits only for the call's stream, so after a failure that one waits for ours. */
     for (int i = WEFT_ENGINE_SEND; status != WEFT_OK && !launch->captured && i <= P2P_STREAM; i++)
         make_follow(&run, WEFT_ENGINE_CALL, i);
     return status;

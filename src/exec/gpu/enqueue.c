@@ -83,7 +83,7 @@ static size_t list_batches(const struct entry *leader, const struct entry *end,
     return count;
 }
 
-/* What comes before a leader's first launch. */
+/* Checks a merged launch's size, and makes its stream wait for the requests' other streams. */
 static weft_status begin(struct entry *leader, struct entry *end,
                          const struct weft_gpu_batch *batches, size_t count)
 {
@@ -114,7 +114,7 @@ static weft_status submit(struct entry *leader, struct entry *end)
                                  &leader->rendezvous);
 }
 
-/* Whether a leader's `count` batches must be matched with those of other threads. */
+/* Whether some co-located rank is called by another thread, which this launch must then meet. */
 static bool needs_other_threads(const struct entry *leader, size_t count)
 {
     return !leader->stream.capturing && count < gpu_of(leader)->colocated->members.count;
@@ -240,10 +240,7 @@ static weft_status submit_all(struct current_context *context, struct entry *ent
     return WEFT_OK;
 }
 
-/*
- * All launches are submitted before any waits for other threads, since those threads may list the
- * communicators in another order.
- */
+/* Launches all before waiting for other threads, which may order the communicators differently. */
 static weft_status enqueue_entries(struct entry *entries, struct entry *end)
 {
     weft_status status = WEFT_OK;

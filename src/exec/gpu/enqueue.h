@@ -4,7 +4,7 @@
 
 #include "exec/gpu/gpu_state.h"
 
-/* One rank's part of a group. It follows all that is on `streams`, and they all wait for it. */
+/* One rank's calls of a group. They run after the work now on `streams`, and before later work. */
 struct weft_gpu_request {
     struct weft_gpu_batch batch;
     void *const *streams;
@@ -13,9 +13,9 @@ struct weft_gpu_request {
 };
 
 /*
- * Each rank may have one request. This may wait for the threads of co-located ranks to make their
- * calls. It waits for the GPU only briefly during a long time-sliced collective, and for the
- * earlier work of a co-located rank that has been captured and now has P2P ops.
+ * Launches the requests, at most one for each rank. This may wait for co-located ranks' threads to
+ * make their calls. It waits for the GPU only briefly during a long time-sliced collective, and for
+ * the earlier work of a co-located rank that has been captured and now has P2P ops.
  */
 weft_status weft_enqueue(const struct weft_gpu_request *requests, size_t count);
 

@@ -6,12 +6,12 @@
 
 #include <stdlib.h>
 
-/* If this many gates have to be forced open within that time, none is closed for OFF_NS. */
+/* After MOST_FORCED gates are opened by timeout within FORCED_WITHIN_NS, none closes for OFF_NS. */
 #define MOST_FORCED 3
 #define FORCED_WITHIN_NS (10 * WEFT_NS_PER_S)
 #define OFF_NS (60 * WEFT_NS_PER_S)
 
-/* For how long medium P2P ops wait behind gates, once the rank is seen to wait for late peers. */
+/* For this long after a late peer is seen, smaller P2P ops than usual wait behind gates too. */
 #define LATE_NS (30 * WEFT_NS_PER_S)
 
 static bool is_remote(const struct weft_gpu *gpu, int peer)
@@ -62,7 +62,7 @@ void weft_gate_prepare(struct weft_gpu *gpu)
     ring_all(gpu);
 }
 
-/* Launches weft_announce for the first `count` of `args->entries`, and any stream wait after it. */
+/* Launches the kernel that announces calls to `count` peers, and then the gate if `args->waits`. */
 static weft_status announce(CUstream stream, const struct weft_gpu *gpu,
                             struct weft_announce_args *args, uint32_t count)
 {
@@ -93,9 +93,10 @@ static bool is_large_plan(const struct weft_gpu *gpu, const struct weft_plan *pl
 }
 
 /*
- * Each level of the tree of hosts has a gate of its own, so a rank that passes the last knows that
- * the ranks of other hosts have passed the earlier ones. P2P ops must not be held up, nor must a
- * first call that the peers do not announce.
+ * Announces the batch's large collectives, with a gate for each level of the tree of hosts. A rank
+ * that passes the last gate thus knows that other hosts' ranks have passed the earlier ones. No
+ * gate closes if the batch has P2P ops, which it would delay, or starts with a small call, which
+ * peers do not announce.
  */
 static weft_status gate_plans(CUstream stream, const struct weft_gpu_batch *batch, bool may_close,
                               bool lacks_teams)
@@ -130,8 +131,8 @@ static weft_op_size size_of(const struct weft_gpu *gpu, const struct weft_p2p_op
 }
 
 /*
- * Whether the batch can neither end nor help a peer until some peer has announced an op. A send
- * that fits in its FIFOs can end without its receiver.
+ * Whether a gate would delay nothing: no P2P op of the batch can move until some peer has made its
+ * call. A batch of sends that fit in their FIFOs could end without the receivers.
  */
 static bool must_wait_for_a_peer(const struct weft_gpu_batch *batch)
 {
@@ -193,7 +194,7 @@ weft_status weft_gate_launch(const struct weft_gpu_batch *batch, CUstream stream
     return batch->work.p2p_op_count ? gate_p2p_ops(stream, batch, may_close) : WEFT_OK;
 }
 
-/* Whether a gate is closed, or a P2P op has spun long for a local peer since the last tick. */
+/* Whether a gate is closed, or a P2P op has spun long for a local peer since the monitor looked. */
 static bool is_kept_waiting(const struct weft_connections *connections)
 {
     bool waits = !__atomic_load_n(&connections->inbox->host_flags->any_doorbell, __ATOMIC_RELAXED);
@@ -206,7 +207,7 @@ static bool is_kept_waiting(const struct weft_connections *connections)
     return waits;
 }
 
-/* One wait says little, since ranks seldom start together. So it takes two ticks in a row. */
+/* Ranks seldom start together, so peers count as late only after waits in two looks in a row. */
 static void watch_for_late_peers(struct weft_gpu *gpu, int64_t now)
 {
     struct weft_gates *gates = &gpu->gates;
@@ -247,8 +248,7 @@ void weft_gate_turn_off(const struct weft_gpu *gpu)
     if (!gpu->gates.may_close)
         return;
     __atomic_store_n(&gpu->connections->inbox->host_flags->gates_are_off, 1, __ATOMIC_RELAXED);
-    /* Pairs with the kernel's fence as it closes a gate: we see the doorbell clear, or it sees
-     * this. */
+    /* Pairs with a kernel's fence as it closes a gate: we ring after it, or it sees the flag. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     ring_all(gpu);
 }

@@ -37,10 +37,7 @@ void weft_gpu_abort(struct weft_gpu *gpu)
     struct weft_host_flags *host_flags = gpu->connections->inbox->host_flags;
 
     __atomic_store_n(&host_flags->aborted, 1, __ATOMIC_RELAXED);
-    /*
-     * Pairs with the fence after a kernel clears a doorbell, in kernels/cuda/doorbells.cuh. Either
-     * the kernel clears it before we ring it, or the kernel sees `aborted`.
-     */
+    /* Pairs with the fence after a kernel clears a doorbell: we ring later, or it sees this. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (int doorbell = 0; doorbell < WEFT_MAX_LINKS + gpu->connections->route.nranks; doorbell++)
         __atomic_store_n(&host_flags->doorbells[doorbell], 1, __ATOMIC_RELAXED);

@@ -16,13 +16,13 @@
 
 /* How a rank may use its GPU. Init sets this once. */
 struct weft_gpu_limits {
-    int blocks, least_blocks; /* the most and the fewest for a launch; the latter may be 0 */
+    int blocks, least_blocks; /* a launch's most blocks, and its minCTAs or 0 */
     int waiting_blocks;       /* those of `blocks` that may spin while a peer on this GPU is late */
     int ranks, processes;     /* how many run kernels on this GPU at the same time, ours included */
     bool is_time_sliced;      /* other processes take turns on the GPU, without MPS */
     bool all_time_sliced;     /* every rank is on this GPU, each in a context of its own */
     bool uses_stream_waits;   /* the rank uses stream waits where it can, instead of spinning */
-    bool is_paced;            /* a long collective blocks the calling thread: exec/gpu/pacing.h */
+    bool is_paced;            /* the thread blocks in a long collective, to save time slices */
     bool orders_graphs; /* graphs get event nodes that order them with the rank's other calls */
 };
 
@@ -38,15 +38,15 @@ struct weft_graph {
     struct weft_graph *next;
     struct weft_gpu *gpu;
     unsigned long long capture_id;
-    CUgraphNode last_kernel, record_done; /* the second node follows the first */
+    CUgraphNode last_kernel, record_done; /* our latest kernel; the node that records `done` */
     struct weft_buffer_refs buffer_refs;
     atomic_bool is_destroyed;
 };
 
-/* The state of exec/gpu/stream_order.c, which keeps a rank's launches in order. */
+/* What keeps a rank's launches in order, across streams and graph replays. */
 struct weft_stream_order {
     CUevent done;                   /* recorded after each of the rank's launches */
-    unsigned long long last_stream; /* the ID of the stream where `done` was last recorded */
+    unsigned long long last_stream; /* a launch on it needs no wait, unless `captured` */
     bool recorded;                  /* `done` has been recorded outside a capture */
     bool captured; /* a call was once captured, so a replay may record `done` on any stream */
     struct weft_graph *graphs;
@@ -54,23 +54,23 @@ struct weft_stream_order {
 
 /* The SMs that a rank uses. The device's `claims_lock` guards the fields before `graphs`. */
 struct weft_sm_claim {
-    struct weft_gpu *next;     /* among the device's ranks */
+    struct weft_gpu *next;
     uint32_t blocks;           /* the most in one launch since the rank was last seen idle */
     uint32_t graph_blocks;     /* the most in one launch of the rank's graphs */
-    unsigned long long stream; /* the ID of the stream of the latest launch */
-    pthread_t thread;          /* that made the latest launch, or else initialised the rank */
-    int64_t contends_until;    /* the rank has overlapped another, and shares SMs until this time */
+    unsigned long long stream; /* last used; launches on it cannot overlap ours */
+    pthread_t thread;          /* the last caller; other threads avoid waiting for its launches */
+    int64_t contends_until;    /* until this time, other ranks leave it an equal share */
     bool launching;            /* a launch is being made, which `order.done` does not cover yet */
-    atomic_int graphs;         /* how many have captured the rank's calls */
+    atomic_int graphs;         /* while any of its graphs exists, `graph_blocks` stay reserved */
     /* Since last seen idle, the rank has launched work that may never end, such as a receive. */
     atomic_bool may_wait_for_ever;
-    atomic_bool is_active; /* between weft_sm_budget_join() and weft_sm_budget_leave() */
+    atomic_bool is_active; /* false once aborted or destroyed, when it needs no SMs */
     /* A cache for the launching thread: the stream with that ID may use that many SMs. */
     unsigned long long cached_stream;
     uint32_t cached_sms;
 };
 
-/* The state of exec/gpu/pacing.c, which blocks the calling thread during a long collective. */
+/* What is needed to block the calling thread during a long collective on a time-sliced GPU. */
 struct weft_pacing {
     CUevent last_wait; /* the thread blocks until this event; NULL if the rank is not paced */
     uint32_t waits;    /* stream waits since the thread last blocked */
@@ -78,22 +78,22 @@ struct weft_pacing {
     unsigned long long first_stream;
 };
 
-/* The state of exec/gpu/copy_engines.c. All zeros unless the layout allows copy engines. */
+/* What a rank needs to run collectives on copy engines. All zeros if it may not. */
 struct weft_engines {
     char *scratch;
-    /* By their numbers in plan/copy_engines.h, without the program's, and then one for P2P ops. */
+    /* Indexed by WEFT_ENGINE_*, with the call's own left NULL. The last one is for P2P ops. */
     CUstream streams[WEFT_ENGINE_STREAMS + 1];
     CUevent events[WEFT_ENGINE_EVENTS];
-    bool was_captured; /* some graph has had its copies */
+    bool was_captured; /* a graph may have copies through the inbox, which suspend would unmap */
 };
 
-/* The state of exec/gpu/gate.c. After init only the monitor's thread changes it. */
+/* Decides whether a rank waits behind gates. After init only the monitor's thread writes it. */
 struct weft_gates {
     bool may_close;
-    bool waited; /* for a peer, at the last look */
-    /* Set until `late_until_ns`. Medium P2P ops then wait behind gates too. */
+    bool waited; /* the rank was waiting for a peer when the monitor last looked */
+    /* Peers were late a short while ago, so smaller P2P ops than usual wait behind gates too. */
     atomic_bool meets_late_peers;
-    uint32_t closed_at; /* the host flags' `gate_closed_at`, at the last look */
+    uint32_t closed_at; /* when the latest gate closed; if unchanged since that look, it is old */
     uint32_t forced;    /* how many gates have been forced open since `first_forced_ns` */
     int64_t first_forced_ns, off_until_ns, late_until_ns;
 };
@@ -108,20 +108,19 @@ struct weft_gpu {
     uint32_t *table, *internal_table; /* for launches on the program's streams, and on our own */
     CUstream
         internal_stream;   /* our own stream: for init, and P2P ops that need no co-located rank */
-    CUevent scratch_event; /* scratch, for making one stream wait for another */
+    CUevent scratch_event; /* for making one stream wait for another */
     struct weft_stream_order order;
     struct weft_sm_claim claim;
     struct weft_pacing pacing;
     struct weft_engines engines;
     struct weft_gates gates;
-    bool fifos_may_be_full; /* a staggered plan may have left no free slot at our peers */
+    bool fifos_may_be_full; /* a staggered plan ran, so a send may find no slot free */
     struct weft_colocated *colocated;
     pthread_mutex_t buffer_refs_lock;
     struct weft_buffer_refs buffer_refs; /* the registered buffers of launches outside graphs */
-    struct weft_gpu *next_in_process;    /* in the list of exec/gpu/quiescence.c */
+    struct weft_gpu *next_in_process;    /* among those that a quiescence needs to be idle */
 };
 
-/* One rank's part of a group. */
 struct weft_gpu_batch {
     struct weft_gpu *gpu;
     struct weft_work work;

@@ -30,7 +30,7 @@ void weft_interleave_start(struct weft_progress *all, size_t count)
     }
 }
 
-/* Whether its GPU has been given work that a peer has not. */
+/* Whether the entry's GPU has been given plans that one of its peers' GPUs has not. */
 static bool is_ahead(const struct weft_progress *one)
 {
     for (; one; one = one->before)
@@ -49,7 +49,7 @@ static size_t given_to_gpu(const struct weft_progress *one)
     return given;
 }
 
-/* All GPUs can be ahead only if they list their communicators in different orders. */
+/* A GPU that is ahead of a peer goes only if all are, as when their communicator orders differ. */
 size_t weft_interleave_next(const struct weft_progress *all, size_t count)
 {
     size_t best = count, least = SIZE_MAX;
@@ -80,7 +80,7 @@ weft_status weft_interleave_check_whole(const struct weft_gpu_batch *batch)
                      launches, MOST_WHOLE_LAUNCHES);
 }
 
-/* A piece has at most as many plans as one launch. SIZE_MAX means at the end of the work. */
+/* The plan at which the piece that starts at `first` ends, or SIZE_MAX if it takes all the rest. */
 static size_t end_of_piece(const struct weft_gpu_batch *batches, size_t count, size_t first)
 {
     size_t launches = 0;
@@ -101,7 +101,7 @@ static size_t end_of_piece(const struct weft_gpu_batch *batches, size_t count, s
     }
 }
 
-/* As in plan/schedule.c, P2P ops go with the last plans, and parallel plans need one launch. */
+/* P2P ops go with the last piece. Parallel plans need one launch, so any cut drops them. */
 void weft_interleave_cut(struct weft_progress *progress, const struct weft_gpu_batch *batches,
                          size_t count, bool stays_whole, struct weft_gpu_batch *pieces)
 {

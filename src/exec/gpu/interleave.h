@@ -11,8 +11,8 @@
 #include "exec/gpu/gpu_state.h"
 
 /*
- * With their uploads and gates, this many launches stay below a queue's room for 1,024. A launch
- * counts once for each co-located rank in it, since each announces its own calls.
+ * The most launches in a piece. With their helper kernels, they fit a GPU's queue of 1,024. A
+ * merged launch counts once for each co-located rank, since each has its own gate.
  */
 #define WEFT_PIECE_LAUNCHES 64
 
@@ -20,15 +20,15 @@
 struct weft_progress {
     const struct weft_gpu *gpu;         /* NULL if there is nothing to launch */
     size_t plans;                       /* launched so far; SIZE_MAX once all the work has been */
-    size_t given;                       /* the same, but it stays a count at the end */
+    size_t given;                       /* plans launched so far, even once all have been */
     const struct weft_progress *peer;   /* the next of the same communicator, in a ring */
     const struct weft_progress *before; /* the previous one of the same GPU, or NULL */
 };
 
-/* Fills in all fields but `gpu`. */
+/* Links the entries of each communicator and of each GPU. The caller has set only `gpu`. */
 void weft_interleave_start(struct weft_progress *all, size_t count);
 
-/* The index of the one to launch next, or `count` at the end. Each GPU's keep their order. */
+/* The entry to launch a piece of next, or `count` at the end. One GPU's entries go in order. */
 size_t weft_interleave_next(const struct weft_progress *all, size_t count);
 
 /* Fails, with a message, if a batch that cannot be cut needs more launches than a queue may hold.

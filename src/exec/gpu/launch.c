@@ -40,7 +40,7 @@ static weft_status launch_part(const void *context, const struct weft_scheduled_
     return weft_work_list_launch(&launch, part->begin, part->end);
 }
 
-/* A small kernel arms one doorbell for each wait. The GPU is then free until all are rung. */
+/* Makes the stream wait for all of `waits`. A small kernel first tells each peer when to ring. */
 static weft_status wait_for_all(const void *context, size_t batch, int protocol,
                                 const struct weft_waits *waits)
 {
@@ -63,7 +63,7 @@ static weft_status wait_for_all(const void *context, size_t batch, int protocol,
     return WEFT_CUDA(rank, StreamBatchMemOp, launch->stream, waits->count, operations, 0);
 }
 
-/* Arms every queue, waits for any doorbell, and has a kernel note which chunks can then move. */
+/* Makes the stream wait until any P2P queue can move, and has a kernel note which chunks can. */
 static weft_status wait_for_any(const void *context, const struct weft_p2p_queues *p2p_queues,
                                 uint32_t index, uint32_t count)
 {

@@ -1,6 +1,6 @@
 /*
- * Puts a group's work on a CUDA stream, as the kernels and stream waits that plan/schedule.h asks
- * for. Spinning and waiting ranks use the same kernels and flags, so peers need not choose alike.
+ * Puts a group's work on a CUDA stream, as one spinning kernel or as short kernels between stream
+ * waits. Spinning and waiting ranks use the same kernels and flags, so peers need not choose alike.
  * The functions that launch need the device's context to be current.
  */
 #ifndef WEFT_EXEC_GPU_LAUNCH_H
@@ -20,7 +20,7 @@ bool weft_launch_is_short(const struct weft_work *work);
 /* Launches all the batches' work. Without `may_wait` the kernels spin, even if time-sliced. */
 weft_status weft_launch_batches(const struct weft_launch *launch, bool may_wait);
 
-/* Does weft_launch_batches() after each rank's earlier launches, with blocks claimed for it. */
+/* Reserves SMs for the batches, and launches them after each rank's earlier launches. */
 weft_status weft_launch_in_order(const struct weft_gpu_batch *batches, size_t count,
                                  const struct weft_stream *stream, bool may_wait);
 

@@ -15,13 +15,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The probe's limit unless WEFT_TIMEOUT is set. It is long, as the program's kernels can delay it.
- */
+/* Init's test write may take this long, unless WEFT_TIMEOUT is set: other kernels can delay it. */
 #define PROBE_TIMEOUT_S 300
 #define PROBE_SPIN_NS (5 * WEFT_NS_PER_MS)
 #define PROBE_POLL_NS 50000
 
-/* The remote domain is for stores that leave the GPU, so ranks that share one do without. */
+/* CUDA's remote memory sync domain helps only stores that leave the GPU, so not on a shared GPU. */
 static bool wants_remote_domain(const struct weft_gpu *gpu)
 {
     int64_t chosen = weft_config_number(WEFT_SETTING_SYNC_DOMAIN);
@@ -58,7 +57,7 @@ weft_status weft_gpu_allocate(struct weft_gpu *gpu)
     return WEFT_OK;
 }
 
-/* If this gives up, the rank's `done` event keeps its memory from being freed under the kernel. */
+/* Waits for init's test kernel. After a timeout, `done` keeps its memory from being freed early. */
 static weft_status await_probe(const struct weft_gpu *gpu)
 {
     const atomic_uint *cancel = gpu->connections->inbox->params.cancel;

@@ -11,8 +11,8 @@
 weft_status weft_gpu_allocate(struct weft_gpu *gpu);
 
 /*
- * Runs one phase of the kernel that resets the rank's links and probes them, and waits for it. An
- * abort or a timeout ends the wait with an error.
+ * Runs one phase of the kernel that resets the rank's FIFO counters to `first_epoch` and tests each
+ * link by writing `probe`, and waits for it. An abort or a timeout ends the wait with an error.
  */
 weft_status weft_gpu_prepare(struct weft_gpu *gpu, enum weft_prepare_phase phase,
                              uint32_t first_epoch, uint64_t probe);
@@ -36,7 +36,6 @@ bool weft_gpu_refresh_recorder(struct weft_gpu *gpu);
  */
 void weft_gpu_release_buffers(struct weft_gpu *gpu);
 
-/* Frees our records of the graphs that the program has destroyed. */
 void weft_gpu_free_destroyed_graphs(struct weft_gpu *gpu);
 
 /*

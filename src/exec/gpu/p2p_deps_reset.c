@@ -13,9 +13,9 @@ static weft_status flush(const struct weft_gpu *gpu, CUstream stream, struct wef
 }
 
 /*
- * Each run of words zeroes the upper half of one queue's progress word in every lane, which is
- * enough, since that half is never 0 once published. Other queues may be running on the rank's
- * internal stream, so their words are left alone.
+ * Clears the progress words of the queues whose ops are waited for, in every lane. Zeroing a word's
+ * upper half is enough, since that is never 0 once published. Other queues may be running on the
+ * rank's internal stream, so their words are left alone.
  */
 static weft_status clear_batch(const struct weft_gpu_batch *batch, CUstream stream)
 {

@@ -5,13 +5,10 @@
 
 #include <sched.h>
 
-/*
- * How long a thread may block for each stream wait. It covers the ranks' earlier work too, unless a
- * peer is late.
- */
+/* The limit on blocking, for each stream wait. It suffices unless a peer is late. */
 #define LIMIT_PER_WAIT_NS (25 * WEFT_NS_PER_MS)
 #define MOST_WAITS_COUNTED 20
-/* Programs queue smaller calls by the thousand, and a late peer would block the thread in each. */
+/* Smaller calls do not block in their last wait, since programs queue them by the thousand. */
 #define LEAST_BYTES_PACED_TO_END (WEFT_MIB + 1)
 
 void weft_pacing_note_stream(struct weft_pacing *pacing, const struct weft_stream *stream)
@@ -43,10 +40,7 @@ weft_status weft_pacing_note_end(struct weft_gpu *gpu, CUstream stream,
     return WEFT_OK;
 }
 
-/*
- * This polls, since a sleep would last longer than a round. An abort rings the doorbells, so the
- * event completes then too.
- */
+/* Polls, since a sleep would outlast a round. An abort rings the doorbells, which ends this too. */
 void weft_pacing_block(struct weft_gpu *gpu, int64_t *blocked_ns)
 {
     struct weft_pacing *pacing = &gpu->pacing;

@@ -1,6 +1,5 @@
 /*
- * Blocks the calling thread so that it does not run ahead of a long collective on a time-sliced
- * GPU.
+ * Keeps the calling thread from running ahead of a long collective on a time-sliced GPU.
  *
  * A stream that waits for a doorbell gives the GPU up, but not if another stream of its process
  * waits for one of its events, as a framework's main stream soon does. Each wait then costs every
@@ -23,9 +22,9 @@
 void weft_pacing_note_stream(struct weft_pacing *pacing, const struct weft_stream *stream);
 
 /*
- * Call the first before each stream wait of a plan, and the second after its last one. They move
- * the point up to which the thread will block. Both need the device's context to be current, and a
- * stream that is not being captured.
+ * Call weft_pacing_note_wait() before each stream wait of a plan, and weft_pacing_note_end() after
+ * its last one. They move the point up to which the thread will block. Both need the device's
+ * context to be current, and a stream that is not being captured.
  */
 weft_status weft_pacing_note_wait(struct weft_gpu *gpu, CUstream stream);
 weft_status weft_pacing_note_end(struct weft_gpu *gpu, CUstream stream,

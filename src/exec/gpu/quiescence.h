@@ -16,7 +16,7 @@ void weft_quiescence_add_rank(struct weft_gpu *gpu);
 /* Call during a quiescence. Accepts a rank that was never added. */
 void weft_quiescence_remove_rank(struct weft_gpu *gpu);
 
-/* Call the first before any launches, and the second once each rank's event covers them. */
+/* No quiescence begins between these two. Allow it again once the launches' events are recorded. */
 void weft_quiescence_prevent(void);
 void weft_quiescence_allow(void);
 

@@ -7,10 +7,7 @@
 #include "plan/label.h"
 #include "plan/planner.h"
 
-/*
- * How long two ranks share the SMs equally after their launches have overlapped. It is longer than
- * a training step, in each of which the same ranks overlap again.
- */
+/* Ranks whose launches overlapped split the SMs for this long, which outlasts a training step. */
 #define CONTENTION_NS (30 * WEFT_NS_PER_S)
 /* How often the driver is asked whether launches that were concurrent still are. */
 #define RECHECK_NS WEFT_NS_PER_S
@@ -126,12 +123,12 @@ static uint32_t blocks_wanted(const struct weft_gpu_batch *batch)
 struct request {
     const struct weft_gpu *gpu;
     const struct weft_stream *stream;
-    uint32_t sms;           /* that the stream may use */
+    uint32_t sms;           /* the SMs that the stream may use, for all processes together */
     uint32_t wanted;        /* the blocks that each batch could use */
     uint32_t least;         /* the minCTAs that the program set, or 0 */
     bool may_wait_for_ever; /* it has a send or a receive, whose peer may never call */
     bool follows_p2p;       /* the rank's earlier send or receive may not have ended */
-    bool pairs;             /* it goes in clusters, and so claims MOST_GPCS more blocks */
+    bool pairs;             /* it goes in two-block clusters, and claims MOST_GPCS spare SMs */
     int64_t now;            /* the time in ns, or 0 until now_of() has read it */
 };
 
@@ -141,7 +138,7 @@ struct usage {
     uint32_t contenders; /* ranks of other communicators that are due an equal share */
     uint32_t reserved;   /* blocks kept for graphs, and for idle ranks of other threads */
     uint32_t in_flight;  /* blocks of launches that may not have ended */
-    bool overlaps;       /* there are such launches, even if their graphs' blocks cover them */
+    bool overlaps;       /* some launch is in flight, even if it uses only reserved blocks */
 };
 
 /*
@@ -270,7 +267,7 @@ static void forget_idle_ranks(const struct request *request)
             forget_if_idle(other);
 }
 
-/* Keeps the device's `concurrent_until` at least CONTENTION_NS beyond the latest overlap. */
+/* Keeps programmatic dependent launch off for CONTENTION_NS after communicators overlap. */
 static void note_concurrency(struct request *request, struct usage *usage)
 {
     struct weft_device *device = request->gpu->device;
@@ -290,8 +287,8 @@ static void note_concurrency(struct request *request, struct usage *usage)
 }
 
 /*
- * Marks the ranks whose launches overlap this one as contenders, and returns whether there are any.
- * A launch of one block nearly always finds room, so it counts only when it does not.
+ * Notes that ranks whose launches overlap this one are due an equal share of the SMs. Returns
+ * whether there are any. A launch of one block counts only if it finds no room, which is rare.
  */
 static bool note_overlaps(struct request *request, bool is_short_of_room)
 {
@@ -348,8 +345,8 @@ static bool may_exceed_room(const struct request *request, struct usage usage)
 
 /*
  * Other launches cannot wait for a collective that is queued behind a send or a receive. If it took
- * their SMs they would run beyond the budget, so it takes the cautious share until that op ends.
- * The driver is asked only if that share is too small.
+ * their SMs they would run beyond the budget, so until that op ends it takes only as many blocks as
+ * a send may. The driver is asked whether it has ended only if those are too few.
  */
 static bool follows_p2p(const struct request *request, struct usage usage,
                         const struct weft_gpu_batch *batches, size_t count)

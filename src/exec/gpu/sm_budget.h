@@ -35,18 +35,18 @@ static inline uint32_t weft_least_blocks(const struct weft_gpu_batch *batch)
 }
 
 /*
- * A rank that has peers joins at init. It leaves when it takes no more calls, which never blocks,
- * and is removed before it is freed. The last two are harmless if it never joined.
+ * These add a rank to those that share the GPU's SMs, give up its share without blocking, and
+ * unlink it before it is freed. The last two are harmless if it never joined.
  */
 void weft_sm_budget_join(struct weft_gpu *gpu);
 void weft_sm_budget_leave(struct weft_gpu *gpu);
 void weft_sm_budget_remove_rank(struct weft_gpu *gpu);
 
-/* These count the rank's graphs. Removing one makes no CUDA call, and never blocks. */
+/* A rank keeps SMs reserved while it has graphs. Removing one makes no CUDA call or wait. */
 void weft_sm_budget_add_graph(struct weft_gpu *gpu);
 void weft_sm_budget_remove_graph(struct weft_gpu *gpu);
 
-/* The budget that a rank may take without a claim, however busy the other ranks are. */
+/* The rank's equal share of the SMs, which it may take however busy the other ranks are. */
 struct weft_block_budget weft_sm_budget_least(const struct weft_gpu *gpu);
 
 /*

@@ -17,11 +17,11 @@
 /* Asks the driver for the stream's ID, and whether it is being captured. */
 weft_status weft_stream_inspect(int rank, CUstream handle, struct weft_stream *stream);
 
-/* Call the first before a rank's launches on `stream`, and the second after them. */
+/* Call these around a rank's launches on `stream`, to wait for and record its `done` event. */
 weft_status weft_stream_order_before(struct weft_gpu *gpu, const struct weft_stream *stream);
 weft_status weft_stream_order_after(struct weft_gpu *gpu, const struct weft_stream *stream);
 
-/* False for a capture into a graph that may have only kernels. */
+/* Whether stream waits may go on `stream`. They may not in a graph that must have only kernels. */
 bool weft_stream_order_allows_waits(const struct weft_gpu *gpu, const struct weft_stream *stream);
 
 /*

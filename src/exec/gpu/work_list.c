@@ -32,13 +32,13 @@ struct work_list {
     size_t size; /* in bytes so far, counting the room for all block ranges */
     uint32_t block_range_count, blocks, teams;
     uint32_t begin, end;
-    uint32_t serial;     /* serial_of() the batch that is being added */
-    uint32_t item_bytes; /* the size of a plan or of a P2P op, whichever fill more of the list */
+    uint32_t serial;     /* the current batch's number from serial_of(), or 0 */
+    uint32_t item_bytes; /* the stride at which the list repeats most, to compress its upload */
     bool has_room_for_parallel, has_spinning_gate;
     bool lacks_teams; /* some block range has fewer teams than its plans have lanes */
 };
 
-/* Returns the byte offset of the copy. */
+/* Appends `items`, and returns their byte offset in the list. */
 static uint32_t append(struct work_list *list, const void *items, size_t bytes)
 {
     size_t at = list->size;
@@ -95,11 +95,10 @@ static struct weft_delivery *delivery_of(const struct weft_gpu_batch *batch)
 
 /*
  * Between hosts, a launch ends by waiting until its data is delivered, unless a later launch will
- * wait in its place. This returns the batch's number among the launches that can pass that wait on,
- * or 0 if it cannot. A graph cannot, since it may be launched at any time or never. Nor can a
- * launch on the internal stream, which later ones do not follow, one that does not finish its work
- * and so does not wait, a send, which promises delivery to the program, or one whose buffers the
- * network uses.
+ * wait in its place. Returns the batch's number among such launches, or 0 if it takes no part. That
+ * is so for a graph, which may never be replayed, and on the internal stream, which later launches
+ * do not follow. It is so for a launch of only some rounds, which does not wait at all. And a send,
+ * a receive, or a call whose buffers the network reads must itself wait.
  */
 static uint32_t serial_of(const struct weft_launch *launch, const struct weft_gpu_batch *batch,
                           const struct work_list *list)
@@ -161,7 +160,7 @@ static uint32_t add_plan_array(struct work_list *list, const struct weft_plan *p
     return at;
 }
 
-/* The CPU does not see replays, so after a capture only the GPU knows a call's number. */
+/* Where the CPU records calls, or NULL after a capture: it cannot count a graph's replays. */
 static struct weft_launch_log *launch_log_of(const struct weft_gpu *gpu)
 {
     return gpu->order.captured ? NULL : gpu->connections->launch_log;
@@ -176,7 +175,7 @@ static void add_plans(struct work_list *list, const struct weft_gpu_batch *batch
     struct weft_launch_log *launch_log = launch_log_of(batch->gpu);
 
     block_range.work_at = add_plan_array(list, work->plans, launch_log, &block_range);
-    /* A program that sets minCTAs wants those blocks, so a single call is then never narrowed. */
+    /* A single call's second plan has fewer lanes, so it is left out if it breaks minCTAs. */
     if (work->parallel && list->has_room_for_parallel &&
         (work->plan_count > 1 ||
          weft_least_blocks(batch) * WEFT_BLOCK_TEAMS <= work->parallel->lanes))
@@ -267,7 +266,7 @@ static weft_status upload(const struct weft_launch *launch, const struct work_li
     return WEFT_OK;
 }
 
-/* Call only for a work list with a single block range. */
+/* Launches one warp that ends once all peers have made the call. The list must have one range. */
 static weft_status launch_spinning_gate(const struct weft_launch *launch,
                                         const struct work_list *list)
 {

@@ -14,7 +14,7 @@ struct weft_launch {
     bool waits;                      /* stream waits do the waiting, so the kernel seldom spins */
     bool may_close_gates; /* the stream may wait for late peers before a kernel that spins */
     bool captured;        /* the stream is being captured into a graph */
-    bool repeats; /* the previous launch had the same work list, so `table` needs no upload */
+    bool repeats;         /* the last launch left the same work list in `table` */
 };
 
 /*

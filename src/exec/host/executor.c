@@ -19,7 +19,7 @@
 /* A thread that runs one rank wakes this often, to record which peers it still waits for. */
 #define SLEEP_NS (40 * WEFT_NS_PER_MS)
 
-/* A position in a batch's plans, or in one of its P2P queues. Cursors advance independently. */
+/* How far a batch's plans, or one of its P2P queues, have got. Cursors advance independently. */
 struct cursor {
     const struct weft_host_batch *batch;
     bool in_plans;

@@ -5,7 +5,6 @@
 #include "exec/host/rank_state.h"
 #include "exec/work.h"
 
-/* One rank's part of a group. */
 struct weft_host_batch {
     struct weft_host *host;
     struct weft_work work;

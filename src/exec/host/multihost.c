@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* A hop, with the call that it belongs to. */
+/* What this rank does with one slice in one stage, and the call that it belongs to. */
 struct hop_run {
     const struct weft_host *host;
     const struct weft_plan *plan;
@@ -88,8 +88,9 @@ static const char *own_input(const struct hop_run *hop_run)
 }
 
 /*
- * Also sets `scalar`, which comes in as our own PreMulSum scalar, to the factor for this source:
- * its sender's scalar in a PreMulSum, and otherwise the number of ranks whose inputs it holds.
+ * Returns where the hop's source `index` lies. Also sets `scalar`, which comes in as our own
+ * PreMulSum scalar, to that source's factor: its sender's scalar in a PreMulSum, and otherwise the
+ * number of ranks whose inputs it holds.
  */
 static const char *source_address(const struct hop_run *hop_run, int index, uint64_t *scalar)
 {
@@ -232,7 +233,7 @@ bool weft_host_multihost_is_done(const struct weft_host *host, const struct weft
     for (int stage = 0; stage < weft_multihost_stages(&host->dev_comm.route); stage++)
         if (multihost->chunks[stage] < plan->chunks)
             return false;
-    /* The group's next plan may write to the input. */
+    /* If the network reads our input in place, wait for that: the next plan may overwrite it. */
     return !plan->multihost.input_place || weft_host_is_delivered(host);
 }
 

@@ -42,7 +42,7 @@ static bool offers(const struct weft_link *link, const struct weft_p2p_op *p2p_o
     return p2p_op->zcopy && p2p_op->receiving && !link->remote;
 }
 
-/* Releases the address, and our earlier accesses to the buffer. Pairs with is_offered(). */
+/* Publishes our offer of a buffer, or its end. The release pairs with the peer's is_offered(). */
 static void set_offer(const struct weft_link *link, uint64_t word)
 {
     __atomic_store_n(&link->out_flags->zcopy_state, word, __ATOMIC_RELEASE);
@@ -66,7 +66,7 @@ static void begin(const struct end *end)
         end->link->out_flags->offer.output = weft_p2p_offer_address(p2p_op);
         set_offer(end->link, end->offer_word);
     } else if (p2p_op->zcopy && p2p_op->receiving) {
-        /* Pairs with the acquire in weft_offers_open(), which then finds the place's buffer. */
+        /* Offers the buffer to a remote sender. Pairs with the proxy's acquire of this word. */
         __atomic_store_n(&end->link->out_flags->offer.output, weft_p2p_offer_place(p2p_op, 0),
                          __ATOMIC_RELEASE);
         weft_host_ask_proxy(end->host, (struct weft_proxy_request){.remote = end->link->remote,
@@ -114,7 +114,7 @@ static bool try_zcopy(const struct end *end, struct weft_slice slice)
 {
     if (!end->p2p_op->zcopy || !is_offered(end) || !weft_host_try_move_lock(end->host))
         return false;
-    /* A receiver that withdraws from now on waits for the lock. */
+    /* Check again under the lock, since a receiver that aborts from now on waits for it. */
     bool stands = is_offered(end);
 
     if (stands && slice.bytes)
@@ -191,7 +191,7 @@ bool weft_host_try_p2p(const struct weft_host *host, const struct weft_p2p_op *p
         host->dev_comm.recorder->zcopy_sends += !progress->was_zcopy;
         end.zcopy = progress->was_zcopy = true;
     }
-    /* An empty op may have NULL buffers. Those of a copy may overlap, if that check is off. */
+    /* An empty op may have NULL buffers. With WEFT_CHECK_OVERLAP=0 those of a copy may overlap. */
     if (slice.bytes && !end.zcopy)
         memmove(sends ? end.link->out_slots + placement.at : p2p_op->output + slice.at,
                 p2p_op->receiving ? end.link->in_slots + placement.at : p2p_op->input + slice.at,

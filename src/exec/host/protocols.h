@@ -20,7 +20,6 @@ uint64_t weft_host_scalar(const struct weft_plan *plan);
 
 void weft_host_record(struct weft_recorder_entry *record, struct weft_recorder_entry entry);
 
-/* Writes the call that is running into the flight recorder. */
 void weft_host_record_plan(const struct weft_host *host, const struct weft_plan *plan);
 
 /* Whether `round` cannot run yet, for lack of a slice or a free slot on `link`. */
@@ -69,17 +68,17 @@ bool weft_host_multihost_is_done(const struct weft_host *host, const struct weft
 void weft_host_record_multihost_waits(const struct weft_host *host, const struct weft_plan *plan,
                                       const struct weft_host_multihost_progress *multihost);
 
-/* zcopy.c. Creates the mutex held while the rank moves data. Call before any peer makes a call. */
+/* zcopy.c. Creates the rank's mutex for zero-copy moves. Call before any peer makes a call. */
 void weft_host_prepare_zcopy(const struct weft_host *host);
 
-/* That mutex is our move lock. It is busy only while a peer that has given a call up holds it. */
+/* Takes the mutex that we hold while in peers' buffers. False if a peer that aborted holds it. */
 bool weft_host_try_move_lock(const struct weft_host *host);
 void weft_host_move_unlock(const struct weft_host *host);
 
-/* Waits until a local rank's move lock is free. It then sees all that we stored before this. */
+/* Waits until that local rank has left our buffers. It then sees all our earlier stores. */
 void weft_host_await_move(const struct weft_host *host, int rank);
 
-/* Tells every peer our weft_zcopy_state in the call that is running. */
+/* Tells every peer whether we offer our buffers for the running call, decline, or are done. */
 void weft_host_publish_zcopy_state(const struct weft_host *host, const struct weft_plan *plan,
                                    int state);
 

@@ -163,7 +163,7 @@ static bool any_has_withdrawn(const struct weft_host *host)
     return false;
 }
 
-/* The caller must hold our move lock. */
+/* Copies or reduces our share between the ranks' buffers. The caller must hold our move lock. */
 static enum weft_host_outcome move_share(const struct weft_host *host, const struct weft_plan *plan)
 {
     const struct weft_links *links = links_of(host);
