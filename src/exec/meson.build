@@ -9,7 +9,7 @@ engine_sources += files(
   'gpu/enqueue.c',
   'gpu/gate.c',
   'gpu/gpu_state.c',
-  'gpu/interleave.c',
+  'gpu/interleave_gpus.c',
   'gpu/launch.c',
   'gpu/lifecycle.c',
   'gpu/p2p_deps_reset.c',

@@ -20,8 +20,8 @@ weft_status weft_group_detach(struct weft_rank_work *entries);
 weft_status weft_group_run_calls(struct weft_rank_work *entries);
 
 /*
- * overlap.c. Call this once the entries are planned. Sets `follows` in each plan and P2P op that
- * must wait for an earlier one's buffer, or logs which two calls cannot be ordered.
+ * buffer_overlap.c. Sets `follows` in each plan and P2P op that must wait for an earlier one's
+ * buffer, or logs which two calls cannot be ordered. Call it once the entries are planned.
  */
 weft_status weft_overlap_resolve(struct weft_rank_work *entries);
 

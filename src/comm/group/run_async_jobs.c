@@ -1,7 +1,7 @@
 /* Runs a group's inits, async jobs, finalizes and destroys, all of which block on other ranks. */
 #include "base/thread.h"
 #include "comm/group/group_end.h"
-#include "comm/init/connect.h"
+#include "comm/init/run_setup.h"
 #include "exec/gpu/background_call.h"
 
 #include <stdlib.h>

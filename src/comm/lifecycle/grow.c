@@ -6,7 +6,7 @@
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/id.h"
 #include "comm/group/group.h"
-#include "comm/init/connect.h"
+#include "comm/init/run_setup.h"
 #include "control/control.h"
 #include "weft/lifecycle.h"
 

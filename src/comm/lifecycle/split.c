@@ -9,7 +9,7 @@
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/id.h"
 #include "comm/group/group.h"
-#include "comm/init/connect.h"
+#include "comm/init/run_setup.h"
 #include "comm/lifecycle/revoke.h"
 #include "control/control.h"
 

@@ -2,7 +2,7 @@
 
 #include "exec/gpu/colocated.h"
 #include "exec/gpu/colocated_launch.h"
-#include "exec/gpu/interleave.h"
+#include "exec/gpu/interleave_gpus.h"
 #include "exec/gpu/launch.h"
 #include "exec/gpu/pacing.h"
 #include "exec/gpu/stream_order.h"

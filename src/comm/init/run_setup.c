@@ -1,4 +1,4 @@
-#include "comm/init/connect.h"
+#include "comm/init/run_setup.h"
 
 #include "bootstrap/bootstrap.h"
 #include "comm/init/setup.h"

@@ -1,4 +1,4 @@
-#include "exec/gpu/interleave.h"
+#include "exec/gpu/interleave_gpus.h"
 
 #include "base/sizes.h"
 #include "exec/gpu/colocated.h"

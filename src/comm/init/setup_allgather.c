@@ -1,3 +1,4 @@
+/* The all-gather and the barrier that init's stages use, over the bootstrap's tree. */
 #include "comm/init/setup.h"
 
 #include "base/bytes.h"

@@ -1,6 +1,6 @@
 /* Runs one rank's whole init: the bootstrap, then each setup stage in turn. */
-#ifndef WEFT_COMM_INIT_CONNECT_H
-#define WEFT_COMM_INIT_CONNECT_H
+#ifndef WEFT_COMM_INIT_RUN_SETUP_H
+#define WEFT_COMM_INIT_RUN_SETUP_H
 
 #include "comm/comm.h"
 

@@ -5,8 +5,8 @@
  * until its peers have been given all that its earlier ones wait for. Peers that other threads
  * launch for cannot be seen, so of the GPUs that may go on, the one that has had least goes first.
  */
-#ifndef WEFT_EXEC_GPU_INTERLEAVE_H
-#define WEFT_EXEC_GPU_INTERLEAVE_H
+#ifndef WEFT_EXEC_GPU_INTERLEAVE_GPUS_H
+#define WEFT_EXEC_GPU_INTERLEAVE_GPUS_H
 
 #include "exec/gpu/gpu_state.h"
 
