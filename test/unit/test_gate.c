@@ -11,7 +11,7 @@
 #define BLOCKS 33
 #define WAITING_BLOCKS 22
 
-static struct weft_device device = {.gate = (CUfunction)&device.gate,
+static struct weft_device device = {.spinning_gate = (CUfunction)&device.spinning_gate,
                                     .upload = (CUfunction)&device.upload};
 static struct weft_connections connections;
 static struct weft_gpu gpu;
@@ -26,7 +26,7 @@ static CUresult record_launch(const CUlaunchConfig *config, CUfunction kernel, v
                               void **extra)
 {
     (void)extra;
-    if (kernel == device.gate) {
+    if (kernel == device.spinning_gate) {
         assert_int_equal(launched.blocks, 0);
         launched.has_gate = true;
         memcpy(&launched.gate, args[0], sizeof launched.gate);
