@@ -3,8 +3,8 @@
  * sent when a link starts, so also after a failover.
  *
  * A put stays until it or a later one is DELIVERED. Only a put that the peer has not seen is sent
- * again, and its source is still intact: a caller reuses that only after DELIVERED, or after the
- * peer has answered the put.
+ * again, and its source is still intact: a caller reuses that only after DELIVERED, or after an
+ * answer that the peer made once the put had ARRIVED.
  */
 #ifndef WEFT_TRANSPORT_NET_PUT_JOURNAL_H
 #define WEFT_TRANSPORT_NET_PUT_JOURNAL_H

@@ -109,6 +109,10 @@ void weft_proxy_on_event(void *context, weft_net_event event, int peer, uint32_t
 /* send.c. Acts on the executor's new requests, and returns whether there were any. */
 bool weft_proxy_serve_requests(struct weft_proxy *proxy);
 
+/* Call when an LL slice has ARRIVED. Sends its credit if the kernel has read it already. */
+void weft_proxy_count_ll_slice(struct weft_proxy *proxy, const struct weft_remote_link *link,
+                               uint32_t lane);
+
 /* Sends waiting slices and credits whose time has come. Returns when more are due, or INT64_MAX. */
 int64_t weft_proxy_send_due(struct weft_proxy *proxy, int64_t now);
 

@@ -152,6 +152,8 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
         .context = proxy, .range = range_of, .on_event = weft_proxy_on_event};
 
     proxy->head = proxy->host_flags->delivery.delivered = first_epoch;
+    if (!(proxy->uncredited = calloc(remote->fifo_count + 1, sizeof *proxy->uncredited)))
+        return weft_fail(WEFT_ERR_SYSTEM, remote->rank, "out of memory");
     WEFT_TRY(create_backlog(proxy));
     if (remote->pool_slots)
         WEFT_TRY(create_pool(proxy, first_epoch));
@@ -223,6 +225,7 @@ void weft_proxy_destroy(struct weft_proxy *proxy)
     weft_net_close(proxy->net);
     weft_pool_destroy(proxy->pool);
     free(proxy->offers);
+    free(proxy->uncredited);
     weft_backlog_destroy(proxy->backlog);
     weft_remote_destroy(&proxy->remote);
     free(proxy);

@@ -45,6 +45,8 @@ static void arrive(struct weft_proxy *proxy, const struct weft_remote_link *link
                          weft_p2p_mark_of_slice(mark, in_buffer), __ATOMIC_RELAXED);
     uint32_t count = raise_count(is_credit ? &in->freed : &in->filled);
 
+    if (!is_credit && link->protocol == WEFT_PROTOCOL_LL)
+        weft_proxy_count_ll_slice(proxy, link, tag.lane);
     if (!remote->device)
         return;
     /*

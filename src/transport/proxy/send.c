@@ -225,6 +225,34 @@ static bool may_defer(const struct weft_proxy *proxy, struct weft_proxy_request 
            proxy->deferred_count < WEFT_PROXY_DEFERRED_CREDITS && 2 * lacking < link->depth;
 }
 
+static void put_or_defer(struct weft_proxy *proxy, struct weft_proxy_request request)
+{
+    const struct weft_remote_link *link = &proxy->remote.links[request.remote];
+    bool is_credit =
+        request.kind == WEFT_REQUEST_CREDIT || request.kind == WEFT_REQUEST_LAST_CREDIT;
+    bool urgent = is_credit && weft_proxy_has_pool(proxy, link) &&
+                  weft_pool_read(proxy->pool, weft_proxy_pool_lane(link, request.lane));
+
+    if (is_credit && !urgent && may_defer(proxy, request)) {
+        if (proxy->deferred_count == 0)
+            proxy->deferred_since = weft_now_ns();
+        proxy->deferred[proxy->deferred_count++] = request;
+        return;
+    }
+    send_deferred_credits(proxy, link->peer);
+    (is_credit ? put_credit : put_slice)(proxy, request);
+}
+
+void weft_proxy_count_ll_slice(struct weft_proxy *proxy, const struct weft_remote_link *link,
+                               uint32_t lane)
+{
+    if (proxy->uncredited[link->first_fifo + lane]++ < 0)
+        put_or_defer(proxy,
+                     (struct weft_proxy_request){.remote = (uint32_t)(link - proxy->remote.links),
+                                                 .lane = lane,
+                                                 .kind = WEFT_REQUEST_CREDIT});
+}
+
 static void serve(struct weft_proxy *proxy, struct weft_proxy_request request)
 {
     const struct weft_remote_link *link = &proxy->remote.links[request.remote];
@@ -246,19 +274,14 @@ static void serve(struct weft_proxy *proxy, struct weft_proxy_request request)
     }
     if (request.kind == WEFT_REQUEST_LAST_CREDIT)
         weft_offers_close(proxy, request);
-    bool is_credit =
-        request.kind == WEFT_REQUEST_CREDIT || request.kind == WEFT_REQUEST_LAST_CREDIT;
-    bool urgent = is_credit && weft_proxy_has_pool(proxy, link) &&
-                  weft_pool_read(proxy->pool, weft_proxy_pool_lane(link, request.lane));
-
-    if (is_credit && !urgent && may_defer(proxy, request)) {
-        if (proxy->deferred_count == 0)
-            proxy->deferred_since = weft_now_ns();
-        proxy->deferred[proxy->deferred_count++] = request;
+    /*
+     * A kernel can read an LL slice that an adapter has written, before it has ARRIVED. A failover
+     * would send that slice again, so its credit, which frees both of its slots, has to wait.
+     */
+    if (request.kind == WEFT_REQUEST_CREDIT && link->protocol == WEFT_PROTOCOL_LL &&
+        proxy->uncredited[link->first_fifo + request.lane]-- <= 0)
         return;
-    }
-    send_deferred_credits(proxy, link->peer);
-    (is_credit ? put_credit : put_slice)(proxy, request);
+    put_or_defer(proxy, request);
 }
 
 bool weft_proxy_serve_requests(struct weft_proxy *proxy)

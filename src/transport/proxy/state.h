@@ -78,6 +78,8 @@ struct weft_proxy {
     struct weft_proxy_request deferred[WEFT_PROXY_DEFERRED_CREDITS];
     uint32_t deferred_count;
     int64_t deferred_since;
+    /* By FIFO: the LL slices that have ARRIVED, less those that the kernel has read. */
+    int32_t *uncredited;
     /* These predict whether kernels will wait for the delivery of slices. */
     uint32_t wanted;            /* the executor's `delivery.wanted`, as last read */
     uint32_t slices_since_wait; /* slices sent since `wanted` last changed */
