@@ -65,8 +65,9 @@ void weft_control_start(struct weft_control *control, struct weft_control_addres
                         const struct weft_control_user *user);
 
 /*
- * Gives posted notes a moment to leave this host, but waits for no other process. Then ends all
- * connections and collectives. Harmless on a control that has been stopped.
+ * Gives posted notes a moment to leave this host, and waits for no other process except briefly in
+ * a TLS handshake. Then ends all connections and collectives. Harmless on a control that has been
+ * stopped.
  */
 void weft_control_stop(struct weft_control *control);
 

@@ -3,9 +3,9 @@
  *
  * A connection carries frames one way: it is a tx_conn to the rank that connected, and an rx_conn
  * to the other. The sender opens with the handshake and a SERIAL frame. Further frames follow
- * without waiting for an answer, so they reach even a stopped process. The receiver answers with
- * its own handshake, and then acks each further frame with one byte. A broken rx_conn says nothing
- * about the peer's status, since a sender may close whenever all its frames are acked.
+ * without waiting for an answer, so without TLS they reach even a stopped process. The receiver
+ * answers with its own handshake, and then acks each further frame with one byte. A broken rx_conn
+ * says nothing about the peer's status, since a sender may close whenever all its frames are acked.
  *
  * A sender keeps each frame until its ack. If the connection is reset or stalls, it sends them all
  * again on a new one, at whichever address answers. The receiver drops those that it has had.
@@ -63,6 +63,9 @@ void weft_tx_set_limit(void);
 /* Sends a frame whose body is `head`, then `rest`. A failure shows in the peer's status. */
 void weft_tx_send(struct weft_control *control, int peer, uint32_t kind, const void *head,
                   size_t head_bytes, const void *rest, size_t rest_bytes);
+
+/* How long, in all, it is worth waiting for posted frames to reach the kernel. 0 if they have. */
+int64_t weft_tx_linger_ns(const struct weft_control *control);
 
 /* Advances every connector of the process. Returns when to do so again even without an event. */
 int64_t weft_tx_advance_all(void);

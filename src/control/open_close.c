@@ -2,14 +2,12 @@
 #include "base/derived_settings.h"
 #include "base/fork.h"
 #include "base/random.h"
+#include "base/sizes.h"
 #include "control/internal.h"
 #include "io/tls_context.h"
 #include "weft/log.h"
 
 #include <stdlib.h>
-
-/* The longest that a stop or exit waits to connect for its last notes, as to a silent host. */
-#define LINGER_NS (50 * WEFT_NS_PER_MS)
 
 static void forget_in_child(void);
 
@@ -153,14 +151,24 @@ void weft_control_start(struct weft_control *control, struct weft_control_addres
     weft_control_unlock();
 }
 
+/* Gives the last notes of `only`, or of all controls if that is NULL, time to leave this host. */
+static void linger(const struct weft_control *only)
+{
+    int64_t start = weft_now_ns(), most;
+
+    do {
+        most = 0;
+        for (const struct weft_control *at = TAILQ_FIRST(&controls); at; at = TAILQ_NEXT(at, link))
+            if (!only || at == only)
+                most = (int64_t)weft_max(most, weft_tx_linger_ns(at));
+    } while (weft_control_wait(start + most));
+}
+
 void weft_control_stop(struct weft_control *control)
 {
-    int64_t deadline = weft_now_ns() + LINGER_NS;
-
     weft_control_lock();
     control->user = (struct weft_control_user){0};
-    while (!weft_control_is_flushed(control) && weft_control_wait(deadline))
-        continue;
+    linger(control);
     struct weft_loop *its_loop = control->loop;
     if (its_loop)
         detach(control);
@@ -186,14 +194,6 @@ void weft_control_free(struct weft_control *control)
     free(control);
 }
 
-static bool all_flushed(void)
-{
-    for (const struct weft_control *at = TAILQ_FIRST(&controls); at; at = TAILQ_NEXT(at, link))
-        if (!weft_control_is_flushed(at))
-            return false;
-    return true;
-}
-
 /* Locks with a time limit, since a signal handler may call exit() on a thread that has the lock. */
 __attribute__((destructor)) static void flush_at_exit(void)
 {
@@ -208,9 +208,7 @@ __attribute__((destructor)) static void flush_at_exit(void)
             at->user.exit(at->user.context);
         at->user = (struct weft_control_user){0};
     }
-    int64_t deadline = weft_now_ns() + LINGER_NS;
-    while (!all_flushed() && weft_control_wait(deadline))
-        continue;
+    linger(NULL);
     weft_control_unlock();
 }
 

@@ -3,6 +3,7 @@
 #include "base/sizes.h"
 #include "control/internal.h"
 #include "io/connector.h"
+#include "io/tls_context.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,6 +15,13 @@
 
 /* `usual_count` is `ulimit -n` over this. Incoming connections take about as many again. */
 #define DESCRIPTORS_PER_CONN 16
+
+/*
+ * The longest that a stop or exit waits for its last notes to leave: for a host to take the
+ * connection, and for the process there to do its side of a TLS handshake.
+ */
+#define LINGER_NS (50 * WEFT_NS_PER_MS)
+#define TLS_LINGER_NS (500 * WEFT_NS_PER_MS)
 
 /* How often a connection is checked for a stall. */
 #define STALL_CHECK_TICKS (WEFT_TCP_TICK_NS / WEFT_CONTROL_TICK_NS + 1)
@@ -302,13 +310,24 @@ static bool is_flushed(const struct weft_tx_conn *tx)
            tx->connector->attempts[0].retry_at;
 }
 
+int64_t weft_tx_linger_ns(const struct weft_control *control)
+{
+    int64_t most = 0;
+
+    for (const struct weft_tx_conn *tx = LIST_FIRST(&control->tx_conns); tx;
+         tx = LIST_NEXT(tx, link)) {
+        if (is_flushed(tx))
+            continue;
+        if (weft_tls_has_key() && tx->connector && weft_connector_is_connected(tx->connector))
+            return TLS_LINGER_NS;
+        most = LINGER_NS;
+    }
+    return most;
+}
+
 bool weft_control_is_flushed(const struct weft_control *control)
 {
-    for (const struct weft_tx_conn *tx = LIST_FIRST(&control->tx_conns); tx;
-         tx = LIST_NEXT(tx, link))
-        if (!is_flushed(tx))
-            return false;
-    return true;
+    return weft_tx_linger_ns(control) == 0;
 }
 
 /* With a short timeout, an idle connection's keepalives would show a stall too late. */

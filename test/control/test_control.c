@@ -2,6 +2,7 @@
 #include "base/descriptor.h"
 #include "control/internal.h"
 #include "io/tcp.h"
+#include "weft/encryption.h"
 #include "weft/log.h"
 
 #include <poll.h>
@@ -406,6 +407,52 @@ static void test_notes_outlive_their_sender(void **state)
     close_all();
 }
 
+static int post_and_stop(void *argument)
+{
+    char go;
+
+    open_member(1);
+    meet(1);
+    if (read(*(const int *)argument, &go, 1) != 1)
+        return 1;
+    weft_control_lock();
+    weft_control_post(members[1].control, 0, &(unsigned char){0}, 1);
+    weft_control_unlock();
+    close_member(1);
+    return 0;
+}
+
+/* Holding the lock keeps rank 0 from its side of the TLS handshake, as a busy host would. */
+static void test_a_last_note_waits_for_a_slow_tls_handshake(void **state)
+{
+    int go[2];
+
+    (void)state;
+    assert_int_equal(weft_encryption_set("0123456789abcdef0123456789abcdef"), WEFT_OK);
+    assert_int_equal(pipe(go), 0);
+    size = 2;
+    open_member(0);
+    pid_t sender = start_child(post_and_stop, &go[0]);
+
+    weft_control_lock();
+    ssize_t written = write(go[1], "", 1);
+    pause_ms(150);
+    weft_control_unlock();
+    assert_int_equal(written, 1);
+    assert_int_equal(finish_child(sender), 0);
+    meet(0);
+    await_notes(&members[0], 1);
+    close_member(0);
+    close(go[0]);
+    close(go[1]);
+}
+
+static int forget_key(void **state)
+{
+    (void)state;
+    return weft_encryption_set(NULL) != WEFT_OK;
+}
+
 /* A check calls this with the lock held, so rank 0 finds rank 1 gone and its note unread. */
 static weft_status post_and_vanish(void *context)
 {
@@ -524,6 +571,7 @@ int main(void)
         cmocka_unit_test(test_a_reset_of_an_idle_connection_is_no_loss),
         cmocka_unit_test(test_resets_neither_lose_nor_double_a_note),
         cmocka_unit_test(test_notes_outlive_their_sender),
+        cmocka_unit_test_teardown(test_a_last_note_waits_for_a_slow_tls_handshake, forget_key),
         cmocka_unit_test(test_a_last_note_is_heard_before_the_loss),
         cmocka_unit_test(test_a_child_inherits_nothing_and_harms_nothing),
         cmocka_unit_test(test_outsiders_neither_stall_nor_learn),
