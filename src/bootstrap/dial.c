@@ -37,7 +37,8 @@ weft_status weft_dial_wait(const struct weft_caller *caller, int fd, short event
 
 /* Also stops if `stops_at_rejection` and a listener has rejected our key. */
 static weft_status run_connector(const struct weft_caller *caller, struct weft_connector *connector,
-                                 int64_t deadline, bool stops_at_rejection, struct weft_dial_outcome *outcome)
+                                 int64_t deadline, bool stops_at_rejection,
+                                 struct weft_dial_outcome *outcome)
 {
     int64_t now = weft_now_ns();
     int64_t period = connector->timeout_s * WEFT_NS_PER_S / WEFT_TCP_CHECKS;
@@ -70,26 +71,28 @@ static weft_status fail_for_descriptors(const struct weft_caller *caller)
                      "cannot open a socket to meet the other ranks: %m; raise `ulimit -n`");
 }
 
-/* Shows the marked handshake where our key was rejected, and learns whether that is the ID's node. */
-static weft_status confirm_mismatch(const struct weft_caller *caller, const struct weft_connector *rejected, bool *is_confirmed)
+/* Names the ID where our key was rejected, and learns whether that is the ID's node. */
+static weft_status confirm_mismatch(const struct weft_caller *caller, const struct weft_id *id,
+                                    const struct weft_connector *rejected, bool *is_confirmed)
 {
-    unsigned char marked[WEFT_ID_BYTES];
+    struct weft_id marked = weft_id_without_secret(id);
     struct weft_dial_outcome outcome;
     struct weft_connector connector = {.endpoint.port = rejected->endpoint.port,
-                                       .handshake = marked,
-                                       .handshake_bytes = sizeof marked,
+                                       .handshake = marked.bytes,
+                                       .handshake_bytes = WEFT_ID_BYTES,
                                        .answer = rejected->answer,
                                        .answer_bytes = rejected->answer_bytes,
                                        .in_clear_text = true,
                                        .timeout_s = rejected->timeout_s,
                                        .epoll = rejected->epoll};
 
-    memcpy(marked, rejected->handshake, sizeof marked);
-    marked[0] = WEFT_KEY_MISMATCH_MARK;
+    marked.bytes[0] = WEFT_KEY_MISMATCH_MARK;
     for (unsigned i = 0; i < rejected->started; i++)
         if (rejected->attempts[i].error == EKEYREJECTED)
-            connector.endpoint.addresses[connector.endpoint.count++] = rejected->endpoint.addresses[i];
-    weft_status status = run_connector(caller, &connector, weft_now_ns() + MISMATCH_WAIT_NS, true, &outcome);
+            connector.endpoint.addresses[connector.endpoint.count++] =
+                rejected->endpoint.addresses[i];
+    weft_status status =
+        run_connector(caller, &connector, weft_now_ns() + MISMATCH_WAIT_NS, true, &outcome);
     weft_descriptor_close(outcome.fd);
     weft_connector_stop(&connector);
     *is_confirmed = weft_connector_is_key_rejected(&connector);
@@ -97,7 +100,9 @@ static weft_status confirm_mismatch(const struct weft_caller *caller, const stru
 }
 
 /* An address may lead to another job's node, whose key differs. The other addresses then go on. */
-static weft_status run_with_key(const struct weft_caller *caller, struct weft_connector *connector, int64_t deadline, struct weft_dial_outcome *outcome)
+static weft_status run_with_key(const struct weft_caller *caller, const struct weft_id *id,
+                                struct weft_connector *connector, int64_t deadline,
+                                struct weft_dial_outcome *outcome)
 {
     bool has_key = weft_tls_has_key(), is_confirmed = !has_key;
 
@@ -105,12 +110,14 @@ static weft_status run_with_key(const struct weft_caller *caller, struct weft_co
     if (outcome->fd >= 0 || !weft_connector_is_key_rejected(connector))
         return WEFT_OK;
     if (has_key)
-        WEFT_TRY(confirm_mismatch(caller, connector, &is_confirmed));
+        WEFT_TRY(confirm_mismatch(caller, id, connector, &is_confirmed));
     if (!is_confirmed)
         return run_connector(caller, connector, deadline, false, outcome);
     return weft_fail(WEFT_ERR_USAGE, caller->rank, "%s; tried %s; " WEFT_KEY_MISMATCH_ADVICE,
-                     has_key ? "this rank has an encryption key, but the process that it meets the others through has another, or none"
-                             : "this rank has no encryption key, but the process that it meets the others through has one",
+                     has_key ? "this rank has an encryption key, but the process that it meets the "
+                               "others through has another, or none"
+                             : "this rank has no encryption key, but the process that it meets the "
+                               "others through has one",
                      weft_connector_report(connector, outcome->report));
 }
 
@@ -131,7 +138,7 @@ weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id
     if (connector.epoll < 0)
         return fail_for_descriptors(caller);
     weft_wire_put_header(welcome, WEFT_WIRE_WELCOME, 0);
-    weft_status status = run_with_key(caller, &connector, deadline, outcome);
+    weft_status status = run_with_key(caller, id, &connector, deadline, outcome);
     weft_connector_stop(&connector);
     weft_descriptor_close(connector.epoll);
     if (status != WEFT_OK || outcome->fd >= 0)

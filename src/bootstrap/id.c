@@ -118,6 +118,15 @@ struct weft_id weft_id_handshake(const struct weft_id *id)
     return handshake;
 }
 
+struct weft_id weft_id_without_secret(const struct weft_id *id)
+{
+    struct weft_id name = *id;
+
+    if (!weft_id_is_static(id))
+        memset(name.bytes + 1, FIRST_DIGIT, CHECKSUM_AT - 1);
+    return name;
+}
+
 bool weft_id_is_blank(const struct weft_id *id)
 {
     return memcmp(id, &(struct weft_id){0}, sizeof *id) == 0;

@@ -20,6 +20,9 @@ bool weft_id_is_static(const struct weft_id *id);
  */
 struct weft_id weft_id_handshake(const struct weft_id *id);
 
+/* The ID's first byte and its checksum, which name it without the secret. A static ID is whole. */
+struct weft_id weft_id_without_secret(const struct weft_id *id);
+
 /* Whether `id` is all zeros, which stands for no ID. */
 bool weft_id_is_blank(const struct weft_id *id);
 

@@ -2,9 +2,9 @@
  * Tells both sides that a rank and a node do not have the same encryption key.
  *
  * A failed TLS handshake does not show whether the caller was a rank or a stranger. So a rank that
- * is refused connects again, and sends its handshake in clear text, marked so that no node admits
- * it. A node that serves that ID fails, and answers with WEFT_TLS_REFUSAL. So it does for a rank
- * without a key, whose handshake is in clear text anyway.
+ * is refused connects again, and sends weft_id_without_secret() in clear text, marked so that no
+ * node admits it. A node that serves that ID fails, and answers with WEFT_TLS_REFUSAL. So it does
+ * for a rank without a key, whose handshake is in clear text anyway.
  */
 #ifndef WEFT_BOOTSTRAP_KEY_MISMATCH_H
 #define WEFT_BOOTSTRAP_KEY_MISMATCH_H
@@ -15,7 +15,7 @@
 #define WEFT_KEY_MISMATCH_ADVICE                                                                   \
     "give every process the same key, by ncclSetEncryption or WEFT_KEY_FILE"
 
-/* Whether the handshake on this accepted socket shows a mismatch. If so, gives it without a mark. */
+/* Whether the handshake on this accepted socket shows a mismatch. Gives it without any mark. */
 bool weft_key_mismatch_find(const unsigned char *handshake, int socket, struct weft_id *unmarked);
 
 /*

@@ -75,12 +75,13 @@ static bool has_static_id(const struct weft_node *node, const unsigned char *id)
     return weft_id_is_static(&node->static_id) && weft_id_matches(&node->static_id, id);
 }
 
-/* `name` is a whole ID, or if `is_handshake`, what weft_id_handshake() leaves of one. */
-static struct weft_node *search(struct node_list *list, const unsigned char *name,
-                                bool is_handshake)
+typedef struct weft_id id_part(const struct weft_id *id);
+
+/* `name` is what `part` leaves of an ID, or a whole one if that is NULL. */
+static struct weft_node *search(struct node_list *list, const unsigned char *name, id_part *part)
 {
     for (struct weft_node *node = LIST_FIRST(list); node; node = LIST_NEXT(node, link)) {
-        struct weft_id own = is_handshake ? weft_id_handshake(&node->id) : node->id;
+        struct weft_id own = part ? part(&node->id) : node->id;
 
         if (has_static_id(node, name) ? weft_node_expects_ranks(node)
                                       : weft_id_matches(&own, name) && !node->retired)
@@ -89,11 +90,11 @@ static struct weft_node *search(struct node_list *list, const unsigned char *nam
     return NULL;
 }
 
-static struct weft_node *find_node(const unsigned char *name, bool is_handshake)
+static struct weft_node *find_node(const unsigned char *name, id_part *part)
 {
-    struct weft_node *node = search(&active, name, is_handshake);
+    struct weft_node *node = search(&active, name, part);
 
-    if (!node && (node = search(&unused, name, is_handshake)))
+    if (!node && (node = search(&unused, name, part)))
         activate(node);
     return node;
 }
@@ -114,7 +115,9 @@ static bool admit(void *context, const unsigned char *handshake, int socket)
 {
     struct weft_id unmarked;
     bool is_mismatch = weft_key_mismatch_find(handshake, socket, &unmarked);
-    struct weft_node *node = find_node(unmarked.bytes, true);
+    bool is_marked = is_mismatch && handshake[0] == WEFT_KEY_MISMATCH_MARK;
+    struct weft_node *node =
+        find_node(unmarked.bytes, is_marked ? weft_id_without_secret : weft_id_handshake);
 
     (void)context;
     if (is_mismatch)
@@ -259,7 +262,7 @@ static weft_status add_static(struct weft_id *id, const struct weft_endpoint *wa
 {
     WEFT_TRY(start_loop());
     /* A second rank 0 joins the root of the first, which then tells all ranks of the mistake. */
-    struct weft_node *node = find_node(id->bytes, false);
+    struct weft_node *node = find_node(id->bytes, NULL);
 
     if (!node || node->failure.fault) {
         struct weft_loop_listener *listener = listen_static(id, wanted);
@@ -293,7 +296,7 @@ weft_status weft_server_open_static(struct weft_id *id, const struct weft_endpoi
 static struct weft_node *lock_node(const struct weft_id *id)
 {
     pthread_mutex_lock(&lock);
-    return find_node(id->bytes, false);
+    return find_node(id->bytes, NULL);
 }
 
 /* Sends what a change to `changed` calls for, unless that is NULL, and unlocks. */

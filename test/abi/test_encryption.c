@@ -21,7 +21,8 @@
 #define OTHER_KEY "fedcba9876543210fedcba9876543210"
 #define PAYLOAD "a gradient that nobody may see. "
 #define PAYLOAD_BYTES (1 << 20)
-#define ID_PART_BYTES 18 /* the start of the ID, with the part of its secret that ranks show */
+#define MAGIC_BYTES 8 /* with the version, which the ID of a split has too */
+#define SECRET_PART_BYTES 8
 #define SKIPPED 77
 #define RANKS 2
 
@@ -39,7 +40,7 @@ static struct job {
     _Atomic bool has_id;
     struct rank ranks[RANKS + 1];
     size_t captured_bytes;
-    bool saw_payload, saw_id;
+    bool saw_payload, saw_magic, saw_secret;
 } * job;
 
 static ncclResult_t set_key(const char *key)
@@ -170,33 +171,47 @@ static int capture_job(void *argument)
 
         job->captured_bytes += bytes;
         job->saw_payload |= memmem(packet, bytes, PAYLOAD, strlen(PAYLOAD)) != NULL;
-        /* The magic and version alone would show the ID of the split too. */
-        job->saw_id |=
-            job->has_id && memmem(packet, bytes, &job->id, job->ranks[0].key ? 8 : ID_PART_BYTES);
+        if (!job->has_id)
+            continue;
+        job->saw_magic |= memmem(packet, bytes, &job->id, MAGIC_BYTES) != NULL;
+        job->saw_secret |=
+            memmem(packet, bytes, job->id.internal + MAGIC_BYTES, SECRET_PART_BYTES) != NULL;
     }
     return finish_child(children[0]) | finish_child(children[1]);
 }
 
-static void capture(const char *key)
+static void capture(const char *first_key, const char *second_key)
 {
-    struct rank rank = {.key = key, .setting = "NCCL_SOCKET_NTHREADS=2"};
+    const char *setting = "NCCL_SOCKET_NTHREADS=2";
 
-    prepare(rank, rank);
+    prepare((struct rank){.key = first_key, .setting = setting},
+            (struct rank){.key = second_key, .setting = setting});
     int status = finish_child(start_child(capture_job, NULL));
     if (status == SKIPPED)
         skip();
     assert_int_equal(status, 0);
-    expect(0, ncclSuccess, ""), expect(1, ncclSuccess, "");
-    assert_true(job->captured_bytes > PAYLOAD_BYTES / 8);
+    ncclResult_t result = first_key == second_key ? ncclSuccess : ncclInvalidUsage;
+
+    expect(0, result, ""), expect(1, result, "");
+    assert_true(job->captured_bytes > (result == ncclSuccess ? PAYLOAD_BYTES / 8 : WEFT_ID_BYTES));
 }
 
 static void a_capture_holds_neither_payload_nor_id(void **state)
 {
+    const char *key = KEY;
+
     (void)state;
-    capture(NULL);
-    assert_true(job->saw_payload && job->saw_id);
-    capture(KEY);
-    assert_false(job->saw_payload || job->saw_id);
+    capture(NULL, NULL);
+    assert_true(job->saw_payload && job->saw_magic && job->saw_secret);
+    capture(key, key);
+    assert_false(job->saw_payload || job->saw_magic || job->saw_secret);
+}
+
+static void a_rank_whose_key_is_refused_keeps_the_secret(void **state)
+{
+    (void)state;
+    capture(KEY, OTHER_KEY);
+    assert_false(job->saw_secret);
 }
 
 static void a_mismatch_is_an_error_on_both_sides(void **state)
@@ -350,6 +365,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_capture_holds_neither_payload_nor_id),
+        cmocka_unit_test(a_rank_whose_key_is_refused_keeps_the_secret),
         cmocka_unit_test(a_mismatch_is_an_error_on_both_sides),
         cmocka_unit_test(a_stranger_cannot_end_the_job),
         cmocka_unit_test(at_a_static_id_only_the_caller_fails),
