@@ -161,7 +161,8 @@ static bool read_handshake(const struct weft_acceptor *acceptor,
 
         if (peeked <= 0)
             return peeked == 0 || weft_tcp_error();
-        if (first == WEFT_TLS_HELLO_BYTE ? !weft_tls_start(pending->fd, true) : !acceptor->admits_clear_text)
+        if (first == WEFT_TLS_HELLO_BYTE ? !weft_tls_start(pending->fd, true)
+                                         : !acceptor->admits_clear_text)
             return true;
     }
     ssize_t count = weft_tcp_receive(pending->fd, pending->handshake + pending->received,

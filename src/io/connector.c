@@ -78,8 +78,7 @@ static void end_attempt(struct weft_connector *connector, unsigned i, int error)
     weft_descriptor_close(take_socket(connector, attempt));
     attempt->error = error;
     attempt->retry_at = 0;
-    /* ECONNABORTED is a reset that was made on our own host. */
-    if ((weft_tcp_is_hang_up(error) || error == ECONNABORTED) && ++attempt->hang_ups < TRIES)
+    if (weft_tcp_is_hang_up(error) && ++attempt->hang_ups < TRIES)
         attempt->retry_at = weft_now_ns() + RETRY_NS * attempt->hang_ups;
     else if (weft_tcp_is_hang_up(error) || error == ECONNREFUSED)
         connector->refused_at =

@@ -63,7 +63,7 @@ int64_t weft_connector_due(const struct weft_connector *connector);
  */
 void weft_connector_check(struct weft_connector *connector);
 
-/* Whether the peer's host has taken an open attempt. With TLS, that comes before the next. */
+/* Whether the peer's host has taken an open attempt, which its process need not have seen. */
 bool weft_connector_is_connected(const struct weft_connector *connector);
 
 /* Whether an open attempt has sent its whole handshake, so that the peer may be answering. */
@@ -76,8 +76,7 @@ bool weft_connector_has_sent_handshake(const struct weft_connector *connector);
  */
 bool weft_connector_is_refused(const struct weft_connector *connector, int64_t now);
 
-/* Whether a listener has said that it has another encryption key than we have, or that one lacks
- * it. */
+/* Whether a listener has said that its encryption key, or its lack of one, differs from ours. */
 bool weft_connector_is_key_rejected(const struct weft_connector *connector);
 
 /* Lists the addresses tried, each with its error, for a message. Returns `report`. */

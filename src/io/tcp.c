@@ -245,21 +245,24 @@ ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message)
 {
     struct weft_tls *tls = weft_tls_of(fd);
 
-    return tls ? weft_tls_send(tls, message->msg_iov, message->msg_iovlen) : sendmsg(fd, message, MSG_NOSIGNAL);
+    return tls ? weft_tls_send(tls, message->msg_iov, message->msg_iovlen)
+               : sendmsg(fd, message, MSG_NOSIGNAL);
 }
 
 ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message)
 {
     struct weft_tls *tls = weft_tls_of(fd);
 
-    return tls ? weft_tls_receive(tls, message->msg_iov, message->msg_iovlen) : recvmsg(fd, message, 0);
+    return tls ? weft_tls_receive(tls, message->msg_iov, message->msg_iovlen)
+               : recvmsg(fd, message, 0);
 }
 
 ssize_t weft_tcp_recv(int fd, void *bytes, size_t count)
 {
     struct weft_tls *tls = weft_tls_of(fd);
 
-    return tls ? weft_tls_receive(tls, &(struct iovec){bytes, count}, 1) : recv(fd, bytes, count, 0);
+    return tls ? weft_tls_receive(tls, &(struct iovec){bytes, count}, 1)
+               : recv(fd, bytes, count, 0);
 }
 
 bool weft_tcp_unacked(int fd, int *bytes)
@@ -276,7 +279,8 @@ bool weft_tcp_unacked(int fd, int *bytes)
 ssize_t weft_tcp_send(int fd, const void *bytes, size_t count)
 {
     struct weft_tls *tls = weft_tls_of(fd);
-    ssize_t sent = tls ? weft_tls_send(tls, &(struct iovec){(void *)bytes, count}, 1) : TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
+    ssize_t sent = tls ? weft_tls_send(tls, &(struct iovec){(void *)bytes, count}, 1)
+                       : TEMP_FAILURE_RETRY(send(fd, bytes, count, MSG_NOSIGNAL));
 
     /* Callers take any error for a broken connection, and may wait for a read to fail too. */
     if (sent < 0 && weft_descriptor_exhausted(errno))

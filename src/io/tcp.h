@@ -47,8 +47,8 @@ bool weft_tcp_was_closed(int fd);
 /*
  * As the system calls, but without SIGPIPE. A connection's bytes must move only through this file's
  * functions, since they may be encrypted. After a short send, the next must start with the first
- * byte that was not sent. Only if that byte began a part, and was not
- * the first of all, may the caller send something else.
+ * byte that was not sent. Only if that byte began a part, and was not the first of all, may the
+ * caller send something else.
  */
 ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message);
 ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message);
@@ -77,8 +77,7 @@ bool weft_tcp_set_congestion(int fd, const char *name);
 
 #define WEFT_TCP_CHECKS 10
 
-/* The state of weft_tcp_is_silent(), or of weft_tcp_is_stalled(), for one socket. Starts as zeros.
- */
+/* The state of weft_tcp_is_silent() or weft_tcp_is_stalled() for a socket. Starts as zeros. */
 struct weft_tcp_watch {
     uint32_t segments;
     unsigned quiet_checks;

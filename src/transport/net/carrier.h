@@ -11,8 +11,8 @@
  *   the callbacks with `is_broken`, log nothing, and keep the socket open. Do so too if a link
  *   cannot start for want of a working port: net tries again until the timeout. The peer's exit may
  *   be the cause, which net finds out. Without `is_broken`, `renew` asks to replace a link that
- *   works, as when a port is back. The `reason` is a phrase for the log, such as "mlx5_0:1 is
- * down".
+ *   works, as when a port is back. The `reason` is a phrase for the log, such as
+ *   "mlx5_0:1 is down".
  * - Report FAILED, with the reason logged, only for what a new link cannot cure.
  * - When the socket ends or is cut, end the link. Net shuts it down to that end, once it has a new
  *   one. First stop taking puts in. Then report ARRIVED, in order, for at least every put that the

@@ -28,8 +28,7 @@
 /* How long a connection that the peer's host has taken may wait for its process. */
 #define ANSWER_TICKS 20
 
-/* One fault hits the links to many peers. Those within this time of a warning are logged as INFO.
- */
+/* One fault hits many links. Those within this time of a warning are logged as INFO. */
 #define QUIET_NS (2 * WEFT_NS_PER_S)
 
 /* A handshake's target has the low bits of the sender's generation above the rank. */
