@@ -1,6 +1,8 @@
 #include "io/tcp.h"
 
+#include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/sizes.h"
 #include "io/tls.h"
 
 #include <errno.h>
@@ -14,6 +16,9 @@
 #define USUAL_TIMEOUT_S 30
 #define KEEPALIVES 6 /* keepalive probes in one timeout, so that a few may be lost */
 #define STALL_TICKS 4
+#define STALL_ROUND_TRIPS 32 /* a smoothed round trip lags far behind a queue that is filling */
+#define STALL_TICKS_MAX 20
+#define ROUND_TRIP_KEPT_NS (5 * WEFT_NS_PER_S)
 #define STATE_CLOSE_WAIT 8 /* TCP_CLOSE_WAIT, whose header clashes with linux/tcp.h */
 
 union socket_address {
@@ -76,6 +81,25 @@ bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch)
     return watch->quiet_checks >= WEFT_TCP_CHECKS;
 }
 
+/*
+ * How many ticks of silence are a stall, given a connection's round trip. The longest recent one of
+ * the process counts, since a connection learns of a long queue only once its packets are through.
+ */
+static unsigned ticks_for_stall(uint32_t round_trip_us)
+{
+    static _Atomic uint32_t longest_us;
+    static _Atomic int64_t kept_until;
+    int64_t now = weft_now_ns();
+
+    if (round_trip_us >= longest_us || now > kept_until) {
+        longest_us = round_trip_us;
+        kept_until = now + ROUND_TRIP_KEPT_NS;
+    }
+    return (unsigned)weft_min(STALL_TICKS + (uint64_t)longest_us * STALL_ROUND_TRIPS /
+                                                (WEFT_TCP_TICK_NS / 1000),
+                              STALL_TICKS_MAX);
+}
+
 /* One probe of a full window may go unanswered, since the other end limits such answers. */
 bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
 {
@@ -89,7 +113,8 @@ bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
     watch->quiet_checks =
         waits && info.tcpi_segs_in == watch->segments ? watch->quiet_checks + 1 : 0;
     watch->segments = info.tcpi_segs_in;
-    return watch->quiet_checks >= STALL_TICKS && info.tcpi_retransmits + info.tcpi_probes > 0;
+    return waits && watch->quiet_checks >= ticks_for_stall(info.tcpi_rtt) &&
+           info.tcpi_retransmits + info.tcpi_probes > 0;
 }
 
 bool weft_tcp_was_closed(int fd)

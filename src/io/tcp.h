@@ -94,7 +94,8 @@ bool weft_tcp_is_silent(int fd, struct weft_tcp_watch *watch);
 
 /*
  * A quicker sign of a cut cable, which heavy congestion can give too. Call it every
- * WEFT_TCP_TICK_NS: true if our packets have had no answer for a second.
+ * WEFT_TCP_TICK_NS: true if our packets have had no answer for a second, or for up to five while
+ * round trips are long.
  */
 bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch);
 

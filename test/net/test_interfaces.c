@@ -300,6 +300,27 @@ static void the_main_connection_leaves_a_cut_cable_and_returns(void **state)
     exchange_until_logged("was renewed: its first interface is back; it now uses e0 to 10.1.0.2:");
 }
 
+/* Silence may only mean that a long queue has grown, and a new link would add to the load. */
+static void a_link_with_long_round_trips_is_given_more_time(void **state)
+{
+    (void)state;
+    on_both("ip address add 10.2.0.$n/24 dev e1");
+    start_job(2);
+    assert_reaches(0, 1);
+    shape("e0", 4);
+    unsigned delivered = told(0, WEFT_NET_DELIVERED, 1);
+
+    for (uint32_t i = 0; i < 64; i++)
+        put(0, 1, (size_t)i * 4096, 4096, 0, true);
+    await(0, WEFT_NET_DELIVERED, 1, delivered + 48);
+    on(1, "ip link set e0 down");
+    put(0, 1, RANGE_BYTES / 2, 4096, 0, true);
+    begin_capture();
+    for (int64_t end = weft_now_ns() + 9 * WEFT_NS_PER_S / 4; weft_now_ns() < end;)
+        poll_all();
+    assert_string_equal(end_capture(), "");
+}
+
 #define HOSTS_TEST(name) cmocka_unit_test_setup_teardown(name, make_hosts, remove_hosts)
 
 static void write_text(const char *path, const char *text)
@@ -339,6 +360,7 @@ int main(void)
         HOSTS_TEST(aliases_and_container_bridges_are_no_paths),
         HOSTS_TEST(a_stripe_leaves_a_cut_cable_and_returns),
         HOSTS_TEST(the_main_connection_leaves_a_cut_cable_and_returns),
+        HOSTS_TEST(a_link_with_long_round_trips_is_given_more_time),
     };
 
     if ((unshare(CLONE_NEWNET) != 0 && !become_root()) || !make_namespaces() ||
