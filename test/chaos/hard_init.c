@@ -24,8 +24,7 @@
 
 #define WORLD(title) .name = (title), .processes = RANKS, .threads = 1, .ranks_per_thread = 1
 
-/* A failed gethostname() makes two hosts, and a search for a plugin is remembered until exit. */
-static const struct world shm = {WORLD("host-shm"), .settings = {"NCCL_NET_PLUGIN=none"}};
+static const struct world shm = {WORLD("host-shm")};
 static const struct world tcp = {WORLD("host-tcp"), .hosts = "aba",
                                  .settings = {"NCCL_NET=Socket", "WEFT_NET_TIMEOUT=3"}};
 static const struct world verbs = {WORLD("host-double"), .hosts = "aba",

@@ -4,6 +4,7 @@
  * words of the form name=number:
  *
  *   broken=1     init fails
+ *   hpcx=1       has the names of NVIDIA's plugin for verbs: one until init, and another after
  *   devices=N    so many devices (1), named double0 and on
  *   slow=N       a bit for each device that has half the speed
  *   bus=N        device D is at the PCI address 0000:(N + D):00.0

@@ -54,6 +54,19 @@ struct properties {
 #endif
 };
 
+typedef void function(void);
+
+__attribute__((visibility("default"))) extern struct table {
+    const char *name;
+    function *calls[VERSION >= 11 ? 21 : VERSION >= 9 ? 19 : 18];
+} TABLE(VERSION);
+
+__attribute__((constructor)) static void take_name(void)
+{
+    if (double_setting("hpcx", 0))
+        TABLE(VERSION).name = "NCCL RDMA Plugin v11";
+}
+
 static atomic_int inits;
 SINCE_11(static atomic_int latest_class;)
 
@@ -63,6 +76,8 @@ static int init(SINCE_11(void **context, uint64_t job, const int *traffic_class,
     REQUIRE(inits++ == 0 || VERSION >= 11);
     SINCE_10(REQUIRE(profiler);)
     SINCE_11(latest_class = *traffic_class; *context = &inits; (void)job;)
+    if (double_setting("hpcx", 0))
+        TABLE(VERSION).name = "IBext_v11";
     return double_init(logger);
 }
 
@@ -131,12 +146,7 @@ static int finalize(void *context)
 }
 #endif
 
-typedef void function(void);
-
-__attribute__((visibility("default"))) const struct {
-    const char *name;
-    function *calls[VERSION >= 11 ? 21 : VERSION >= 9 ? 19 : 18];
-} TABLE(VERSION) = {
+struct table TABLE(VERSION) = {
     "Double",
     {(function *)init, (function *)double_devices, (function *)describe,
      (function *)start_listening, (function *)try_connect, (function *)double_accept,

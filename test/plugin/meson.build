@@ -6,6 +6,10 @@ foreach version : ['8', '9', '10', '11', '12']
                                    c_args: '-DVERSION=' + version, link_with: plugin_double_core,
                                    gnu_symbol_visibility: 'hidden')
 endforeach
+# Once this is loaded, a search for libnccl-net.so finds it.
+default_double = shared_module('nccl-net-default', 'exports.c', c_args: '-DVERSION=11',
+                               link_with: plugin_double_core, gnu_symbol_visibility: 'hidden',
+                               link_args: '-Wl,-soname,libnccl-net.so')
 
 on_plugin = {'LD_LIBRARY_PATH': meson.current_build_dir(), 'NCCL_NET': 'Double'}
 
@@ -21,4 +25,4 @@ test('plugin_one_sided', net_programs['one_sided'],
 test('plugin',
      executable('test_plugin', 'test_plugin.c', link_with: [net_support, unit_support],
                 dependencies: [engine, cmocka]),
-     env: on_plugin, depends: plugin_doubles, suite: 'net', timeout: 120)
+     env: on_plugin, depends: [plugin_doubles, default_double], suite: 'net', timeout: 120)

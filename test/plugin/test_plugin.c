@@ -2,6 +2,7 @@
 #include "../net/ends.h"
 #include "transport/plugin/load.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +33,8 @@ static int open_twice(void *argument)
     setenv("NCCL_NET_PLUGIN", loading->plugins, 1);
     setenv("NCCL_NET", loading->network, 1);
     setenv("WEFT_TEST_DOUBLE", loading->settings, 1);
+    if (!dlopen("libnccl-net-default.so", RTLD_NOW))
+        return 1;
     for (int i = 0; i < 2; i++) {
         open_end(&self);
         if (weft_net_choose(ends[0].net, handles) != WEFT_OK)
@@ -49,6 +52,11 @@ static void the_settings_choose_the_plugin(void **state)
         {"double8", "", "", "plugin (Double v8, double0)", NULL},
         {"libnccl-net-double9.so", "", "", "plugin (Double v9, double0)", NULL},
         {" , double10 ,double11", "dOUBLE", "", "plugin (Double v10, double0)", NULL},
+        {"", "", "", "plugin (Double v11, double0)", NULL},
+        {"", "", "hpcx=1", "tcp (", NULL},
+        {"", "NCCL RDMA Plugin v11", "hpcx=1", "plugin (IBext_v11 v11", NULL},
+        {"", "NCCL RDMA Plugin v8", "hpcx=1", "refused", "rank 0 cannot use verbs"},
+        {"libnccl-net.so", "", "hpcx=1", "plugin (IBext_v11 v11", NULL},
         {"NONE", "", "", "tcp (", NULL},
         {"double12", "Socket", "broken=1", "tcp (", NULL},
         {"absent,double11", "", "", "v11", "plugin absent: libnccl-net-absent.so: cannot open"},

@@ -26,10 +26,11 @@ const char *weft_carrier_wanted_name(const struct weft_net_self *self,
     return weft_config_text(WEFT_SETTING_NET, text)[0] || !self->wanted ? text : self->wanted;
 }
 
-/* Google's and NVIDIA's plugins for InfiniBand and RoCE. The latter's name ends in its version. */
-static bool names_verbs_plugin(const char *name)
+/* The first name is Google's. The others are NVIDIA's, and end in a version. */
+bool weft_carrier_names_verbs(const char *name)
 {
-    return strcasecmp(name, "gIB") == 0 || strncasecmp(name, "IBext", strlen("IBext")) == 0;
+    return strcasecmp(name, "gIB") == 0 || strncasecmp(name, "IBext", strlen("IBext")) == 0 ||
+           strncasecmp(name, "NCCL RDMA Plugin", strlen("NCCL RDMA Plugin")) == 0;
 }
 
 weft_status weft_carrier_read_preference(const struct weft_net_self *self, uint8_t *preference)
@@ -43,7 +44,7 @@ weft_status weft_carrier_read_preference(const struct weft_net_self *self, uint8
     for (int id = 0; id < WEFT_CARRIER_COUNT; id++)
         if (weft_carriers[id]->nccl_name && strcasecmp(name, weft_carriers[id]->nccl_name) == 0)
             *preference = (uint8_t)id;
-    if (!names_verbs_plugin(name))
+    if (!weft_carrier_names_verbs(name))
         return WEFT_OK;
     WEFT_TRY(weft_carrier_plugin.open(self, &offer, &plugin));
     if (plugin) {
@@ -179,7 +180,7 @@ static weft_status refuse(const struct weft_net_self *self, enum weft_carrier_id
                          "NCCL_NET_PLUGIN, or use IB or Socket",
                          name[0] ? "=" : "", name, obstacle);
     return weft_fail(WEFT_ERR_USAGE, self->rank, "NCCL_NET=%s or netName rules out TCP, but %s",
-                     names_verbs_plugin(name) ? name : name_network(preferred), obstacle);
+                     weft_carrier_names_verbs(name) ? name : name_network(preferred), obstacle);
 }
 
 weft_status weft_carrier_select(const struct weft_net_self *self, const struct weft_net_info *own,

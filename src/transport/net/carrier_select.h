@@ -9,6 +9,9 @@
 const char *weft_carrier_wanted_name(const struct weft_net_self *self,
                                      char text[WEFT_SETTING_TEXT_MAX]);
 
+/* Whether a plugin with that name drives InfiniBand and RoCE, as the verbs carrier does. */
+bool weft_carrier_names_verbs(const char *name);
+
 /* Gives the enum weft_carrier_id of that name. Any that is not Weft's own is a plugin's. */
 weft_status weft_carrier_read_preference(const struct weft_net_self *self, uint8_t *preference);
 

@@ -22,7 +22,8 @@ struct library {
     struct library *next;
     struct weft_plugin plugin;
     const char *path;
-    int devices; /* 0 until it has started */
+    const char *network; /* its name for NCCL_NET, which NVIDIA's plugin changes when it starts */
+    int devices;         /* 0 until it has started */
     bool is_absent, has_warned;
     char problem[WEFT_PLUGIN_CAUSE_BYTES]; /* "" unless it has failed, which is for good */
     char name[];
@@ -77,14 +78,18 @@ static void load(struct library *library)
         if (!library->plugin.functions)
             continue;
         library->path = dladdr(library->plugin.functions, &found) ? found.dli_fname : library->name;
+        library->network = library->plugin.functions->name;
         return;
     }
     snprintf(library->problem, sizeof library->problem,
              "it has none of versions 8 to 12 of NCCL's network interface");
 }
 
-/* Two names for one file give one entry, so that the plugin is started only once. */
-static struct library *find_or_load(const char *name)
+/*
+ * Two names for one file give one entry, so that the plugin is started only once. A default file
+ * that is not there gives NULL, and leaves no entry.
+ */
+static struct library *find_or_load(const char *name, bool is_default)
 {
     struct library *library = libraries;
 
@@ -93,6 +98,10 @@ static struct library *find_or_load(const char *name)
     if (!library && (library = calloc(1, sizeof *library + strlen(name) + 1))) {
         memcpy(library->name, name, strlen(name));
         load(library);
+        if (is_default && library->is_absent) {
+            free(library);
+            return NULL;
+        }
         library->next = libraries;
         libraries = library;
     }
@@ -216,16 +225,21 @@ static bool take_device(const struct library *library, const struct weft_net_sel
     return true;
 }
 
-static bool try_library(struct library *library, const struct weft_net_self *self,
+/*
+ * NVIDIA's containers have a plugin for InfiniBand and RoCE on the library path. Weft's own verbs
+ * need fewer messages and can fail over, so such a plugin is used only if a setting asks for it.
+ */
+static bool try_library(struct library *library, bool is_default, const struct weft_net_self *self,
                         struct weft_plugin_choice *choice, struct weft_carrier_offer *offer)
 {
     char text[WEFT_SETTING_TEXT_MAX];
     const char *wanted = weft_carrier_wanted_name(self, text);
 
-    if (!library->problem[0] && wanted[0] &&
-        strcasecmp(wanted, library->plugin.functions->name) != 0) {
+    if (library->network &&
+        (wanted[0] ? strcasecmp(wanted, library->network) != 0
+                   : is_default && weft_carrier_names_verbs(library->network))) {
         snprintf(offer->why_not, sizeof offer->why_not, "the network of %.100s is named %.40s",
-                 library->name, library->plugin.functions->name);
+                 library->name, library->network);
         return false;
     }
     if (!library->problem[0] && library->devices == 0)
@@ -234,9 +248,6 @@ static bool try_library(struct library *library, const struct weft_net_self *sel
         return true;
     if (!library->problem[0])
         snprintf(library->problem, sizeof library->problem, "it cannot describe its devices");
-    if (library->is_absent && strcmp(library->name, DEFAULT_FILE) == 0 &&
-        !weft_config_text(WEFT_SETTING_NET_PLUGIN, text)[0])
-        return false;
     snprintf(offer->why_not, sizeof offer->why_not, "%.60s: %.130s", library->name,
              library->problem);
     if (!library->has_warned)
@@ -271,9 +282,9 @@ bool weft_plugin_choose(const struct weft_net_self *self, struct weft_plugin_cho
     while (rest && !found) {
         const char *name = trim(strsep(&rest, ","));
         struct library *library =
-            name[0] && strcasecmp(name, "none") != 0 ? find_or_load(name) : NULL;
+            name[0] && strcasecmp(name, "none") != 0 ? find_or_load(name, !is_set) : NULL;
 
-        found = library && try_library(library, self, choice, offer);
+        found = library && try_library(library, !is_set, self, choice, offer);
     }
     pthread_mutex_unlock(&lock);
     return found;
