@@ -193,28 +193,41 @@ static void poll_until(int rank, enum weft_verbs_stage stage)
         weft_carrier_verbs.poll(sides[rank].verbs);
 }
 
-/* Holding its lock stops an adapter of the double. The test brings the deadline forward. */
-static void a_new_path_that_stays_silent_is_given_up(void **state)
+/* Holding its lock stops an adapter of the double. */
+static void hold_adapters(int rank, int (*operation)(pthread_mutex_t *mutex))
 {
-    (void)state;
-    start_on("a; b", "a; b");
+    for (int place = 0; place < sides[rank].verbs->port_count; place++)
+        if (adapter_of(rank, place))
+            operation(&adapter_of(rank, place)->verbs.mutex);
+}
+
+/* Rank 1 does not answer on a new link, until rank 0 gives that up. This brings the deadline on. */
+static void attach_in_silence(void)
+{
     attach_sides(0, 1);
     poll_until(1, WEFT_LINK_QP_INFO);
     poll_until(0, WEFT_LINK_WAITING);
     poll_until(1, WEFT_LINK_VERIFYING);
-    struct adapter *stopped = adapter_of(1, 0);
     struct weft_verbs_link *link = sides[0].verbs->links[1];
 
-    pthread_mutex_lock(&stopped->verbs.mutex);
+    hold_adapters(1, pthread_mutex_lock);
     poll_until(0, WEFT_LINK_VERIFYING);
     bool has_deadline = link->deadline != 0;
     weft_verbs_wake_at(link->verbs, link->deadline = 1);
     while (!sides[0].breaks)
         weft_carrier_verbs.poll(sides[0].verbs);
-    pthread_mutex_unlock(&stopped->verbs.mutex);
+    hold_adapters(1, pthread_mutex_unlock);
     assert_true(has_deadline);
+}
+
+static void new_paths_that_stay_silent_are_given_up_together(void **state)
+{
+    (void)state;
+    start_on("a; b", "a; b");
+    attach_in_silence();
     assert_string_equal(sides[0].reason, "a queue pair on a:1 failed: no answer");
-    assert_int_equal(link->history.failed[0], 1);
+    assert_int_equal(sides[0].verbs->links[1]->history.failed[0], 1 << 0);
+    assert_int_equal(sides[0].verbs->links[1]->history.failed[1], 1 << 1);
 }
 
 /* Rank 0 has port a, and rank 1 port b. */
@@ -234,7 +247,9 @@ static void puts_leave_on_the_receivers_rail(void **state)
     static const char *const cases[][3] = {
         {"NCCL_CROSS_NIC", "0", RAILS},
         {"NCCL_IB_HCA", "a::7,b::8,c::9", RAILS},
-        {"NCCL_CROSS_NIC", "2", "a rail=1 subnet=1; b rail=2 subnet=2; c rail=3 subnet=3"}};
+        {"NCCL_CROSS_NIC", "2", "a rail=1 subnet=1; b rail=2 subnet=2; c rail=3 subnet=3"},
+        {"NCCL_CROSS_NIC", "2",
+         "a rail=1 gid0=ib:fe80:0:1::1; b rail=2 gid0=ib:fe80:0:2::1; c rail=3 gid0=ib:fec0::1"}};
 
     for (size_t i = 0; i < COUNT(cases); i++) {
         setenv("NCCL_IB_MERGE_NICS", "0", 1);
@@ -273,6 +288,50 @@ static void a_connection_that_fails_shows_the_rails_apart(void **state)
     assert_true(sides[0].offer.rail.is_apart);
 }
 
+static void rails_that_an_earlier_communicator_crossed_stay_joined(void **state)
+{
+    (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
+    join_on("p; q", "p; q");
+    start_on("p; q", "p; q");
+    attach_in_silence();
+    replace_link(0, 1);
+    assert_false(sides[0].verbs->keeps_rails);
+}
+
+/* Rank 1's host lacks the storage adapter s. Rank 0 has port a, and rank 1 port b. */
+static void a_storage_subnet_makes_no_rails(void **state)
+{
+    (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
+    join_on("a gbps=400; b gbps=400; s subnet=2", "a gbps=400; b gbps=400");
+    assert_false(sides[0].offer.rail.is_apart);
+    expect_ports(0, "a:1");
+    expect_ports(1, "b:1");
+}
+
+/* Here s is as good as the others. Rank 1's port a has the place 0, which is not the subnet 0. */
+static void a_subnet_is_not_taken_for_a_place(void **state)
+{
+    (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
+    join_on("a; b; s subnet=2", "a; b");
+    expect_ports(0, "a:1");
+    expect_ports(1, "b:1");
+}
+
+/* Rank 1's host has one subnet left, so it does not number its rails as rank 0's does. */
+static void a_spare_port_is_on_the_peers_subnet(void **state)
+{
+    (void)state;
+    setenv("NCCL_IB_MERGE_NICS", "0", 1);
+    start_on("a rail=1 subnet=7; b rail=2 subnet=8", "a active=0; b rail=2 subnet=8");
+    attach_sides(0, 1);
+    poll_until(1, WEFT_LINK_QP_INFO);
+    poll_until(0, WEFT_LINK_QP_INFO);
+    expect_ports(0, "b:1");
+}
+
 static void a_later_init_opens_only_its_own_ports(void **state)
 {
     (void)state;
@@ -307,10 +366,14 @@ int main(void)
         TEST(a_port_that_is_down_is_left_and_then_used_again),
         TEST(a_link_goes_on_without_what_has_failed),
         TEST(the_only_path_is_tried_again),
-        TEST(a_new_path_that_stays_silent_is_given_up),
+        TEST(new_paths_that_stay_silent_are_given_up_together),
         TEST(puts_leave_on_the_receivers_rail),
         TEST(rails_are_crossed_if_they_are_joined),
         TEST(a_connection_that_fails_shows_the_rails_apart),
+        TEST(rails_that_an_earlier_communicator_crossed_stay_joined),
+        TEST(a_storage_subnet_makes_no_rails),
+        TEST(a_subnet_is_not_taken_for_a_place),
+        TEST(a_spare_port_is_on_the_peers_subnet),
         TEST(a_later_init_opens_only_its_own_ports),
         TEST(an_idle_link_can_tell_whether_the_peer_answers),
     };

@@ -52,8 +52,9 @@ static weft_status follow_rails(const struct weft_setup *setup, struct weft_prox
 
     for (int peer = 0; remote->device && own.is_known && peer < remote->nranks; peer++) {
         struct weft_net_rail rail = remote->peers[peer].rail;
+        bool is_comparable = !((rail.number ^ own.number) & WEFT_NET_RAIL_IS_SUBNET);
 
-        if (remote->peers[peer].range.bytes > 0 && rail.number != own.number &&
+        if (remote->peers[peer].range.bytes > 0 && is_comparable && rail.number != own.number &&
             (own.is_apart || rail.is_apart))
             WEFT_TRY(weft_remote_forward(
                 remote, peer, find_gpu(setup, find_neighbour(setup->connections, rail))));

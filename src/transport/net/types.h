@@ -14,14 +14,16 @@ struct weft_net_handle {
 struct weft_net_self {
     struct weft_id id;
     int rank, nranks;
-    int local_rank;       /* our index on this host; spreads ranks over adapters */
-    const char *gpu_bus;  /* such as "0000:3b:00.0"; NULL on host memory */
-    const char *wanted;   /* the program's netName, which NCCL_NET overrides; may be NULL */
-    unsigned spare_cores; /* how many copy threads the TCP carrier may start for large puts */
-    int traffic_class;    /* the program's trafficClass, or 0 */
-    bool
-        orders_rdma_writes; /* the GPU needs no flush before it reads what an adapter has written */
+    int local_rank;          /* our index on this host; spreads ranks over adapters */
+    const char *gpu_bus;     /* such as "0000:3b:00.0"; NULL on host memory */
+    const char *wanted;      /* the program's netName, which NCCL_NET overrides; may be NULL */
+    unsigned spare_cores;    /* how many copy threads the TCP carrier may start for large puts */
+    int traffic_class;       /* the program's trafficClass, or 0 */
+    bool orders_rdma_writes; /* the GPU reads what an adapter wrote with no flush */
 };
+
+/* Is added to the number of a rail that a subnet gives, since another host may go by place. */
+#define WEFT_NET_RAIL_IS_SUBNET 0x8000
 
 /* Where a rank's first adapter is. A rail is the part of a fabric that serves one on each host. */
 struct weft_net_rail {
@@ -36,8 +38,7 @@ struct weft_net_memory {
     char *base;
     size_t bytes;
     bool on_gpu;
-    /* For GPU memory, a descriptor of the host-sized pages that hold it, or -1. The caller closes
-     * it. */
+    /* For GPU memory, a descriptor of its host-sized pages, or -1. The caller closes it. */
     int dmabuf;
     /* Bytes at an inbox's or outbox's start that all peers share, or 0. The same on all ranks. */
     size_t pool_bytes;

@@ -1,7 +1,7 @@
 /*
  * The thread that sends and receives for a rank's remote peers. It reads the executor's requests,
  * puts slices and credits on the network, and raises the flags of those that arrive. It also
- * carries one-sided puts, by calling a struct weft_proxy_client. It makes no CUDA call.
+ * carries one-sided puts, by calling a struct weft_proxy_client. Only a plugin calls CUDA on it.
  */
 #ifndef WEFT_TRANSPORT_PROXY_PROXY_H
 #define WEFT_TRANSPORT_PROXY_PROXY_H

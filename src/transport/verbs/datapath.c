@@ -289,8 +289,7 @@ static uint32_t take_turn(struct weft_verbs_link *link, struct weft_verbs_data_q
     return ENDS_TURN;
 }
 
-/* Posts the next put, or one message of it. Only the last has the tag, and completes at the peer.
- */
+/* Posts the next put, or one message of it. Only the last has the tag and completes at the peer. */
 static bool post_message(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
 {
     const struct weft_verbs_adapter *adapter = &data_qp->port->adapter;
@@ -340,8 +339,7 @@ void weft_verbs_datapath_post(struct weft_verbs_link *link)
         continue;
 }
 
-/* The peer's adapter acknowledges an empty WRITE only while the peer's process has the pair open.
- */
+/* The peer's adapter acknowledges an empty WRITE only while its process has the pair open. */
 void weft_verbs_datapath_probe(struct weft_verbs_link *link)
 {
     if (link->is_probing || !can_send(link, link->sender))

@@ -8,6 +8,7 @@
 #include "transport/verbs/paths.h"
 #include "weft/log.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 /* The move to RTR is retried: RoCE then looks up the peer's MAC address, which can time out. */
@@ -273,18 +274,34 @@ static void send_ids(struct weft_verbs_link *link)
         weft_verbs_wake_at(link->verbs, link->deadline = weft_now_ns() + VERIFY_NS);
 }
 
-/* If a path between rails never worked, but paths within rails do, the rails are not joined. */
+/* The fingerprints of the adapters whose rails this process has crossed, and has found apart. */
+static _Atomic uint64_t crossed_fingerprint, apart_fingerprint;
+
+bool weft_verbs_rails_are_apart(uint64_t fingerprint)
+{
+    return atomic_load(&apart_fingerprint) == fingerprint;
+}
+
+/* If no path between rails has ever worked, but paths within rails do, the rails are not joined. */
 static void judge_rails(struct weft_verbs_link *link)
 {
     struct weft_verbs *verbs = link->verbs;
+    bool crossing_failed = link->history.crossing_failed;
 
-    for (unsigned i = 0; i < link->qp_count; i++)
-        verbs->has_crossed |= link->qps[i].crosses_rails;
-    if (link->history.crossing_failed && !verbs->has_crossed) {
-        weft_verbs_note_rails_apart(verbs, link->peer);
-        link->history.failed_until = link->renew_at = 0;
-    }
     link->history.crossing_failed = false;
+    for (unsigned i = 0; i < link->qp_count; i++)
+        if (link->qps[i].crosses_rails)
+            atomic_store(&crossed_fingerprint, verbs->fingerprint);
+    if (!crossing_failed || atomic_load(&crossed_fingerprint) == verbs->fingerprint)
+        return;
+    verbs->keeps_rails = true;
+    link->history.failed_until = link->renew_at = 0;
+    if (atomic_exchange(&apart_fingerprint, verbs->fingerprint) != verbs->fingerprint)
+        weft_log_warning(verbs->rank,
+                         "rank %d answers only on its own rail, so the rails are taken not to be "
+                         "joined; set NCCL_CROSS_NIC=0 to have sends between rails start at once, "
+                         "and pass over NVLink",
+                         link->peer);
 }
 
 /*

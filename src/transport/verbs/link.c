@@ -18,14 +18,14 @@
  */
 #define GRACE_NS WEFT_NS_PER_S
 
-/* How long a path that gave no answer is avoided. Each further failure doubles that, up to 64 min.
- */
+/* How long a path that gave no answer is avoided. Further failures double that, up to 64 min. */
 #define AVOID_NS (30 * WEFT_NS_PER_S)
 #define AVOID_DOUBLINGS 7
 
 /*
- * A dead port cannot flush, yet what it has acknowledged must be reported. Its writes cross PCIe in
- * microseconds, so this long after its last they are in GPU memory.
+ * A dead port cannot flush. What it has acknowledged must still be reported, since the sender may
+ * have reused the source. Its writes cross PCIe in microseconds, so this long after its last they
+ * are taken to be in GPU memory.
  */
 #define SETTLE_NS (20 * WEFT_NS_PER_MS)
 
@@ -125,24 +125,35 @@ void weft_verbs_link_break(struct weft_verbs_link *link, const char *format, ...
         fail_in_network(link, reason);
 }
 
+/* Avoids the path of `failed`, and if a new link's time is up, all others that are still silent. */
+static void blame_paths(struct weft_verbs_link *link, const struct weft_verbs_data_qp *failed)
+{
+    struct weft_verbs_history *history = &link->history;
+    bool is_overdue = link->stage == WEFT_LINK_VERIFYING && link->deadline == 0;
+
+    for (const struct weft_verbs_data_qp *data_qp = link->qps; data_qp < link->qps + link->qp_count;
+         data_qp++) {
+        if (data_qp != failed && !(is_overdue && data_qp->pair.sending > 0))
+            continue;
+        history->failed[data_qp->port->place] |= UINT32_C(1) << data_qp->peer_place;
+        history->crossing_failed |= data_qp->crosses_rails && link->stage < WEFT_LINK_CONNECTED;
+    }
+    history->failed_until =
+        weft_now_ns() + (AVOID_NS << weft_min(history->failures++, AVOID_DOUBLINGS));
+}
+
 /* First looks for a better explanation: an event, a port that is down, or the link's end. */
 void weft_verbs_link_break_qp(struct weft_verbs_link *link,
                               const struct weft_verbs_data_qp *data_qp, const char *cause,
                               bool blames_path)
 {
-    struct weft_verbs_history *history = &link->history;
-
     if (link->is_broken || link->is_ending)
         return;
     weft_verbs_port_take_events(link->verbs, data_qp->port);
     weft_verbs_port_refresh(link->verbs, data_qp->port);
     weft_verbs_link_read_socket(link);
-    if (blames_path && !link->is_broken && !link->is_ending) {
-        history->failed[data_qp->port->place] |= UINT32_C(1) << data_qp->peer_place;
-        history->failed_until =
-            weft_now_ns() + (AVOID_NS << weft_min(history->failures++, AVOID_DOUBLINGS));
-        history->crossing_failed |= data_qp->crosses_rails && link->stage < WEFT_LINK_CONNECTED;
-    }
+    if (blames_path && !link->is_broken && !link->is_ending)
+        blame_paths(link, data_qp);
     weft_verbs_link_break(link, "a queue pair on %s failed: %s", data_qp->port->adapter.name,
                           cause);
 }
@@ -199,8 +210,7 @@ void weft_verbs_link_release(struct weft_verbs_link *link)
     weft_descriptor_close(link->socket);
 }
 
-/* Stops the adapters from acknowledging puts. The next poll takes the completions of those they
- * have. */
+/* Stops the adapters from acknowledging puts. The next poll completes those that they have. */
 static void halt(struct weft_verbs_link *link)
 {
     for (unsigned i = 0; i < link->qp_count; i++)

@@ -13,8 +13,7 @@
 
 #define WEFT_VERBS_CACHED_KEYS 8
 
-/* One of the host's ports. A rank starts its own at once, and another when a path first needs it.
- */
+/* One of the host's ports. A rank starts its own at once, and another when a path needs it. */
 struct weft_verbs_local_port {
     struct weft_verbs_adapter adapter;
     struct weft_verbs_cqs cqs;
@@ -121,7 +120,6 @@ struct weft_verbs {
     unsigned qps_per_path;
     bool orders_writes;   /* the GPU needs no flush after writes by the ports that are near it */
     bool keeps_rails;     /* we take the rails not to be joined */
-    bool has_crossed;     /* a path between rails has worked */
     uint64_t fingerprint; /* of the host's adapters */
 
     struct weft_verbs_link **links; /* by rank; NULL until attached */
@@ -133,8 +131,7 @@ struct weft_verbs {
     bool moved;         /* something has happened since a poll last returned */
 };
 
-/* What a descriptor in `verbs->epoll` is. Its data is this, plus 4 times a port's place or a peer.
- */
+/* A kind of descriptor in `verbs->epoll`. The data adds 4 times a port's place or a peer. */
 enum weft_verbs_source {
     WEFT_SOURCE_TIMER,
     WEFT_SOURCE_COMPLETIONS,
@@ -164,14 +161,13 @@ void weft_verbs_port_take_events(struct weft_verbs *verbs, struct weft_verbs_loc
 void weft_verbs_port_take_completions(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
 void weft_verbs_port_arm(struct weft_verbs *verbs, struct weft_verbs_local_port *port);
 
-/* Whether this process has found the rails not to be joined. The second notes that it has. */
-bool weft_verbs_rails_are_apart(uint64_t fingerprint);
-void weft_verbs_note_rails_apart(struct weft_verbs *verbs, int peer);
-
 /* handshake.c */
 void weft_verbs_link_attach(void *carrier, int peer, int socket);
 void weft_verbs_link_read_socket(struct weft_verbs_link *link);
 void weft_verbs_link_advance(struct weft_verbs_link *link);
+
+/* Whether this process has found the rails not to be joined. */
+bool weft_verbs_rails_are_apart(uint64_t fingerprint);
 
 /* link.c */
 void weft_verbs_link_mark_busy(struct weft_verbs_link *link);

@@ -114,7 +114,10 @@ static void follow_rails(struct choice *choice)
         choice->paths[i].carries_to[0] = choice->paths[i].carries_to[1] = true;
 }
 
-/* It is not known which end of a failed path is at fault, so both are avoided if possible. */
+/*
+ * It is not known which end of a failed path is at fault, so both are avoided if possible. Two
+ * hosts may number their rails differently, so a shared InfiniBand subnet counts for more.
+ */
 static int merit_as_spare(const struct choice *choice, int low, int high)
 {
     const struct weft_verbs_port *one = port_of(choice, 0, low), *other = port_of(choice, 1, high);
@@ -122,9 +125,12 @@ static int merit_as_spare(const struct choice *choice, int low, int high)
     int trusted = !(choice->suspect[0] >> low & 1) + !(choice->suspect[1] >> high & 1);
     int nearness = 2 * WEFT_PCI_ANYWHERE - (int)one->distance - (int)other->distance;
     bool is_fast = 2 * weft_min(one->rate, other->rate) >= weft_max(one->rate, other->rate);
+    bool shares_subnet = choice->ends[0]->fabric == WEFT_VERBS_INFINIBAND &&
+                         weft_gid_same_subnet(&one->address.gid, &other->address.gid);
 
-    return trusted << 12 | (is_wary && one->rail == other->rail) << 11 | is_fast << 10 |
-           (one->is_own + other->is_own) << 8 | nearness << 4 | affinity(choice, low, high);
+    return shares_subnet << 14 | trusted << 12 | (is_wary && one->rail == other->rail) << 11 |
+           is_fast << 10 | (one->is_own + other->is_own) << 8 | nearness << 4 |
+           affinity(choice, low, high);
 }
 
 static void choose(struct choice *choice)

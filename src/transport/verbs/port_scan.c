@@ -179,19 +179,6 @@ void weft_verbs_scan(struct ibv_device **devices, struct weft_verbs_host *host)
     host->has_adapter = count > 0;
 }
 
-/* InfiniBand subnets are seldom joined by routers. RoCE's usually are, so they tell nothing. */
-static void name_rails_by_subnet(struct weft_verbs_host *host)
-{
-    struct weft_verbs_port *ports = host->ports;
-
-    if (host->names_rails || ports[0].address.fabric != WEFT_VERBS_INFINIBAND)
-        return;
-    for (int i = 1; i < host->count; i++)
-        host->names_rails |= !weft_gid_same_subnet(&ports[0].address.gid, &ports[i].address.gid);
-    for (int i = 0; host->names_rails && i < host->count; i++)
-        ports[i].rail = (uint16_t)be64toh(ports[i].address.gid.global.subnet_prefix);
-}
-
 /* A container's sysfs shows all the host's GPUs, even those that it may not use. */
 static void list_gpus(struct weft_verbs_host *host)
 {
@@ -250,9 +237,10 @@ void weft_verbs_describe_host(struct ibv_device **devices, bool afresh,
     } else {
         weft_verbs_scan(devices, host);
         weft_verbs_keep_one_fabric(host);
-        name_rails_by_subnet(host);
-        if (host->count > 1)
+        if (host->count > 1) {
             list_gpus(host);
+            weft_verbs_name_rails_by_subnet(host);
+        }
         host->fingerprint = fingerprint;
         if (has_last && host->count > 0) {
             last = *host;

@@ -1,6 +1,7 @@
 #include "transport/verbs/port_select.h"
 
 #include "base/sizes.h"
+#include "transport/net/types.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>
@@ -11,6 +12,9 @@
 /* What a GPU is taken to get from a port that it shares no PCIe switch with, in Mb/s. */
 #define THROUGH_CPU_MBPS 200000
 #define ACROSS_CPUS_MBPS 100000
+
+/* The prefix fe80:0:0:N gives rail N. This is prime, so that every bit of a prefix counts. */
+#define SUBNET_RAILS 32749
 
 /* An IPv4 address is the GID ::ffff:a.b.c.d. */
 #define IPV4_AT 12
@@ -179,6 +183,32 @@ static uint32_t nearest_ports(const struct weft_verbs_host *host, const struct w
             2 * ports[i].rate >= best->rate)
             nearest |= UINT32_C(1) << i;
     return nearest;
+}
+
+/*
+ * InfiniBand subnets are seldom joined by routers. RoCE's usually are, so they tell nothing. Nor
+ * does the subnet of a port that no GPU takes, which may serve storage and be missing on some
+ * hosts.
+ */
+void weft_verbs_name_rails_by_subnet(struct weft_verbs_host *host)
+{
+    struct weft_verbs_port *ports = host->ports;
+    uint32_t taken = host->gpu_count ? 0 : nearest_ports(host, &(struct weft_pci_place){0});
+
+    if (host->names_rails || ports->address.fabric != WEFT_VERBS_INFINIBAND)
+        return;
+    for (int i = 0; i < host->gpu_count; i++)
+        taken |= nearest_ports(host, &host->gpus[i]);
+    const union ibv_gid *first = &ports[__builtin_ctz(taken)].address.gid;
+
+    for (int i = 0; i < host->count; i++)
+        host->names_rails |= taken >> i & 1 && !weft_gid_same_subnet(first, &ports[i].address.gid);
+    for (int i = 0; host->names_rails && i < host->count; i++) {
+        uint64_t prefix =
+            be64toh(ports[i].address.gid.global.subnet_prefix ^ link_local.global.subnet_prefix);
+
+        ports[i].rail = WEFT_NET_RAIL_IS_SUBNET | prefix % SUBNET_RAILS;
+    }
 }
 
 /* GPUs that have the same nearest ports divide them, whichever communicators they are in. */

@@ -75,6 +75,9 @@ unsigned weft_verbs_rate(const struct ibv_port_attr *port);
 /* Drops the ports that no rank of the host should use, so that the rest are of one fabric. */
 void weft_verbs_keep_one_fabric(struct weft_verbs_host *host);
 
+/* Numbers the rails by subnet, if the GPUs' ports are in several. The host must have a port. */
+void weft_verbs_name_rails_by_subnet(struct weft_verbs_host *host);
+
 /*
  * Sets each port's `distance` and `is_own`. `gpu` is not `is_known` on host memory. `local_rank`
  * serves only where the host does not list that GPU. The rank takes at most `most` ports.

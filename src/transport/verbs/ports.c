@@ -5,31 +5,12 @@
 #include "transport/verbs/port_scan.h"
 #include "weft/log.h"
 
-#include <stdatomic.h>
 #include <sys/epoll.h>
 
 #define BATCH 32
 
 /* A port says that it is active a little before its switch forwards for it. */
 #define SETTLE_NS WEFT_NS_PER_S
-
-static _Atomic uint64_t apart_fingerprint;
-
-bool weft_verbs_rails_are_apart(uint64_t fingerprint)
-{
-    return atomic_load(&apart_fingerprint) == fingerprint;
-}
-
-void weft_verbs_note_rails_apart(struct weft_verbs *verbs, int peer)
-{
-    verbs->keeps_rails = true;
-    if (atomic_exchange(&apart_fingerprint, verbs->fingerprint) != verbs->fingerprint)
-        weft_log_warning(verbs->rank,
-                         "rank %d answers only on its own rail, so the rails are taken not to be "
-                         "joined; set NCCL_CROSS_NIC=0 to have sends between rails start at once, "
-                         "and pass over NVLink",
-                         peer);
-}
 
 weft_status weft_verbs_port_open(struct weft_verbs *verbs, struct weft_verbs_local_port *port)
 {

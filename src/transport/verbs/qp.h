@@ -30,8 +30,7 @@ struct weft_verbs_qp {
     struct weft_id *own_id, *peer_id;
     uint32_t id_key;
     uint32_t inline_bytes, adaptive_above;
-    struct ibv_ece
-        ece; /* the options of Enhanced Connection Establishment that we have, or zeros */
+    struct ibv_ece ece; /* our options for Enhanced Connection Establishment, or zeros */
     uint32_t first_psn; /* the sequence number of the first packet that we send */
     unsigned sending;   /* sends whose completions have not been polled */
 };

@@ -81,7 +81,8 @@ static void show_choice(const struct weft_net_self *self, const struct weft_verb
     bool may_read = weft_config_number(WEFT_SETTING_GDR_READ);
 
     doctor_findings_fact("picks %s for GPU %d, %g Gb/s on rail %u, at distance %s, %s",
-                         offer->device, self->local_rank, rate, offer->rail.number,
+                         offer->device, self->local_rank, rate,
+                         offer->rail.number % WEFT_NET_RAIL_IS_SUBNET,
                          doctor_distance_names[distance],
                          offer->reaches_gpu ? "with GPUDirect"
                          : !may_read        ? "without GPUDirect, because NCCL_NET_GDR_READ is 0"
