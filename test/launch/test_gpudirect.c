@@ -270,7 +270,8 @@ static void swap_across_rails(const struct rank *rank, int outbox_gpu, bool is_p
     for (int receives = 0; is_pooled && receives <= 1; receives++)
         request(&comm->queue, place++, weft_request_to_begin(link->remote, 0, receives, 1));
     memset(first_slot(link->out_slots, link->out_flags, is_pooled), 'a' + rank->rank, BYTES);
-    request(&comm->queue, place, (struct weft_proxy_request){.remote = link->remote, .bytes = BYTES});
+    request(&comm->queue, place,
+            (struct weft_proxy_request){.remote = link->remote, .bytes = BYTES});
     EVENTUALLY(load(&link->in_flags->filled) == 1);
     const char *slice = first_slot(link->in_slots, link->in_flags, is_pooled);
 

@@ -21,7 +21,7 @@ struct weft_net_info {
         bool is_shadowed;
     } interfaces[WEFT_ADDRESSES_MAX]; /* one for each of the endpoint's addresses */
     uint16_t shadowed_port;
-    bool has_adapter; /* for verbs, even if it is unusable; a handle does not hold this */
+    bool has_adapter;  /* for verbs, even if it is unusable; a handle does not hold this */
     char why_not[200]; /* why verbs, or else the plugin, is unusable; a handle may cut it short */
 };
 
