@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "io/confirmed_addresses.h"
+#include "io/known_addresses.h"
 #include "io/socket_owner.h"
 #include "io/tcp.h"
 #include "io/tls.h"

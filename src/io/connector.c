@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
-#include "io/confirmed_addresses.h"
+#include "io/known_addresses.h"
 #include "io/socket_owner.h"
 #include "io/tls.h"
 #include "io/tls_context.h"

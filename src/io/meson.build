@@ -4,7 +4,7 @@ engine_sources += files(
   'connector.c',
   'event_loop.c',
   'framed_conn.c',
-  'confirmed_addresses.c',
+  'known_addresses.c',
   'load_libssl.c',
   'socket_owner.c',
   'tcp.c',

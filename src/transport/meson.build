@@ -9,7 +9,7 @@ engine_sources += files(
   'local/inbox_suspend.c',
   'net/carrier.c',
   'net/carrier_select.c',
-  'net/encrypted_carrier.c',
+  'net/require_encryption.c',
   'net/failover.c',
   'net/handle.c',
   'net/interface_pairs.c',

@@ -8,8 +8,8 @@
 #include "io/tcp.h"
 #include "io/tls_context.h"
 #include "transport/net/carrier_select.h"
-#include "transport/net/encrypted_carrier.h"
 #include "transport/net/internal.h"
+#include "transport/net/require_encryption.h"
 #include "weft/log.h"
 
 #include <errno.h>

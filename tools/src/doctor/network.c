@@ -5,7 +5,7 @@
 #include "driver/cuda.h"
 #include "io/tls_context.h"
 #include "transport/net/carrier_select.h"
-#include "transport/net/encrypted_carrier.h"
+#include "transport/net/require_encryption.h"
 #include "transport/net/unsupported_fabric.h"
 #include "transport/plugin/load.h"
 #include "transport/verbs/adapter.h"

@@ -1,6 +1,6 @@
 /* Only TCP is encrypted, so a process that has a key opens no other carrier. */
-#ifndef WEFT_TRANSPORT_NET_ENCRYPTED_CARRIER_H
-#define WEFT_TRANSPORT_NET_ENCRYPTED_CARRIER_H
+#ifndef WEFT_TRANSPORT_NET_REQUIRE_ENCRYPTION_H
+#define WEFT_TRANSPORT_NET_REQUIRE_ENCRYPTION_H
 
 #include "transport/net/types.h"
 

@@ -1,4 +1,4 @@
-#include "transport/net/encrypted_carrier.h"
+#include "transport/net/require_encryption.h"
 
 #include "base/config.h"
 #include "transport/net/carrier.h"

@@ -3,8 +3,8 @@
  * Such an address leads to that host, so a refusal there means that the rank has gone. Any thread
  * may call these. An address is forgotten if a later one hashes to its bucket.
  */
-#ifndef WEFT_IO_CONFIRMED_ADDRESSES_H
-#define WEFT_IO_CONFIRMED_ADDRESSES_H
+#ifndef WEFT_IO_KNOWN_ADDRESSES_H
+#define WEFT_IO_KNOWN_ADDRESSES_H
 
 #include "io/address.h"
 

@@ -1,4 +1,4 @@
-#include "io/confirmed_addresses.h"
+#include "io/known_addresses.h"
 
 #include <stdatomic.h>
 
