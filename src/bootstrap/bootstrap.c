@@ -31,7 +31,7 @@ struct weft_bootstrap {
     struct weft_timeout timeout;
     int64_t waiting_since;
     char missing[WEFT_RANK_RANGES_BYTES]; /* the text of the latest MISSING in this wait, or "" */
-    /* Static functions return WEFT_ERR_REMOTE, unlogged, when they set this. report() logs it. */
+    /* Functions in this file set this and return WEFT_ERR_REMOTE. report() then logs it. */
     struct weft_wire_failure failure;
     unsigned char in_root_process[]; /* by rank; all 0 until joined */
 };

@@ -14,7 +14,6 @@ weft_status weft_root_address_spell(const char *text, char spelling[WEFT_ROOT_AD
 
 weft_status weft_root_address_resolve(const char *text, int rank, struct weft_endpoint *endpoint);
 
-/* Whether all of the endpoint's addresses are loopback ones. */
 bool weft_root_address_is_local(const struct weft_endpoint *endpoint);
 
 #endif

@@ -71,7 +71,7 @@ static weft_status fail_for_descriptors(const struct weft_caller *caller)
                      "cannot open a socket to meet the other ranks: %m; raise `ulimit -n`");
 }
 
-/* Names the ID where our key was rejected, and learns whether that is the ID's node. */
+/* Asks in clear text whether a listener that rejected our encryption key serves this ID. */
 static weft_status confirm_mismatch(const struct weft_caller *caller, const struct weft_id *id,
                                     const struct weft_connector *rejected, bool *is_confirmed)
 {

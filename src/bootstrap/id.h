@@ -15,8 +15,8 @@ bool weft_id_is_static(const struct weft_id *id);
 
 /*
  * What a rank sends to a bootstrap node first: the ID without half of its secret. The whole ID also
- * opens the ranks' memory, so it must not reach a program that has taken the port of a root that
- * has gone.
+ * gives access to the ranks' memory, so it must not reach a program that has taken a dead root's
+ * port.
  */
 struct weft_id weft_id_handshake(const struct weft_id *id);
 

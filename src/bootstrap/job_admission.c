@@ -65,7 +65,6 @@ weft_status weft_job_find(int rank, struct weft_job *job)
     return WEFT_OK;
 }
 
-/* Returns `text`. */
 static char *printable_name(const struct weft_job *job, char text[WEFT_JOB_NAME_BYTES + 1])
 {
     size_t length = strnlen(job->name, sizeof job->name);

@@ -17,7 +17,7 @@ bool weft_key_mismatch_find(const unsigned char *handshake, int socket, struct w
                                     handshake[0] == WEFT_KEY_MISMATCH_MARK);
 }
 
-/* Anyone can derive a static ID, so a caller that shows one cannot end the job. */
+/* Fails init, but only warns if all have joined or the ID is static, as anyone can derive that. */
 static void report(struct weft_node *node, const unsigned char *handshake, int socket)
 {
     char address[WEFT_ADDRESS_TEXT_MAX];

@@ -19,8 +19,8 @@
 bool weft_key_mismatch_find(const unsigned char *handshake, int socket, struct weft_id *unmarked);
 
 /*
- * Deals with that connection, as a weft_acceptor_admit does. `node` is the one that the unmarked
- * handshake names, or NULL.
+ * Refuses a connection whose key differs, and returns whether it took over `socket`. `node` is the
+ * one that the unmarked handshake names, or NULL.
  */
 bool weft_key_mismatch_refuse(struct weft_node *node, const unsigned char *handshake, int socket);
 

@@ -65,7 +65,7 @@ void weft_node_free(struct weft_node *node)
         next = LIST_NEXT(child, link);
         close_child(child);
     }
-    /* Not with a reset, which could lose the last frames to the parent. */
+    /* Closes cleanly, since a reset could lose the last frames to the parent. */
     weft_conn_close(&node->parent.conn, false);
     weft_root_free(&node->root);
     free(node->result);
@@ -192,7 +192,7 @@ static void serve_child(struct weft_loop_handler *handler)
 
         if (!frame && errno == EAGAIN)
             return;
-        /* Otherwise the others would blame this child, or before its JOIN, wait for it for ever. */
+        /* Reports our own lack of memory, or the ranks would blame this child or wait for it. */
         if (!frame && errno == ENOMEM && (child->in_tree || !node->result))
             fail_for_memory(node);
         open = frame && take_from_child(child, frame);

@@ -34,7 +34,7 @@ struct weft_node {
     struct weft_wire_failure failure; /* every rank is sent this, even one that joins later */
     bool retired;                     /* its ID admits nobody any more */
     bool has_refused;                 /* a rank of another job, which is logged only once */
-    bool has_refused_key;             /* likewise, a caller with the wrong encryption key */
+    bool has_refused_key;             /* a caller with the wrong encryption key, logged only once */
 
     /* For server.c. */
     LIST_ENTRY(weft_node) link;

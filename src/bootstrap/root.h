@@ -11,7 +11,7 @@
 struct weft_root {
     int nranks;     /* the largest size claimed; 0 until the first rank joins */
     int first_rank; /* the rank that joined first, whose size the others must match */
-    int joins;      /* valid or not */
+    int joins;      /* counts refused joins too */
     bool *claimed;  /* by rank: some process has joined with that number */
     bool has_leaver;
     int leaver; /* a rank that has sent LEAVE */

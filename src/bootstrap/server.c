@@ -242,7 +242,7 @@ weft_status weft_bootstrap_make_id(struct weft_id *id, bool local_only)
     return weft_bootstrap_make_secret_id(id, local_only);
 }
 
-/* The root of an earlier communicator may still have the port. It shares it, and loses the ID. */
+/* Listens for a static ID. An earlier root that has the port shares it, and loses the ID. */
 static struct weft_loop_listener *listen_static(const struct weft_id *id,
                                                 const struct weft_endpoint *wanted)
 {

@@ -60,7 +60,7 @@ struct weft_wire_placement {
     unsigned char is_parent;  /* later ranks may be redirected to this rank's node */
     unsigned char parent[4];
     struct weft_id parent_node;
-    struct weft_id instance; /* see weft_bootstrap_instance() */
+    struct weft_id instance; /* the same on all ranks of this init, and unlike any other init's */
 };
 
 _Static_assert(_Alignof(struct weft_wire_join) == 1 && _Alignof(struct weft_wire_placement) == 1,

@@ -24,7 +24,7 @@ struct weft_control_address {
 struct weft_control_self {
     int rank, nranks;
     bool one_host;
-    /* Whether hosts that are silent on sockets are known to answer by other means. May be NULL. */
+    /* Whether a host whose sockets are silent still answers by RDMA, so is alive. May be NULL. */
     bool (*excuses_silence)(const void *context);
     const void *context;
 };

@@ -53,8 +53,7 @@ const unsigned char *weft_control_key(const struct weft_control *control, int ra
 void weft_control_endpoint(const struct weft_control *control, int rank,
                            struct weft_endpoint *endpoint);
 
-/* open_close.c. Releases the lock until the event loop has run. False once `deadline` has passed.
- */
+/* open_close.c. Unlocks until the event loop has run. False once `deadline` has passed. */
 bool weft_control_wait(int64_t deadline);
 
 /* tx_conn.c. Sets the process's share of outgoing connections from `ulimit -n`. */

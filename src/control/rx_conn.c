@@ -32,7 +32,7 @@ static bool take_serial(struct weft_rx_conn *rx, const struct weft_frame *frame)
     return rx->has_serial;
 }
 
-/* Counts a frame. It may have come on an earlier connection, or at another of our addresses. */
+/* Counts a frame, and returns false for a duplicate that another connection has brought. */
 static bool is_new(struct weft_rx_conn *rx)
 {
     uint32_t *received = &rx->control->peers[rx->peer].received;

@@ -85,7 +85,7 @@ static weft_peer_status status_for(int error)
                : WEFT_PEER_STATUS_UNREACHABLE;
 }
 
-/* Of the outcomes at the peer's addresses, the first in the order of weft_peer_status. */
+/* The peer's status after a failed connect: the lowest weft_peer_status among its addresses. */
 static weft_peer_status status_of_connector(const struct weft_connector *connector)
 {
     weft_peer_status status = WEFT_PEER_STATUS_UNREACHABLE;
@@ -160,7 +160,7 @@ static void connect_tx(struct weft_tx_conn *tx)
     LIST_INSERT_HEAD(&connecting, tx, connecting_link);
 }
 
-/* A reset proves no loss, since a firewall may send one. The next connection's refusal does. */
+/* Reconnects if frames are unacked: a firewall may reset, so only a refusal proves an exit. */
 static void handle_break(struct weft_tx_conn *tx, int error)
 {
     if (!weft_tcp_is_cut(error) || (tx->unacked > 0 && weft_tcp_was_closed(tx->conn.fd))) {
@@ -330,7 +330,7 @@ bool weft_control_is_flushed(const struct weft_control *control)
     return weft_tx_linger_ns(control) == 0;
 }
 
-/* With a short timeout, an idle connection's keepalives would show a stall too late. */
+/* Whether our packets go unanswered, or the peer has been silent for most of the timeout. */
 static bool has_stalled(struct weft_tx_conn *tx, bool is_check)
 {
     if (is_check)

@@ -77,7 +77,7 @@ static bool bind_all(struct weft_acceptor *acceptor)
 weft_status weft_acceptor_addresses(bool local_only, struct weft_endpoint *wanted)
 {
     WEFT_TRY(weft_address_find(local_only, wanted));
-    /* The last is loopback, which would lead a rank on another host to some program on its own. */
+    /* Drops the last address, loopback: a remote rank that dialled it would reach its own host. */
     if (wanted->count > 1)
         wanted->count--;
     return WEFT_OK;

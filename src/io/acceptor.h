@@ -21,7 +21,7 @@ struct weft_acceptor {
     int expected;            /* how many ranks may connect at once; raises the limit on `pending` */
     size_t handshake_bytes;  /* WEFT_HANDSHAKE_BYTES; the owner may raise it up to WEFT_ID_BYTES */
     int64_t grace_ns;        /* a pending connection is not evicted while it is younger than this */
-    unsigned starved_checks; /* accept() calls in a row with no descriptor free and none pending */
+    unsigned starved_checks; /* accept() calls in a row with no descriptor free and none to evict */
     bool stalled;            /* it had no room for a connection, and awaits weft_acceptor_retry() */
     bool admits_clear_text;  /* `admit` also gets connections that lack TLS, to refuse them */
     bool is_open, is_unix, paused;
@@ -52,8 +52,8 @@ weft_status weft_acceptor_fail(int rank);
 bool weft_acceptor_serve(struct weft_acceptor *acceptor, weft_acceptor_admit *admit, void *context);
 
 /*
- * An acceptor stops accepting when it needs room or a descriptor, and may evict nothing. This has
- * it try once more. With a `grace_ns` of 0, it is stalled only while `starved_checks` is above 0.
+ * Has a stalled acceptor try once more. It stalls when it needs room or a descriptor, and may evict
+ * no connection. With a `grace_ns` of 0, only a lack of descriptors stalls it.
  */
 void weft_acceptor_retry(struct weft_acceptor *acceptor);
 

@@ -51,13 +51,11 @@ bool weft_address_choose(const struct ifaddrs *interfaces, const char *filter, i
  */
 weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint);
 
-/* The IP address in an AF_INET or AF_INET6 socket address. */
 struct weft_address weft_address_of(const struct sockaddr *any);
 
 /* Whether the address is in 127.0.0.0/8, or ::1. The loopback interface may have others too. */
 bool weft_address_is_loopback(const struct weft_address *address);
 
-/* Whether the address is in fe80::/10. */
 bool weft_address_is_link_local(const struct weft_address *address);
 
 /*

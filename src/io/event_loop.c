@@ -34,7 +34,7 @@ static void serve_listener(struct weft_loop_handler *handler)
     weft_acceptor_serve(&listener->acceptor, owner->admit, owner->context);
 }
 
-/* Keeps errno. */
+/* Frees the listener without changing errno. */
 static void free_listener(struct weft_loop_listener *listener)
 {
     int error = errno;

@@ -10,7 +10,7 @@
 
 #include <pthread.h>
 
-/* From `tend`: the thread is to free the loop and end. */
+/* The owner's `tend` callback returns this to have the thread free the loop and end. */
 #define WEFT_LOOP_END (-1)
 
 /* What an epoll event of the loop points to. An event with a NULL pointer only wakes the thread. */

@@ -64,7 +64,7 @@ bool weft_conn_queue(struct weft_conn *conn, uint32_t kind, const void *head, si
 /* Sends what the socket has room for. If the connection is broken, drops the output and fails. */
 bool weft_conn_flush(struct weft_conn *conn);
 
-/* Closes the socket, if any, and frees the buffers. A `reset` is as in weft_tcp_reset(). */
+/* Closes the socket, if any, and frees the buffers. With `reset`, unsent data is discarded. */
 void weft_conn_close(struct weft_conn *conn, bool reset);
 
 #endif

@@ -1,7 +1,8 @@
 /*
- * The addresses at which this process has talked to ranks of other hosts, whichever side connected.
- * Such an address leads to that host, so a refusal there means that the rank has gone. Any thread
- * may call these. An address is forgotten if a later one hashes to its bucket.
+ * Remembers the addresses at which this process has talked to ranks of other hosts, so that dead
+ * ranks are detected quickly. Such an address is known to lead to the rank's host, so a refused
+ * connection there means that the rank has gone. Any thread may call these. An address is forgotten
+ * if a later one hashes to its bucket.
  */
 #ifndef WEFT_IO_KNOWN_ADDRESSES_H
 #define WEFT_IO_KNOWN_ADDRESSES_H

@@ -100,7 +100,7 @@ static unsigned ticks_for_stall(uint32_t round_trip_us)
                               STALL_TICKS_MAX);
 }
 
-/* One probe of a full window may go unanswered, since the other end limits such answers. */
+/* A full window takes two unanswered probes to stall, since the peer rate-limits its answers. */
 bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
 {
     struct tcp_info info = {0};

@@ -38,23 +38,23 @@ int weft_tcp_error(void);
 /* Whether the errno value says that the other end has closed or reset the connection. */
 bool weft_tcp_is_hang_up(int error);
 
-/* Whether it says so, or that the network has failed. A new connection may then work. */
+/* Whether the errno value means a hang-up or a network fault, which reconnecting may cure. */
 bool weft_tcp_is_cut(int error);
 
-/* Whether the other end has closed the connection in order, which no fault of a network does. */
+/* Whether the other end has closed cleanly, with a FIN, which no network fault causes. */
 bool weft_tcp_was_closed(int fd);
 
 /*
  * As the system calls, but without SIGPIPE. A connection's bytes must move only through this file's
  * functions, since they may be encrypted. After a short send, the next must start with the first
- * byte that was not sent. Only if that byte began a part, and was not the first of all, may the
- * caller send something else.
+ * byte that was not sent, as TLS may have encrypted it already. The caller may send other data only
+ * if the send moved some bytes and stopped exactly between two iovecs.
  */
 ssize_t weft_tcp_sendmsg(int fd, const struct msghdr *message);
 ssize_t weft_tcp_recvmsg(int fd, struct msghdr *message);
 ssize_t weft_tcp_recv(int fd, void *bytes, size_t count);
 
-/* Gives at least the number of sent bytes that the peer's kernel cannot yet give its process. */
+/* Gives an upper bound on the sent bytes that the peer's process cannot read yet. */
 bool weft_tcp_unacked(int fd, int *bytes);
 
 /*

@@ -49,7 +49,7 @@ struct weft_tls {
 
     char *out;
     size_t out_sent, out_end, out_room;
-    int held; /* the byte that is in `out` but was not reported as sent, or -1 */
+    int held; /* the last byte that was encrypted into `out` but reported as unsent, or -1 */
     unsigned records;
     int send_error;
 };
@@ -125,7 +125,7 @@ static void refill(struct weft_tls *tls, size_t needed)
     window->drained = window->end < bytes;
 }
 
-/* To libssl, a socket that has ended or failed has merely nothing to read. */
+/* libssl's read callback. It reports a closed or failed socket as merely having no data. */
 static int read_for_libssl(BIO *bio, char *bytes, int count)
 {
     struct weft_tls *tls = weft_ssl.BIO_get_data(bio);
@@ -215,7 +215,7 @@ static void open_window(struct weft_tls *tls, struct window *window, size_t want
     tls->window = window;
 }
 
-/* After an error nothing more is dropped, so the socket stays readable and its owner finds out. */
+/* Dequeues what libssl has read. A byte stays while it has data, to keep the socket readable. */
 static void close_window(struct weft_tls *tls)
 {
     drop_consumed(tls, weft_ssl.SSL_pending(tls->ssl) > 0);
@@ -283,7 +283,12 @@ static void write_record(struct weft_tls *tls, const struct iovec *parts, size_t
     }
 }
 
-/* The last byte of a batch may be held, so it must not begin a part, which a caller may replace. */
+/*
+ * The offset at which the next batch of bytes to encrypt ends. If the socket fills, the batch's
+ * last byte is reported as unsent although it is encrypted, so the caller must send it again. A
+ * caller may replace an iovec of which nothing was sent, so no batch ends on the first byte of one,
+ * unless that is the first byte of the whole send.
+ */
 static size_t end_of_batch(const struct iovec *parts, size_t at, size_t total)
 {
     size_t batch_end = weft_min(at + BATCH_BYTES, total);
@@ -294,7 +299,7 @@ static size_t end_of_batch(const struct iovec *parts, size_t at, size_t total)
     return batch_end;
 }
 
-/* Returns 0 or an errno value, and adds to `*sent` in either case. */
+/* Encrypts and sends. Returns 0 or an errno value, and adds to `*sent` in either case. */
 static int send_parts(struct weft_tls *tls, const struct iovec *parts, size_t total, size_t *sent)
 {
     bool begins_part;
@@ -356,7 +361,7 @@ static int receive_parts(struct weft_tls *tls, const struct iovec *parts, size_t
     return tls->has_ended ? 0 : EAGAIN;
 }
 
-/* An error that comes after some bytes is kept, so the next call gives it. */
+/* Sends or receives. An error after some bytes have moved is left for the next call to return. */
 static ssize_t move(struct weft_tls *tls, const struct iovec *parts, size_t count, bool sends)
 {
     size_t moved = 0;

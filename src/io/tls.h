@@ -23,7 +23,7 @@ struct weft_tls;
 /* The socket uses TLS until weft_descriptor_close(). False, with errno set, on failure. */
 bool weft_tls_start(int fd, bool is_server);
 
-/* Call before closing a socket in any other way. */
+/* Frees a socket's TLS state. Call it before any close but weft_descriptor_close(). */
 void weft_tls_end(int fd);
 
 extern atomic_bool weft_tls_was_started;
@@ -47,7 +47,7 @@ ssize_t weft_tls_receive(struct weft_tls *tls, const struct iovec *parts, size_t
 /* Whether the kernel has taken any byte, which shows that the socket has connected. */
 bool weft_tls_is_connected(const struct weft_tls *tls);
 
-/* As weft_tcp_unacked(), given the bytes in the kernel's queue. */
+/* An upper bound on the sent bytes that the peer cannot decrypt yet. The kernel holds `queued`. */
 int weft_tls_unacked(struct weft_tls *tls, int queued);
 
 #endif

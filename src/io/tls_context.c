@@ -40,8 +40,8 @@ static unsigned offer_psk(SSL *ssl, const char *hint, char *identity, unsigned i
 }
 
 /*
- * If the program started libcrypto, that frees its global state at exit, while our threads still
- * run. This handler runs before it. Connections that stand need none of that state.
+ * Stops new TLS connections at exit. If the program started libcrypto, that frees its global state
+ * next, while our threads still run. Established connections need none of that state.
  */
 static void stop_at_exit(void)
 {

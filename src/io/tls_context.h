@@ -10,7 +10,7 @@
 struct ssl_st;
 struct bio_st;
 
-/* NULL turns encryption off. Fails if the key differs from the present one, and that is pinned. */
+/* Sets the key, or with NULL turns encryption off. Fails if that would change a pinned key. */
 weft_status weft_tls_set_key(const char *key, size_t bytes);
 
 bool weft_tls_has_key(void);
@@ -19,10 +19,10 @@ bool weft_tls_has_key(void);
 void weft_tls_pin_key(void);
 void weft_tls_unpin_key(void);
 
-/* Has `act` called at exit while new connections can still be made, if later they cannot. */
+/* Has `act` called at exit, before libcrypto's clean-up makes new connections impossible. */
 void weft_tls_before_exit(void (*act)(void));
 
-/* How libssl moves a connection's encrypted bytes. Every connection must give the same. */
+/* Callbacks by which libssl moves encrypted bytes. All connections must pass the same ones. */
 struct weft_tls_io {
     int (*read)(struct bio_st *bio, char *bytes, int count);
     int (*write)(struct bio_st *bio, const char *bytes, int count);

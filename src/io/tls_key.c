@@ -21,8 +21,7 @@ WEFT_FORK_SAFE_MUTEX(lock, WEFT_FORK_LEVEL_HANDLES, (void)0)
 static bool is_from_program;
 static char path_in_use[WEFT_SETTING_TEXT_MAX]; /* a file is read once, since it may be a pipe */
 
-/* Drops a byte-order mark, line ends, and blanks around the key. Returns the bytes that are left.
- */
+/* Drops a byte-order mark, line ends, and blanks around the key. Returns the new length. */
 static size_t trim(char *text, size_t bytes)
 {
     size_t mark = strlen(BYTE_ORDER_MARK), kept = 0;

@@ -1,3 +1,4 @@
+/* The table of carriers, and the handshake and socket options of their TCP connections. */
 #include "transport/net/carrier.h"
 
 #include "base/config.h"

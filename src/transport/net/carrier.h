@@ -33,7 +33,7 @@
 /* Is added to the target's rank in a handshake, to ask for a stripe. */
 #define WEFT_CARRIER_STRIPE_FLAG (1 << 30)
 
-/* Likewise, to ask for a new link in place of one that has failed. */
+/* Is added to the target's rank in a handshake, to ask for a link to replace a failed one. */
 #define WEFT_CARRIER_RESUME_FLAG (1 << 29)
 
 /* Is added to the tag of an ARRIVED, for a put that a carrier with `overtakes` has sent ahead. */
@@ -91,7 +91,7 @@ struct weft_carrier_stripe_ops {
     void (*tick)(void *carrier);
     /* The time at which a poll has work that no descriptor will announce, or INT64_MAX. */
     int64_t (*due)(const void *carrier);
-    /* The bytes of puts to `peer` that wait for room in a socket: see weft_net_queued(). */
+    /* The bytes of puts to `peer` that wait for room in a socket. The proxy paces slices by it. */
     uint64_t (*queued)(const void *carrier, int peer);
 };
 
@@ -102,8 +102,8 @@ struct weft_carrier_ops {
     /* An adapter sends and confirms puts, so the proxy need not pace them or save on messages. */
     bool is_rdma;
     /*
-     * Every put that may overtake is sent ahead of all later puts, in order with its like, and
-     * ARRIVES with WEFT_CARRIER_OVERTOOK. If false, all puts arrive in order.
+     * The carrier sends puts that have `overtakes` set ahead of all later puts, in order among
+     * themselves. They ARRIVE with WEFT_CARRIER_OVERTOOK. If false, all puts arrive in order.
      */
     bool overtakes;
     bool calls_cuda; /* the thread that polls must have the rank's CUDA context */

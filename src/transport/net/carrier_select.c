@@ -26,7 +26,7 @@ const char *weft_carrier_wanted_name(const struct weft_net_self *self,
     return weft_config_text(WEFT_SETTING_NET, text)[0] || !self->wanted ? text : self->wanted;
 }
 
-/* The first name is Google's. The others are NVIDIA's, and end in a version. */
+/* Matches the names of Google's plugin, and of NVIDIA's, which end in a version. */
 bool weft_carrier_names_verbs(const char *name)
 {
     return strcasecmp(name, "gIB") == 0 || strncasecmp(name, "IBext", strlen("IBext")) == 0 ||

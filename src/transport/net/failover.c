@@ -88,7 +88,7 @@ static int take_socket(struct weft_net *net, struct weft_failover *failover,
     return fd;
 }
 
-/* Resets it, since the peer may have attached it, and would take an orderly close for our exit. */
+/* Drops a spare connection with a reset, since the peer would take a clean close for our exit. */
 static void drop_socket(struct weft_net *net, struct weft_failover *failover,
                         struct weft_resume_socket *socket)
 {
@@ -138,7 +138,7 @@ static void note_progress(struct weft_peer *peer)
     }
 }
 
-/* Dials at once, unless the last new link never worked: then the next tick does. */
+/* Starts to replace the link. Dials now, or at the next tick if the last new link never worked. */
 static void need_link(struct weft_net *net, int rank, enum weft_failover_need need,
                       const char *reason)
 {
@@ -174,8 +174,8 @@ void weft_peers_renew(void *context, int rank, bool is_broken, const char *reaso
 }
 
 /*
- * After the shutdown our kernel acknowledges no more bytes. So the carrier can still read every put
- * that the peer has seen acknowledged.
+ * Shuts the old main connection down. Our kernel then acknowledges no more bytes, so the carrier
+ * can still read every put that the peer has seen acknowledged.
  */
 static void drain(struct weft_net *net, int rank)
 {
@@ -232,7 +232,7 @@ void weft_failover_on_closed(struct weft_net *net, int rank)
                   peer->failover.is_expected ? "" : "the connection was reset");
 }
 
-/* Whether every address has refused, which a want of descriptors or routes is not. */
+/* Whether every address refused the dial. A lack of descriptors or routes is no refusal. */
 static bool was_turned_away(const struct weft_connector *connector)
 {
     for (unsigned i = 0; i < connector->started; i++) {
@@ -271,7 +271,7 @@ void weft_failover_on_dial(struct weft_net *net, int rank, int result)
         weft_tcp_reset(result);
 }
 
-/* A request that names an earlier generation is about a link that has been replaced already. */
+/* Takes the higher rank's request for a new link, unless that link is replaced already. */
 static void take_request(struct weft_net *net, int rank, int flags)
 {
     struct weft_failover *failover = &net->peers[rank]->failover;
@@ -302,7 +302,7 @@ bool weft_failover_admit(struct weft_net *net, const unsigned char *handshake, i
     return add_socket(net, rank, socket) != NULL;
 }
 
-/* Reads what has come of the resume message. The higher rank learns the choice from that. */
+/* Reads the resume message, which tells the higher rank which connection the lower one chose. */
 static void read_message(struct weft_net *net, int rank, struct weft_resume_socket *socket)
 {
     struct weft_failover *failover = &net->peers[rank]->failover;
@@ -440,7 +440,7 @@ void weft_failover_on_connected(struct weft_net *net, int rank)
     failover->is_recovering = false;
 }
 
-/* A host that has taken our connection is alive, and its process may only be stopped. */
+/* Whether the peer's host has accepted our dial, so that its process may only be stopped. */
 static bool awaits_answer(const struct weft_peer *peer)
 {
     return peer->attempt && weft_connector_is_connected(&peer->attempt->connector);
@@ -484,8 +484,8 @@ void weft_failover_tick(struct weft_net *net, int rank)
 }
 
 /*
- * Whether the main connection is silent, but the peer answers by the carrier's own path. The link
- * then needs no socket, so the kernel must not end that for want of keepalives.
+ * Whether the main connection is silent, but the peer still answers by RDMA. The link then needs no
+ * socket, so the kernel must not end the connection for want of keepalives.
  */
 static bool is_bypassed(struct weft_net *net, int rank)
 {

@@ -34,11 +34,11 @@ struct weft_net {
     int opening_count;        /* of dials, and of new connections that are to replace a link */
     int epoll;                /* readable when one of those has work */
     int64_t due;              /* when they have work that `epoll` will not announce */
-    int64_t quiet_until[2];   /* no renewal, and no failover, is worth a warning before then */
+    int64_t quiet_until[2];   /* planned, and forced, link changes log no warning before then */
     int64_t round_trip;       /* the longest to any peer, in nanoseconds */
     bool has_unreported;      /* some peer has failed, and FAILED is yet to be reported */
 
-    _Atomic int64_t bypassed_until; /* see weft_net_bypasses_sockets() */
+    _Atomic int64_t bypassed_until; /* until then, silent sockets are excused: RDMA still works */
 
     /* Another thread sets `keeps_failures`, and reads `has_failures` and `failures`. */
     atomic_bool keeps_failures, has_failures;

@@ -23,7 +23,7 @@ enum weft_peer_phase {
 /* Why a link is to be replaced. Each is more pressing than those before it. */
 enum weft_failover_need {
     WEFT_NEED_NONE,
-    WEFT_NEED_HOME,    /* it works, but its main connection is not at the first one's address */
+    WEFT_NEED_HOME,    /* it works, but should return to the peer address that it first used */
     WEFT_NEED_RENEWAL, /* it works, but the carrier or the peer wants another */
     WEFT_NEED_STALL,   /* its main connection is silent, and may yet recover */
     WEFT_NEED_FAULT,
@@ -35,16 +35,16 @@ struct weft_failover {
     bool is_recovering;  /* the reason is a fault, and not a path that is back */
     uint32_t generation; /* counts the connections that the lower rank has chosen */
     unsigned ticks;      /* since the latest dial began, or the latest connection was chosen */
-    /* A link has failed, and no put has been DELIVERED since. `checks` is for how long. */
+    /* A link has failed, and no put has been DELIVERED since, for `checks` timeout checks. */
     bool is_troubled;
     unsigned checks;
-    uint64_t dropped_at_start; /* the journal's count when the current link started */
-    bool is_expected;          /* the lower rank has dialled, so may shut the old link down */
+    uint64_t dropped_at_start; /* puts delivered before this link; more show that it works */
+    bool is_expected;          /* the lower rank has dialled, so a clean close is not its exit */
     bool is_gone;              /* report CLOSED once the link has drained */
     LIST_HEAD(, weft_resume_socket) sockets;
     struct weft_resume_socket *chosen; /* the one that will be the main connection, or NULL */
     struct weft_address home;          /* the peer's address on the first main connection */
-    bool is_away;                      /* the current one has another */
+    bool is_away;                      /* the current main connection is not at `home` */
 };
 
 struct weft_connect_attempt {

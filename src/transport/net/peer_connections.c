@@ -178,7 +178,7 @@ void weft_peers_on_event(void *context, weft_net_event event, int rank, uint32_t
     }
 }
 
-/* Returns NULL if there is no memory. */
+/* The peer's state, which is made on first use. NULL if there is no memory. */
 static struct weft_peer *find_or_add(struct weft_net *net, int rank)
 {
     if (!net->peers[rank] && (net->peers[rank] = malloc(sizeof(struct weft_peer)))) {
@@ -285,7 +285,7 @@ static void give_up(struct weft_net *net, struct weft_connect_attempt *attempt)
     weft_peer_fail(net, attempt->rank);
 }
 
-/* May free `attempt`. */
+/* Advances an attempt to connect, and may free it. */
 static void advance(struct weft_net *net, struct weft_connect_attempt *attempt, int64_t now)
 {
     if (net->phases[attempt->rank] >= WEFT_PEER_FAILING)

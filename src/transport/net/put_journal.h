@@ -11,7 +11,7 @@
 
 #include "transport/net/put_queue.h"
 
-/* Puts of each kind arrive in order, so two counts say exactly which have arrived. */
+/* Puts that may overtake keep their order, as do the rest, so two counts say which have arrived. */
 struct weft_put_counts {
     uint64_t in_order, overtaking;
 };

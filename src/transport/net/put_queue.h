@@ -46,7 +46,6 @@ static inline struct weft_net_put weft_put_queue_pop(struct weft_put_queue *queu
     return put;
 }
 
-/* Frees the queue's memory and leaves it empty. */
 static inline void weft_put_queue_clear(struct weft_put_queue *queue)
 {
     free(queue->puts);

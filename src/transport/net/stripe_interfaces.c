@@ -1,3 +1,4 @@
+/* Finds which of this host's interfaces TCP stripes may use, and their speeds. */
 #include "transport/net/interface_pairs.h"
 
 #include "base/config.h"

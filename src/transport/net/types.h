@@ -22,10 +22,10 @@ struct weft_net_self {
     bool orders_rdma_writes; /* the GPU reads what an adapter wrote with no flush */
 };
 
-/* Is added to the number of a rail that a subnet gives, since another host may go by place. */
+/* Marks a rail number that comes from a subnet, since other hosts may number by port order. */
 #define WEFT_NET_RAIL_IS_SUBNET 0x8000
 
-/* Where a rank's first adapter is. A rail is the part of a fabric that serves one on each host. */
+/* The rail of a rank's first adapter. A rail is the fabric that joins one adapter of each host. */
 struct weft_net_rail {
     bool is_known; /* the carrier has rails */
     uint16_t number;
@@ -33,7 +33,6 @@ struct weft_net_rail {
     bool is_apart;   /* puts to another rail leave by this host's adapter on that rail */
 };
 
-/* Memory to give to the network. */
 struct weft_net_memory {
     char *base;
     size_t bytes;

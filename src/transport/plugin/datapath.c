@@ -24,7 +24,7 @@ static bool fits(uint64_t at, uint32_t bytes, size_t room)
     return at <= room && bytes <= room - at;
 }
 
-/* Finds the part's own end at offset `at` of `region`, which for a box is its range or its pool. */
+/* Points the part at offset `at` of a registered region, the pool, or this peer's range. */
 static bool locate(const struct weft_plugin_link *link, struct weft_plugin_part *part,
                    struct weft_plugin_region *region, uint64_t at)
 {

@@ -326,7 +326,7 @@ static void end(struct weft_plugin_link *link)
         weft_plugin_link_detach(carrier, link->peer);
 }
 
-/* A peer that exits loses its socket and its channels in any order, and needs no new link. */
+/* Asks for a new link, unless the socket shows that the fault was the peer's exit. */
 static void renew(struct weft_plugin_link *link)
 {
     const struct weft_net_callbacks *callbacks = &link->carrier->callbacks;

@@ -37,7 +37,7 @@ enum weft_plugin_channel_id {
     WEFT_PLUGIN_CHANNELS
 };
 
-/* A plugin may give NULL as a valid handle. */
+/* A registration with the plugin. NULL may be a valid handle, so validity is kept apart. */
 struct weft_plugin_mr {
     void *handle;
     bool exists;
@@ -74,7 +74,7 @@ struct weft_plugin_link {
     int peer, socket; /* the socket is -1 once the link has ended */
     struct weft_net_peer_range range;
     struct weft_plugin_hello own, peers;
-    size_t hello_bytes; /* how much of `peers` has come */
+    size_t hello_bytes; /* bytes received so far of the peer's hello */
     uint32_t max_bytes;
 
     struct weft_plugin_channel {
@@ -91,8 +91,8 @@ struct weft_plugin_link {
     } headers_out, headers_in;
 
     struct weft_put_queue puts; /* not yet cut into parts */
-    uint32_t cut_bytes;         /* how much of the oldest of them is */
-    /* The counters number parts, and wrap. Each part passes them from left to right. */
+    uint32_t cut_bytes;         /* bytes of the oldest put that are already in parts */
+    /* Each counter is how many parts have reached that stage, modulo 2^32. Stages are in order. */
     struct {
         struct weft_plugin_part parts[WEFT_PLUGIN_WINDOW];
         uint32_t cut, announced, posted, sent, delivered;
@@ -110,9 +110,10 @@ struct weft_plugin_link {
     unsigned connect_ticks;
     int64_t next_tick;
     int64_t deadline; /* 0, or after a hang-up or a fault, when the link ends at the latest */
-    char fault[WEFT_PLUGIN_CAUSE_BYTES + 80]; /* the first; the plugin is not polled after it */
-    bool has_failed;                          /* no new link would cure it */
-    bool wants_renewal;                       /* one might, and the endpoint has yet to be told */
+    char fault[WEFT_PLUGIN_CAUSE_BYTES + 80]; /* the first error; it stops all polling */
+    bool has_failed;                          /* no new link would cure the fault */
+    /* A new link may cure it, and is yet to be requested. */
+    bool wants_renewal;
 };
 
 struct weft_plugin_carrier {

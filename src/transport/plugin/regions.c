@@ -107,7 +107,7 @@ void weft_plugin_region_leave(struct weft_plugin_region *region, struct weft_plu
     }
 }
 
-/* The polling thread takes the lock again and again, so it yields while there are waiters. */
+/* Takes the lock from another thread. `waiters` makes the proxy yield it between polls. */
 static void lock_beside_poll(struct weft_plugin_carrier *carrier)
 {
     atomic_fetch_add(&carrier->waiters, 1);
@@ -127,7 +127,7 @@ static bool is_receiving_into(const struct weft_plugin_link *link,
     return false;
 }
 
-/* Closing its channel is the only way to cancel a receive. */
+/* Frees a region. A link receiving into it fails, since only a close cancels a receive. */
 static void remove_region(struct weft_plugin_carrier *carrier, struct weft_plugin_region *region)
 {
     for (struct weft_plugin_link *link = TAILQ_FIRST(&carrier->polled); link;

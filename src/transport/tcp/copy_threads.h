@@ -24,8 +24,7 @@ struct weft_copy_threads {
     pthread_t threads[WEFT_COPY_THREADS_MAX];
     atomic_bool has_progress, is_overloaded;
     uint32_t proxy_asleep;
-    /* A thread may still hold an event for a stripe that has ended, so it is reused and not freed.
-     */
+    /* Ended stripes are reused and not freed, since a thread may still hold an event for one. */
     struct weft_stripe *spare_stripes;
 };
 

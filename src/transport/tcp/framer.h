@@ -99,7 +99,6 @@ bool weft_framer_can_see_tcp_acks(int socket);
 /* Queues the put. Returns false if there is no memory. */
 bool weft_framer_put(struct weft_framer *framer, const struct weft_net_put *put);
 
-/* Frees the framer's queues. */
 void weft_framer_clear(struct weft_framer *framer);
 
 /* The bytes of slices that neither the socket nor a stripe has taken, except deferred ones. */

@@ -25,7 +25,7 @@ struct weft_tcp_link {
     bool is_in_striped_links;
     bool is_connecting, has_sent_large;
     bool has_sent_lately; /* a large put, since failed paths were last tried again */
-    /* By number, our interfaces that have had a stripe, and have lost one. Outlast a failover. */
+    /* A bit for each of our interfaces that has had a stripe, or lost one. Outlast a failover. */
     uint32_t used_interfaces, lost_interfaces;
     /* The most stripes that we have opened, and asked the peer to open. */
     unsigned width, width_asked;
@@ -53,7 +53,7 @@ struct weft_tcp {
     int connecting_count;   /* links that are connecting stripes */
     int64_t due;            /* when those attempts to connect next need a step */
     unsigned ticks;
-    int64_t quiet_until; /* no path that is back is worth a warning before then */
+    int64_t quiet_until; /* until then, an interface that comes back is not logged as a warning */
     int fixed_threads;   /* the copy threads that a setting asks for, or below 0 */
     unsigned stripes_a_thread;
     struct weft_thread_load load; /* of the proxy's thread */
@@ -83,7 +83,7 @@ bool weft_striping_poll(struct weft_tcp *tcp);
 bool weft_striping_watches_load(const struct weft_tcp *tcp);
 void weft_striping_count_work(struct weft_tcp *tcp, int64_t start, int64_t end);
 
-/* The carrier's `admit`, `check` and `tick`. */
+/* Accept a peer's stripe, time out attempts to connect, and look for stalled stripes. */
 bool weft_striping_admit(void *carrier, int peer, int socket);
 void weft_striping_check(void *carrier);
 void weft_striping_tick(void *carrier);

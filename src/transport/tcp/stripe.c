@@ -28,7 +28,6 @@ static int arm(struct weft_stripe *stripe, bool had_event)
     return epoll_ctl(stripe->epoll, EPOLL_CTL_MOD, stripe->fd, &event) == 0 ? 0 : errno;
 }
 
-/* Makes sure that there is a spare stripe. False if out of memory. */
 static bool have_spare(int epoll, struct weft_stripe **spares)
 {
     if (!*spares && (*spares = malloc(sizeof(struct weft_stripe))))

@@ -69,7 +69,7 @@ void weft_stripe_flush(struct weft_stripe *stripe, bool here);
 /* Call after the stripe's epoll event. Moves a bounded number of bytes, and returns how many. */
 size_t weft_stripe_serve(struct weft_stripe *stripe);
 
-/* As weft_tcp_is_stalled(). False if the stripe is closed. */
+/* Whether the stripe's packets have gone unanswered for a second or more. False once closed. */
 bool weft_stripe_is_stalled(struct weft_stripe *stripe, struct weft_tcp_watch *watch);
 
 /* Closes the socket. No thread reads or writes a put's bytes for the stripe after this. */

@@ -46,7 +46,6 @@ static unsigned find_paths(const struct weft_tcp *tcp, const struct weft_tcp_lin
     return weft_paths_find(tcp->env->interfaces, &info, link->framer.fd, paths);
 }
 
-/* Gives the link a stripe set, unless it has one. Returns false if there is no memory. */
 static bool add_stripe_set(struct weft_tcp *tcp, struct weft_tcp_link *link)
 {
     if (link->stripes)
@@ -278,7 +277,7 @@ static void renew_if_lost(struct weft_tcp *tcp, struct weft_tcp_link *link)
     }
 }
 
-/* Says so when an interface that was lost has a stripe again. */
+/* Logs when an interface that had lost its stripes has one again. */
 static void log_returns(struct weft_tcp *tcp, struct weft_tcp_link *link)
 {
     for (unsigned i = 0; i < link->stripes->balance.count; i++) {

@@ -78,7 +78,7 @@ void weft_stripe_set_retry(struct weft_stripe_set *stripes, uint32_t interfaces,
 /* Steps the attempts to connect. Returns when to call this again without an event, or INT64_MAX. */
 int64_t weft_stripe_set_advance(struct weft_stripe_set *stripes, int64_t now);
 
-/* Call the first WEFT_TCP_CHECKS times a timeout. */
+/* Times out attempts to connect. Call it WEFT_TCP_CHECKS times in each timeout. */
 void weft_stripe_set_check_attempts(struct weft_stripe_set *stripes);
 void weft_stripe_set_stop_attempts(struct weft_stripe_set *stripes);
 

@@ -17,7 +17,7 @@ struct weft_verbs_hello {
     uint64_t pool_address, pool_bytes;
     uint8_t fabric;
     uint8_t qps_per_path;
-    bool keeps_rails; /* the sender takes its rails not to be joined */
+    bool keeps_rails; /* the sender assumes that no switch joins the rails */
     uint8_t count;
     struct weft_verbs_port ports[WEFT_VERBS_PORTS_MAX]; /* only what paths.c needs is sent */
     /* By port: a bit for each of the receiver's ports to which a path has lately failed. */
@@ -28,7 +28,7 @@ struct weft_verbs_qp_info {
     struct weft_verbs_address address;
     uint32_t number, first_psn;
     uint32_t rkey; /* for the whole inbox, pool included */
-    /* The adapter's table of rkeys, as regions.h describes. The address is 0 if it needs none. */
+    /* Where to read this port's rkeys for registered buffers. Address 0: a key holds its rkey. */
     uint32_t table_rkey;
     uint64_t table_address;
     uint32_t ece_vendor, ece_options; /* the vendor is 0 without ECE */

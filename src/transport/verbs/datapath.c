@@ -20,7 +20,7 @@
 #define CREDIT_BATCH (CREDITS / 2)
 #define ENDS_TURN (UINT32_C(1) << 31)
 
-/* Too short for the peer to register and deregister so many regions that a key recurs. */
+/* How long a peer's rkey is cached: too short for it to reuse the key for another region. */
 #define CACHE_KEY_NS (5 * WEFT_NS_PER_MS)
 
 #define BROKEN_RULES "it sent what it may not; load the same Weft in every process"
@@ -88,7 +88,7 @@ static void check_id(struct weft_verbs_link *link, const struct weft_verbs_data_
         weft_verbs_link_fail(link, "its unique ID differs from ours; give every rank the same one");
 }
 
-/* A WRITE needs a flush even if it is empty, since the put's bytes then came just before it. */
+/* Takes a put or credits. An empty WRITE needs a GPU flush too: it follows the put's bytes. */
 static void take_message(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
                          const struct ibv_wc *completion)
 {
@@ -113,7 +113,7 @@ static struct weft_verbs_cached_key *cached_key(struct weft_verbs_data_qp *data_
     return &data_qp->keys[weft_verbs_key_row(key) % WEFT_VERBS_CACHED_KEYS];
 }
 
-/* The row has come into the buffer for the peer's ID, which has been checked by now. */
+/* Caches an rkey that was read from the peer's table. The read reuses the `peer_id` buffer. */
 static void take_key(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp)
 {
     uint64_t key = data_qp->awaited_key;
@@ -127,7 +127,7 @@ static void take_key(struct weft_verbs_link *link, struct weft_verbs_data_qp *da
     data_qp->awaited_key = 0;
 }
 
-/* A wrong key or address would be as wrong on a new link. */
+/* Handles a failed completion. Asks for a new link, unless a key or address was wrong. */
 static void take_error(struct weft_verbs_link *link, const struct weft_verbs_data_qp *data_qp,
                        enum ibv_wc_status status)
 {
@@ -229,7 +229,7 @@ static bool find_rkey(struct weft_verbs_link *link, struct weft_verbs_data_qp *d
     if (data_qp->awaited_key)
         return false;
     int64_t now = weft_now_ns();
-    /* A row that has just been read serves this put however late we are, or none might be sent. */
+    /* A fresh rkey's lifetime starts at its first use, or a slow thread might never send. */
     if (cached->key == key && (cached->until == 0 || now < cached->until)) {
         cached->until = cached->until ? cached->until : now + CACHE_KEY_NS;
         *rkey = cached->rkey;
@@ -269,8 +269,8 @@ static struct ibv_sge source_of(const struct weft_verbs_link *link,
 }
 
 /*
- * Counts a put against the queue pair that has the turn, and returns ENDS_TURN or 0. A turn lasts
- * until the pair has as much to do, for its rate, as any other.
+ * Counts a put against the queue pair whose turn it is to send, and returns ENDS_TURN or 0. A turn
+ * lasts until the pair's bytes, divided by its rate, have caught up with every other pair's.
  */
 static uint32_t take_turn(struct weft_verbs_link *link, struct weft_verbs_data_qp *data_qp,
                           struct weft_net_put *put)
@@ -339,7 +339,7 @@ void weft_verbs_datapath_post(struct weft_verbs_link *link)
         continue;
 }
 
-/* The peer's adapter acknowledges an empty WRITE only while its process has the pair open. */
+/* Tests that the peer lives, with an empty WRITE: its adapter acks only while its pair is open. */
 void weft_verbs_datapath_probe(struct weft_verbs_link *link)
 {
     if (link->is_probing || !can_send(link, link->sender))

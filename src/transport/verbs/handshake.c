@@ -107,7 +107,7 @@ void weft_verbs_link_attach(void *carrier, int peer, int socket)
     send_hello(link);
 }
 
-/* For a failure to make a queue pair, as errno gives it. Only a dead port makes that curable. */
+/* Handles a failure to make a queue pair, from errno. A new link helps only if the port is down. */
 static void fail_in_adapter(struct weft_verbs_link *link, const struct weft_verbs_data_qp *data_qp)
 {
     char what[64];
@@ -188,7 +188,7 @@ static bool plan_qps(struct weft_verbs_link *link, const struct weft_verbs_hello
     return true;
 }
 
-/* A path that failed because a port was down is as good as any once that port is back. */
+/* Stops avoiding failed paths that have a port down, so they are used once that port is back. */
 static void review_failures(struct weft_verbs_link *link, const struct weft_verbs_hello *peer)
 {
     uint32_t peer_is_up = 0, left = 0;
@@ -274,7 +274,7 @@ static void send_ids(struct weft_verbs_link *link)
         weft_verbs_wake_at(link->verbs, link->deadline = weft_now_ns() + VERIFY_NS);
 }
 
-/* The fingerprints of the adapters whose rails this process has crossed, and has found apart. */
+/* Hashes of this host's adapters, set once a path between rails has worked, or none has. */
 static _Atomic uint64_t crossed_fingerprint, apart_fingerprint;
 
 bool weft_verbs_rails_are_apart(uint64_t fingerprint)
@@ -305,8 +305,8 @@ static void judge_rails(struct weft_verbs_link *link)
 }
 
 /*
- * No put leaves before the peer's adapter has acknowledged all our IDs, which it does even while
- * its process is stopped. So a link that ends has all the peer's IDs if it has any of its puts.
+ * Reports CONNECTED once the unique ID has passed both ways on every queue pair. No put leaves
+ * before that, so a link that ends has all the peer's IDs if it has any of its puts.
  */
 static void verify(struct weft_verbs_link *link)
 {

@@ -23,9 +23,9 @@
 #define AVOID_DOUBLINGS 7
 
 /*
- * A dead port cannot flush. What it has acknowledged must still be reported, since the sender may
- * have reused the source. Its writes cross PCIe in microseconds, so this long after its last they
- * are taken to be in GPU memory.
+ * How long after a dead port's last write its data is taken to be in GPU memory. Such a port cannot
+ * flush, but the puts that it acknowledged must be reported, since the sender may have reused their
+ * source. Writes cross PCIe in microseconds.
  */
 #define SETTLE_NS (20 * WEFT_NS_PER_MS)
 
@@ -142,7 +142,7 @@ static void blame_paths(struct weft_verbs_link *link, const struct weft_verbs_da
         weft_now_ns() + (AVOID_NS << weft_min(history->failures++, AVOID_DOUBLINGS));
 }
 
-/* First looks for a better explanation: an event, a port that is down, or the link's end. */
+/* Before it blames the queue pair, checks whether the port is down or the peer has hung up. */
 void weft_verbs_link_break_qp(struct weft_verbs_link *link,
                               const struct weft_verbs_data_qp *data_qp, const char *cause,
                               bool blames_path)
@@ -237,7 +237,7 @@ void weft_verbs_link_serve(struct weft_verbs_link *link)
     if (link->is_ending && link->stage >= WEFT_LINK_VERIFYING && !link->is_halted) {
         halt(link);
     } else if (awaits_flush && !link->has_failed) {
-        /* After a failed flush, the end of the link or of SETTLE_NS makes it busy. */
+        /* Polls again for the GPU flush. If that failed, the link's end or a timer wakes it. */
         if (!link->receiver->port->flush.has_failed)
             weft_verbs_link_mark_busy(link);
     } else if (link->is_ending) {

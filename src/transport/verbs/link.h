@@ -51,11 +51,12 @@ struct weft_verbs_data_qp {
     } keys[WEFT_VERBS_CACHED_KEYS];
 };
 
-/* What lasts from one attachment of a peer to the next. */
+/* What is kept about a peer when its link is replaced. */
 struct weft_verbs_history {
     uint16_t generation; /* tells the completions of old queue pairs from those of new ones */
-    uint32_t failed[WEFT_VERBS_PORTS_MAX]; /* as in a hello */
-    int64_t failed_until;                  /* when those paths are tried again, or 0 */
+    /* By our port: a bit for each peer port it failed with. */
+    uint32_t failed[WEFT_VERBS_PORTS_MAX];
+    int64_t failed_until; /* when those paths are tried again, or 0 */
     unsigned failures;
     bool crossing_failed; /* a path between rails has failed before it carried anything */
     bool is_busy;         /* the link is on the list that the next poll serves */
@@ -95,17 +96,17 @@ struct weft_verbs_link {
     int64_t renew_at;    /* when better paths may be chosen, or 0 */
     bool is_ending, has_failed;
     bool is_halted;    /* its queue pairs take no more puts in */
-    bool has_settled;  /* since long enough that all their bytes are in GPU memory */
+    bool has_settled;  /* halted long enough that all received bytes are in GPU memory */
     bool is_probing;   /* an empty write is under way, to see whether the peer's host answers */
-    bool has_answered; /* it has acknowledged something since net last asked */
+    bool has_answered; /* the peer has acknowledged something since the last liveness check */
 
     struct weft_net_peer_range range;
     uint64_t peer_range_address, peer_pool_address;
     /* All puts that are not yet delivered. The `user_data` of a posted one is its pair's index. */
     struct weft_put_queue puts;
-    size_t posted;         /* how many of those are */
-    uint32_t posted_bytes; /* how much of the next is, if it takes several messages */
-    struct weft_verbs_data_qp *qps, *sender, *receiver; /* the last two have the turn */
+    size_t posted;         /* how many of `puts` have been posted */
+    uint32_t posted_bytes; /* bytes posted of the next put, if it takes several messages */
+    struct weft_verbs_data_qp *qps, *sender, *receiver; /* the last two carry the next puts */
     unsigned qp_count;
     uint64_t busy_until; /* the greatest of its queue pairs' */
 };
@@ -119,7 +120,7 @@ struct weft_verbs {
     struct weft_net_memory inbox, outbox;
     unsigned qps_per_path;
     bool orders_writes;   /* the GPU needs no flush after writes by the ports that are near it */
-    bool keeps_rails;     /* we take the rails not to be joined */
+    bool keeps_rails;     /* no switch joins the rails, so a path must stay within one */
     uint64_t fingerprint; /* of the host's adapters */
 
     struct weft_verbs_link **links; /* by rank; NULL until attached */
@@ -131,7 +132,7 @@ struct weft_verbs {
     bool moved;         /* something has happened since a poll last returned */
 };
 
-/* A kind of descriptor in `verbs->epoll`. The data adds 4 times a port's place or a peer. */
+/* The low two bits of an epoll event's data. The rest is a port's index or a peer's rank. */
 enum weft_verbs_source {
     WEFT_SOURCE_TIMER,
     WEFT_SOURCE_COMPLETIONS,
@@ -174,7 +175,7 @@ void weft_verbs_link_mark_busy(struct weft_verbs_link *link);
 void weft_verbs_link_serve(struct weft_verbs_link *link);
 void weft_verbs_link_report(struct weft_verbs_link *link, weft_net_event event, uint32_t tag);
 
-/* The first has the timer fire by then, and the second is called for each link when it has. */
+/* The first sets the timer to fire by `time`. The second is called for each link when it fires. */
 void weft_verbs_wake_at(struct weft_verbs *verbs, int64_t time);
 void weft_verbs_link_check_time(struct weft_verbs_link *link, int64_t now);
 

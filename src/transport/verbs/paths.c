@@ -4,8 +4,8 @@
 
 struct choice {
     const struct weft_verbs_hello *ends[2];
-    uint32_t own[2];     /* a bit for each of a rank's own ports */
-    uint32_t suspect[2]; /* and for each that is at an end of a path which has failed */
+    uint32_t own[2];     /* a bit for each port that a rank stripes over by default */
+    uint32_t suspect[2]; /* a bit for each port at an end of a path that has failed */
     bool avoids_failed, keeps_rails;
     struct weft_verbs_path *paths;
     int count;
@@ -80,7 +80,7 @@ static bool find_best(const struct choice *choice, const struct matching *matchi
     return best >= 0;
 }
 
-/* Adds paths like `path`, and returns how many. A fast port may meet several slow ones. */
+/* Pairs ports into copies of `path`; returns how many. A fast port may get several slow ones. */
 static int match(struct choice *choice, struct matching matching, struct weft_verbs_path path)
 {
     unsigned left[2][WEFT_VERBS_PORTS_MAX] = {0};
@@ -115,8 +115,8 @@ static void follow_rails(struct choice *choice)
 }
 
 /*
- * It is not known which end of a failed path is at fault, so both are avoided if possible. Two
- * hosts may number their rails differently, so a shared InfiniBand subnet counts for more.
+ * Scores two ports as a failover path. Both ends of a failed path are avoided if possible. Hosts
+ * may number their rails differently, so a shared InfiniBand subnet counts for more.
  */
 static int merit_as_spare(const struct choice *choice, int low, int high)
 {

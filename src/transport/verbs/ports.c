@@ -98,7 +98,7 @@ static bool uses(const struct weft_verbs_link *link, const struct weft_verbs_loc
     return false;
 }
 
-/* Breaks every link that has a path by this port. A later path connects the flush anew. */
+/* Breaks every link that has a path by this port. A later path reopens the port's GPU flush. */
 static void break_links(struct weft_verbs *verbs, struct weft_verbs_local_port *port,
                         const char *what, const char *cause)
 {

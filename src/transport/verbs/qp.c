@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Queue pairs in a completion queue. Drivers add an entry and round up to 2^n, which these fill. */
+/* Queue pairs per completion queue, chosen so that its entries nearly fill a power of two. */
 #define FIRST_CQ_PAIRS 5
 #define CQ_PAIRS_MAX 640
 /* A send may be two requests, and after an error both complete. */
@@ -152,7 +152,7 @@ bool weft_verbs_qp_create(struct weft_verbs_qp *pair, struct weft_verbs_adapter 
     return true;
 }
 
-/* Without the options the queue pair works as it would with ECE off, so a failure is no error. */
+/* Enhanced Connection Establishment is optional, so a failure to set its options is no error. */
 void weft_verbs_qp_agree_ece(struct weft_verbs_qp *pair, uint32_t vendor, uint32_t options)
 {
     if (vendor != 0 && vendor == pair->ece.vendor_id)

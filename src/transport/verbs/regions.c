@@ -28,7 +28,7 @@ static bool register_at(const struct weft_verbs_regions *regions, int place,
     return region->mrs[place] != NULL;
 }
 
-/* No peer reads the row meanwhile: it has yet to learn the key, or to connect to this port. */
+/* Writes a region's rkey to a port's table. No peer knows the key, or uses this port, yet. */
 static void fill_row(const struct weft_verbs_regions *regions, int place,
                      const struct weft_verbs_region *region)
 {
@@ -75,7 +75,7 @@ void weft_verbs_regions_drop_port(struct weft_verbs_regions *regions, int place)
     pthread_mutex_unlock(&regions->lock);
 }
 
-/* Probes go on from the last region's, so a key recurs only after a thousand others. */
+/* Finds a free row in the rkey tables. The search rotates, so a key recurs only after 1,000. */
 static bool take_row(struct weft_verbs_regions *regions, struct weft_verbs_region *region)
 {
     if (!regions->rows &&
