@@ -12,8 +12,9 @@
 static struct weft_host_flags host_flags;
 static struct weft_inbox inbox = {.host_flags = &host_flags};
 static struct weft_proxy proxy;
+static int host_of[1];
 static struct weft_connections connections = {
-    .inbox = &inbox, .proxy = &proxy, .layout.has_tree = true};
+    .tree.host_of = host_of, .inbox = &inbox, .proxy = &proxy, .layout.has_tree = true};
 static struct weft_gpu gpu;
 static uint32_t table, internal_table;
 static struct weft_block_range launched;

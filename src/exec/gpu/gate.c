@@ -125,7 +125,7 @@ static weft_status gate_plans(CUstream stream, const struct weft_gpu_batch *batc
 
 static weft_op_size size_of(const struct weft_gpu *gpu, const struct weft_p2p_op *p2p_op)
 {
-    if (p2p_op->peer == gpu->dev_comm.rank)
+    if (p2p_op->bytes < WEFT_GATE_LEAST_BYTES || p2p_op->peer == gpu->dev_comm.rank)
         return WEFT_OP_SHORT;
     return weft_gate_size_of(&gpu->connections->layout, is_remote(gpu, p2p_op->peer), p2p_op);
 }
