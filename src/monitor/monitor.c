@@ -233,7 +233,10 @@ static void on_process_exit(void *context)
     send_exit_reason(context, WEFT_EXITED);
 }
 
-/* Fails this rank when a split or the like loses a peer. False if this rank has left already. */
+/*
+ * Fails this rank with a remote error, when a split, shrink or other exchange of control messages
+ * loses a peer. Returns false, and records nothing, if this rank has left the communicator itself.
+ */
 static bool on_rank_lost(void *context, const char *explanation)
 {
     struct weft_monitor *monitor = context;

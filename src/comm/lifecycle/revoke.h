@@ -7,7 +7,10 @@
 /* Aborts the calls in flight, refuses later ones, and pauses the monitor. Never waits. */
 void weft_revoke_calls(struct weft_comm *comm);
 
-/* Waits for the rank's enqueued work. Fails if an error blocks that work and it is not revoked. */
+/*
+ * Waits for the rank's enqueued work. A failed rank's work never ends unless the communicator has
+ * been revoked, so this then returns the rank's error instead of waiting.
+ */
 weft_status weft_revoke_settle(struct weft_comm *comm);
 
 #endif

@@ -18,9 +18,10 @@
 
 /* How far the launches of one rank, or of merged co-located ranks, have come. */
 struct weft_progress {
-    const struct weft_gpu *gpu;         /* NULL if there is nothing to launch */
-    size_t plans;                       /* launched so far; SIZE_MAX once all the work has been */
-    size_t given;                       /* plans launched so far, even once all have been */
+    const struct weft_gpu *gpu; /* NULL if there is nothing to launch */
+    /* The next plan to launch, or SIZE_MAX at the end, so that no peer counts as ahead of us. */
+    size_t plans;
+    size_t given; /* plans launched; the GPU that has had the fewest gets the next ones */
     const struct weft_progress *peer;   /* the next of the same communicator, in a ring */
     const struct weft_progress *before; /* the previous one of the same GPU, or NULL */
 };

@@ -72,7 +72,10 @@ bool weft_stripe_set_answer(struct weft_stripe_set *stripes, int socket);
 /* Starts a stripe on every path, and further rounds of them until there are at least `width`. */
 void weft_stripe_set_widen(struct weft_stripe_set *stripes, unsigned width);
 
-/* Starts afresh on the paths that have no stripe, if they leave by one of those `interfaces`. */
+/*
+ * Call when the local interfaces in the bit mask `interfaces` may work again. Forgets the failures
+ * of their paths that have no stripe, and connects those again, up to `width` stripes in all.
+ */
 void weft_stripe_set_retry(struct weft_stripe_set *stripes, uint32_t interfaces, unsigned width);
 
 /* Steps the attempts to connect. Returns when to call this again without an event, or INT64_MAX. */

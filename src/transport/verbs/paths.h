@@ -12,7 +12,7 @@
 
 /* Index 0 is the lower rank, and 1 the higher. */
 struct weft_verbs_path {
-    uint8_t ports[2];   /* as places in the hellos */
+    uint8_t ports[2];   /* each rank's, as an index into the ports that it sent its peer */
     bool carries_to[2]; /* whether puts to that rank take this path */
     unsigned rate;      /* in Mb/s, and never 0 */
 };
