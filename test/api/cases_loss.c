@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -150,7 +151,9 @@ static void reset(int fd)
 
     while (ioctl(fd, FIONREAD, &unread) == 0 && unread > 0)
         usleep(1000);
-    EXPECT(connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0);
+    /* ThreadSanitizer takes connect() for making the socket, while the proxy is reading it. */
+    EXPECT(syscall(SYS_connect, fd, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                   sizeof(struct sockaddr)) == 0);
 }
 
 /* After one call, the last rank resets its connections, or hangs up as it would if it exited. */
