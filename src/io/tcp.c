@@ -100,7 +100,10 @@ static unsigned ticks_for_stall(uint32_t round_trip_us)
                               STALL_TICKS_MAX);
 }
 
-/* A full window takes two unanswered probes to stall, since the peer rate-limits its answers. */
+/*
+ * A full window takes two unanswered probes to stall, since the peer rate-limits its answers. Lost
+ * keepalives do not count: a busy host sends thousands at once, and its own queues drop some.
+ */
 bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
 {
     struct tcp_info info = {0};
@@ -108,7 +111,7 @@ bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
 
     if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length) != 0 || info.tcpi_segs_in == 0)
         return false;
-    bool waits = info.tcpi_unacked > 0 || info.tcpi_probes > 1;
+    bool waits = info.tcpi_unacked > 0 || (info.tcpi_probes > 1 && info.tcpi_notsent_bytes > 0);
 
     watch->quiet_checks =
         waits && info.tcpi_segs_in == watch->segments ? watch->quiet_checks + 1 : 0;

@@ -451,7 +451,7 @@ static void watch_main_connection(struct weft_net *net, int rank)
     struct weft_peer *peer = net->peers[rank];
     char reason[sizeof peer->failover.reason];
 
-    /* With a short timeout, an idle connection's keepalives would show a stall too late. */
+    /* An idle connection stalls only once it has been silent for most of the timeout. */
     if (weft_tcp_is_stalled(peer->socket, &peer->stall_watch) ||
         peer->watch.quiet_checks >= WEFT_TCP_CHECKS - 2) {
         snprintf(reason, sizeof reason, "no packet came from %s", peer->address);
