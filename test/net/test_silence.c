@@ -6,8 +6,12 @@
 #include "mock.h"
 
 #include "base/clock.h"
+#include "io/tcp.h"
 
+#include <linux/filter.h>
 #include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,9 +126,50 @@ static void init_outlasts_an_interface_that_is_down(void **state)
         assert_rank(&ranks[i], WEFT_OK, "");
 }
 
+/* Looks as often as the longest stall takes. Ticks are counted, so they need not be spaced. */
+static bool is_stalled(int fd)
+{
+    struct weft_tcp_watch watch = {0};
+    bool stalled = false;
+
+    for (int tick = 0; tick < 30; tick++)
+        stalled = weft_tcp_is_stalled(fd, &watch);
+    return stalled;
+}
+
+static void lost_keepalives_are_no_stall_but_unanswered_data_is(void **state)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t length = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0), fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    (void)state;
+    assert_int_equal(bind(listener, (struct sockaddr *)&address, length), 0);
+    assert_int_equal(listen(listener, 1), 0);
+    assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &length), 0);
+    assert_int_equal(connect(fd, (struct sockaddr *)&address, length), 0);
+    /* One keepalive a second, of which more may be lost than this test loses. */
+    weft_tcp_keep_alive(fd, 1);
+    assert_int_equal(setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){100}, sizeof(int)), 0);
+    int peer = accept(listener, NULL, NULL);
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog filter = {1, &drop};
+
+    assert_int_equal(setsockopt(peer, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+    pause_ms(2500);
+    assert_false(is_stalled(fd));
+    assert_int_equal(send(fd, "x", 1, MSG_NOSIGNAL), 1);
+    pause_ms(1000);
+    assert_true(is_stalled(fd));
+    close(fd);
+    close(peer);
+    close(listener);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(lost_keepalives_are_no_stall_but_unanswered_data_is),
         TCP_TEST(a_dial_outlasts_an_interface_that_is_down),
         cmocka_unit_test(init_outlasts_an_interface_that_is_down),
         TCP_TEST(a_host_that_stays_out_of_reach_fails),
