@@ -10,6 +10,13 @@
     TEXT(WEFT_SETTING_CONF_FILE, "NCCL_CONF_FILE")                                                 \
     CHOICE(WEFT_SETTING_DEBUG, "NCCL_DEBUG", WEFT_DEBUG_NONE, debug_levels)                        \
     TEXT(WEFT_SETTING_DEBUG_FILE, "NCCL_DEBUG_FILE")                                               \
+    TEXT(WEFT_SETTING_DEBUG_SUBSYS, "NCCL_DEBUG_SUBSYS")                                           \
+    TEXT(WEFT_SETTING_TIMESTAMP_FORMAT, "NCCL_DEBUG_TIMESTAMP_FORMAT")                             \
+    TEXT(WEFT_SETTING_TIMESTAMP_LEVELS, "NCCL_DEBUG_TIMESTAMP_LEVELS")                             \
+    TEXT(WEFT_SETTING_PROFILER_PLUGIN, "NCCL_PROFILER_PLUGIN")                                     \
+    CHOICE(WEFT_SETTING_NVTX_DISABLE, "NCCL_NVTX_DISABLE", 0, booleans)                            \
+    CHOICE(WEFT_SETTING_RAS_ENABLE, "NCCL_RAS_ENABLE", 1, booleans)                                \
+    TEXT(WEFT_SETTING_RAS_ADDR, "NCCL_RAS_ADDR")                                                   \
     TEXT(WEFT_SETTING_SOCKET_IFNAME, "NCCL_SOCKET_IFNAME")                                         \
     CHOICE(WEFT_SETTING_SOCKET_FAMILY, "NCCL_SOCKET_FAMILY", AF_UNSPEC, families)                  \
     /* NCCL_NET is text, because an unknown name must be an error and not just a warning. */       \
