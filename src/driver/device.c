@@ -1,6 +1,7 @@
 #include "driver/device.h"
 
 #include "base/config.h"
+#include "driver/kernel_name.h"
 #include "driver/sm_count.h"
 
 #include <stdlib.h>
@@ -141,7 +142,7 @@ static weft_status load_kernels(int rank, struct weft_device *device)
 {
 #define KERNEL(name)                                                                               \
     {                                                                                              \
-        "weft_" #name, &device->name                                                               \
+        WEFT_KERNEL_PREFIX "weft_" #name, &device->name                                            \
     }
     const struct kernel engines[] = {
         KERNEL(engines_enter), KERNEL(engines_leave), KERNEL(engines_reduce), {0}};

@@ -5,6 +5,10 @@ foreach isa : ['portable', 'AVX2', 'AVX-512']
   test('host_reduce_' + isa, test_host_reduce, args: isa, suite: 'kernels', timeout: 120)
 endforeach
 
+test('kernel_names',
+     executable('test_kernel_names', 'test_kernel_names.c', dependencies: [engine, cmocka]),
+     suite: 'kernels')
+
 # With -Dkernels this build has no report on the main kernels, and the test skips.
 foreach arch : gpu_archs
   test('spills_sm_' + arch, find_program('python3'),

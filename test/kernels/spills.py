@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 EXIT_SKIPPED = 77
+KERNEL_PREFIX = "ncclDevKernel_"  # the table below leaves it out
 
 # Bytes of (spill stores, spill loads), by nvcc release, architecture and function. A function that
 # is not inlined is compiled anew for each kernel, and is listed as "kernel/function". Every
@@ -72,13 +73,14 @@ def read_spills(report, arch):
     if sum(bool(match["symbol"]) for match in matches) != report.count("Function properties for"):
         sys.exit("cannot read all of ptxas's figures: has their format changed?")
     spills = []
-    kernel = kernel_arch = None
+    kernel = kernel_arch = ""
     for match in matches:
         if match["kernel"]:
             kernel, kernel_arch = match["kernel"], match["arch"]
         elif kernel_arch == arch:
             symbol = match["symbol"]
-            name = kernel if symbol == kernel else f"{kernel}/{plain_name(symbol)}"
+            short = kernel.removeprefix(KERNEL_PREFIX)
+            name = short if symbol == kernel else f"{short}/{plain_name(symbol)}"
             spills.append((name, int(match["stores"]), int(match["loads"])))
     return spills
 

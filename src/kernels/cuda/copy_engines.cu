@@ -48,7 +48,7 @@ static __device__ void exchange_marks(const weft_engine_args &args, int peer, ui
 }
 
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
-    weft_engines_enter(const __grid_constant__ weft_engine_args args)
+    ncclDevKernel_weft_engines_enter(const __grid_constant__ weft_engine_args args)
 {
     const weft_dev_comm &dev_comm = args.dev_comm;
     weft_engine_flags &flags = *args.flags[dev_comm.own];
@@ -92,7 +92,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
 // Tells the peers that our call ended well, unless it was aborted. An abort sets its flag before it
 // opens any barrier, so if the flag is clear, all ranks really reached every barrier.
 extern "C" __global__ void __launch_bounds__(WARP)
-    weft_engines_leave(const __grid_constant__ weft_engine_args args)
+    ncclDevKernel_weft_engines_leave(const __grid_constant__ weft_engine_args args)
 {
     uint32_t own = args.dev_comm.own, rank = threadIdx.x;
     if (gives_up(args.dev_comm) || rank >= args.dev_comm.route.nranks)
@@ -176,7 +176,7 @@ static __device__ __forceinline__ void reduce_as(const weft_engine_reduce_args &
 }
 
 extern "C" __global__ void __launch_bounds__(WEFT_ENGINE_REDUCE_THREADS, 1)
-    weft_engines_reduce(const __grid_constant__ weft_engine_reduce_args args)
+    ncclDevKernel_weft_engines_reduce(const __grid_constant__ weft_engine_reduce_args args)
 {
     __shared__ uint64_t scalars[WEFT_ENGINE_RANKS];
     if (threadIdx.x < args.ranks && args.op == WEFT_PREMUL_SUM)

@@ -28,19 +28,19 @@ static __device__ __forceinline__ void run_work_list(const weft_run_args &args)
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    weft_run(const __grid_constant__ weft_run_args args)
+    ncclDevKernel_weft_run(const __grid_constant__ weft_run_args args)
 {
     run_work_list<false>(args);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    weft_run_multihost(const __grid_constant__ weft_run_args args)
+    ncclDevKernel_weft_run_multihost(const __grid_constant__ weft_run_args args)
 {
     run_work_list<true>(args);
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
-    weft_run_ll(const __grid_constant__ weft_ll_args args)
+    ncclDevKernel_weft_run_ll(const __grid_constant__ weft_ll_args args)
 {
     __shared__ Span spans[WEFT_BLOCK_TEAMS][LL_SPANS];
     uint32_t teams = blockDim.x / WEFT_TEAM_THREADS * gridDim.x;
@@ -84,42 +84,47 @@ extern "C" __global__ void __launch_bounds__(BLOCK_THREADS, 1)
         dev_comm.op_counts[team] = next;
 }
 
-extern "C" __global__ void weft_announce(const __grid_constant__ weft_announce_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_announce(const __grid_constant__ weft_announce_args args)
 {
     announce_and_await(args);
 }
 
-extern "C" __global__ void weft_spinning_gate(const __grid_constant__ weft_spinning_gate_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_spinning_gate(const __grid_constant__ weft_spinning_gate_args args)
 {
     await_all_peers(args);
 }
 
 // Saves the number of collectives so far, for the marks of a group's P2P ops. Runs on one thread.
-extern "C" __global__ void weft_begin_group(const __grid_constant__ weft_dev_comm dev_comm)
+extern "C" __global__ void
+ncclDevKernel_weft_begin_group(const __grid_constant__ weft_dev_comm dev_comm)
 {
     await_previous_kernel();
     *weft_calls_before_group(&dev_comm) = uint32_t(dev_comm.op_counts->calls);
 }
 
 // Runs on one thread for each of `args.word_runs`.
-extern "C" __global__ void weft_upload(const __grid_constant__ weft_upload_args args)
+extern "C" __global__ void ncclDevKernel_weft_upload(const __grid_constant__ weft_upload_args args)
 {
     weft_word_run word_run = args.word_runs[threadIdx.x];
     await_previous_kernel();
     weft_word_run_write(word_run, args.stride, args.table);
 }
 
-extern "C" __global__ void weft_arm(const __grid_constant__ weft_arm_args args)
+extern "C" __global__ void ncclDevKernel_weft_arm(const __grid_constant__ weft_arm_args args)
 {
     arm_doorbell(args);
 }
 
-extern "C" __global__ void weft_arm_p2p_queues(const __grid_constant__ weft_ready_range_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_arm_p2p_queues(const __grid_constant__ weft_ready_range_args args)
 {
     QueueInReadyRanges(args).arm(args.is_first);
 }
 
-extern "C" __global__ void weft_find_ready(const __grid_constant__ weft_ready_range_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_find_ready(const __grid_constant__ weft_ready_range_args args)
 {
     QueueInReadyRanges(args).find_ready(args.is_last);
 }
@@ -157,7 +162,8 @@ static __device__ void reset_exec_state(const weft_dev_comm &dev_comm, uint32_t 
 }
 
 // Resets and tests the links at init. The CPU runs a barrier of all ranks after each phase.
-extern "C" __global__ void weft_prepare(const __grid_constant__ weft_prepare_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_prepare(const __grid_constant__ weft_prepare_args args)
 {
     const weft_dev_comm &dev_comm = args.dev_comm;
     int index = blockIdx.x;

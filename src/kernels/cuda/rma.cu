@@ -107,7 +107,7 @@ static __device__ void raise_signal(const weft_rma_op &put)
 }
 
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
-    weft_copy(const __grid_constant__ weft_copy_args args)
+    ncclDevKernel_weft_copy(const __grid_constant__ weft_copy_args args)
 {
     if (!team_all(!*args.abort_latch))
         return;
@@ -120,7 +120,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
 
 // Runs puts. It ends only once the targets have accepted them, so the process may then exit.
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
-    weft_put(const __grid_constant__ weft_rma_args args)
+    ncclDevKernel_weft_put(const __grid_constant__ weft_rma_args args)
 {
     uint32_t posted = args.outbound ? load_relaxed(&args.signal_table->posted) : 0;
     int unaccepted = -1;
@@ -244,7 +244,7 @@ static __device__ void run_waits(const weft_rma_args &args)
 
 // Waits for signals, and drains the inbound ring. Its lock's other holder never waits.
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
-    weft_wait(const __grid_constant__ weft_rma_args args)
+    ncclDevKernel_weft_wait(const __grid_constant__ weft_rma_args args)
 {
     if (!may_start(args))
         return;
@@ -258,7 +258,7 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
 // Drains the pieces that are in the inbound ring, unless weft_wait is doing so. It stops after
 // MOST_PIECES, so that a steady flow of puts cannot keep it running.
 extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
-    weft_deliver(const __grid_constant__ weft_rma_args args)
+    ncclDevKernel_weft_deliver(const __grid_constant__ weft_rma_args args)
 {
     constexpr int MOST_PIECES = 8 * WEFT_RING_PIECES;
     __shared__ DrainItem item;
@@ -286,7 +286,8 @@ extern "C" __global__ void __launch_bounds__(WEFT_TEAM_THREADS)
 
 // Arms the doorbell of each wait, on a thread each. Any signal from the peer rings it, whatever the
 // count. If that is too early, weft_wait only spins for the rest.
-extern "C" __global__ void weft_arm_signals(const __grid_constant__ weft_rma_args args)
+extern "C" __global__ void
+ncclDevKernel_weft_arm_signals(const __grid_constant__ weft_rma_args args)
 {
     const weft_rma_op &wait = args.of[threadIdx.x];
     uint32_t *doorbell = &args.host_flags->doorbells[wait.own_doorbell];

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include "base/sizes.h"
+#include "driver/kernel_name.h"
 #include "format/rma.h"
 
 #include <stdlib.h>
@@ -309,9 +310,11 @@ CUresult mock_cuModuleGetFunction(CUfunction *function, CUmodule module, const c
 {
     MOCK_ENTER(MOCK_MAY_FAIL | MOCK_ALLOCATES);
     const struct mock_object *owner = mock_use("module", module);
+    size_t prefix = strlen(WEFT_KERNEL_PREFIX);
 
+    MOCK_REQUIRE(strncmp(name, WEFT_KERNEL_PREFIX, prefix) == 0, "%s lacks the prefix", name);
     for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
-        if (strcmp(name, kernels[i].name) == 0) {
+        if (strcmp(name + prefix, kernels[i].name) == 0) {
             *function = create_for_context("function", sizeof **function, owner->gpu);
             (*function)->kernel = &kernels[i];
             return CUDA_SUCCESS;
