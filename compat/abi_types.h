@@ -7,6 +7,9 @@
 #ifndef WEFT_COMPAT_ABI_TYPES_H
 #define WEFT_COMPAT_ABI_TYPES_H
 
+/* By its path, since tests and tools include this file without the engine's include folder. */
+#include "../include/weft/nccl_version.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -17,9 +20,6 @@
 #pragma GCC diagnostic ignored "-Wstrict-prototypes"
 #include <nccl.h>
 #pragma GCC diagnostic pop
-
-/* The release whose ABI this library has. */
-#define WEFT_NCCL_VERSION NCCL_VERSION(2, 32, 3)
 
 enum {
     WEFT_NCCL_BFLOAT16 = 9,

@@ -149,7 +149,7 @@ static void queries(struct driver *driver)
     int version = 0;
 
     NCCL(ncclGetVersion(&version));
-    EXPECT(version == 23203);
+    EXPECT(version == 23207);
     FOR_EACH_RANK (rank, driver) {
         ncclComm_t comm = team_comm(&driver->everyone, rank);
         int count = -2;
