@@ -7,9 +7,6 @@
 #ifndef WEFT_COMPAT_ABI_TYPES_H
 #define WEFT_COMPAT_ABI_TYPES_H
 
-/* By its path, since tests and tools include this file without the engine's include folder. */
-#include "../include/weft/nccl_version.h"
-
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -20,6 +17,9 @@
 #pragma GCC diagnostic ignored "-Wstrict-prototypes"
 #include <nccl.h>
 #pragma GCC diagnostic pop
+
+/* The first release whose structs have all the fields of the mirrors below. */
+#define WEFT_NCCL_LAYOUT_VERSION NCCL_VERSION(2, 32, 0)
 
 enum {
     WEFT_NCCL_BFLOAT16 = 9,
@@ -42,7 +42,7 @@ enum weft_nccl_memory_stat {
     size_t size;                                                                                   \
     unsigned magic, version
 #define WEFT_NCCL_STAMPED(type, number)                                                            \
-    .size = sizeof(struct type), .magic = (number), .version = WEFT_NCCL_VERSION
+    .size = sizeof(struct type), .magic = (number), .version = WEFT_NCCL_LAYOUT_VERSION
 
 #define WEFT_NCCL_UNSET INT_MIN
 

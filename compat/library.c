@@ -1,6 +1,7 @@
 /* Entry points that need no communicator. */
 #include "convert.h"
 #include "encryption.h"
+#include "weft/nccl_version.h"
 
 #include <string.h>
 
