@@ -3,6 +3,7 @@ engine_sources += files(
   'config.c',
   'config_sources.c',
   'datatypes.c',
+  'debug_subsys.c',
   'derived_settings.c',
   'descriptor.c',
   'log.c',
