@@ -14,7 +14,8 @@
 #include <unistd.h>
 
 #define USUAL_TIMEOUT_S 30
-#define KEEPALIVES 6 /* keepalive probes in one timeout, so that a few may be lost */
+#define KEEPALIVES 6       /* keepalive probes in one timeout, so that a few may be lost */
+#define KEEPALIVES_MAX 127 /* the most that Linux lets go unanswered */
 #define STALL_TICKS 4
 #define STALL_ROUND_TRIPS 32 /* a smoothed round trip lags far behind a queue that is filling */
 #define STALL_TICKS_MAX 20
@@ -48,14 +49,26 @@ static void set_option(int fd, int level, int option, int value)
     setsockopt(fd, level, option, &value, sizeof value);
 }
 
+/*
+ * Both ends probe at the same moment. If a busy host delays one probe until the other has been
+ * answered, its timestamp is old, and Linux drops it. An unanswered probe is repeated after only
+ * half a period, so that the two do not meet again.
+ */
 void weft_tcp_keep_alive(int fd, int seconds)
 {
     int period = seconds > KEEPALIVES ? seconds / KEEPALIVES : 1;
+    int repeat = period > 1 ? period / 2 : 1;
 
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, period);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, period);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, seconds / period + 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, repeat);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, seconds / repeat + 1);
+}
+
+void weft_tcp_keep_probing(int fd, int seconds)
+{
+    weft_tcp_keep_alive(fd, seconds);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVES_MAX);
 }
 
 bool weft_tcp_set_congestion(int fd, const char *name)
@@ -102,7 +115,7 @@ static unsigned ticks_for_stall(uint32_t round_trip_us)
 
 /*
  * A full window takes two unanswered probes to stall, since the peer rate-limits its answers. Lost
- * keepalives do not count: a busy host sends thousands at once, and its own queues drop some.
+ * keepalives do not count, since a busy host drops some of those that it has delayed.
  */
 bool weft_tcp_is_stalled(int fd, struct weft_tcp_watch *watch)
 {

@@ -70,6 +70,12 @@ ssize_t weft_tcp_receive(int fd, void *bytes, size_t count);
  */
 void weft_tcp_keep_alive(int fd, int seconds);
 
+/*
+ * The same probes, for an owner that looks for silence itself. The kernel waits as long as it can,
+ * since it counts only answers, and would end a connection on which the peer's probes still arrive.
+ */
+void weft_tcp_keep_probing(int fd, int seconds);
+
 #define WEFT_TCP_CONGESTION_MAX 16 /* the bytes of an algorithm's name, with its zero */
 
 /* False if the kernel lacks that congestion control, or does not allow it. */

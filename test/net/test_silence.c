@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "io/tcp.h"
+#include "transport/net/peer.h"
 
 #include <linux/filter.h>
 #include <net/if.h>
@@ -22,7 +23,7 @@
 #define TIMEOUT_S 2
 #define FLOOD 64 /* puts of a whole window: more than the kernel holds */
 
-enum { IDLE = 1, SENDING, STOPPED, DIALLED, RANKS };
+enum { IDLE = 1, UNANSWERING, SENDING, STOPPED, DIALLED, RANKS };
 
 static bool set_cable(bool plugged)
 {
@@ -32,6 +33,19 @@ static bool set_cable(bool plugged)
 
     close(fd);
     return done;
+}
+
+/* The socket drops all that comes, but goes on sending its own keepalives. */
+static void stop_answering(int fd)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+    struct sock_fprog filter = {1, &drop};
+
+    /* With data unacknowledged, it would send no keepalives. */
+    for (int unacked; weft_tcp_unacked(fd, &unacked) && unacked > 0;)
+        pause_ms(10);
+    assert_int_equal(setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){100}, sizeof(int)), 0);
+    assert_int_equal(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
 }
 
 static void flood(int peer)
@@ -52,7 +66,8 @@ static void poll_rank_zero_for(int seconds)
 
 /*
  * To the network, a rank that is not polled is a stopped process. The wait is long enough for the
- * kernel's probes of a full window to come more than a timeout apart.
+ * kernel's probes of a full window to come more than a timeout apart. One peer's keepalives arrive
+ * while ours get no answer, as happens on a busy host.
  */
 static void only_a_cut_cable_fails_a_peer(void **state)
 {
@@ -64,11 +79,14 @@ static void only_a_cut_cable_fails_a_peer(void **state)
     start_job(RANKS);
     for (int peer = IDLE; peer <= STOPPED; peer++)
         assert_reaches(0, peer);
+    settle();
+    stop_answering(ends[UNANSWERING].net->peers[0]->socket);
     flood(STOPPED);
     weft_net_connect(ends[0].net, DIALLED);
     poll_rank_zero_for(3 * TIMEOUT_S + 1);
     for (int peer = IDLE; peer < RANKS; peer++)
         assert_int_equal(told(0, WEFT_NET_FAILED, peer) + told(0, WEFT_NET_CLOSED, peer), 0);
+    assert_int_equal(ends[0].net->phases[UNANSWERING], WEFT_PEER_CONNECTED);
 
     flood(SENDING);
     weft_net_poll(ends[0].net);
@@ -82,7 +100,7 @@ static void only_a_cut_cable_fails_a_peer(void **state)
                  info_of(peer).endpoint.port);
         assert_contains(log, expected);
     }
-    assert_contains(log, "cannot connect to rank 4");
+    assert_contains(log, "cannot connect to rank 5");
     weft_net_poll(ends[0].net);
 }
 
@@ -148,14 +166,10 @@ static void lost_keepalives_are_no_stall_but_unanswered_data_is(void **state)
     assert_int_equal(listen(listener, 1), 0);
     assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &length), 0);
     assert_int_equal(connect(fd, (struct sockaddr *)&address, length), 0);
-    /* One keepalive a second, of which more may be lost than this test loses. */
-    weft_tcp_keep_alive(fd, 1);
-    assert_int_equal(setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){100}, sizeof(int)), 0);
+    weft_tcp_keep_probing(fd, 1);
     int peer = accept(listener, NULL, NULL);
-    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
-    struct sock_fprog filter = {1, &drop};
 
-    assert_int_equal(setsockopt(peer, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter), 0);
+    stop_answering(peer);
     pause_ms(2500);
     assert_false(is_stalled(fd));
     assert_int_equal(send(fd, "x", 1, MSG_NOSIGNAL), 1);
