@@ -86,6 +86,8 @@ weft_status weft_nccl_config(const char *function, const ncclConfig_t *config,
     };
     if (known.netName)
         snprintf(options->network, sizeof options->network, "%s", known.netName);
+    if (known.version >= 22700 && known.commName)
+        snprintf(options->name, sizeof options->name, "%s", known.commName);
     if (options->max_blocks && options->min_blocks > options->max_blocks)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK,
                          "ncclConfig_t: minCTAs (%d) is above maxCTAs (%d)", options->min_blocks,

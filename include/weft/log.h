@@ -1,6 +1,7 @@
 /*
  * Messages. Every line reads "weft: rank N: text", or "weft: text" for WEFT_NO_RANK, and goes to
- * NCCL_DEBUG_FILE, or else stderr. Errors and warnings go to both. Any thread may call these.
+ * NCCL_DEBUG_FILE, or else stderr. Errors and warnings go to both, and end with the time, the
+ * communicator and the process, in brackets. Any thread may call these.
  */
 #ifndef WEFT_LOG_H
 #define WEFT_LOG_H
@@ -9,6 +10,24 @@
 
 #define WEFT_NO_RANK (-1)
 #define WEFT_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+#define WEFT_COMM_NAME_BYTES 56
+#define WEFT_COMM_TEXT_BYTES (WEFT_COMM_NAME_BYTES + 32)
+
+/* The rank of a communicator that a thread's messages are about. All zeros is none. */
+struct weft_log_subject {
+    char name[WEFT_COMM_NAME_BYTES]; /* the program's commName, or "" */
+    uint32_t hash;                   /* the same on all its ranks; 0 until init has found it */
+    int16_t rank;
+    uint16_t gpu_plus_one; /* as nvidia-smi counts, plus 1; 0 on host memory */
+};
+
+/* Sets the subject of this thread's later messages about `subject->rank`. NULL sets none. */
+void weft_log_set_subject(const struct weft_log_subject *subject);
+struct weft_log_subject weft_log_get_subject(void);
+
+/* `communicator "name" 1a2b3c4d`, without a name or hash that it lacks. Returns `text`. */
+char *weft_log_comm_text(const char *name, uint32_t hash, char text[WEFT_COMM_TEXT_BYTES]);
 
 /* Prints an error at any NCCL_DEBUG level, and keeps it for weft_last_error(). */
 void weft_log_error(int rank, const char *format, ...) WEFT_PRINTF(2);

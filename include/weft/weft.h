@@ -8,16 +8,18 @@
 #define WEFT_WEFT_H
 
 #include "weft/call.h"
+#include "weft/log.h"
 
 /* Names a communicator, registration or window. Never 0. A stale handle is safely refused. */
 typedef uintptr_t __attribute__((may_alias)) weft_handle;
 
 struct weft_comm_options {
-    int device;                    /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
-    int min_blocks, max_blocks;    /* 0 when unset */
-    int rma_contexts, rma_signals; /* 0 when unset */
-    int traffic_class;             /* 0 when unset */
-    char network[32];              /* as NCCL_NET names one, or "" */
+    int device;                          /* a CUDA ordinal, or WEFT_CURRENT_DEVICE */
+    int min_blocks, max_blocks;          /* 0 when unset */
+    int rma_contexts, rma_signals;       /* 0 when unset */
+    int traffic_class;                   /* 0 when unset */
+    char network[32];                    /* as NCCL_NET names one, or "" */
+    char name[WEFT_COMM_NAME_BYTES + 1]; /* commName, or "" */
     bool nonblocking;
     bool orders_own_graphs; /* the program runs no graph beside another, or beside other calls */
     bool init_waits;        /* init blocks even if the communicator is non-blocking */

@@ -3,6 +3,8 @@
 
 #include "base/config.h"
 #include "base/fork.h"
+#include "base/identity.h"
+#include "base/timestamp.h"
 #include "base/toolkit.h"
 
 #include <errno.h>
@@ -15,8 +17,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Under PIPE_BUF, so that lines of different processes never mix in a pipe. */
-#define LINE_BYTES 2048
+#define LINE_BYTES 3072
+
+/* With its timestamps and origin, a line stays under PIPE_BUF, so lines never mix in a pipe. */
+#define WHOLE_LINE_BYTES (LINE_BYTES + 512)
 
 /* Tools search the log, and the library's strings, for a line that starts with "NCCL version". */
 static const char version_line[] =
@@ -32,10 +36,31 @@ static struct line process_latest;
 static bool latest_is_unread; /* weft_log_restore() set it, and nobody has read it since */
 static _Thread_local struct line thread_latest;
 static _Thread_local bool thread_withholds;
+static _Thread_local struct weft_log_subject thread_subject;
+
+void weft_log_set_subject(const struct weft_log_subject *subject)
+{
+    thread_subject = subject ? *subject : (struct weft_log_subject){0};
+}
+
+struct weft_log_subject weft_log_get_subject(void)
+{
+    return thread_subject;
+}
+
+char *weft_log_comm_text(const char *name, uint32_t hash, char text[WEFT_COMM_TEXT_BYTES])
+{
+    int used = *name ? snprintf(text, WEFT_COMM_TEXT_BYTES, "communicator \"%s\"", name)
+                     : snprintf(text, WEFT_COMM_TEXT_BYTES, "communicator");
+
+    if (hash)
+        snprintf(text + used, WEFT_COMM_TEXT_BYTES - (size_t)used, " %08x", hash);
+    return text;
+}
 
 static void write_line(int fd, const char *text)
 {
-    char whole[LINE_BYTES + 1];
+    char whole[WHOLE_LINE_BYTES + 1];
     int length = snprintf(whole, sizeof whole, "%s\n", text);
 
     while (write(fd, whole, (size_t)length) < 0 && errno == EINTR)
@@ -95,16 +120,38 @@ static bool is_stderr(int fd)
            file.st_dev == error.st_dev && file.st_ino == error.st_ino;
 }
 
-/* Writes a line to the log file, or else to stderr. An `urgent` line goes to both. */
-static void emit(const char *text, bool urgent)
+/* Appends when, in which communicator and in which process a message about `rank` was made. */
+static void add_origin(char whole[WHOLE_LINE_BYTES], int rank, struct timespec now)
 {
+    const struct weft_log_subject *subject = &thread_subject;
+    bool is_known = rank == subject->rank, has_comm = is_known && (*subject->name || subject->hash);
+    struct weft_identity own = weft_identity_own(is_known ? subject->gpu_plus_one - 1 : -1);
+    char time[WEFT_TIMESTAMP_BYTES], comm[WEFT_COMM_TEXT_BYTES], who[WEFT_IDENTITY_TEXT_BYTES];
+    size_t used = strlen(whole);
+
+    snprintf(whole + used, WHOLE_LINE_BYTES - used, " [%s, %s%s%s]",
+             weft_timestamp_format("%F %T.%3f", now, time),
+             has_comm ? weft_log_comm_text(subject->name, subject->hash, comm) : "",
+             has_comm ? ", " : "", weft_identity_text(&own, who));
+}
+
+/* Writes a line to the log file, or else to stderr. An error or warning goes to both. */
+static void emit(const char *text, int rank, enum weft_debug_level level)
+{
+    char whole[WHOLE_LINE_BYTES], time[WEFT_TIMESTAMP_BYTES];
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    snprintf(whole, sizeof whole, "%s%s", weft_timestamp_prefix(level, now, time), text);
+    if (level == WEFT_DEBUG_WARN)
+        add_origin(whole, rank, now);
     int fd = open_log_file();
     bool to_file = fd >= 0 && !is_stderr(fd);
 
     if (to_file)
-        write_line(fd, text);
-    if (urgent || !to_file)
-        write_line(STDERR_FILENO, text);
+        write_line(fd, whole);
+    if (level == WEFT_DEBUG_WARN || !to_file)
+        write_line(STDERR_FILENO, whole);
     if (fd >= 0)
         close(fd);
 }
@@ -129,7 +176,7 @@ print(struct line *line, enum urgency urgency, int rank, const char *format, va_
     errno = saved; /* for %m */
     vsnprintf(line->text + line->prefix, LINE_BYTES - 1 - line->prefix, format, arguments);
     if (urgency != WITHHELD)
-        emit(line->text, urgency == URGENT);
+        emit(line->text, rank, urgency == URGENT ? WEFT_DEBUG_WARN : WEFT_DEBUG_INFO);
     errno = saved;
 }
 
@@ -188,7 +235,7 @@ void weft_log_diagnosis(int rank, const char *text)
 
     write_text(&line, rank, text);
     set_latest(&line, DIAGNOSIS);
-    emit(line.text, true);
+    emit(line.text, rank, WEFT_DEBUG_WARN);
 }
 
 void weft_log_withhold(bool withheld)
@@ -225,7 +272,7 @@ void weft_log_version(void)
     pid_t self = getpid();
 
     if (enabled(WEFT_DEBUG_VERSION) && atomic_exchange(&printed_by, self) != self)
-        emit(version_line, false);
+        emit(version_line, WEFT_NO_RANK, WEFT_DEBUG_VERSION);
     errno = saved;
 }
 

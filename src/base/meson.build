@@ -6,6 +6,7 @@ engine_sources += files(
   'debug_subsys.c',
   'derived_settings.c',
   'descriptor.c',
+  'identity.c',
   'log.c',
   'name_filter.c',
   'pci.c',
@@ -14,6 +15,7 @@ engine_sources += files(
   'rank_ranges.c',
   'setting_list.c',
   'thread.c',
+  'timestamp.c',
   'topo_file.c',
 )
 

@@ -3,11 +3,14 @@
 #include "base/clock.h"
 #include "base/config.h"
 #include "base/fork.h"
+#include "base/identity.h"
 #include "io/tls_context.h"
 #include "monitor/monitor.h"
 #include "rma/windows.h"
 
+#include <dirent.h>
 #include <stdlib.h>
+#include <strings.h>
 
 /* A handle's low bits index `table`. The rest is a serial number, so no handle is ever reused. */
 #define INDEX_BITS 16
@@ -51,6 +54,20 @@ static bool enter_in_table(struct weft_comm *comm)
     return index < MAX_COMMS;
 }
 
+/* The GPU's NVML index. NVML counts in bus order, and ignores CUDA_VISIBLE_DEVICES. */
+static int nvml_index(const struct weft_device *device)
+{
+    DIR *gpus = opendir("/proc/driver/nvidia/gpus");
+    int index = 0;
+
+    if (!gpus)
+        return device->ordinal;
+    for (const struct dirent *entry; (entry = readdir(gpus));)
+        index += entry->d_name[0] != '.' && strcasecmp(entry->d_name, device->bus) < 0;
+    closedir(gpus);
+    return index;
+}
+
 weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
                              const struct weft_comm_options *options, struct weft_device *device,
                              struct weft_comm **created)
@@ -67,8 +84,13 @@ weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
         .id = *id,
         .options = *options,
         .device = device,
+        .first_log_subject = {.rank = (int16_t)rank,
+                              .gpu_plus_one = device ? (uint16_t)(nvml_index(device) + 1) : 0},
         .premuls.lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    weft_name_copy(comm->first_log_subject.name, WEFT_COMM_NAME_BYTES, options->name,
+                   sizeof options->name);
+    weft_comm_set_log_subject(comm);
     if (blocking >= 0)
         comm->options.nonblocking = !blocking;
     if (!enter_in_table(comm)) {
@@ -107,6 +129,7 @@ weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm)
     if (!*comm)
         return weft_fail(WEFT_ERR_ARGUMENT, WEFT_NO_RANK, "the communicator is %s",
                          handle ? "destroyed, or was not made by this library" : "NULL");
+    weft_comm_set_log_subject(*comm);
     return WEFT_OK;
 }
 

@@ -14,7 +14,8 @@ struct weft_comm {
     int rank, nranks;
     struct weft_id id;
     struct weft_comm_options options;
-    struct weft_device *device; /* NULL on host memory */
+    struct weft_device *device;                /* NULL on host memory */
+    struct weft_log_subject first_log_subject; /* for messages until the rank is `ready` */
     /* Init sets these, down to `ready`. Other threads may read them only once that is set. */
     const struct weft_executor *executor;
     struct weft_gpu *gpu; /* the executor's state: `gpu` if there is a device, and else `host` */
@@ -27,7 +28,9 @@ struct weft_comm {
     struct weft_registry *registry;
     struct weft_windows *windows;
     uint64_t fingerprint; /* a random ID of the communicator, the same on all ranks */
-    bool on_loopback;     /* all ranks joined over loopback, so children listen only there */
+    struct weft_log_subject log_subject; /* `first_log_subject`, with the fingerprint */
+    int worker; /* tells apart ranks that share a process and GPU; a child's is its parent's */
+    bool on_loopback; /* all ranks joined over loopback, so children listen only there */
     atomic_bool ready, finalized, suspended;
     atomic_bool revoked;
     atomic_bool stopped;         /* by a revoke, or a shrink that aborts or follows a failure */
@@ -53,6 +56,12 @@ weft_status weft_comm_create(const struct weft_id *id, int rank, int nranks,
  * init. If that is an error, also closes the rank and clears `*handle`.
  */
 weft_status weft_comm_init_started(struct weft_comm *comm, weft_status status, weft_handle *handle);
+
+/* Makes the rank the subject of this thread's messages. */
+static inline void weft_comm_set_log_subject(const struct weft_comm *comm)
+{
+    weft_log_set_subject(atomic_load(&comm->ready) ? &comm->log_subject : &comm->first_log_subject);
+}
 
 /* Whether the handle was made before a fork, by this process's parent. */
 bool weft_comm_is_inherited(weft_handle handle);

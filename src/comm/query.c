@@ -3,9 +3,6 @@
 #include "transport/local/inbox_suspend.h"
 #include "weft/lifecycle.h"
 
-#include <dirent.h>
-#include <strings.h>
-
 static weft_status state_of(const struct weft_comm *comm)
 {
     if (weft_comm_is_in_progress(comm))
@@ -35,20 +32,6 @@ weft_status weft_comm_poll(weft_handle handle, struct weft_comm_info *info)
     *info = info_of(comm);
     weft_comm_restore_last_error(comm, info->error);
     return WEFT_OK;
-}
-
-/* The GPU's NVML index. NVML counts in bus order, and ignores CUDA_VISIBLE_DEVICES. */
-static int nvml_index(const struct weft_device *device)
-{
-    DIR *gpus = opendir("/proc/driver/nvidia/gpus");
-    int index = 0;
-
-    if (!gpus)
-        return device->ordinal;
-    for (const struct dirent *entry; (entry = readdir(gpus));)
-        index += entry->d_name[0] != '.' && strcasecmp(entry->d_name, device->bus) < 0;
-    closedir(gpus);
-    return index;
 }
 
 /* The region's size, or 0 if the rank is on a GPU and the region is host memory. */
@@ -81,7 +64,7 @@ weft_status weft_comm_describe(weft_handle handle, struct weft_comm_properties *
     }
     *facts = (struct weft_comm_properties){
         .info = info_of(comm),
-        .nvml_index = comm->device ? nvml_index(comm->device) : -1,
+        .nvml_index = comm->log_subject.gpu_plus_one - 1,
         .fingerprint = comm->fingerprint,
         .suspended = atomic_load(&comm->suspended),
         .releasable_bytes = weft_inbox_suspend_bytes(comm->connections->inbox),

@@ -9,21 +9,22 @@
 #define WEFT_CONTROL_ENDPOINT_H
 
 #include "base/clock.h"
+#include "base/identity.h"
 #include "control/control.h"
 
 #define WEFT_CONTROL_NOTE_MAX (WEFT_MAX_JOB_RANKS + 1024)
 #define WEFT_CONTROL_TICK_NS (100 * WEFT_NS_PER_MS)
-#define WEFT_CONTROL_HOST_BYTES 56
-#define WEFT_CONTROL_NAME_BYTES 112
+#define WEFT_CONTROL_NAME_BYTES (WEFT_IDENTITY_TEXT_BYTES + 24)
 
-/* A rank's listening addresses, pid, host name and handshake key, as they are sent to its peers. */
+/* A rank's listening addresses, identity and handshake key, as they are sent to its peers. */
 struct weft_control_address {
-    unsigned char bytes[144];
+    unsigned char bytes[158];
 };
 
 struct weft_control_self {
     int rank, nranks;
     bool one_host;
+    int gpu_plus_one; /* as nvidia-smi counts, plus 1; 0 on host memory */
     /* Whether a host whose sockets are silent still answers by RDMA, so is alive. May be NULL. */
     bool (*excuses_silence)(const void *context);
     const void *context;
@@ -74,9 +75,9 @@ void weft_control_stop(struct weft_control *control);
 /* Stops the control first. Accepts NULL. */
 void weft_control_free(struct weft_control *control);
 
-/* Both return `text`. A name reads "rank 3 (host gpu7, pid 4242)". */
-char *weft_control_host(const struct weft_control *control, int rank,
-                        char text[WEFT_CONTROL_HOST_BYTES + 1]);
+struct weft_identity weft_control_identity(const struct weft_control *control, int rank);
+
+/* Writes, for example, "rank 3 (host gpu7, pid 4242, GPU 3, job rank 11)". Returns `text`. */
 char *weft_control_name(const struct weft_control *control, int rank,
                         char text[WEFT_CONTROL_NAME_BYTES]);
 

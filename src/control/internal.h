@@ -47,7 +47,7 @@ struct weft_control {
 };
 
 /* peer_address.c */
-void weft_control_write_address(const struct weft_control *control,
+void weft_control_write_address(const struct weft_control *control, uint64_t process,
                                 struct weft_control_address *address);
 const unsigned char *weft_control_key(const struct weft_control *control, int rank);
 void weft_control_endpoint(const struct weft_control *control, int rank,

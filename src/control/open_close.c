@@ -16,6 +16,7 @@ static pthread_cond_t loop_has_run;
 static struct weft_loop *loop; /* NULL while `controls` is empty */
 static TAILQ_HEAD(, weft_control) controls = TAILQ_HEAD_INITIALIZER(controls);
 static int64_t next_tick;
+static _Atomic uint64_t own_process; /* for our identity; 0 until the first control opens */
 
 void weft_control_lock(void)
 {
@@ -121,6 +122,7 @@ weft_status weft_control_open(const struct weft_control_self *self,
 {
     struct weft_control *opened = *control = calloc(1, sizeof *opened);
     struct weft_endpoint wanted;
+    uint64_t process;
 
     if (opened)
         opened->peers = calloc((size_t)self->nranks, sizeof *opened->peers);
@@ -130,6 +132,8 @@ weft_status weft_control_open(const struct weft_control_self *self,
     opened->timeout_s = weft_settings_net_timeout_s();
     TAILQ_INIT(&opened->frames);
     WEFT_TRY(weft_random(opened->key, sizeof opened->key));
+    WEFT_TRY(weft_random(&process, sizeof process));
+    atomic_compare_exchange_strong(&own_process, &(uint64_t){0}, process | 1);
     if (self->nranks > 1) {
         WEFT_TRY(weft_acceptor_addresses(self->one_host, &wanted));
         weft_control_lock();
@@ -137,7 +141,7 @@ weft_status weft_control_open(const struct weft_control_self *self,
         weft_control_unlock();
         WEFT_TRY(status);
     }
-    weft_control_write_address(opened, address);
+    weft_control_write_address(opened, own_process, address);
     return WEFT_OK;
 }
 
@@ -235,5 +239,6 @@ static void forget_in_child(void)
     if (loop)
         weft_loop_free(loop);
     loop = NULL;
+    own_process = 0;
     make_condition();
 }

@@ -1,30 +1,22 @@
 /* Writes and reads struct weft_control_address. */
-#include "base/config.h"
 #include "control/internal.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 /* Byte offsets. The packed endpoint comes first. */
-enum {
-    PID_AT = WEFT_ENDPOINT_BYTES,
-    HOST_AT = PID_AT + 4,
-    KEY_AT = HOST_AT + WEFT_CONTROL_HOST_BYTES
-};
+enum { IDENTITY_AT = WEFT_ENDPOINT_BYTES, KEY_AT = IDENTITY_AT + WEFT_IDENTITY_BYTES };
 _Static_assert(KEY_AT + WEFT_KEY_BYTES == sizeof(struct weft_control_address), "the key ends it");
 
-void weft_control_write_address(const struct weft_control *control,
+void weft_control_write_address(const struct weft_control *control, uint64_t process,
                                 struct weft_control_address *address)
 {
-    char host[WEFT_SETTING_TEXT_MAX] = "";
+    struct weft_identity own = weft_identity_own(control->self.gpu_plus_one - 1);
 
-    if (!*weft_config_text(WEFT_SETTING_HOSTID, host))
-        gethostname(host, sizeof host - 1);
+    own.process = process;
     *address = (struct weft_control_address){{0}};
     if (control->listener)
         weft_endpoint_pack(&control->listener->acceptor.bound, address->bytes);
-    weft_put32(address->bytes + PID_AT, (uint32_t)getpid());
-    memcpy(address->bytes + HOST_AT, host, strnlen(host, WEFT_CONTROL_HOST_BYTES));
+    weft_identity_pack(&own, address->bytes + IDENTITY_AT);
     memcpy(address->bytes + KEY_AT, control->key, WEFT_KEY_BYTES);
 }
 
@@ -40,26 +32,24 @@ void weft_control_endpoint(const struct weft_control *control, int rank,
         endpoint->count = 0;
 }
 
-char *weft_control_host(const struct weft_control *control, int rank,
-                        char text[WEFT_CONTROL_HOST_BYTES + 1])
+struct weft_identity weft_control_identity(const struct weft_control *control, int rank)
 {
-    memcpy(text, control->addresses[rank].bytes + HOST_AT, WEFT_CONTROL_HOST_BYTES);
-    text[WEFT_CONTROL_HOST_BYTES] = '\0';
-    return text;
+    return weft_identity_unpack(control->addresses[rank].bytes + IDENTITY_AT);
 }
 
 char *weft_control_name(const struct weft_control *control, int rank,
                         char text[WEFT_CONTROL_NAME_BYTES])
 {
-    char host[WEFT_CONTROL_HOST_BYTES + 1];
+    struct weft_identity identity = weft_control_identity(control, rank);
+    char who[WEFT_IDENTITY_TEXT_BYTES];
 
-    snprintf(text, WEFT_CONTROL_NAME_BYTES, "rank %d (host %s, pid %u)", rank,
-             weft_control_host(control, rank, host),
-             weft_get32(control->addresses[rank].bytes + PID_AT));
+    snprintf(text, WEFT_CONTROL_NAME_BYTES, "rank %d (%s)", rank,
+             weft_identity_text(&identity, who));
     return text;
 }
 
 bool weft_control_shares_process(const struct weft_control *control, int rank)
 {
-    return memcmp(&control->addresses[rank], &control->addresses[control->self.rank], KEY_AT) == 0;
+    return weft_control_identity(control, rank).process ==
+           weft_control_identity(control, control->self.rank).process;
 }

@@ -73,7 +73,7 @@ static void add_ranks(struct weft_text *text, const char *before,
 
 /* Lists the hosts of the ranks in `rows`. Stops at HOSTS_NAMED + 1, to show there are more. */
 static int find_hosts(const struct weft_control *control, const struct weft_status_table *table,
-                      unsigned rows, char hosts[HOSTS_NAMED + 1][WEFT_CONTROL_HOST_BYTES + 1])
+                      unsigned rows, char hosts[HOSTS_NAMED + 1][WEFT_HOST_NAME_BYTES + 1])
 {
     int count = 0;
 
@@ -82,7 +82,7 @@ static int find_hosts(const struct weft_control *control, const struct weft_stat
 
         if (!is_among(table, rank, rows))
             continue;
-        weft_control_host(control, rank, hosts[count]);
+        memcpy(hosts[count], weft_control_identity(control, rank).host, sizeof hosts[count]);
         while (first < count && strcmp(hosts[first], hosts[count]) != 0)
             first++;
         count += first == count;
@@ -94,7 +94,7 @@ static void add_hosts(struct weft_text *text, const char *before,
                       const struct weft_control *control, const struct weft_status_table *table,
                       unsigned rows)
 {
-    char hosts[HOSTS_NAMED + 1][WEFT_CONTROL_HOST_BYTES + 1];
+    char hosts[HOSTS_NAMED + 1][WEFT_HOST_NAME_BYTES + 1];
     int count = find_hosts(control, table, rows, hosts);
 
     add_ranks(text, before, table, rows, "is on host", count > 1 ? "are on hosts" : "are on host");
@@ -134,7 +134,8 @@ static size_t sort_rows(const struct weft_status_table *table, int order[WEFT_ST
 void weft_text_add_mismatch(struct weft_text *text, const struct weft_control *control,
                             const struct weft_status_table *table)
 {
-    char hosts[HOSTS_NAMED + 1][WEFT_CONTROL_HOST_BYTES + 1];
+    char hosts[HOSTS_NAMED + 1][WEFT_HOST_NAME_BYTES + 1];
+    char name[WEFT_CONTROL_NAME_BYTES];
     unsigned absent = ~(ROW(WEFT_ROW_SILENT) | ROW(WEFT_ROW_OTHER));
     int order[WEFT_STATUS_ROWS];
     size_t count = sort_rows(table, order);
@@ -153,6 +154,10 @@ void weft_text_add_mismatch(struct weft_text *text, const struct weft_control *c
     else
         for (size_t i = 0; i < count; i++)
             add_hosts(text, i ? ", " : "; ", control, table, ROW(order[i]));
+    if (count > 1 && count_ranks(table, ROW(order[0])) == 1 &&
+        count_ranks(table, ROW(order[1])) > 1)
+        weft_text_add(text, "; look first at %s",
+                      weft_control_name(control, first_rank(table, order[0]), name));
     weft_text_add(text, "; every rank must make the same collectives in the same order");
 }
 

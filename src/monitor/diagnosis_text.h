@@ -7,7 +7,7 @@
 #include "weft/log.h"
 
 /* Leaves room in a line of the log for its prefix. */
-#define WEFT_TEXT_BYTES 2000
+#define WEFT_TEXT_BYTES 3000
 
 /* A string that is being built. Starts as zeros. */
 struct weft_text {

@@ -181,6 +181,7 @@ static void on_message(void *context, int peer, const unsigned char *message, si
     struct weft_msg_reader reader = {message, bytes, false};
     weft_msg_kind kind = (weft_msg_kind)weft_msg_get(&reader, 1, WEFT_MSG_KINDS - 1);
 
+    weft_log_set_subject(&monitor->subject.log_subject);
     check_own_rank(monitor);
     if (kind == WEFT_MSG_DIAGNOSIS)
         weft_diagnosis_receive(monitor, peer, &reader);
@@ -215,6 +216,7 @@ static void on_tick(void *context)
     int64_t now = weft_now_ns();
     int64_t elapsed_ns = (int64_t)weft_min(now - monitor->ticked_at_ns, LONGEST_TICK_NS);
 
+    weft_log_set_subject(&monitor->subject.log_subject);
     monitor->ticked_at_ns = now;
     monitor->ticks++;
     monitor->subject.on_tick(monitor->subject.context);

@@ -4,10 +4,12 @@
 
 #include "control/endpoint.h"
 #include "recorder/recorder.h"
+#include "weft/log.h"
 
 /* Everything here must last until `control` has been stopped. */
 struct weft_watched_rank {
     struct weft_control *control;
+    struct weft_log_subject log_subject;
     struct weft_recorder_reader recorder;
     const _Atomic weft_status *error; /* set when a call has made only this rank unusable */
     bool on_gpu, waits_in_stream;

@@ -303,7 +303,7 @@ static void loss_by_kill_in_a_chain(struct driver *driver)
     ncclResult_t result = ncclRecv(victim.buffer, 5, ncclInt8, victim.rank - 1, victim.comm, NULL);
     expect_failure(
         &victim, result, ncclRemoteError,
-        "*: rank 0 (host *, pid %d) has gone *rank 1 waits for it in Recv(5 x int8, peer 0)*",
+        "*: rank 0 (host *, pid %d[,)]* has gone *rank 1 waits for it in Recv(5 x int8, peer 0)*",
         (int)killed);
     _exit(0);
 }
@@ -333,7 +333,7 @@ static void loss_by_kill_amid_calls(struct driver *driver)
     }
     expect_failure(
         &victim, result, ncclRemoteError,
-        "*: rank %d (host *, pid %d) has gone *in call *, AllReduce(%zu x float32, sum)*",
+        "*: rank %d (host *, pid %d[,)]* has gone *in call *, AllReduce(%zu x float32, sum)*",
         victim.last, (int)killed, LARGE / 4);
     abort_unfinished(&victim, result);
 }

@@ -1,5 +1,7 @@
 #include "trouble.h"
 
+#include "../origin.h"
+
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -67,7 +69,8 @@ CUgraphExec victim_capture_sum(struct victim *victim, size_t count)
 
 int count_lines(const struct victim *victim, const char *pattern, ...)
 {
-    char *text = read_whole_file(STDERR_FILENO), *rest = text + victim->stderr_before;
+    char *text = read_whole_file(STDERR_FILENO),
+         *rest = without_origins(text + victim->stderr_before);
     int count = 0;
 
     FORMAT(wanted, pattern);

@@ -58,9 +58,9 @@ test_private() {
     conf=$(uname -n).conf
     printf '%s\n' WEFT_JOB=secret1 WEFT_JOB=secret2 "WEFT_JOB secret3" NCCL_IB_TC=106 >"$conf"
     expect 1 env NCCL_CONF_FILE="$conf" NCCL_COMM_ID=127.0.0.77:1 NCCL_HOSTID=secret4 \
-        NCCL_SOCKET_IFNAME=secret5 NCCL_RAS_ADDR=secret6 NCCL_NET=IB "$weft" doctor --verify -e 64k
+        NCCL_SOCKET_IFNAME=secret5 NCCL_ENV_PLUGIN=secret6 NCCL_NET=IB "$weft" doctor --verify -e 64k
     said "WEFT_JOB=(hidden) (a file)" "NCCL_IB_TC=106 (a file)" "NCCL_NET=IB (environment)" \
-        "NCCL_RAS_ADDR has no effect" "an earlier line sets WEFT_JOB" "ignoring line 3 of (hidden)."
+        "NCCL_ENV_PLUGIN has no effect" "an earlier line sets WEFT_JOB" "ignoring line 3 of (hidden)."
     rows 11 "$passed"
     rows 0 "secret|127\.0\.0|$scratch|${weft%/tools/*}"
 }

@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include "../origin.h"
+
 #include "base/config.h"
 
 #include <dirent.h>
@@ -36,7 +38,7 @@ void clear_settings(void)
     setenv("NCCL_CONF_FILE", "/dev/null", 1);
 }
 
-static const char *read_and_close(int fd)
+static char *read_and_close(int fd)
 {
     static char text[1 << 17];
     ssize_t length = pread(fd, text, sizeof text - 1, 0);
@@ -49,7 +51,7 @@ static const char *read_and_close(int fd)
 
 const char *read_file(const char *path)
 {
-    return read_and_close(open(path, O_RDONLY));
+    return without_origins(read_and_close(open(path, O_RDONLY)));
 }
 
 void begin_capture(void)
@@ -63,13 +65,18 @@ void begin_capture(void)
     close(capture);
 }
 
-const char *end_capture(void)
+char *end_whole_capture(void)
 {
     int capture = dup(STDERR_FILENO);
 
     dup2(real_stderr, STDERR_FILENO);
     close(real_stderr);
     return read_and_close(capture);
+}
+
+const char *end_capture(void)
+{
+    return without_origins(end_whole_capture());
 }
 
 pid_t start_child(int (*body)(void *), void *argument)

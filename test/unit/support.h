@@ -24,9 +24,10 @@ const char *read_file(const char *path);
 
 void remove_tree(const char *root);
 
-/* Collects what is written to stderr between the two. */
+/* Collects what is written to stderr between the two. Only a whole capture has lines' origins. */
 void begin_capture(void);
 const char *end_capture(void);
+char *end_whole_capture(void);
 
 /* Runs `body` in a forked process, which exits with its result. */
 pid_t start_child(int (*body)(void *), void *argument);

@@ -1,10 +1,13 @@
 #include "support.h"
 
+#include "base/identity.h"
 #include "base/thread.h"
+#include "base/timestamp.h"
 #include "base/toolkit.h"
 #include "weft/log.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,9 +118,84 @@ static void a_long_line_is_cut_but_ended(void **state)
     (void)state;
     begin_capture();
     weft_log_warning(0, "%*s", 3 * PIPE_BUF, "end");
-    const char *text = end_capture();
+    const char *text = end_whole_capture();
     assert_in_range(strlen(text), 1024, PIPE_BUF);
     assert_string_equal(strchr(text, '\n'), "\n");
+}
+
+/* The warning's line must match the shell pattern, in which %d is our pid. */
+static void assert_warning(int rank, const char *pattern)
+{
+    char expected[256];
+    const char *pid = strstr(pattern, "%d");
+
+    snprintf(expected, sizeof expected, "%.*s%d%s", (int)(pid - pattern), pattern, getpid(),
+             pid + 2);
+    begin_capture();
+    weft_log_warning(rank, "late");
+    const char *line = end_whole_capture();
+    if (fnmatch(expected, line, 0) != 0)
+        fail_msg("%s is not %s", line, expected);
+}
+
+static void a_warning_ends_with_its_origin(void **state)
+{
+    (void)state;
+    setenv("NCCL_HOSTID", "n\n7", 1);
+    setenv("SLURM_PROCID", "1", 1);
+    setenv("RANK", " 11 ", 1);
+    weft_log_set_subject(&(struct weft_log_subject){"dp", 0xabc, .rank = 3, .gpu_plus_one = 1});
+    assert_warning(3, "weft: rank 3: late \\[2*-*-* ??:??:??.???, communicator \"dp\" "
+                      "00000abc, host n\\?7, pid %d, GPU 0, job rank 11]\n");
+    setenv("RANK", "chief", 1);
+    assert_warning(2, "weft: rank 2: late \\[*.???, host n\\?7, pid %d, job rank 1]\n");
+    weft_log_set_subject(NULL);
+    unsetenv("RANK");
+    unsetenv("SLURM_PROCID");
+    assert_warning(0, "weft: rank 0: late \\[*.???, host n\\?7, pid %d]\n");
+    setenv("NCCL_DEBUG_TIMESTAMP_FORMAT", "at_%Y", 1);
+    assert_warning(0, "at 2??? weft: rank 0: late *pid %d]\n");
+    clear_settings();
+}
+
+static void the_settings_choose_timestamps(void **state)
+{
+    static const struct {
+        const char *format, *levels, *version, *warning, *info;
+    } cases[] = {
+        {"", "", "", "", ""},
+        {"%s.%3f", "", "", "86399.001 ", ""},
+        {"[%9f%%1f%1f]_", "info, version,", "[001234567%1f0] ", "", "[001234567%1f0] "},
+        {"", "^Version", "", "[1970-01-01 23:59:59] ", "[1970-01-01 23:59:59] "},
+        {"%T", "ALL", "23:59:59 ", "23:59:59 ", "23:59:59 "},
+        {"%200Y", "ALL", "", "", ""},
+    };
+    struct timespec when = {86399, 1234567};
+    char text[WEFT_TIMESTAMP_BYTES];
+
+    (void)state;
+    setenv("TZ", "UTC", 1);
+    tzset();
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        setenv("NCCL_DEBUG_TIMESTAMP_FORMAT", cases[i].format, 1);
+        setenv("NCCL_DEBUG_TIMESTAMP_LEVELS", cases[i].levels, 1);
+        assert_string_equal(weft_timestamp_prefix(WEFT_DEBUG_VERSION, when, text),
+                            cases[i].version);
+        assert_string_equal(weft_timestamp_prefix(WEFT_DEBUG_WARN, when, text), cases[i].warning);
+        assert_string_equal(weft_timestamp_prefix(WEFT_DEBUG_INFO, when, text), cases[i].info);
+    }
+    clear_settings();
+}
+
+static void a_name_is_cut_between_characters(void **state)
+{
+    char name[5];
+
+    (void)state;
+    weft_name_copy(name, sizeof name, "a\u20acb", 9);
+    assert_string_equal(name, "a\u20ac");
+    weft_name_copy(name, sizeof name, "a\x1b\u20ac", 9);
+    assert_string_equal(name, "a?");
 }
 
 int main(void)
@@ -129,6 +207,9 @@ int main(void)
         cmocka_unit_test(a_bad_file_falls_back_to_stderr),
         cmocka_unit_test(errors_are_kept_for_the_process_and_the_thread),
         cmocka_unit_test(a_long_line_is_cut_but_ended),
+        cmocka_unit_test(a_warning_ends_with_its_origin),
+        cmocka_unit_test(the_settings_choose_timestamps),
+        cmocka_unit_test(a_name_is_cut_between_characters),
     };
 
     clear_settings();

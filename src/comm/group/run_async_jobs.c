@@ -10,6 +10,7 @@ static void prepare(struct weft_rank_work *entry)
 {
     struct weft_comm *comm = entry->comm;
 
+    weft_comm_set_log_subject(comm);
     if (entry->init)
         entry->status = weft_comm_set_async_error(comm, weft_comm_connect(comm, NULL));
     for (struct weft_async_job *job = entry->jobs; job && entry->status == WEFT_OK; job = job->next)
@@ -72,6 +73,7 @@ static weft_status conclude(struct weft_rank_work *entry, weft_status status)
 {
     struct weft_comm *comm = entry->comm;
 
+    weft_comm_set_log_subject(comm);
     if (entry->init && !atomic_load(&comm->ready))
         weft_comm_set_async_error(comm, status);
     while (entry->jobs) {

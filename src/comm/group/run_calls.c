@@ -60,12 +60,16 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries)
     size_t one_sided = 0;
 
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next) {
+        weft_comm_set_log_subject(entry->comm);
         if (entry->call_count)
             WEFT_TRY(plan_entry(entry));
         else if (entry->one_sided_count)
             WEFT_TRY(weft_comm_check_usable(entry->comm));
         one_sided += entry->one_sided_count > 0;
     }
+    /* From here on, a message may be about any of the group's communicators. */
+    if (entries && entries->next)
+        weft_log_set_subject(NULL);
     WEFT_TRY(weft_overlap_resolve(entries));
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (entry->call_count)

@@ -62,6 +62,9 @@ static weft_status connect_ranks(struct weft_setup *setup)
     WEFT_TRY(weft_setup_allgather(setup, &own, sizeof own, &setup->peers.of));
     WEFT_TRY(weft_peer_infos_check(&setup->peers, comm->rank));
     comm->fingerprint = setup->peers.of[0].nonce;
+    comm->log_subject = comm->first_log_subject;
+    comm->log_subject.hash = (uint32_t)comm->fingerprint;
+    weft_log_set_subject(&comm->log_subject);
     WEFT_TRY(create_executor(setup));
     if (!comm->device)
         return comm->executor->connect(setup);
@@ -87,6 +90,8 @@ weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_parent_m
                                  .context = members};
     struct weft_setup setup = {.comm = comm, .peers.count = comm->nranks};
 
+    weft_comm_set_log_subject(comm);
+    comm->worker = members ? members->parent->worker : -1;
     /* PyTorch makes one-rank communicators from an ID that it never initialised. */
     if (comm->nranks == 1)
         weft_bootstrap_retire_id(&comm->id);

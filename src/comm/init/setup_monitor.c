@@ -71,6 +71,7 @@ static struct weft_watched_rank subject_of(const struct weft_comm *comm)
 
     return (struct weft_watched_rank){
         .control = comm->control,
+        .log_subject = comm->log_subject,
         .recorder = {.rank = comm->rank,
                      .nranks = comm->nranks,
                      .has_remote_peers = connections->proxy,
@@ -99,6 +100,7 @@ weft_status weft_setup_monitor(struct weft_setup *setup)
     struct weft_control_self self = {.rank = comm->rank,
                                      .nranks = comm->nranks,
                                      .one_host = connections->tree.hosts == 1,
+                                     .gpu_plus_one = comm->log_subject.gpu_plus_one,
                                      .excuses_silence =
                                          connections->proxy ? bypasses_sockets : NULL,
                                      .context = comm};

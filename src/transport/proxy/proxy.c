@@ -74,6 +74,8 @@ static void *run(void *argument)
                                         : 0;
     int64_t last_event = weft_now_ns();
     CUstreamCaptureMode saved;
+
+    weft_log_set_subject(&proxy->log_subject);
     bool has_context = proxy->gpu && weft_net_calls_cuda(proxy->net) &&
                        weft_device_enter_quietly(proxy->gpu, &saved);
 
@@ -172,6 +174,7 @@ weft_status weft_proxy_start(struct weft_proxy *proxy, uint32_t first_epoch)
             weft_net_connect(proxy->net, link->peer);
         }
     }
+    proxy->log_subject = weft_log_get_subject();
     WEFT_TRY(weft_thread_start(&proxy->thread, "weft-proxy", run, proxy));
     proxy->started = true;
     return WEFT_OK;

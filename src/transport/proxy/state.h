@@ -69,6 +69,7 @@ struct weft_proxy {
     const struct weft_proxy_client *client; /* the one-sided calls; set in weft_proxy_call() */
     struct weft_proxy_call *_Atomic call;   /* what another thread waits to have run, or NULL */
     pthread_t thread;
+    struct weft_log_subject log_subject; /* that of the thread which started the proxy */
     bool started;
     uint32_t head;   /* how many requests have been read from the queue */
     uint32_t asleep; /* 1 while the thread sleeps, or is about to */

@@ -71,20 +71,36 @@ static void hide_host_name(char text[TEXT_BYTES])
     }
 }
 
+/* Cuts off the brackets with the time and the process, which end the library's warnings. */
+static void cut_origin(char *line)
+{
+    for (char *at = line; (at = strstr(at, " [")); at++) {
+        int length = 0;
+
+        sscanf(at, " [%*4[0-9]-%*2[0-9]-%*2[0-9] %*[0-9:.],%n", &length);
+        if (length)
+            *at = '\0';
+    }
+}
+
 void doctor_findings_adopt(FILE *messages)
 {
     char line[TEXT_BYTES];
     rewind(messages);
     while (fgets(line, sizeof line, messages)) {
         line[strcspn(line, "\n")] = '\0';
+        cut_origin(line);
         if (is_shareable) {
             hide_quoted_line(line);
             hide_host_name(line);
         }
         /* Without the speaker, so that what every rank says is one problem. */
+        const char *message = strstr(line, "weft: "); /* after any timestamp */
         int speaker = 0;
-        sscanf(line, "weft: %nrank %*[0-9]: %n", &speaker, &speaker);
-        print_problem(line + speaker);
+
+        if (message)
+            sscanf(message, "weft: %nrank %*[0-9]: %n", &speaker, &speaker);
+        print_problem(message ? message + speaker : line);
     }
     if (ftruncate(fileno(messages), 0) != 0)
         print_problem("cannot empty a file in memory");

@@ -52,9 +52,11 @@ static void show_success(const struct path *path, FILE *log)
 
     rewind(log);
     while (fgets(line, sizeof line, log)) {
-        if (strncmp(line, start, sizeof start - 1) == 0) {
+        const char *found = strstr(line, start);
+
+        if (found) {
             line[strcspn(line, "\n")] = '\0';
-            doctor_findings_fact("%s: ok, %s", path->name, line + sizeof start - 1);
+            doctor_findings_fact("%s: ok, %s", path->name, found + sizeof start - 1);
             return;
         }
     }

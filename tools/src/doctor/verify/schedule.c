@@ -77,11 +77,14 @@ static void read_description(struct schedule *schedule)
     *schedule->description = '\0';
     clearerr(schedule->log);
     while (fgets(line, sizeof line, schedule->log)) {
+        const char *message = strstr(line, "weft: "); /* after any timestamp */
         int start = 0;
-        sscanf(line, "weft: rank %*[0-9]: communicator of %*[0-9] ranks on %n", &start);
+
+        if (message)
+            sscanf(message, "weft: rank %*[0-9]: communicator of %*[0-9] ranks on %n", &start);
         if (start)
             snprintf(schedule->description, sizeof schedule->description, "%.*s",
-                     (int)strcspn(line + start, "\n"), line + start);
+                     (int)strcspn(message + start, "\n"), message + start);
     }
 }
 
