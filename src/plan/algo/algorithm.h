@@ -62,6 +62,7 @@ struct weft_plan_builder {
 
 /* An algorithm for two or more ranks on one host. */
 struct weft_algorithm {
+    const char *name; /* for profilers and the log */
     weft_collectives collectives;
     /* Whether it can run this call of one of those collectives. NULL means that it always can. */
     bool (*serves)(const struct weft_layout *layout, const struct weft_call *call);

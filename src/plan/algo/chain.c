@@ -126,6 +126,7 @@ static int write_route(const struct weft_plan_builder *builder)
 }
 
 const struct weft_algorithm weft_chain = {
+    .name = "CHAIN",
     .collectives = WEFT_ONE_MESSAGE | WEFT_ONLY(REDUCE_SCATTER) | WEFT_ONLY(ALL_GATHER),
     .serves = serves,
     .choose = choose,

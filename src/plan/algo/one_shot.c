@@ -126,6 +126,7 @@ static int write_steps(const struct weft_plan_builder *builder)
 }
 
 const struct weft_algorithm weft_one_shot = {
+    .name = "ONE_SHOT",
     .collectives = WEFT_ROOTLESS | WEFT_ROOTED,
     .cost = cost,
     .write = write_steps,

@@ -75,6 +75,7 @@ static int write_steps(const struct weft_plan_builder *builder)
 }
 
 const struct weft_algorithm weft_two_shot = {
+    .name = "TWO_SHOT",
     .collectives = WEFT_ONE_MESSAGE,
     .serves = serves,
     .cost = cost,
