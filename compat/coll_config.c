@@ -65,5 +65,6 @@ weft_status weft_nccl_coll_config(const char *function, const ncclCollConfig_t *
     if (config.minCTAs > 0 && (!call->max_blocks || config.minCTAs <= call->max_blocks))
         call->min_blocks = config.minCTAs;
     call->launched = config.launchCompletionEvent;
+    call->tag = config.userProfilerTag;
     return WEFT_OK;
 }

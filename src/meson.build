@@ -17,6 +17,7 @@ subdir('registry')
 subdir('exec')
 subdir('rma')
 subdir('monitor')
+subdir('profiler')
 subdir('comm')
 
 engine_library = static_library('weft', engine_sources,

@@ -28,6 +28,8 @@ weft_status weft_window_locate(weft_handle handle, weft_handle window, void **at
 
 typedef enum { WEFT_PUT_SIGNAL, WEFT_SIGNAL, WEFT_WAIT_SIGNAL } weft_one_sided_kind;
 
+const char *weft_one_sided_name(weft_one_sided_kind kind);
+
 /* An ncclPutSignal or ncclSignal, or one descriptor of an ncclWaitSignal. */
 struct weft_one_sided {
     weft_one_sided_kind kind;

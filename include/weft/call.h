@@ -37,6 +37,7 @@ struct weft_call {
     const void *scalar_at;
     int min_blocks, max_blocks; /* for this call alone; 0 when unset */
     void *launched;             /* a CUDA event to record as the call starts, or NULL */
+    uint64_t tag;               /* the program's userProfilerTag, or 0 */
 };
 
 static inline bool weft_call_is_p2p_op(const struct weft_call *call)

@@ -6,6 +6,7 @@
 #include "base/identity.h"
 #include "io/tls_context.h"
 #include "monitor/monitor.h"
+#include "profiler/profiler.h"
 #include "rma/windows.h"
 
 #include <dirent.h>
@@ -148,6 +149,7 @@ void weft_comm_release(struct weft_comm *comm)
     if (atomic_fetch_sub(&comm->references, 1) != 1)
         return;
     stop_control(comm);
+    weft_profiler_end(comm->profiler, atomic_load(&comm->aborted) || atomic_load(&comm->stopped));
     if (comm->registry)
         weft_registry_remove_all(comm->registry);
     if (comm->windows)

@@ -27,7 +27,8 @@ struct weft_comm {
     struct weft_monitor *monitor;
     struct weft_registry *registry;
     struct weft_windows *windows;
-    uint64_t fingerprint; /* a random ID of the communicator, the same on all ranks */
+    struct weft_profiler *profiler; /* NULL unless a plugin or the log wants the rank's calls */
+    uint64_t fingerprint;           /* a random ID of the communicator, the same on all ranks */
     struct weft_log_subject log_subject; /* `first_log_subject`, with the fingerprint */
     int worker; /* tells apart ranks that share a process and GPU; a child's is its parent's */
     bool on_loopback; /* all ranks joined over loopback, so children listen only there */

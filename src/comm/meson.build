@@ -14,6 +14,7 @@ engine_sources += files(
   'group/p2p_deps.c',
   'group/p2p_ops.c',
   'group/planning.c',
+  'group/profiling.c',
   'group/rank_work.c',
   'group/registration.c',
   'group/run_async_jobs.c',

@@ -7,6 +7,7 @@
 struct weft_cuda weft_cuda;
 
 static pthread_once_t opened = PTHREAD_ONCE_INIT;
+static PFN_cuGetProcAddress_v11030 get_address;
 static bool found_gpu;
 static char problem[200];
 
@@ -61,6 +62,7 @@ static void open_driver(void)
                  version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
     else
         found_gpu = resolve_all(find);
+    get_address = find;
 }
 
 weft_status weft_cuda_open(int rank, bool *has_gpu)
@@ -70,6 +72,14 @@ weft_status weft_cuda_open(int rank, bool *has_gpu)
     if (problem[0])
         return weft_fail(WEFT_ERR_CUDA, rank, "%s (WEFT_DEVICE=host needs no GPU)", problem);
     return WEFT_OK;
+}
+
+void *weft_cuda_find(const char *name, int version)
+{
+    void *function = NULL;
+    CUresult result = get_address(name, &function, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM);
+
+    return result == CUDA_SUCCESS ? function : NULL;
 }
 
 const char *weft_cuda_explain(CUresult result)

@@ -105,6 +105,10 @@ extern struct weft_cuda weft_cuda;
 /* Loads the driver, once. It is an error if one is there but unusable, but not if there is none. */
 weft_status weft_cuda_open(int rank, bool *has_gpu);
 
+/* Looks up a function that only some settings need, in a driver that is open. NULL if it has none.
+ */
+void *weft_cuda_find(const char *name, int version);
+
 const char *weft_cuda_explain(CUresult result);
 
 static inline weft_status weft_cuda_check(int rank, const char *function, CUresult result)

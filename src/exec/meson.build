@@ -11,6 +11,7 @@ engine_sources += files(
   'gpu/gpu_state.c',
   'gpu/interleave_gpus.c',
   'gpu/launch.c',
+  'gpu/launch_timer.c',
   'gpu/lifecycle.c',
   'gpu/p2p_deps_reset.c',
   'gpu/pacing.c',

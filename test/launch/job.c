@@ -89,6 +89,8 @@ static int run_process(void *unused)
     if (job.setting)
         putenv((char *)job.setting);
     mock_settings = job.mock;
+    if (job.prepare)
+        job.prepare();
     start_trace();
     process_body();
     for (int waited_ms = 0; mock_leak() && waited_ms < 10000; waited_ms++)

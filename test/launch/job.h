@@ -19,7 +19,8 @@ struct job {
     bool share_a_gpu;          /* on each host, or else every rank has its own */
     int (*open_gpu)(int rank); /* if set, it gives each rank its GPU instead */
     struct mock_settings mock;
-    const char *setting; /* NAME=VALUE, or NULL */
+    const char *setting;   /* NAME=VALUE, or NULL */
+    void (*prepare)(void); /* if set, each process runs it once it has its settings */
 };
 
 struct rank {

@@ -145,7 +145,7 @@ static void a_rank_counts_all_its_streams_in_a_group_and_none_of_another_ranks(v
     for (size_t i = 0; i < 2; i++) {
         ranks[i] = (struct weft_gpu){
             .device = gpu.device, .limits.uses_stream_waits = true, .connections = &connections[i]};
-        requests[i] = (struct weft_gpu_request){{.gpu = &ranks[i]}, &handles[i], 1, &touched};
+        requests[i] = (struct weft_gpu_request){{.gpu = &ranks[i]}, &handles[i], 1, &touched, NULL};
         assert_int_equal(weft_colocated_join(&ranks[i], &(struct weft_id){0}, (int[]){0, 1}, 2),
                          WEFT_OK);
     }

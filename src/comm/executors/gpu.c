@@ -8,6 +8,7 @@
 #include "exec/gpu/gate.h"
 #include "exec/gpu/lifecycle.h"
 #include "exec/gpu/quiescence.h"
+#include "profiler/batch.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -117,10 +118,12 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (weft_rank_work_runs_on(entry, &weft_gpu_executor))
-            *next++ = (struct weft_gpu_request){.batch = {entry->comm->gpu, entry->work},
-                                                .streams = entry->streams,
-                                                .stream_count = entry->stream_count,
-                                                .started = &entry->started};
+            *next++ =
+                (struct weft_gpu_request){.batch = {entry->comm->gpu, entry->work},
+                                          .streams = entry->streams,
+                                          .stream_count = entry->stream_count,
+                                          .started = &entry->started,
+                                          .timed = weft_batch_profile_timed_launch(entry->profile)};
     weft_quiescence_prevent();
     weft_status status = weft_enqueue(requests, count);
     weft_quiescence_allow();

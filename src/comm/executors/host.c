@@ -4,6 +4,7 @@
 #include "comm/group/rank_work.h"
 #include "comm/init/setup.h"
 #include "exec/host/executor.h"
+#include "profiler/batch.h"
 #include "transport/local/inbox_suspend.h"
 
 #include <stdio.h>
@@ -66,7 +67,8 @@ static weft_status run(struct weft_rank_work *entries, size_t count)
         return weft_fail(WEFT_ERR_SYSTEM, entries->comm->rank, "out of memory");
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (weft_rank_work_runs_on(entry, &weft_host_executor)) {
-            *next++ = (struct weft_host_batch){entry->comm->host, entry->work};
+            *next++ = (struct weft_host_batch){entry->comm->host, entry->work,
+                                               weft_batch_profile_observer(entry->profile)};
             entry->started = true;
         }
     weft_status status = weft_host_run(batches, count);
@@ -87,10 +89,14 @@ static weft_status run_alone(struct weft_comm *comm, const struct weft_call *cal
     return status == WEFT_OK ? WEFT_OK : weft_comm_set_async_error(comm, status);
 }
 
-/* Runs a small collective without a group, whose allocations would take longer than the call. */
+/*
+ * Runs a small collective without a group, whose allocations would take longer than the call. A
+ * profiler sees only groups.
+ */
 static bool try_fast_path(struct weft_comm *comm, const struct weft_call *call, weft_status *status)
 {
-    if (weft_call_is_p2p_op(call) || call->op == WEFT_PREMUL_SUM || call->count == 0 ||
+    if (comm->profiler || weft_call_is_p2p_op(call) || call->op == WEFT_PREMUL_SUM ||
+        call->count == 0 ||
         weft_call_bytes(call) > weft_layout_ll_bytes(&comm->connections->layout))
         return false;
     *status = run_alone(comm, call);

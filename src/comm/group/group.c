@@ -7,6 +7,7 @@
 
 #include "comm/group/group_end.h"
 #include "comm/group/planning.h"
+#include "comm/group/profiling.h"
 
 #include <stdlib.h>
 
@@ -145,7 +146,11 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call)
     weft_group_start();
     if (status == WEFT_OK)
         status = entry_for_call(comm, &entry);
-    return weft_group_end_call(status != WEFT_OK ? status : weft_rank_work_add_call(entry, call));
+    if (status == WEFT_OK)
+        status = weft_rank_work_add_call(entry, call);
+    if (status == WEFT_OK && comm->profiler)
+        status = weft_profiling_add_calls(open_group.entries, entry, open_group.depth);
+    return weft_group_end_call(status);
 }
 
 static weft_status add_finalize(weft_handle handle)

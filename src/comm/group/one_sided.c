@@ -17,6 +17,11 @@ struct registration_job {
 static const char *const names[] = {
     [WEFT_PUT_SIGNAL] = "PutSignal", [WEFT_SIGNAL] = "Signal", [WEFT_WAIT_SIGNAL] = "WaitSignal"};
 
+const char *weft_one_sided_name(weft_one_sided_kind kind)
+{
+    return names[kind];
+}
+
 static weft_status run_registration(struct weft_comm *comm, struct weft_async_job *job)
 {
     const struct registration_job *registration_job = (struct registration_job *)job;

@@ -2,6 +2,7 @@
 
 #include "comm/group/call_check.h"
 #include "comm/group/planning.h"
+#include "profiler/batch.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +68,8 @@ weft_status weft_rank_work_add_one_sided(struct weft_rank_work *entry,
 
 void weft_rank_work_free(struct weft_rank_work *entry)
 {
+    if (entry->profile)
+        weft_batch_profile_free(entry->profile);
     weft_planning_free(&entry->work);
     weft_comm_release(entry->comm);
     free(entry->streams);

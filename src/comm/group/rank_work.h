@@ -27,6 +27,7 @@ struct weft_rank_work {
     struct weft_one_sided *one_sided;
     size_t one_sided_count, one_sided_capacity;
     bool interleaved; /* calls alternate with a later entry's, so launches may reorder them */
+    struct weft_batch_profile *profile; /* NULL unless the rank has a profiler, and calls */
 
     /* Filled in when the group ends and `calls` are planned. */
     struct weft_work work;

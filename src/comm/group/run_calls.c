@@ -1,6 +1,7 @@
 /* Plans a group's collectives, sends, receives and one-sided calls, and hands them to executors. */
 #include "comm/group/group_end.h"
 #include "comm/group/planning.h"
+#include "comm/group/profiling.h"
 #include "rma/windows.h"
 
 #include <stdlib.h>
@@ -58,6 +59,7 @@ static weft_status run_one_sided(struct weft_rank_work *entries, size_t count)
 weft_status weft_group_run_calls(struct weft_rank_work *entries)
 {
     size_t one_sided = 0;
+    bool is_profiled = false;
 
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next) {
         weft_comm_set_log_subject(entry->comm);
@@ -66,6 +68,7 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries)
         else if (entry->one_sided_count)
             WEFT_TRY(weft_comm_check_usable(entry->comm));
         one_sided += entry->one_sided_count > 0;
+        is_profiled |= (entry->call_count || entry->one_sided_count) && entry->comm->profiler;
     }
     /* From here on, a message may be about any of the group's communicators. */
     if (entries && entries->next)
@@ -74,9 +77,13 @@ weft_status weft_group_run_calls(struct weft_rank_work *entries)
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (entry->call_count)
             weft_net_buffer_choose(entry);
+    if (is_profiled)
+        WEFT_TRY(weft_profiling_begin(entries));
     weft_status status = one_sided ? run_one_sided(entries, one_sided) : WEFT_OK;
     if (status == WEFT_OK)
         status = run_planned(entries);
+    if (is_profiled)
+        weft_profiling_end(entries);
     for (struct weft_rank_work *entry = entries; entry && status != WEFT_OK; entry = entry->next)
         if (entry->started)
             weft_comm_set_async_error(entry->comm, status);

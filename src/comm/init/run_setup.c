@@ -3,6 +3,7 @@
 #include "bootstrap/bootstrap.h"
 #include "comm/init/setup.h"
 #include "control/control.h"
+#include "profiler/profiler.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -110,6 +111,8 @@ weft_status weft_comm_connect(struct weft_comm *comm, const struct weft_parent_m
     WEFT_TRY(status);
     weft_inbox_stop_serving(setup.connections->inbox);
     log_init(comm);
+    comm->profiler = weft_profiler_start(&(struct weft_profiled_rank){
+        comm->handle, comm->options.name, comm->fingerprint, comm->connections, comm->device});
     weft_comm_set_ready(comm);
     return WEFT_OK;
 }

@@ -83,6 +83,15 @@ static size_t list_batches(const struct entry *leader, const struct entry *end,
     return count;
 }
 
+/* Records one event for each merged request that is being timed. A graph must get no such event. */
+static void record_timed(const struct entry *leader, const struct entry *end,
+                         void (*record)(struct weft_timed_launch *, CUstream))
+{
+    for (const struct entry *entry = leader; entry < end; entry++)
+        if (entry->request->timed && entry->leader == leader && !leader->stream.capturing)
+            record(entry->request->timed, leader->stream.handle);
+}
+
 /* Checks a merged launch's size, and makes its stream wait for the requests' other streams. */
 static weft_status begin(struct entry *leader, struct entry *end,
                          const struct weft_gpu_batch *batches, size_t count)
@@ -96,6 +105,7 @@ static weft_status begin(struct entry *leader, struct entry *end,
     for (struct entry *entry = leader; entry < end; entry++)
         if (entry->leader == leader)
             *entry->request->started = true;
+    record_timed(leader, end, weft_timed_launch_begin);
     leader->submitted = true;
     return WEFT_OK;
 }
@@ -155,6 +165,7 @@ static weft_status finish(struct entry *leader, struct entry *end)
     leader->rendezvous = NULL;
     if (rendezvous)
         WEFT_TRY(weft_colocated_finish(rendezvous));
+    record_timed(leader, end, weft_timed_launch_end);
     return join_streams(leader, end, false);
 }
 

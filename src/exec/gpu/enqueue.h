@@ -3,6 +3,7 @@
 #define WEFT_EXEC_GPU_ENQUEUE_H
 
 #include "exec/gpu/gpu_state.h"
+#include "exec/gpu/launch_timer.h"
 
 /* One rank's calls of a group. They run after the work now on `streams`, and before later work. */
 struct weft_gpu_request {
@@ -10,6 +11,7 @@ struct weft_gpu_request {
     void *const *streams;
     size_t stream_count;
     bool *started; /* set once anything may have been launched, after which an error is fatal */
+    struct weft_timed_launch *timed; /* NULL unless a profiler wants the times of the calls */
 };
 
 /*

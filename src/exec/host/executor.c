@@ -26,6 +26,7 @@ struct cursor {
     size_t index, end; /* among the batch's plans or P2P ops */
     uint32_t at;       /* the next round, LL step or zero-copy phase of the current plan */
     bool in_rounds;    /* the plan has begun, and is not running zero-copy */
+    bool is_noted;     /* the batch's observer knows that the current plan or P2P op has begun */
     struct weft_host_multihost_progress multihost;
     struct weft_host_p2p_progress p2p_op;
 };
@@ -171,6 +172,20 @@ static bool try_next(struct cursor *cursor)
     return true;
 }
 
+static bool try_next_observed(struct cursor *cursor)
+{
+    const struct weft_host_observer *observer = cursor->batch->observer;
+    size_t index = cursor->index;
+
+    if (!cursor->is_noted)
+        observer->note(observer->context, cursor->in_plans, index, false);
+    bool moved = try_next(cursor);
+    cursor->is_noted = cursor->index == index;
+    if (!cursor->is_noted)
+        observer->note(observer->context, cursor->in_plans, index, true);
+    return moved;
+}
+
 /*
  * Tries to advance each cursor once. Drops a cursor that is at its end, once all slices that its
  * rank sent to other hosts are delivered. Returns whether any cursor advanced or was dropped.
@@ -181,7 +196,8 @@ static bool try_all(struct cursor *cursors, size_t *count)
 
     for (size_t i = 0; i < *count;) {
         if (cursors[i].index < cursors[i].end)
-            moved |= try_next(&cursors[i]);
+            moved |=
+                cursors[i].batch->observer ? try_next_observed(&cursors[i]) : try_next(&cursors[i]);
         if (cursors[i].index < cursors[i].end || !weft_host_is_delivered(cursors[i].batch->host)) {
             i++;
             continue;
@@ -321,7 +337,7 @@ weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *p
             if ((step = weft_host_try_ll(host, plan, step)) == plan->step_count)
                 return WEFT_OK;
     }
-    struct weft_host_batch batch = {host, {.plans = plan, .plan_count = 1}};
+    struct weft_host_batch batch = {.host = host, .work = {.plans = plan, .plan_count = 1}};
     struct cursor cursor = {
         .batch = &batch, .in_plans = true, .end = 1, .at = step, .in_rounds = ll};
 

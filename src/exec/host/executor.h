@@ -2,12 +2,14 @@
 #ifndef WEFT_EXEC_HOST_EXECUTOR_H
 #define WEFT_EXEC_HOST_EXECUTOR_H
 
+#include "exec/host/observer.h"
 #include "exec/host/rank_state.h"
 #include "exec/work.h"
 
 struct weft_host_batch {
     struct weft_host *host;
     struct weft_work work;
+    const struct weft_host_observer *observer; /* or NULL */
 };
 
 /*

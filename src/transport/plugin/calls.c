@@ -34,7 +34,7 @@ static void log_line(int level, unsigned long subsystems, const char *file, int 
         weft_log_warning(WEFT_NO_RANK, "plugin: %s", text);
 }
 
-/* Weft has no profiler, but a plugin may call this without looking whether it is NULL. */
+/* Weft passes no network events to profilers, but a plugin may call this without a NULL check. */
 static int ignore_event(void **event, int type, void *parent, int64_t plugin, void *data)
 {
     (void)event, (void)type, (void)parent, (void)plugin, (void)data;

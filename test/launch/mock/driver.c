@@ -343,7 +343,8 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
     static const struct {
         const char *name;
         void *function;
-    } known[] = {{"cuCtxCreate", (void *)create_context}, WEFT_CUDA_FUNCTIONS(ROW)};
+    } known[] = {{"cuCtxCreate", (void *)create_context},
+                 ROW(EventElapsedTime, 2000) WEFT_CUDA_FUNCTIONS(ROW)};
 
     (void)version, (void)flags;
     *function = NULL;

@@ -12,11 +12,15 @@
 #define MOCK_GPUS 8
 #define MOCK_SMS 132
 #define MOCK_TOP_PRIORITY (-5)
+/* A GPU's clock advances only by this for each launch. A float holds it exactly, in milliseconds.
+ */
+#define MOCK_KERNEL_NS 15625
 #define MOCK_MOST_DEPENDENCIES 16
 
 /* The mock has every function that the library needs, with the type that the library expects. */
 #define MOCK_DECLARE(name, version) __typeof__(*(PFN_cu##name##_v##version)0) mock_cu##name;
 WEFT_CUDA_FUNCTIONS(MOCK_DECLARE)
+MOCK_DECLARE(EventElapsedTime, 2000)
 
 enum mock_kind { MOCK_LAUNCH, MOCK_COPY, MOCK_WAIT_VALUES, MOCK_RECORD_EVENT, MOCK_WAIT_EVENT };
 
@@ -60,6 +64,7 @@ struct mock_settings {
     bool has_one_gpu;       /* for the rig: what are otherwise GPUs are then contexts of GPU 0 */
     bool has_gpudirect;     /* but no dmabuf */
     bool loses_peer_writes; /* to another GPU's memory */
+    bool allows_timing;     /* events with timing, which only a profiler may cause */
 };
 
 /* Set these before the first call of the library. */

@@ -7,6 +7,7 @@ struct CUevent_st {
     struct mock_object object;
     struct mock_dependencies tips; /* of the stream on which it was last recorded */
     CUgraph capture;               /* in which that was */
+    bool has_timing;
 };
 
 static struct mock_op **ops;
@@ -212,8 +213,10 @@ CUevent mock_event(int gpu)
 CUresult mock_cuEventCreate(CUevent *event, unsigned flags)
 {
     MOCK_ENTER(MOCK_MAY_FAIL | MOCK_NEEDS_CONTEXT);
-    MOCK_REQUIRE(flags == CU_EVENT_DISABLE_TIMING, "an event with timing is slow to record");
+    MOCK_REQUIRE(flags == CU_EVENT_DISABLE_TIMING || (!flags && mock_settings.allows_timing),
+                 "an event with timing is slow to record");
     *event = mock_create("event", sizeof **event, mock_current_gpu());
+    (*event)->has_timing = !flags;
     return CUDA_SUCCESS;
 }
 
@@ -234,6 +237,7 @@ CUresult mock_cuEventRecord(CUevent event, CUstream stream)
     mock_use("event", event);
     stream = mock_stream_of(stream);
     MOCK_REQUIRE(event->object.gpu == stream->object.gpu, "the event is of another context");
+    MOCK_REQUIRE(!event->has_timing || !stream->capture, "a captured event has no time");
     if (!stream->capture)
         append(stream, MOCK_RECORD_EVENT)->event = event;
     event->tips = stream->tips;
@@ -250,6 +254,31 @@ CUresult mock_cuEventQuery(CUevent event)
         return CUDA_SUCCESS;
     queries_not_ready++;
     return CUDA_ERROR_NOT_READY;
+}
+
+static int count_launches_before(const struct mock_op *op)
+{
+    int count = 0;
+
+    for (size_t i = 0; i < op->index; i++)
+        count += ops[i]->kind == MOCK_LAUNCH && ops[i]->gpu == op->gpu && !ops[i]->graph;
+    return count;
+}
+
+CUresult mock_cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to)
+{
+    MOCK_ENTER(MOCK_DISTURBS_CAPTURE);
+    mock_use("event", from);
+    mock_use("event", to);
+    const struct mock_op *first = from->tips.on[0], *last = to->tips.on[0];
+
+    MOCK_REQUIRE(from->has_timing && to->has_timing && first && last && first->gpu == last->gpu,
+                 "the events must have timing, and have been recorded in one context");
+    if (mock_may_run(first) || mock_may_run(last))
+        return CUDA_ERROR_NOT_READY;
+    int launches = count_launches_before(last) - count_launches_before(first);
+    *milliseconds = (float)(launches * MOCK_KERNEL_NS / 1e6);
+    return CUDA_SUCCESS;
 }
 
 void mock_join_capture(CUstream stream, CUgraph graph)
