@@ -223,12 +223,7 @@ __attribute__((constructor)) static void flush_before_libssl_ends(void)
 
 __attribute__((constructor)) static void make_condition(void)
 {
-    pthread_condattr_t attributes;
-
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&loop_has_run, &attributes);
-    pthread_condattr_destroy(&attributes);
+    weft_cond_init_monotonic(&loop_has_run);
 }
 
 /* A fork's child has no loop thread, and its copies of our descriptors are closed already. */

@@ -1,5 +1,6 @@
 #include "exec/gpu/colocated.h"
 
+#include "base/clock.h"
 #include "exec/gpu/sm_budget.h"
 
 #include <stdlib.h>
@@ -17,7 +18,7 @@ static struct weft_colocated *add_colocated(const struct weft_gpu *gpu, const st
         return NULL;
     *colocated = (struct weft_colocated){.next = sets, .id = *id, .device = gpu->device};
     pthread_mutex_init(&colocated->lock, NULL);
-    pthread_cond_init(&colocated->changed, NULL);
+    weft_cond_init_monotonic(&colocated->changed);
     colocated->members.count = count;
     memcpy(colocated->members.ranks, ranks, count * sizeof *ranks);
     return sets = colocated;

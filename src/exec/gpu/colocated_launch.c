@@ -221,7 +221,7 @@ static void wait_for_change(struct weft_colocated *colocated)
     int64_t until = weft_now_ns() + RECHECK_NS;
     struct timespec deadline = {until / WEFT_NS_PER_S, until % WEFT_NS_PER_S};
 
-    pthread_cond_clockwait(&colocated->changed, &colocated->lock, CLOCK_MONOTONIC, &deadline);
+    pthread_cond_timedwait(&colocated->changed, &colocated->lock, &deadline);
 }
 
 /* Makes the thread's stream wait for its ranks' work, on whichever stream that was launched. */
