@@ -1,12 +1,14 @@
-gpu_archs = get_option('gpu_archs')
-if gpu_archs.length() == 0
-  known = run_command(nvcc, '--list-gpu-arch', check: true).stdout().split()
-  # Code for one architecture also runs on later ones of the same major number.
-  foreach arch : ['75', '80', '90', '100', '120']
-    if 'compute_' + arch in known
-      gpu_archs += arch
-    endif
-  endforeach
+choice = run_command(find_program('choose_archs.py'), nvcc.full_path(), get_option('gpu_archs'),
+                     check: false)
+if choice.returncode() != 0
+  error(choice.stderr().strip())
+endif
+choice = choice.stdout().split('\n')
+gpu_archs = choice[0].split()
+ptx_archs = choice[1].split()
+if get_option('kernels') == ''
+  # packaging/backend.py shows this message to pip's user.
+  message(choice[2])
 endif
 
 nvcc_args = ['-std=c++17', '-O3', '-fmad=false', '-Xfatbin', '-compress-all', '--threads', '0',
@@ -19,7 +21,9 @@ foreach arch : gpu_archs
   nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
 endforeach
 # PTX, for the driver to compile on any other GPU.
-nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(gpu_archs[0])
+foreach arch : ptx_archs
+  nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(arch)
+endforeach
 
 ptxas_reports = []
 foreach name : ['kernels', 'rma', 'copy_engines']
