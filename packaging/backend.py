@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import mesonpy
+from build_progress import progress_on_terminal
 from mesonpy import build_sdist, get_requires_for_build_sdist
 
 __all__ = [
@@ -97,4 +98,5 @@ def build_wheel(
     nccl = find_nccl_include(config_settings) or packaged("nvidia-nccl-cu13", "nvidia/nccl/include")
     args = [*setup_args(config_settings), f"-Dtoolkit={toolkit}", f"-Dnccl_include={nccl}"]
     settings = {**(config_settings or {}), "setup-args": args}
-    return str(mesonpy.build_wheel(wheel_directory, settings, metadata_directory))
+    with progress_on_terminal():
+        return str(mesonpy.build_wheel(wheel_directory, settings, metadata_directory))

@@ -3,6 +3,9 @@ static_library('example', '../../examples/all_reduce.c', dependencies: nvidia_he
 
 fake_driver = shared_library('cuda', 'fake_driver.c', soversion: '1', dependencies: nvidia_headers)
 
+test('gpu_archs', find_program('archs.sh'), suite: 'tools')
+test('build_progress', find_program('progress.sh'), suite: 'tools')
+
 # A sanitized library cannot be loaded into an ordinary program.
 if get_option('b_sanitize') == 'none'
   test('commands', find_program('commands.sh'),
