@@ -29,9 +29,10 @@ endif
 header_dirs = []
 header_args = []
 foreach dir : [get_option('nccl_include'), cuda_home / 'include',
-               cuda_home / 'targets' / host_machine.cpu_family() + '-linux/include',
+               cuda_home / 'targets' / build_machine.cpu_family() + '-linux/include',
                cuda_home / 'targets/sbsa-linux/include']
-  if dir != '' and fs.is_dir(dir) and dir != '/usr/include'
+  # A conda environment's include/ has no CUDA headers, but an iconv.h that would hide glibc's.
+  if dir not in ['', '/usr/include'] and (fs.is_file(dir / 'cuda.h') or fs.is_file(dir / 'nccl.h'))
     header_dirs += dir
     header_args += '-isystem' + dir
   endif
@@ -51,17 +52,15 @@ nvidia_headers = declare_dependency(compile_args: header_args)
 system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
 
 # A folder of its own, so that the drop-in never shadows the system's NCCL. What Meson calls datadir
-# is a wheel's way to the top of the environment.
-weft_dir = get_option('wheel') ? get_option('datadir') / 'lib/weft' : get_option('libdir') / 'weft'
+# is a wheel's way to the top of the environment, and `pip install --target` would drop a lib/ there.
+weft_dir = get_option('wheel') ? get_option('datadir') / 'libexec/weft' : get_option('libdir') / 'weft'
 # Takes two absolute paths, and prints the way from the first to the second.
 relative_path = ['realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to']
 
 subdir('src')
 subdir('compat')
 subdir('tools')
-if not get_option('wheel')
-  subdir('packaging')
-endif
+subdir('packaging')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

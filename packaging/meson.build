@@ -1,4 +1,11 @@
-# What a program needs to link to an installed Weft.
+python_files = files('python/weft/__init__.py', 'python/weft/py.typed')
+if get_option('wheel')
+  import('python').find_installation().install_sources(python_files, subdir: 'weft', pure: true)
+  subdir_done()
+endif
+install_data(python_files, install_dir: weft_dir / 'python/weft')
+
+# The rest is what a program needs to link to an installed Weft.
 
 # The header is NVIDIA's. The copy that built Weft goes with it, so a user needs no NCCL besides.
 foreach dir : header_dirs + ['/usr/local/include', '/usr/include']

@@ -1,5 +1,5 @@
 if get_option('wheel')
-  installed_library = '../lib/weft'
+  installed_library = '../libexec/weft'
 else
   installed_library = run_command(relative_path, get_option('prefix') / get_option('bindir'),
                                   get_option('prefix') / weft_dir, check: true).stdout().strip()
