@@ -4,6 +4,8 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 deps=$PWD/.deps
+nccl_version=2.32.7
+latest_nccl=$deps/nccl-$nccl_version
 missing_packages=()
 apt_updated=false
 
@@ -84,6 +86,8 @@ want_guest_tools() {
 
 # conda-forge
 
+conda_alternative=", or pass -Dtoolkit and -Dnccl_include"
+
 # conda_create FOLDER ARGUMENT...: keeps its downloads out of the user's own conda folders.
 conda_create() {
     local conda
@@ -91,8 +95,7 @@ conda_create() {
         have "$conda" && break
     done
     have "$conda" ||
-        die "CUDA or nccl.h is missing, and getting it from conda-forge needs micromamba, mamba or" \
-            "conda on PATH: install one, or pass -Dtoolkit and -Dnccl_include"
+        die "installing from conda-forge needs micromamba, mamba or conda on PATH: install one$conda_alternative"
 
     rm -rf "$1"
     CONDA_PKGS_DIRS=$deps/downloads "$conda" create --yes --prefix "$1" \
@@ -149,6 +152,19 @@ install_nccl_header() {
     mkdir -p "$deps/nccl"
     mv "$deps/nccl-package/include/nccl.h" "$deps/nccl/"
     rm -rf "$deps/nccl-package"
+}
+
+# Puts NCCL's headers and their licence in $latest_nccl, from NVIDIA's wheel, a 200 MB download.
+need_latest_nccl() {
+    local download=$deps/nccl-download
+    [[ -e $latest_nccl/License.txt ]] && return
+    rm -rf "$download" "$latest_nccl"
+    python3 -m venv "$download/venv" &&
+        "$download/venv/bin/pip" install --quiet --no-deps --no-cache-dir --target "$download/wheel" \
+            "nvidia-nccl-cu13==$nccl_version" &&
+        mv "$download/wheel/nvidia/nccl/include" "$latest_nccl" &&
+        mv "$download"/wheel/*.dist-info/licenses/License.txt "$latest_nccl" &&
+        rm -rf "$download"
 }
 
 # Sets cuda_home.
