@@ -1,6 +1,17 @@
 /* Entry points that move data, and the ops that they take. */
 #include "coll_config.h"
 #include "convert.h"
+#include "nvtx_ranges.h"
+
+/* Not inlined, so that a call without a range sets up nothing for one. */
+static __attribute__((noinline)) weft_status
+submit_in_range(ncclComm_t comm, const struct weft_call *call, ncclRedOp_t op)
+{
+    WEFT_RANGE(call->collective, comm, .bytes = weft_call_bytes(call), .peer = call->peer,
+               .op = (int)op);
+
+    return weft_submit(weft_nccl_handle(comm), call);
+}
 
 /* What all these calls have in common. Those with no op pass ncclSum, and those with no root 0. */
 static ncclResult_t submit(weft_collective collective, const void *sendbuff, void *recvbuff,
@@ -23,7 +34,8 @@ static ncclResult_t submit(weft_collective collective, const void *sendbuff, voi
     if (status == WEFT_OK && config)
         status = weft_nccl_coll_config(function, config, &call);
     if (status == WEFT_OK)
-        status = weft_submit(weft_nccl_handle(comm), &call);
+        status = weft_ranges_are_wanted() ? submit_in_range(comm, &call, op)
+                                          : weft_submit(weft_nccl_handle(comm), &call);
     return weft_nccl_grouped_result(status);
 }
 

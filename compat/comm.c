@@ -1,6 +1,7 @@
 /* Entry points that make, describe and end communicators. */
 #include "comm_config.h"
 #include "encryption.h"
+#include "nvtx_ranges.h"
 
 #include <string.h>
 
@@ -25,6 +26,8 @@ static weft_status init_rank(const char *function, ncclComm_t *comm, int nranks,
 /* Always blocks, whatever NCCL_COMM_BLOCKING says: its callers do not expect ncclInProgress. */
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank)
 {
+    WEFT_RANGE(WEFT_RANGE_INIT_RANK, .made = comm);
+
     return weft_nccl_grouped_result(init_rank(__func__, comm, nranks, &commId, rank, NULL, true));
 }
 WEFT_PROFILING_ALIAS(ncclCommInitRank);
@@ -32,6 +35,8 @@ WEFT_PROFILING_ALIAS(ncclCommInitRank);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank,
                                     ncclConfig_t *config)
 {
+    WEFT_RANGE(WEFT_RANGE_INIT_RANK_CONFIG, .made = comm);
+
     return weft_nccl_grouped_result(
         init_rank(__func__, comm, nranks, &commId, rank, config, false));
 }
@@ -41,6 +46,7 @@ WEFT_PROFILING_ALIAS(ncclCommInitRankConfig);
 ncclResult_t ncclCommInitRankScalable(ncclComm_t *newcomm, int nranks, int myrank, int nId,
                                       ncclUniqueId *commIds, ncclConfig_t *config)
 {
+    WEFT_RANGE(WEFT_RANGE_INIT_RANK_SCALABLE, .made = newcomm);
     weft_status status = weft_nccl_need(__func__, "commIds", commIds);
 
     if (status == WEFT_OK && (nId < 1 || nId > nranks))
@@ -61,6 +67,7 @@ WEFT_PROFILING_ALIAS(ncclCommInitRankScalable);
 
 ncclResult_t ncclCommInitAll(ncclComm_t *comm, int ndev, const int *devlist)
 {
+    WEFT_RANGE(WEFT_RANGE_INIT_ALL, .made = ndev > 0 ? comm : NULL);
     weft_status status = weft_nccl_need(__func__, "comm", comm);
 
     if (status == WEFT_OK)
@@ -73,18 +80,24 @@ WEFT_PROFILING_ALIAS(ncclCommInitAll);
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
+    WEFT_RANGE(WEFT_RANGE_FINALIZE, .comm = comm);
+
     return comm ? weft_nccl_result(weft_comm_finalize(weft_nccl_handle(comm))) : ncclSuccess;
 }
 WEFT_PROFILING_ALIAS(ncclCommFinalize);
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
+    WEFT_RANGE(WEFT_RANGE_DESTROY, .comm = comm);
+
     return comm ? weft_nccl_result(weft_comm_destroy(weft_nccl_handle(comm))) : ncclSuccess;
 }
 WEFT_PROFILING_ALIAS(ncclCommDestroy);
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
+    WEFT_RANGE(WEFT_RANGE_ABORT, .comm = comm);
+
     return comm ? weft_nccl_result(weft_comm_abort(weft_nccl_handle(comm))) : ncclSuccess;
 }
 WEFT_PROFILING_ALIAS(ncclCommAbort);

@@ -47,7 +47,7 @@ static weft_status read_properties(const char *function, ncclComm_t comm,
         .nvmlDev = facts.nvml_index,
         .nLsaTeams = facts.info.nranks,
         .hostRmaSupport = true,
-        .commHash = facts.fingerprint,
+        .commHash = facts.info.fingerprint,
     };
     size_t start = offsetof(struct weft_nccl_properties, rank);
     memcpy((char *)props + start, (char *)&answer + start, known.size - start);

@@ -1,6 +1,7 @@
 /* Entry points that need no communicator. */
 #include "convert.h"
 #include "encryption.h"
+#include "nvtx_ranges.h"
 #include "weft/nccl_version.h"
 
 #include <string.h>
@@ -73,6 +74,8 @@ void ncclResetDebugInitInternal(void)
 
 ncclResult_t ncclGroupStart(void)
 {
+    WEFT_RANGE(.kind = WEFT_RANGE_GROUP_START);
+
     weft_group_start();
     return ncclSuccess;
 }
@@ -80,6 +83,8 @@ WEFT_PROFILING_ALIAS(ncclGroupStart);
 
 ncclResult_t ncclGroupEnd(void)
 {
+    WEFT_RANGE(.kind = WEFT_RANGE_GROUP_END);
+
     return weft_nccl_result(weft_group_end());
 }
 WEFT_PROFILING_ALIAS(ncclGroupEnd);

@@ -3,6 +3,7 @@
 
 #include "comm_config.h"
 #include "encryption.h"
+#include "nvtx_ranges.h"
 
 /* The arguments that split, shrink and grow share. `options` is NULL if the child inherits them. */
 struct child {
@@ -31,6 +32,7 @@ static weft_status check_flags(const char *function, int flags, int known)
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *newcomm,
                            ncclConfig_t *config)
 {
+    WEFT_RANGE(WEFT_RANGE_SPLIT, comm, newcomm, .colour = color, .key = key);
     weft_handle parent = weft_nccl_handle(comm);
     int colour = color == NCCL_SPLIT_NOCOLOR ? WEFT_NO_COLOUR : color;
     struct child child;
@@ -54,6 +56,7 @@ static weft_status check_shrink(const char *function, const int *excluded, int c
 ncclResult_t ncclCommShrink(ncclComm_t comm, int *excludeRanksList, int excludeRanksCount,
                             ncclComm_t *newcomm, ncclConfig_t *config, int shrinkFlags)
 {
+    WEFT_RANGE(WEFT_RANGE_SHRINK, comm, .count = excludeRanksCount);
     struct child child;
     weft_status status = read_child(__func__, newcomm, config, &child);
 
@@ -103,6 +106,7 @@ static weft_status grow(const char *function, ncclComm_t comm, int nranks,
 ncclResult_t ncclCommGrow(ncclComm_t comm, int nRanks, const ncclUniqueId *uniqueId, int rank,
                           ncclComm_t *newcomm, ncclConfig_t *config)
 {
+    WEFT_RANGE(WEFT_RANGE_GROW, comm, .made = newcomm);
     struct child child;
     weft_status status = read_child(__func__, newcomm, config, &child);
 
@@ -114,6 +118,8 @@ WEFT_PROFILING_ALIAS(ncclCommGrow);
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags)
 {
+    WEFT_RANGE(WEFT_RANGE_REVOKE, .comm = comm);
+
     if (!comm)
         return ncclSuccess;
     weft_status status = check_flags(__func__, revokeFlags, NCCL_REVOKE_DEFAULT);

@@ -1,5 +1,6 @@
 /* Entry points for registered buffers, windows and one-sided calls. */
 #include "convert.h"
+#include "nvtx_ranges.h"
 #include "weft/buffers.h"
 
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle)
@@ -83,6 +84,7 @@ ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t d
         .stream = stream,
     };
     weft_status status = count_bytes(count, datatype, &call.bytes);
+    WEFT_RANGE(WEFT_RANGE_PUT_SIGNAL, comm, .bytes = call.bytes, .peer = peer, .context = ctx);
 
     if (status == WEFT_OK)
         status = submit_signal("PutSignal", comm, flags, &call);
@@ -95,6 +97,7 @@ ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned flags, ncclComm_
 {
     struct weft_one_sided call = {
         .kind = WEFT_SIGNAL, .peer = peer, .context = ctx, .signal = sigIdx, .stream = stream};
+    WEFT_RANGE(WEFT_RANGE_SIGNAL, comm, .peer = peer, .context = ctx);
 
     return weft_nccl_grouped_result(submit_signal("Signal", comm, flags, &call));
 }
@@ -126,6 +129,8 @@ static weft_status submit_waits(int count, const ncclWaitSignalDesc_t *waits, nc
 ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm,
                             cudaStream_t stream)
 {
+    WEFT_RANGE(WEFT_RANGE_WAIT_SIGNAL, comm, .count = nDesc);
+
     weft_group_start();
     return weft_nccl_result(weft_group_end_call(submit_waits(nDesc, signalDescs, comm, stream)));
 }

@@ -36,8 +36,7 @@ weft_status weft_comm_resume(weft_handle handle);
 
 struct weft_comm_properties {
     struct weft_comm_info info;
-    int nvml_index;       /* -1 on host memory */
-    uint64_t fingerprint; /* a hash that names the communicator on all its ranks */
+    int nvml_index; /* -1 on host memory */
     bool suspended;
     /* The memory that a suspend frees, and that it keeps: on the GPU, or else on the host. */
     uint64_t releasable_bytes, lasting_bytes;

@@ -27,8 +27,9 @@ struct weft_comm_options {
 
 struct weft_comm_info {
     int rank, nranks;
-    int device;        /* -1 on host memory */
-    weft_status error; /* or WEFT_IN_PROGRESS */
+    int device;           /* -1 on host memory */
+    weft_status error;    /* or WEFT_IN_PROGRESS */
+    uint64_t fingerprint; /* the same on all its ranks; 0 until its init has succeeded */
 };
 
 weft_status weft_make_id(struct weft_id *id);

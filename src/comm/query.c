@@ -16,7 +16,9 @@ static struct weft_comm_info info_of(const struct weft_comm *comm)
     return (struct weft_comm_info){.rank = comm->rank,
                                    .nranks = comm->nranks,
                                    .device = comm->device ? comm->device->ordinal : -1,
-                                   .error = state_of(comm)};
+                                   .error = state_of(comm),
+                                   .fingerprint =
+                                       atomic_load(&comm->ready) ? comm->fingerprint : 0};
 }
 
 weft_status weft_comm_query(weft_handle handle, struct weft_comm_info *info)
@@ -65,7 +67,6 @@ weft_status weft_comm_describe(weft_handle handle, struct weft_comm_properties *
     *facts = (struct weft_comm_properties){
         .info = info_of(comm),
         .nvml_index = comm->log_subject.gpu_plus_one - 1,
-        .fingerprint = comm->fingerprint,
         .suspended = atomic_load(&comm->suspended),
         .releasable_bytes = weft_inbox_suspend_bytes(comm->connections->inbox),
         .lasting_bytes = lasting_bytes(comm),

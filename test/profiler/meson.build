@@ -28,3 +28,20 @@ test('profiler_gpu_events',
                 link_with: [launch_job, profiler_support, unit_support, libnccl, mock_cuda],
                 dependencies: [engine, cmocka]),
      env: profiler_env, depends: profiler_doubles, suite: ['profiler', 'race'], timeout: 120)
+
+# The tool is built with NVTX's own headers, which the library does not need.
+if cc.has_header_symbol('nvtx3/nvToolsExtPayload.h', 'NVTX_PAYLOAD_SCHEMA_ID_STATIC_START',
+                        args: header_args)
+  nvtx_double = shared_module('nvtx-double', 'nvtx_double.c', c_args: '-UNDEBUG',
+                              dependencies: [nvidia_headers, system_deps])
+  test('profiler_nvtx',
+       executable('test_nvtx', 'test_nvtx.c',
+                  c_args: '-DNVTX_DOUBLE="@0@"'.format(nvtx_double.full_path()),
+                  link_with: [profiler_support, unit_support, libnccl],
+                  dependencies: [engine, cmocka]),
+       env: profiler_env, depends: nvtx_double, suite: ['profiler', 'race'], timeout: 120)
+else
+  test('profiler_nvtx', find_program('bash'), suite: 'profiler',
+       args: ['-c', 'source "$1" && skip "the CUDA Toolkit has no NVTX headers of release 13"',
+              'profiler_nvtx', files('../skip.sh')])
+endif
