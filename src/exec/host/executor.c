@@ -26,7 +26,6 @@ struct cursor {
     size_t index, end; /* among the batch's plans or P2P ops */
     uint32_t at;       /* the next round, LL step or zero-copy phase of the current plan */
     bool in_rounds;    /* the plan has begun, and is not running zero-copy */
-    bool is_noted;     /* the batch's observer knows that the current plan or P2P op has begun */
     struct weft_host_multihost_progress multihost;
     struct weft_host_p2p_progress p2p_op;
 };
@@ -97,6 +96,9 @@ static size_t add_cursors(const struct weft_host_batch *batch, struct cursor *cu
         end = weft_queue_end(work->p2p_ops, work->p2p_op_count, first);
         cursors[count++] = (struct cursor){.batch = batch, .index = first, .end = end};
     }
+    for (size_t i = 0; batch->observer && i < count; i++)
+        batch->observer->note(batch->observer->context, cursors[i].in_plans, cursors[i].index,
+                              false);
     return count;
 }
 
@@ -172,18 +174,16 @@ static bool try_next(struct cursor *cursor)
     return true;
 }
 
-static bool try_next_observed(struct cursor *cursor)
+/* Tells the batch's observer if the cursor has moved on from the plan or P2P op at `before`. */
+static void note_progress(const struct cursor *cursor, size_t before)
 {
     const struct weft_host_observer *observer = cursor->batch->observer;
-    size_t index = cursor->index;
 
-    if (!cursor->is_noted)
-        observer->note(observer->context, cursor->in_plans, index, false);
-    bool moved = try_next(cursor);
-    cursor->is_noted = cursor->index == index;
-    if (!cursor->is_noted)
-        observer->note(observer->context, cursor->in_plans, index, true);
-    return moved;
+    if (cursor->index == before)
+        return;
+    observer->note(observer->context, cursor->in_plans, before, true);
+    if (cursor->index < cursor->end)
+        observer->note(observer->context, cursor->in_plans, cursor->index, false);
 }
 
 /*
@@ -195,9 +195,12 @@ static bool try_all(struct cursor *cursors, size_t *count)
     bool moved = false;
 
     for (size_t i = 0; i < *count;) {
-        if (cursors[i].index < cursors[i].end)
-            moved |=
-                cursors[i].batch->observer ? try_next_observed(&cursors[i]) : try_next(&cursors[i]);
+        size_t before = cursors[i].index;
+
+        if (before < cursors[i].end)
+            moved |= try_next(&cursors[i]);
+        if (cursors[i].batch->observer)
+            note_progress(&cursors[i], before);
         if (cursors[i].index < cursors[i].end || !weft_host_is_delivered(cursors[i].batch->host)) {
             i++;
             continue;
