@@ -86,11 +86,17 @@ static void warn_misspelt(const char *name, const char *place)
                      name, place, nearest_name(name));
 }
 
+/* Profiler plugins, such as NCCL's inspector, read these themselves. */
+static bool is_for_profiler(const char *name)
+{
+    return strstr(name, "NCCL_INSPECTOR_") == name || strstr(name, "NCCL_PROFILE") == name;
+}
+
 static void note_unused(const char *name, const char *value)
 {
     size_t length = strlen(unused);
 
-    if (strncmp(name, "NCCL_", PREFIX) != 0 || !*value)
+    if (strncmp(name, "NCCL_", PREFIX) != 0 || !*value || is_for_profiler(name))
         return;
     for (const char *at = unused; (at = strstr(at, name)); at++) {
         if (at[strlen(name)] == ' ' || at[strlen(name)] == '\0')

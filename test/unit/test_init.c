@@ -69,6 +69,7 @@ static void variables_without_effect_are_named_once(void **state)
                            "NCCL_SOCKET_IFNAME=lo",
                            "NCCL_ALGO=Tree",
                            "NCCL_BUFFSIZE=",
+                           "NCCL_INSPECTOR_ENABLE=1",
                            "NCCL_NVLS_ENABLE=0",
                            file,
                            NULL};
