@@ -95,13 +95,24 @@ bool weft_batch_profile_add(struct weft_batch_profile *profile, const struct wef
     return true;
 }
 
+/*
+ * NCCL's inspector knows no size for ncclUint8, and NCCL itself reports a Broadcast or an AllGather
+ * as ncclInt8. So bytes that are only copied go by that name. The API event has the true one.
+ */
+static const char *moved_datatype(const struct weft_call *call)
+{
+    bool copies_bytes = call->datatype == WEFT_UINT8 && !weft_collective_reduces(call->collective);
+
+    return weft_nccl_datatype_name(copies_bytes ? WEFT_INT8 : call->datatype);
+}
+
 static struct weft_event p2p_event(const struct weft_call *call, void *group, uint8_t channels)
 {
     return (struct weft_event){
         .type = WEFT_EVENT_P2P,
         .p2p = {.function = weft_collective_name(call->collective),
                 .buffer = call->collective == WEFT_SEND ? call->input : call->output,
-                .datatype = weft_nccl_datatype_name(call->datatype),
+                .datatype = moved_datatype(call),
                 .count = call->count,
                 .peer = call->peer,
                 .channels = channels,
@@ -123,7 +134,7 @@ static struct weft_event coll_event(const struct weft_batch_profile *profile,
                  .output = call->output,
                  .count = call->count,
                  .root = call->peer,
-                 .datatype = weft_nccl_datatype_name(call->datatype),
+                 .datatype = moved_datatype(call),
                  .channels = channels,
                  .warps = profiler->of.device ? WEFT_TEAM_THREADS / WARP_THREADS : 0,
                  .algorithm = summary.algorithm,

@@ -18,7 +18,7 @@ static void make_every_call(struct host_rank *rank)
 
     all_reduce(rank, 2);
     OK(ncclReduceScatter(in, out, 3, ncclInt32, ncclMax, comm, NULL));
-    OK(ncclAllGather(in, out, 4, ncclUint8, comm, NULL));
+    OK(ncclAllGather(in, out, 4, ncclBfloat16, comm, NULL));
     OK(ncclReduce(in, out, 5, ncclFloat64, ncclProd, 1, comm, NULL));
     OK(ncclBroadcast(in, out, 6, ncclFloat16, 1, comm, NULL));
     OK(ncclAlltoAll(in, out, 7, ncclInt64, comm, NULL));
@@ -38,7 +38,7 @@ static const struct expected {
     uint64_t sequence;
 } every_call[] = {
     {"AllReduce", "ncclFloat32", 2, 0, 0},     {"ReduceScatter", "ncclInt32", 3, 0, 0},
-    {"AllGather", "ncclUint8", 4, 0, 0},       {"Reduce", "ncclFloat64", 5, 1, 0},
+    {"AllGather", "ncclBfloat16", 4, 0, 0},    {"Reduce", "ncclFloat64", 5, 1, 0},
     {"Broadcast", "ncclFloat16", 6, 1, 0},     {"AlltoAll", "ncclInt64", 7, 0, 0},
     {"Gather", "ncclUint32", 8, 1, 0},         {"Scatter", "ncclUint64", 9, 1, 0},
     {"AllReduce", "ncclFloat32", LARGE, 0, 1}, {"Send", "ncclInt8", 10, -1, 0},
@@ -283,6 +283,22 @@ static void only_calls_that_run_are_numbered(void **state)
         assert_true(channel_of(event_of(0, COLL | P2P, i))->stop_ns > 0);
 }
 
+static void move_bytes(struct host_rank *rank)
+{
+    OK(ncclAllGather(rank->input, rank->output, 4, ncclUint8, rank->comm, NULL));
+    OK(ncclAllReduce(rank->input, rank->output, 4, ncclUint8, ncclMax, rank->comm, NULL));
+}
+
+static void copied_bytes_have_a_type_that_the_inspector_knows(void **state)
+{
+    (void)state;
+    use_double(NEWEST, COLL);
+    run_ranks(move_bytes);
+    assert_string_equal(event_of(0, COLL, 0)->datatype, "ncclInt8");
+    assert_string_equal(event_of(0, COLL_API, 0)->datatype, "ncclUint8");
+    assert_string_equal(event_of(0, COLL, 1)->datatype, "ncclUint8");
+}
+
 static void *abort_once_waiting(void *comm)
 {
     while (count_events(0, CHANNEL) == 0)
@@ -328,6 +344,7 @@ int main(void)
         HOST_TEST(a_group_of_several_ranks_has_one_api_event),
         HOST_TEST(the_mask_may_change_between_calls),
         HOST_TEST(only_calls_that_run_are_numbered),
+        HOST_TEST(copied_bytes_have_a_type_that_the_inspector_knows),
         HOST_TEST(an_aborted_call_has_a_start_but_no_end),
     };
 
