@@ -16,7 +16,8 @@ weft_status weft_buffer_deregister(weft_handle handle, weft_handle registration)
 
 /*
  * All ranks must call it. `*window` is 0 until the window is ready, which in a group is at the
- * group's end. It stays 0 if NCCL_WIN_ENABLE=0.
+ * group's end, and must stay valid until then. It stays 0 if NCCL_WIN_ENABLE=0. On a non-blocking
+ * communicator this gives WEFT_IN_PROGRESS.
  */
 weft_status weft_window_register(weft_handle handle, void *at, size_t bytes, weft_handle *window);
 

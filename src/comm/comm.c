@@ -298,13 +298,19 @@ weft_status weft_comm_check_healthy(const struct weft_comm *comm)
     return weft_fail(error, comm->rank, "the communicator failed earlier: abort or destroy it");
 }
 
-weft_status weft_comm_check_usable(const struct weft_comm *comm)
+weft_status weft_comm_check_unrevoked(const struct weft_comm *comm)
 {
     WEFT_TRY(weft_comm_check_healthy(comm));
     if (atomic_load(&comm->stopped))
         return weft_fail(WEFT_ERR_USAGE, comm->rank,
                          "the communicator has been revoked, or shrunk after a failure: it can "
                          "only be split, shrunk, grown or destroyed");
+    return WEFT_OK;
+}
+
+weft_status weft_comm_check_usable(const struct weft_comm *comm)
+{
+    WEFT_TRY(weft_comm_check_unrevoked(comm));
     if (atomic_load(&comm->suspended))
         return weft_fail(WEFT_ERR_USAGE, comm->rank,
                          "the communicator is suspended: call ncclCommResume on all ranks first");

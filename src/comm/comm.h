@@ -101,7 +101,9 @@ weft_status weft_comm_error(const struct weft_comm *comm);
 weft_status weft_comm_check_made(const struct weft_comm *comm);
 /* Also fails if the rank has an error and is not `stopped`. A split or grow needs this much. */
 weft_status weft_comm_check_healthy(const struct weft_comm *comm);
-/* Also fails if the rank is `stopped` or suspended. A collective needs this much. */
+/* Also fails if the rank is `stopped`. A window's registration needs this much. */
+weft_status weft_comm_check_unrevoked(const struct weft_comm *comm);
+/* Also fails if the rank is suspended. A collective needs this much. */
 weft_status weft_comm_check_usable(const struct weft_comm *comm);
 
 static inline bool weft_comm_is_in_progress(const struct weft_comm *comm)

@@ -27,7 +27,8 @@ static weft_status run_registration(struct weft_comm *comm, struct weft_async_jo
     const struct registration_job *registration_job = (struct registration_job *)job;
     struct weft_rma_exchange exchange = {comm->control, &comm->aborted};
 
-    WEFT_TRY(weft_comm_check_usable(comm));
+    /* Windows do not use the inbox, and an allocator may register one during a suspension. */
+    WEFT_TRY(weft_comm_check_unrevoked(comm));
     if (!registration_job->window)
         return weft_windows_prepare(comm->windows, exchange);
     return weft_windows_add(comm->windows, exchange, registration_job->at, registration_job->bytes,
@@ -40,10 +41,8 @@ static weft_status defer(weft_handle handle, void *at, size_t bytes, weft_handle
 
     if (!registration_job)
         return weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK, "out of memory");
-    *registration_job = (struct registration_job){.job = {.run = run_registration, .blocks = true},
-                                                  .at = at,
-                                                  .bytes = bytes,
-                                                  .window = window};
+    *registration_job = (struct registration_job){
+        .job = {.run = run_registration}, .at = at, .bytes = bytes, .window = window};
     return weft_group_defer(handle, &registration_job->job);
 }
 
