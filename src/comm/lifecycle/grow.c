@@ -7,6 +7,7 @@
 #include "bootstrap/id.h"
 #include "comm/group/group.h"
 #include "comm/init/run_setup.h"
+#include "comm/lifecycle/revoke.h"
 #include "control/control.h"
 #include "weft/lifecycle.h"
 
@@ -29,7 +30,7 @@ weft_status weft_comm_make_grow_id(weft_handle parent, struct weft_id *id)
 {
     WEFT_FIND_COMM(comm, parent);
     WEFT_TRY(weft_comm_check_idle(comm));
-    WEFT_TRY(weft_comm_check_healthy(comm));
+    WEFT_TRY(weft_comm_check_made(comm));
     WEFT_TRY(weft_bootstrap_make_secret_id(id, false));
     weft_bootstrap_retire_id(&comm->grow_id);
     comm->grow_id = *id;
@@ -111,6 +112,17 @@ static weft_status start_growth(struct weft_comm *parent, const struct weft_comm
     return weft_group_defer(child->handle, &growth->job);
 }
 
+/*
+ * When a rank revokes while another waits for it, that error reaches idle ranks too. In NCCL it
+ * does not, so PyTorch revokes only ranks with work in flight before it grows. If a rank has really
+ * gone, the grow fails all the same.
+ */
+static void revoke_if_failed_elsewhere(struct weft_comm *parent)
+{
+    if (weft_comm_error(parent) == WEFT_ERR_REMOTE && !parent->executor->is_busy(parent))
+        weft_revoke_calls(parent);
+}
+
 weft_status weft_comm_grow(weft_handle parent, int nranks, const struct weft_id *id,
                            const struct weft_comm_options *options, weft_handle *child)
 {
@@ -118,12 +130,14 @@ weft_status weft_comm_grow(weft_handle parent, int nranks, const struct weft_id 
 
     WEFT_FIND_COMM(comm, parent);
     WEFT_TRY(weft_comm_check_idle(comm));
-    WEFT_TRY(weft_comm_check_healthy(comm));
+    WEFT_TRY(weft_comm_check_made(comm));
     if (nranks <= comm->nranks || nranks > WEFT_MAX_JOB_RANKS)
         return weft_fail(
             WEFT_ERR_ARGUMENT, comm->rank,
             "a communicator of %d ranks can grow to at least %d and at most %d, not %d",
             comm->nranks, comm->nranks + 1, WEFT_MAX_JOB_RANKS, nranks);
+    revoke_if_failed_elsewhere(comm);
+    WEFT_TRY(weft_comm_check_healthy(comm));
     WEFT_TRY(weft_comm_create(id ? id : &comm->grow_id, comm->rank, nranks,
                               options ? options : &comm->options, comm->device, &grown));
     if (memcmp(&comm->grow_id, &grown->id, WEFT_ID_BYTES) == 0)
