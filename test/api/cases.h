@@ -36,6 +36,11 @@ extern const struct test_case sm_cases[];
 extern const struct test_case gate_cases[];
 extern const struct test_case engine_cases[];
 extern const struct test_case overlap_cases[];
+extern const struct test_case torch_cases[];
+extern const struct test_case torch_recovery_cases[];
+extern const struct test_case vllm_cases[];
+extern const struct test_case sglang_cases[];
+extern const struct test_case megatron_cases[];
 
 /* A number below `limit`, the same in every driver. */
 static inline size_t draw(struct driver *driver, size_t limit)

@@ -29,12 +29,13 @@ static const char usage[] =
     "Exit status: 0 passed, 1 failed, 3 failed and processes were killed, 77 all skipped.\n";
 
 static const struct test_case *const case_lists[] = {
-    setup_cases,    collective_cases, arithmetic_cases,  group_cases,    stream_cases,
-    graph_cases,    lifetime_cases,   argument_cases,    scale_cases,    host_cases,
-    fault_cases,    family_cases,     nonblocking_cases, register_cases, window_cases,
-    mismatch_cases, loss_cases,       config_cases,      direct_cases,   stall_cases,
-    leak_cases,     pool_cases,       sm_cases,          gate_cases,     engine_cases,
-    overlap_cases,  network_cases,
+    setup_cases,    collective_cases, arithmetic_cases,  group_cases,          stream_cases,
+    graph_cases,    lifetime_cases,   argument_cases,    scale_cases,          host_cases,
+    fault_cases,    family_cases,     nonblocking_cases, register_cases,       window_cases,
+    mismatch_cases, loss_cases,       config_cases,      direct_cases,         stall_cases,
+    leak_cases,     pool_cases,       sm_cases,          gate_cases,           engine_cases,
+    overlap_cases,  network_cases,    torch_cases,       torch_recovery_cases, vllm_cases,
+    sglang_cases,   megatron_cases,
 };
 
 struct patterns {

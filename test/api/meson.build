@@ -18,6 +18,8 @@ api = executable(
   'cases_nonblocking.c', 'cases_register.c', 'cases_scale.c', 'cases_setup.c', 'cases_stall.c',
   'cases_overlap.c', 'cases_pool.c', 'cases_sms.c', 'cases_streams.c', 'cases_window.c',
   'cases_engines.c',
+  'client.c', 'cases_client_megatron.c', 'cases_client_sglang.c', 'cases_client_torch.c',
+  'cases_client_torch_recovery.c', 'cases_client_vllm.c',
   link_with: [api_harness, libnccl], dependencies: api_deps)
 api_logging = executable('logging', 'logging.c',
                          link_with: [api_harness, libnccl], dependencies: api_deps)
