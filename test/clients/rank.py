@@ -51,7 +51,8 @@ class Rank:
         log = self._log.read_bytes()[self._log_start :].decode(errors="replace")
         is_whole = size == self.size
         transports = os.environ.get("EXPECTED_TRANSPORTS") if is_whole else None
-        problem = evidence.objection(log, size, self.hosts > 1 and is_whole, transports)
+        memory = "host" if os.environ.get("WEFT_DEVICE") == "host" else "GPU"
+        problem = evidence.objection(log, size, self.hosts > 1 and is_whole, transports, memory)
         self.expect(problem is None, problem)
 
     def record(self, **fields):
