@@ -1,6 +1,7 @@
 /* A rank's side of the bootstrap, which runs on the thread that calls init. */
 #include "bootstrap/bootstrap.h"
 
+#include "base/random.h"
 #include "bootstrap/comm_id_setting.h"
 #include "bootstrap/id.h"
 #include "io/stall_timeout.h"
@@ -11,19 +12,13 @@
 /* In place of a RESULT's size, when none is expected. */
 #define NO_RESULT (-1)
 
-/* A rank's connection to a node of the tree. */
-struct uplink {
-    struct weft_conn conn;
-    int rank; /* that owns the node; WEFT_NO_RANK for the root */
-};
-
 struct weft_bootstrap {
     struct weft_id id;         /* becomes the instance ID once the root has answered */
     struct weft_caller given;  /* as passed to weft_bootstrap_join() */
     struct weft_caller caller; /* the same, with a `check` that adds the timeout */
     int nranks;
-    struct uplink up;   /* carries the rank's records */
-    struct uplink root; /* open only while the rank follows a redirection */
+    struct weft_uplink up;   /* carries the rank's records */
+    struct weft_uplink root; /* connected only while the rank follows a redirection */
     bool has_node;
     struct weft_id node; /* the rank's own inner node */
     struct weft_job job; /* unnamed, except while joining the root of a static ID */
@@ -83,14 +78,20 @@ static weft_status check_timeout(const void *context)
     return WEFT_OK;
 }
 
-/* Reads one frame. WEFT_OK for a RESULT of `bytes`, and WEFT_IN_PROGRESS for a MISSING or none. */
-static weft_status receive(struct weft_bootstrap *bootstrap, struct uplink *from, void *result,
+/* Sends what is queued, and reads. WEFT_OK for a RESULT of `bytes`; WEFT_IN_PROGRESS for none yet.
+ */
+static weft_status receive(struct weft_bootstrap *bootstrap, struct weft_uplink *from, void *result,
                            int64_t bytes)
 {
-    struct weft_frame *frame =
-        weft_conn_read(&from->conn, bytes > WEFT_WIRE_BODY_MAX ? bytes : WEFT_WIRE_BODY_MAX);
+    size_t limit = bytes > WEFT_WIRE_BODY_MAX ? bytes : WEFT_WIRE_BODY_MAX;
+    struct weft_frame *frame;
     weft_status status = WEFT_ERR_REMOTE;
 
+    while ((frame = weft_uplink_read(from, limit)) && weft_wire_is_missing(frame)) {
+        memcpy(bootstrap->missing, frame->body, frame->bytes);
+        bootstrap->missing[frame->bytes] = '\0';
+        free(frame);
+    }
     if (!frame && errno == EAGAIN)
         return WEFT_IN_PROGRESS;
     if (!frame && errno == ENOMEM)
@@ -101,10 +102,6 @@ static weft_status receive(struct weft_bootstrap *bootstrap, struct uplink *from
         if (bytes > 0)
             memcpy(result, frame->body, frame->bytes);
         status = WEFT_OK;
-    } else if (frame && weft_wire_is_missing(frame)) {
-        memcpy(bootstrap->missing, frame->body, frame->bytes);
-        bootstrap->missing[frame->bytes] = '\0';
-        status = WEFT_IN_PROGRESS;
     } else if (!frame || !weft_wire_read_failure(&bootstrap->failure, frame)) {
         weft_wire_fail(&bootstrap->failure, WEFT_WIRE_FAULT_PEER,
                        "a process that the ranks meet through sent a malformed message; load the "
@@ -114,49 +111,48 @@ static weft_status receive(struct weft_bootstrap *bootstrap, struct uplink *from
     return status;
 }
 
-/*
- * Sends what is queued, and waits for a RESULT of `bytes`. A send error is left for the read to
- * find, as the node may have sent a FAILURE before it closed.
- */
-static weft_status await_result(struct weft_bootstrap *bootstrap, struct uplink *from, void *result,
-                                int64_t bytes)
+/* Sends what is queued, and waits for a RESULT of `bytes`. */
+static weft_status await_result(struct weft_bootstrap *bootstrap, struct weft_uplink *from,
+                                void *result, int64_t bytes)
 {
     for (;;) {
-        weft_conn_flush(&from->conn);
         weft_status status = receive(bootstrap, from, result, bytes);
         if (status != WEFT_IN_PROGRESS)
             return status;
         WEFT_TRY(weft_dial_wait(&bootstrap->caller, from->conn.fd,
                                 from->conn.queued ? POLLIN | POLLOUT : POLLIN,
-                                WEFT_DIAL_CANCEL_MS));
+                                from->redial ? WEFT_UPLINK_REDIAL_MS : WEFT_DIAL_CANCEL_MS));
     }
 }
 
 /* Sends `failure`, or a LEAVE if that is NULL, without waiting. If it is lost, the close tells. */
-static void disconnect(const struct weft_bootstrap *bootstrap, struct uplink *link,
+static void disconnect(const struct weft_bootstrap *bootstrap, struct weft_uplink *link,
                        const struct weft_wire_failure *failure)
 {
-    if (link->conn.fd < 0)
-        return;
-    if (failure)
-        weft_wire_queue_failure(&link->conn, failure);
-    else
-        weft_wire_queue_tagged(&link->conn, WEFT_WIRE_LEAVE, bootstrap->caller.rank, NULL, 0);
+    if (link->conn.fd >= 0 && failure)
+        weft_uplink_queue_failure(link, failure);
+    else if (link->conn.fd >= 0)
+        weft_uplink_queue(link, WEFT_WIRE_LEAVE, bootstrap->caller.rank, NULL, 0);
     weft_conn_flush(&link->conn);
-    weft_conn_close(&link->conn, false);
+    weft_uplink_disconnect(link);
 }
 
 static weft_status send_join(struct weft_bootstrap *bootstrap, bool same_process,
                              struct weft_wire_placement *placement)
 {
-    struct weft_wire_join join = {
-        .same_process = same_process, .own_node = bootstrap->node, .job = bootstrap->job};
+    struct weft_wire_join *join = &bootstrap->up.join;
 
-    weft_put32(join.rank, (uint32_t)bootstrap->caller.rank);
-    weft_put32(join.nranks, (uint32_t)bootstrap->nranks);
-    if (!weft_conn_queue(&bootstrap->up.conn, WEFT_WIRE_JOIN, &join, sizeof join, NULL, 0))
+    *join = (struct weft_wire_join){
+        .same_process = same_process, .own_node = bootstrap->node, .job = bootstrap->job};
+    weft_put32(join->rank, (uint32_t)bootstrap->caller.rank);
+    weft_put32(join->nranks, (uint32_t)bootstrap->nranks);
+    WEFT_TRY(weft_random(join->resume.token, sizeof join->resume.token));
+    if (!weft_uplink_join(&bootstrap->up))
         return fail_for_memory(bootstrap->caller.rank);
-    return await_result(bootstrap, &bootstrap->up, placement, sizeof *placement);
+    WEFT_TRY(await_result(bootstrap, &bootstrap->up, placement, sizeof *placement));
+    /* A static ID leads to the root only until all ranks have joined. */
+    bootstrap->up.id = placement->instance;
+    return WEFT_OK;
 }
 
 /* Joins the inner node of rank `owner`. Overwrites `up`, which the caller must have handed on. */
@@ -164,13 +160,13 @@ static weft_status join_node(struct weft_bootstrap *bootstrap, const struct weft
                              int owner)
 {
     int rank = bootstrap->caller.rank;
-    struct weft_endpoint endpoint;
+    struct weft_endpoint *endpoint = &bootstrap->up.endpoint;
     struct weft_dial_outcome outcome;
     struct weft_wire_placement placement;
 
-    bootstrap->up = (struct uplink){.conn.fd = -1, .rank = owner};
-    WEFT_TRY(weft_id_parse(node, rank, &endpoint));
-    WEFT_TRY(weft_dial(&bootstrap->caller, node, &endpoint, WEFT_DIAL_NEVER, &outcome));
+    bootstrap->up = (struct weft_uplink){.conn.fd = -1, .rank = owner, .id = *node};
+    WEFT_TRY(weft_id_parse(node, rank, endpoint));
+    WEFT_TRY(weft_dial(&bootstrap->caller, node, endpoint, WEFT_DIAL_NEVER, &outcome));
     bootstrap->up.conn.fd = outcome.fd;
     if (outcome.fd >= 0)
         return send_join(bootstrap, owner == rank, &placement);
@@ -190,7 +186,7 @@ static weft_status follow_redirection(struct weft_bootstrap *bootstrap,
     if (status == WEFT_OK)
         disconnect(bootstrap, &bootstrap->root, NULL);
     if (!bootstrap->failure.fault ||
-        !weft_wire_queue_failure(&bootstrap->root.conn, &bootstrap->failure))
+        !weft_uplink_queue_failure(&bootstrap->root, &bootstrap->failure))
         return status;
 
     /* The parent may have left because of an earlier failure. The root answers with the first. */
@@ -217,7 +213,7 @@ static weft_status take_position(struct weft_bootstrap *bootstrap,
         WEFT_TRY(follow_redirection(bootstrap, placement));
     if (!bootstrap->has_node)
         return WEFT_OK;
-    weft_server_attach_node(&bootstrap->node, bootstrap->up.conn.fd, bootstrap->up.rank);
+    weft_server_attach_node(&bootstrap->node, &bootstrap->up);
     return join_node(bootstrap, &bootstrap->node, bootstrap->caller.rank);
 }
 
@@ -226,7 +222,7 @@ static weft_status allgather(struct weft_bootstrap *bootstrap, const void *mine,
 {
     int rank = bootstrap->caller.rank;
 
-    if (!weft_wire_queue_tagged(&bootstrap->up.conn, WEFT_WIRE_RECORD, rank, mine, bytes))
+    if (!weft_uplink_queue(&bootstrap->up, WEFT_WIRE_RECORD, rank, mine, bytes))
         return fail_for_memory(rank);
     WEFT_TRY(await_result(bootstrap, &bootstrap->up, all, bootstrap->nranks * (int64_t)bytes));
     start_waiting(bootstrap);
@@ -236,15 +232,16 @@ static weft_status allgather(struct weft_bootstrap *bootstrap, const void *mine,
 static weft_status join_tree(struct weft_bootstrap *bootstrap)
 {
     int rank = bootstrap->caller.rank;
-    struct weft_endpoint root;
+    struct weft_endpoint *root = &bootstrap->up.endpoint;
     struct weft_wire_placement placement;
 
-    WEFT_TRY(weft_id_parse(&bootstrap->id, rank, &root));
+    WEFT_TRY(weft_id_parse(&bootstrap->id, rank, root));
     if (weft_id_is_static(&bootstrap->id))
         WEFT_TRY(weft_job_find(rank, &bootstrap->job));
-    bootstrap->local = weft_root_address_is_local(&root);
+    bootstrap->local = weft_root_address_is_local(root);
     start_waiting(bootstrap);
-    WEFT_TRY(weft_dial_root(&bootstrap->caller, &bootstrap->id, &root, &bootstrap->up.conn.fd));
+    WEFT_TRY(weft_dial_root(&bootstrap->caller, &bootstrap->id, root, &bootstrap->up.conn.fd));
+    bootstrap->up.id = bootstrap->id;
 
     /* The node starts before the root says whether it is needed, so that no later rank waits. */
     unsigned char same_process = weft_server_has_node(&bootstrap->id);
@@ -329,14 +326,11 @@ bool weft_bootstrap_is_local(const struct weft_bootstrap *bootstrap)
 
 weft_status weft_bootstrap_check(struct weft_bootstrap *bootstrap)
 {
-    weft_status status = WEFT_IN_PROGRESS;
-
     /* A failure from an earlier call has been logged already. */
     if (bootstrap->failure.fault)
         return WEFT_ERR_REMOTE;
-    while (status == WEFT_IN_PROGRESS &&
-           poll(&(struct pollfd){.fd = bootstrap->up.conn.fd, .events = POLLIN}, 1, 0) > 0)
-        status = receive(bootstrap, &bootstrap->up, NULL, NO_RESULT);
+    weft_status status = receive(bootstrap, &bootstrap->up, NULL, NO_RESULT);
+
     if (status == WEFT_IN_PROGRESS)
         status = weft_dial_wait(&bootstrap->caller, -1, 0, 0);
     return report(bootstrap, status);
@@ -369,6 +363,8 @@ void weft_bootstrap_leave(struct weft_bootstrap *bootstrap, weft_status status, 
     }
     disconnect(bootstrap, &bootstrap->root, failure);
     disconnect(bootstrap, &bootstrap->up, failure);
+    weft_uplink_close(&bootstrap->root);
+    weft_uplink_close(&bootstrap->up);
     retire_node(bootstrap);
     free(bootstrap);
 }

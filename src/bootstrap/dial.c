@@ -121,23 +121,30 @@ static weft_status run_with_key(const struct weft_caller *caller, const struct w
                      weft_connector_report(connector, outcome->report));
 }
 
+bool weft_dial_prepare(const struct weft_id *id, const struct weft_endpoint *to,
+                       struct weft_dial_greeting *greeting, struct weft_connector *connector)
+{
+    greeting->handshake = weft_id_handshake(id);
+    weft_wire_put_header(greeting->welcome, WEFT_WIRE_WELCOME, 0);
+    *connector = (struct weft_connector){.endpoint = *to,
+                                         .handshake = greeting->handshake.bytes,
+                                         .handshake_bytes = WEFT_ID_BYTES,
+                                         .answer = greeting->welcome,
+                                         .answer_bytes = sizeof greeting->welcome,
+                                         .timeout_s = weft_dial_timeout_s()};
+    connector->epoll = weft_descriptor_epoll();
+    return connector->epoll >= 0;
+}
+
 weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id,
                       const struct weft_endpoint *to, int64_t deadline,
                       struct weft_dial_outcome *outcome)
 {
-    unsigned char welcome[WEFT_WIRE_HEADER_BYTES];
-    struct weft_id handshake = weft_id_handshake(id);
-    struct weft_connector connector = {.endpoint = *to,
-                                       .handshake = handshake.bytes,
-                                       .handshake_bytes = WEFT_ID_BYTES,
-                                       .answer = welcome,
-                                       .answer_bytes = sizeof welcome,
-                                       .timeout_s = weft_dial_timeout_s(),
-                                       .epoll = weft_descriptor_epoll()};
+    struct weft_dial_greeting greeting;
+    struct weft_connector connector;
 
-    if (connector.epoll < 0)
+    if (!weft_dial_prepare(id, to, &greeting, &connector))
         return fail_for_descriptors(caller);
-    weft_wire_put_header(welcome, WEFT_WIRE_WELCOME, 0);
     weft_status status = run_with_key(caller, id, &connector, deadline, outcome);
     weft_connector_stop(&connector);
     weft_descriptor_close(connector.epoll);

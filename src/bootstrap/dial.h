@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "io/connector.h"
+#include "io/framed_conn.h"
 
 #include <poll.h>
 #include <stdatomic.h>
@@ -30,6 +31,19 @@ struct weft_dial_outcome {
 
 /* How long a host may be silent or out of reach during init. */
 int weft_dial_timeout_s(void);
+
+/* What a dial sends, and what it expects back. */
+struct weft_dial_greeting {
+    struct weft_id handshake;
+    unsigned char welcome[WEFT_WIRE_HEADER_BYTES];
+};
+
+/*
+ * Sets up a dial for the caller to advance. `connector` points into `greeting`, and has a new
+ * epoll descriptor, which the caller closes. False, with errno set, if there is none to be had.
+ */
+bool weft_dial_prepare(const struct weft_id *id, const struct weft_endpoint *to,
+                       struct weft_dial_greeting *greeting, struct weft_connector *connector);
 
 /* If nobody answers by `deadline`, this logs nothing and succeeds, but `outcome` has no socket. */
 weft_status weft_dial(const struct weft_caller *caller, const struct weft_id *id,

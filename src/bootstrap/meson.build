@@ -1,4 +1,5 @@
 engine_sources += files(
+  'beacon_probe.c',
   'bootstrap.c',
   'comm_id_setting.c',
   'dial.c',
@@ -9,5 +10,6 @@ engine_sources += files(
   'node.c',
   'root.c',
   'server.c',
+  'uplink.c',
   'wire.c',
 )

@@ -4,6 +4,7 @@
 #include "base/sizes.h"
 
 #include <errno.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -47,8 +48,7 @@ struct weft_node *weft_node_make(int owner, int nranks)
     struct weft_node *node = malloc(sizeof *node);
 
     if (node)
-        *node = (struct weft_node){
-            .owner = owner, .nranks = nranks, .parent = {.conn.fd = -1, .node = node}};
+        *node = (struct weft_node){.owner = owner, .nranks = nranks, .parent.conn.fd = -1};
     return node;
 }
 
@@ -66,7 +66,7 @@ void weft_node_free(struct weft_node *node)
         close_child(child);
     }
     /* Closes cleanly, since a reset could lose the last frames to the parent. */
-    weft_conn_close(&node->parent.conn, false);
+    weft_uplink_close(&node->parent);
     weft_root_free(&node->root);
     free(node->result);
     free(node);
@@ -79,6 +79,7 @@ static void publish(struct weft_node *node, struct weft_frame *result)
     node->result = result;
     for (struct weft_node_conn *at = LIST_FIRST(&node->children); at; at = LIST_NEXT(at, link)) {
         at->owed_result = at->in_tree;
+        at->results += at->in_tree;
         at->result_at = 0;
     }
 }
@@ -87,7 +88,8 @@ static void publish(struct weft_node *node, struct weft_frame *result)
 static void report_missing(struct weft_node *node, const void *text, size_t bytes)
 {
     for (struct weft_node_conn *at = LIST_FIRST(&node->children); at; at = LIST_NEXT(at, link))
-        if (!node->failure.fault && at->in_tree && !at->owed_result && at->conn.queued == 0 &&
+        if (!node->failure.fault && at->in_tree && !at->is_cut && !at->owed_result &&
+            at->conn.queued == 0 &&
             weft_conn_queue(&at->conn, WEFT_WIRE_MISSING, text, bytes, NULL, 0))
             weft_conn_flush(&at->conn);
 }
@@ -108,6 +110,9 @@ static void check_join(struct weft_node *node, const struct weft_wire_join *join
         if (!node->has_refused)
             weft_log_warning(0, "%s", refusal->text);
         node->has_refused = true;
+    } else if (weft_get32(join->resume.results) > 0) {
+        *refusal = node->failure;
+        weft_wire_lose(refusal, (int)weft_get32(join->rank));
     } else if (node->result) {
         weft_wire_fail(refusal, WEFT_WIRE_FAULT_USAGE,
                        "the unique ID was already used: all its ranks have joined; give each rank "
@@ -115,30 +120,73 @@ static void check_join(struct weft_node *node, const struct weft_wire_join *join
     }
 }
 
+static void send_placement(struct weft_node_conn *child)
+{
+    if (!weft_conn_queue(&child->conn, WEFT_WIRE_RESULT, &child->placement, sizeof child->placement,
+                         NULL, 0))
+        fail_for_memory(child->node);
+    weft_conn_flush(&child->conn);
+}
+
+/* The child that sent `join` on an earlier connection, or NULL. */
+static struct weft_node_conn *find_earlier(struct weft_node *node,
+                                           const struct weft_wire_join *join)
+{
+    for (struct weft_node_conn *at = LIST_FIRST(&node->children); at; at = LIST_NEXT(at, link))
+        if (at->rank == (int)weft_get32(join->rank) &&
+            weft_secret_matches(at->token, join->resume.token, sizeof at->token))
+            return at;
+    return NULL;
+}
+
+/* Moves the state of `earlier` to its new connection, and sends again what the child has missed. */
+static void resume(struct weft_node_conn *child, struct weft_node_conn *earlier, uint32_t results)
+{
+    child->rank = earlier->rank;
+    child->same_process = earlier->same_process;
+    child->in_tree = earlier->in_tree;
+    child->left = earlier->left;
+    child->placement = earlier->placement;
+    child->results = earlier->results;
+    child->frames_taken = earlier->frames_taken;
+    child->owed_result = child->results > 1 && results < child->results;
+    close_child(earlier);
+    if (results == 0 && child->results > 0)
+        send_placement(child);
+}
+
 static bool take_join(struct weft_node_conn *child, const struct weft_frame *frame)
 {
     const struct weft_wire_join *join = (const struct weft_wire_join *)frame->body;
     struct weft_node *node = child->node;
-    struct weft_wire_placement placement = {.instance = node->id};
     struct weft_wire_failure refusal = {0};
 
     if (frame->kind != WEFT_WIRE_JOIN || frame->bytes != sizeof *join || child->conn.queued > 0 ||
         weft_get32(join->rank) >= weft_get32(join->nranks) ||
         weft_get32(join->nranks) > WEFT_WIRE_RANKS_MAX)
         return false;
+    struct weft_node_conn *earlier = find_earlier(node, join);
+
+    memcpy(child->token, join->resume.token, sizeof child->token);
+    child->probe.port = weft_get16(join->resume.beacon_port);
+    child->serial = weft_get32(join->resume.frames_before);
+    if (earlier) {
+        resume(child, earlier, weft_get32(join->resume.results));
+        return true;
+    }
     check_join(node, join, &refusal);
     if (refusal.fault)
         return weft_wire_queue_failure(&child->conn, &refusal) && weft_conn_flush(&child->conn);
     child->rank = (int)weft_get32(join->rank);
     child->same_process = join->same_process != 0;
+    child->placement.instance = node->id;
     if (is_root(node))
-        weft_root_join(&node->root, join, &placement, &node->failure);
+        weft_root_join(&node->root, join, &child->placement, &node->failure);
     if (node->failure.fault)
         return true;
-    child->in_tree = !placement.redirected;
-    if (!weft_conn_queue(&child->conn, WEFT_WIRE_RESULT, &placement, sizeof placement, NULL, 0))
-        fail_for_memory(node);
-    weft_conn_flush(&child->conn);
+    child->in_tree = !child->placement.redirected;
+    child->results = 1;
+    send_placement(child);
     return true;
 }
 
@@ -154,9 +202,10 @@ static bool pass_up(struct weft_node *node, const struct weft_frame *frame)
             publish(node, result);
         return valid;
     }
-    if (node->parent.conn.queued > allgather_limit(node))
+    if (node->parent.kept.queued > allgather_limit(node))
         return false;
-    if (!weft_conn_queue(&node->parent.conn, frame->kind, frame->body, frame->bytes, NULL, 0))
+    if (!weft_uplink_queue(&node->parent, frame->kind, weft_get32(frame->body),
+                           frame->body + WEFT_WIRE_TAG_BYTES, frame->bytes - WEFT_WIRE_TAG_BYTES))
         fail_for_memory(node);
     return true;
 }
@@ -168,6 +217,9 @@ static bool take_from_child(struct weft_node_conn *child, const struct weft_fram
 
     if (child->rank == WEFT_NO_RANK)
         return take_join(child, frame);
+    if (++child->serial <= child->frames_taken)
+        return true;
+    child->frames_taken = child->serial;
     if (weft_wire_read_failure(&node->failure, frame))
         return true;
     if ((frame->kind != WEFT_WIRE_RECORD && frame->kind != WEFT_WIRE_LEAVE) ||
@@ -180,29 +232,51 @@ static bool take_from_child(struct weft_node_conn *child, const struct weft_fram
     return node->failure.fault || pass_up(node, frame);
 }
 
+static void lose_child(struct weft_node_conn *child)
+{
+    if (child->rank != WEFT_NO_RANK && !child->left)
+        weft_wire_lose(&child->node->failure, child->rank);
+    close_child(child);
+}
+
+/* Keeps the child's place for as long as its beacon answers. May free the child. */
+static void cut_child(struct weft_node_conn *child)
+{
+    child->is_cut = true;
+    if (child->rank == WEFT_NO_RANK || child->left ||
+        !weft_beacon_probe_start(&child->probe, &child->conn))
+        lose_child(child);
+}
+
 static void serve_child(struct weft_loop_handler *handler)
 {
     struct weft_node_conn *child = (struct weft_node_conn *)handler;
     struct weft_node *node = child->node;
     bool open = true;
 
+    if (child->is_cut) {
+        if (!weft_beacon_probe_serve(&child->probe, &child->conn))
+            lose_child(child);
+        return;
+    }
     weft_conn_flush(&child->conn);
     for (int i = 0; open && i < FRAMES_PER_TURN; i++) {
         struct weft_frame *frame = weft_conn_read(&child->conn, WEFT_WIRE_BODY_MAX);
 
         if (!frame && errno == EAGAIN)
             return;
+        if (!frame && weft_wire_was_cut(child->conn.fd, errno)) {
+            cut_child(child);
+            return;
+        }
         /* Reports our own lack of memory, or the ranks would blame this child or wait for it. */
         if (!frame && errno == ENOMEM && (child->in_tree || !node->result))
             fail_for_memory(node);
         open = frame && take_from_child(child, frame);
         free(frame);
     }
-    if (open)
-        return;
-    if (child->rank != WEFT_NO_RANK && !child->left)
-        weft_wire_lose(&node->failure, child->rank);
-    close_child(child);
+    if (!open)
+        lose_child(child);
 }
 
 bool weft_node_add_child(struct weft_node *node, struct weft_loop *loop, int fd)
@@ -214,6 +288,8 @@ bool weft_node_add_child(struct weft_node *node, struct weft_loop *loop, int fd)
     *child = (struct weft_node_conn){
         .conn = {.handler = {serve_child}, .fd = fd}, .node = node, .rank = WEFT_NO_RANK};
     LIST_INSERT_HEAD(&node->children, child, link);
+    weft_tcp_is_remote(fd, &child->probe.address);
+    weft_wire_start_watch(fd, &child->silence);
     if (!weft_conn_watch(&child->conn, loop) ||
         !weft_conn_queue(&child->conn, WEFT_WIRE_WELCOME, NULL, 0, NULL, 0) ||
         !weft_conn_flush(&child->conn))
@@ -223,11 +299,10 @@ bool weft_node_add_child(struct weft_node *node, struct weft_loop *loop, int fd)
 
 static void serve_parent(struct weft_loop_handler *handler)
 {
-    struct weft_node_conn *parent = (struct weft_node_conn *)handler;
-    struct weft_node *node = parent->node;
+    struct weft_node *node =
+        (struct weft_node *)((char *)handler - offsetof(struct weft_node, parent.conn.handler));
+    struct weft_frame *frame = weft_uplink_read(&node->parent, allgather_limit(node));
 
-    weft_conn_flush(&parent->conn);
-    struct weft_frame *frame = weft_conn_read(&parent->conn, allgather_limit(node));
     if (!frame && errno == EAGAIN)
         return;
     if (!frame && errno == ENOMEM)
@@ -240,19 +315,60 @@ static void serve_parent(struct weft_loop_handler *handler)
     } else if (frame && weft_wire_is_missing(frame)) {
         report_missing(node, frame->body, frame->bytes);
     } else if (!frame || !weft_wire_read_failure(&node->failure, frame)) {
-        weft_conn_close(&parent->conn, false);
-        weft_wire_lose(&node->failure, parent->rank);
+        weft_uplink_disconnect(&node->parent);
+        node->has_parent = false;
+        weft_wire_lose(&node->failure, node->parent.rank);
     }
     free(frame);
 }
 
-void weft_node_attach(struct weft_node *node, struct weft_loop *loop, int fd, int parent)
+void weft_node_attach(struct weft_node *node, struct weft_loop *loop,
+                      const struct weft_uplink *parent)
 {
-    node->parent.rank = parent;
-    node->parent.conn.fd = fd;
+    weft_uplink_move(&node->parent, parent);
+    node->has_parent = true;
     node->parent.conn.handler.serve = serve_parent;
     if (!weft_conn_watch(&node->parent.conn, loop))
         fail_for_memory(node);
+}
+
+/* Whether a rank that the root redirected has sent a record, which only its new parent can pass. */
+static bool has_moved_on(const struct weft_node_conn *child)
+{
+    const struct weft_node *node = child->node;
+
+    return !child->in_tree && child->results > 0 &&
+           (node->result || (node->root.gathered && !node->root.missing[child->rank]));
+}
+
+/* May free the child. One that has moved on does not come back to repeat its LEAVE. */
+static void tick_child(struct weft_node_conn *child)
+{
+    if (!child->is_cut) {
+        if (weft_wire_count_silence(child->conn.fd, &child->silence) >= WEFT_WIRE_STALL_TICKS)
+            cut_child(child);
+    } else if (has_moved_on(child)) {
+        close_child(child);
+    } else if (!weft_beacon_probe_tick(&child->probe, &child->conn)) {
+        lose_child(child);
+    }
+}
+
+int64_t weft_node_tend(struct weft_node *node, int64_t now)
+{
+    bool is_tick = now >= node->next_tick;
+
+    if (is_tick)
+        node->next_tick = now + WEFT_TCP_TICK_NS;
+    for (struct weft_node_conn *at = LIST_FIRST(&node->children), *next; is_tick && at; at = next) {
+        next = LIST_NEXT(at, link);
+        tick_child(at);
+    }
+    if (node->has_parent && (node->parent.redial || now >= node->parent.next_tick))
+        serve_parent(&node->parent.conn.handler);
+    if (node->parent.redial)
+        return now + WEFT_UPLINK_REDIAL_MS * WEFT_NS_PER_MS;
+    return LIST_EMPTY(&node->children) ? INT64_MAX : node->next_tick;
 }
 
 static void queue_result_piece(struct weft_node_conn *child)
@@ -283,6 +399,8 @@ static bool flush_conn(struct weft_node_conn *to)
 {
     const struct weft_wire_failure *failure = &to->node->failure;
 
+    if (to->is_cut)
+        return !to->owed_result || failure->fault;
     weft_conn_flush(&to->conn);
     while (to->owed_result && to->conn.queued == 0) {
         queue_result_piece(to);
@@ -295,6 +413,19 @@ static bool flush_conn(struct weft_node_conn *to)
         weft_conn_flush(&to->conn);
     }
     return to->conn.queued == 0;
+}
+
+static bool flush_parent(struct weft_node *node)
+{
+    struct weft_uplink *parent = &node->parent;
+
+    if (node->failure.fault && !node->sent_failure_up) {
+        node->sent_failure_up = true;
+        if (!weft_uplink_queue_failure(parent, &node->failure))
+            shutdown(parent->conn.fd, SHUT_RDWR);
+    }
+    weft_conn_flush(&parent->conn);
+    return parent->conn.queued == 0;
 }
 
 static bool flush_children(struct weft_node *node, bool same_process)
@@ -321,8 +452,8 @@ void weft_node_flush(struct weft_node *node)
     char missing[WEFT_RANK_RANGES_BYTES];
     bool others_served = flush_children(node, false);
 
-    if (node->parent.conn.fd >= 0)
-        others_served &= flush_conn(&node->parent);
+    if (node->has_parent)
+        others_served &= flush_parent(node);
     if (!node->failure.fault && weft_root_take_report(&node->root, missing))
         report_missing(node, missing, strlen(missing));
     if (others_served && !awaits_latecomers(node, WITHHOLD_NS))

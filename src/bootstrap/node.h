@@ -6,20 +6,32 @@
 #ifndef WEFT_BOOTSTRAP_NODE_H
 #define WEFT_BOOTSTRAP_NODE_H
 
+#include "bootstrap/beacon_probe.h"
 #include "bootstrap/root.h"
+#include "bootstrap/uplink.h"
 
-/* A node's connection to a child, or to its parent. */
+/* A node's connection to a child. */
 struct weft_node_conn {
     struct weft_conn conn;
     LIST_ENTRY(weft_node_conn) link;
     struct weft_node *node;
-    int rank;          /* at the other end; WEFT_NO_RANK before its JOIN, and for the root */
+    int rank;          /* at the other end; WEFT_NO_RANK before its JOIN */
     bool same_process; /* that rank is in this process */
     bool in_tree;      /* it has joined, and was not redirected */
     bool left;         /* it has sent LEAVE, so closing is no failure */
     bool owed_result;  /* some of the node's `result` has yet to be queued */
     size_t result_at;  /* bytes of that result's body queued so far */
     bool sent_failure;
+
+    /* What lets the child go on after a cut. */
+    struct weft_tcp_watch silence;
+    bool is_cut; /* `conn` then belongs to `probe` */
+    struct weft_beacon_probe probe;
+    unsigned char token[WEFT_WIRE_TOKEN_BYTES];
+    struct weft_wire_placement placement;
+    uint32_t results;      /* how many RESULTs it has been owed, with its placement */
+    uint32_t frames_taken; /* on all its connections */
+    uint32_t serial;       /* how many of its frames precede the next on this connection */
 };
 
 struct weft_node {
@@ -28,7 +40,10 @@ struct weft_node {
     struct weft_id id;
     struct weft_job job; /* that of its ranks; unnamed, unless a static ID leads here */
     LIST_HEAD(, weft_node_conn) children;
-    struct weft_node_conn parent; /* its fd is -1 until attached, and once lost */
+    struct weft_uplink parent;
+    bool has_parent; /* it is attached, and not lost */
+    bool sent_failure_up;
+    int64_t next_tick;
     struct weft_root root;
     struct weft_frame *result;        /* of the latest all-gather; NULL until all ranks joined */
     struct weft_wire_failure failure; /* every rank is sent this, even one that joins later */
@@ -49,8 +64,12 @@ void weft_node_free(struct weft_node *node);
 /* Takes over a socket that has shown the node's ID, unless it returns false. */
 bool weft_node_add_child(struct weft_node *node, struct weft_loop *loop, int fd);
 
-/* Takes over the owner's socket to the node of rank `parent`, or with WEFT_NO_RANK, to the root. */
-void weft_node_attach(struct weft_node *node, struct weft_loop *loop, int fd, int parent);
+/* Takes over what the owner's uplink holds. */
+void weft_node_attach(struct weft_node *node, struct weft_loop *loop,
+                      const struct weft_uplink *parent);
+
+/* Looks after connections that are silent or cut. Returns when to do so again, or INT64_MAX. */
+int64_t weft_node_tend(struct weft_node *node, int64_t now);
 
 /* Sends what it can of results, failures and records. Call it after every change to the node. */
 void weft_node_flush(struct weft_node *node);

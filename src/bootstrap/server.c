@@ -1,10 +1,10 @@
 #include "bootstrap/server.h"
 
+#include "base/clock.h"
 #include "base/config.h"
-#include "base/descriptor.h"
 #include "base/fork.h"
+#include "base/sizes.h"
 #include "base/wire_version.h"
-#include "bootstrap/dial.h"
 #include "bootstrap/id.h"
 #include "bootstrap/key_mismatch.h"
 #include "bootstrap/node.h"
@@ -31,7 +31,6 @@ enum listener_group { ROOTS, INNER_NODES };
 #define TICK_NS (20 * WEFT_NS_PER_MS)
 
 static struct weft_loop *loop;
-static int silence_s; /* how long the host of a connected rank may be silent */
 
 /* A node is `unused` until its ID is first looked up, so that many unused IDs cost no time. */
 static LIST_HEAD(node_list, weft_node) unused, active;
@@ -77,14 +76,19 @@ static bool has_static_id(const struct weft_node *node, const unsigned char *id)
 
 typedef struct weft_id id_part(const struct weft_id *id);
 
-/* `name` is what `part` leaves of an ID, or a whole one if that is NULL. */
+/*
+ * `name` is what `part` leaves of an ID, or a whole one if that is NULL. A retired node still
+ * answers a handshake while it has children, since their connections may have been cut.
+ */
 static struct weft_node *search(struct node_list *list, const unsigned char *name, id_part *part)
 {
     for (struct weft_node *node = LIST_FIRST(list); node; node = LIST_NEXT(node, link)) {
         struct weft_id own = part ? part(&node->id) : node->id;
+        bool answers =
+            !node->retired || (part == weft_id_handshake && !LIST_EMPTY(&node->children));
 
         if (has_static_id(node, name) ? weft_node_expects_ranks(node)
-                                      : weft_id_matches(&own, name) && !node->retired)
+                                      : weft_id_matches(&own, name) && answers)
             return node;
     }
     return NULL;
@@ -107,7 +111,8 @@ static void pause_if_crowded(struct weft_loop_listener *listener)
         return;
     for (struct weft_node *node = LIST_FIRST(&active); node; node = LIST_NEXT(node, link))
         for (struct weft_node_conn *at = LIST_FIRST(&node->children); at; at = LIST_NEXT(at, link))
-            transient += node->listener == listener && !at->in_tree && !at->same_process;
+            transient +=
+                node->listener == listener && !at->in_tree && !at->same_process && !at->is_cut;
     weft_acceptor_pause(&listener->acceptor, transient >= TRANSIENT_MAX);
 }
 
@@ -122,7 +127,6 @@ static bool admit(void *context, const unsigned char *handshake, int socket)
     (void)context;
     if (is_mismatch)
         return weft_key_mismatch_refuse(node, handshake, socket);
-    weft_tcp_keep_alive(socket, silence_s);
     if (!node || !weft_node_add_child(node, loop, socket))
         return false;
     pause_if_crowded(node->listener);
@@ -150,20 +154,22 @@ static void give_up(void *context, struct weft_acceptor *acceptor)
 
 static int64_t tend(void *context)
 {
-    bool ticks = false;
+    int64_t now = weft_now_ns(), due = INT64_MAX;
 
     (void)context;
     for (struct weft_node *node = LIST_FIRST(&active), *next; node; node = next) {
         next = LIST_NEXT(node, link);
+        due = (int64_t)weft_min(due, weft_node_tend(node, now));
         weft_node_flush(node);
-        ticks |= node->failure.fault || node->root.report_at;
+        if (node->failure.fault || node->root.report_at)
+            due = (int64_t)weft_min(due, now + TICK_NS);
         if (weft_node_is_done(node))
             remove_node(node);
     }
     for (struct weft_loop_listener *at = LIST_FIRST(&loop->listeners); at; at = LIST_NEXT(at, link))
         pause_if_crowded(at);
     if (!LIST_EMPTY(&active) || !LIST_EMPTY(&unused))
-        return ticks ? weft_now_ns() + TICK_NS : INT64_MAX;
+        return due;
     loop = NULL;
     return WEFT_LOOP_END;
 }
@@ -179,7 +185,6 @@ static weft_status start_loop(void)
 
     if (loop)
         return WEFT_OK;
-    silence_s = weft_dial_timeout_s();
     return weft_loop_start(&owner, WEFT_NO_RANK, &loop);
 }
 
@@ -325,14 +330,14 @@ void weft_bootstrap_retire_id(const struct weft_id *id)
     unlock_node(node);
 }
 
-void weft_server_attach_node(const struct weft_id *id, int fd, int parent)
+void weft_server_attach_node(const struct weft_id *id, struct weft_uplink *parent)
 {
     struct weft_node *node = lock_node(id);
 
     if (node)
-        weft_node_attach(node, loop, fd, parent);
+        weft_node_attach(node, loop, parent);
     else
-        weft_descriptor_close(fd);
+        weft_uplink_close(parent);
     unlock_node(node);
 }
 

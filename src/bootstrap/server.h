@@ -5,7 +5,7 @@
 #ifndef WEFT_BOOTSTRAP_SERVER_H
 #define WEFT_BOOTSTRAP_SERVER_H
 
-#include "bootstrap/wire.h"
+#include "bootstrap/uplink.h"
 
 /*
  * Makes a new ID and starts to listen for its ranks. `local_only` keeps to the loopback address.
@@ -30,8 +30,8 @@ weft_status weft_server_open_static(struct weft_id *id, const struct weft_endpoi
 /* Starts an inner node for `rank`, and makes its ID. */
 weft_status weft_server_open_node(int rank, int nranks, bool local_only, struct weft_id *id);
 
-/* Gives that node its socket to rank `parent`, or to the root. Takes over `fd` in any case. */
-void weft_server_attach_node(const struct weft_id *id, int fd, int parent);
+/* Gives that node its uplink. Takes over what `parent` holds in any case. */
+void weft_server_attach_node(const struct weft_id *id, struct weft_uplink *parent);
 
 /* The inner node takes no more ranks, and ends once those that it has are gone. */
 void weft_server_retire_node(const struct weft_id *id);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -57,4 +58,24 @@ bool weft_wire_queue_failure(struct weft_conn *conn, const struct weft_wire_fail
 {
     return weft_wire_queue_tagged(conn, WEFT_WIRE_FAILURE, failure->fault, failure->text,
                                   strlen(failure->text));
+}
+
+void weft_wire_start_watch(int fd, struct weft_tcp_watch *silence)
+{
+    weft_tcp_keep_probing(fd, 1);
+    *silence = (struct weft_tcp_watch){0};
+}
+
+unsigned weft_wire_count_silence(int fd, struct weft_tcp_watch *silence)
+{
+    weft_tcp_is_silent(fd, silence);
+    return silence->quiet_checks;
+}
+
+bool weft_wire_was_cut(int fd, int error)
+{
+    bool was_cut = weft_tcp_is_cut(error) && !weft_tcp_was_closed(fd);
+
+    errno = error;
+    return was_cut;
 }

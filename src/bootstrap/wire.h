@@ -17,6 +17,12 @@
  * its death never goes unseen. Inner nodes pass each RECORD and LEAVE up, and each RESULT down.
  * FAILURE, with a fault and a text, goes both ways at any time. MISSING goes down while an
  * all-gather is slow, with a text that lists the ranks whose records have not come.
+ *
+ * A connection that is closed cleanly before its LEAVE means a death. One that is reset or falls
+ * silent is *cut*, and the lower end dials again. It repeats its JOIN, and every frame that it has
+ * sent since the last RESULT. The node drops those that it has had, and sends again the RESULT or
+ * FAILURE that was lost. A process that dies with bytes unread resets too. So each child listens at
+ * a port where it accepts nothing, its *beacon*, and a refusal there tells the node of its death.
  */
 #ifndef WEFT_BOOTSTRAP_WIRE_H
 #define WEFT_BOOTSTRAP_WIRE_H
@@ -24,6 +30,7 @@
 #include "base/rank_ranges.h"
 #include "bootstrap/job_admission.h"
 #include "io/framed_conn.h"
+#include "io/tcp.h"
 #include "weft/log.h"
 
 enum weft_wire_kind {
@@ -47,12 +54,24 @@ enum weft_wire_fault {
 /* The most children that a node has, apart from the ranks of its own process. */
 #define WEFT_WIRE_FAN_OUT 16
 
+#define WEFT_WIRE_TOKEN_BYTES 8
+
+/* What lets a node go on with a child on a new connection. */
+struct weft_wire_resume {
+    unsigned char
+        token[WEFT_WIRE_TOKEN_BYTES]; /* random, and the same on all the child's connections */
+    unsigned char beacon_port[2];     /* at the connection's source address, or 0 */
+    unsigned char results[4];         /* how many RESULTs the child has read, with its placement */
+    unsigned char frames_before[4];   /* how many of its frames, but for JOINs, precede the next */
+};
+
 struct weft_wire_join {
     unsigned char rank[4];
     unsigned char nranks[4];
     unsigned char same_process; /* the rank is in the process of the node that it joins */
     struct weft_id own_node;    /* the rank's inner node, if the root could need it */
     struct weft_job job;        /* unnamed, unless the rank joins the root of a static ID */
+    struct weft_wire_resume resume;
 };
 
 struct weft_wire_placement {
@@ -99,6 +118,17 @@ bool weft_wire_read_failure(struct weft_wire_failure *failure, const struct weft
 bool weft_wire_queue_tagged(struct weft_conn *conn, enum weft_wire_kind kind, uint32_t tag,
                             const void *rest, size_t bytes);
 bool weft_wire_queue_failure(struct weft_conn *conn, const struct weft_wire_failure *failure);
+
+/* Both ends send a keepalive each second, and take this many ticks of silence for a cut. */
+#define WEFT_WIRE_STALL_TICKS 12
+
+void weft_wire_start_watch(int fd, struct weft_tcp_watch *silence);
+
+/* Call it every WEFT_TCP_TICK_NS. Returns for how many calls no packet has come. */
+unsigned weft_wire_count_silence(int fd, struct weft_tcp_watch *silence);
+
+/* Whether a read that failed with `error` shows a cut, and not a clean close or a bad frame. */
+bool weft_wire_was_cut(int fd, int error);
 
 static inline bool weft_wire_is_missing(const struct weft_frame *frame)
 {

@@ -154,6 +154,14 @@ static uint16_t read_end(int fd, bool remote, struct weft_address *address)
     return ntohs(end.any.sa_family == AF_INET6 ? end.ipv6.sin6_port : end.ipv4.sin_port);
 }
 
+bool weft_tcp_is_connected(int fd)
+{
+    union socket_address end = {0};
+
+    return getpeername(fd, &end.any, &(socklen_t){sizeof end}) == 0 &&
+           (end.any.sa_family == AF_INET || end.any.sa_family == AF_INET6);
+}
+
 char *weft_tcp_peer_text(int fd, char text[WEFT_ADDRESS_TEXT_MAX])
 {
     struct weft_address address;

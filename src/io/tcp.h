@@ -41,6 +41,9 @@ bool weft_tcp_is_hang_up(int error);
 /* Whether the errno value means a hang-up or a network fault, which reconnecting may cure. */
 bool weft_tcp_is_cut(int error);
 
+/* False for a socket that is still connecting or has been reset, and for any but a TCP socket. */
+bool weft_tcp_is_connected(int fd);
+
 /* Whether the other end has closed cleanly, with a FIN, which no network fault causes. */
 bool weft_tcp_was_closed(int fd);
 

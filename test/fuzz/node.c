@@ -45,7 +45,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < RANKS; i++)
         REQUIRE(weft_node_add_child(node, idle_loop(), connect_peer(&peers[i])));
     if (is_inner)
-        weft_node_attach(node, idle_loop(), connect_peer(&peers[PARENT]), WEFT_NO_RANK);
+        weft_node_attach(
+            node, idle_loop(),
+            &(struct weft_uplink){.conn.fd = connect_peer(&peers[PARENT]), .rank = WEFT_NO_RANK});
     while (input.size > 0) {
         int peer = peers[take_byte(&input) % count];
 

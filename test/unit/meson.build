@@ -3,8 +3,8 @@ unit_support = static_library('unit_support', 'fake_driver.c', 'ranks.c', 'suppo
 settings_page = '-DSETTINGS_PAGE="@0@"'.format(meson.project_source_root() / 'docs/settings.md')
 
 foreach name : ['acceptor', 'base', 'config', 'log', 'id', 'bootstrap', 'bootstrap_faults',
-                'bootstrap_node', 'bootstrap_wire', 'bootstrap_tree', 'comm_id', 'init',
-                'fd_exchange', 'gpu_limits', 'launch_log', 'pacing', 'pool', 'delivery',
+                'bootstrap_cuts', 'bootstrap_node', 'bootstrap_wire', 'bootstrap_tree', 'comm_id',
+                'init', 'fd_exchange', 'gpu_limits', 'launch_log', 'pacing', 'pool', 'delivery',
                 'sm_budget', 'gate', 'derived_settings', 'p2p_deps', 'topo_file', 'nvml']
   program = executable('test_' + name, 'test_@0@.c'.format(name), c_args: settings_page,
                        link_with: unit_support, dependencies: [engine, cmocka])

@@ -106,7 +106,7 @@ static void an_inner_node_that_lacks_memory_names_its_rank(void **state)
 {
     (void)state;
     node = weft_node_make(7, RANKS);
-    weft_node_attach(node, loop, -1, WEFT_NO_RANK);
+    weft_node_attach(node, loop, &(struct weft_uplink){.conn.fd = -1, .rank = WEFT_NO_RANK});
     assert_string_equal(node->failure.text, "rank 7 failed during init: it is out of memory");
     weft_node_free(node);
 }
