@@ -310,3 +310,10 @@ void weft_connector_stop(struct weft_connector *connector)
     for (unsigned i = 0; i < connector->started; i++)
         weft_descriptor_close(take_socket(connector, &connector->attempts[i]));
 }
+
+void weft_connector_reset(struct weft_connector *connector)
+{
+    for (unsigned i = 0; i < connector->started; i++)
+        if (connector->attempts[i].fd >= 0)
+            weft_tcp_reset(take_socket(connector, &connector->attempts[i]));
+}

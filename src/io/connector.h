@@ -86,4 +86,7 @@ char *weft_connector_report(const struct weft_connector *connector,
 /* Closes the attempts that are still open. */
 void weft_connector_stop(struct weft_connector *connector);
 
+/* Resets them instead. A listener that has answered one could take a clean close for our exit. */
+void weft_connector_reset(struct weft_connector *connector);
+
 #endif

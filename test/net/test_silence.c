@@ -116,6 +116,30 @@ static void a_dial_outlasts_an_interface_that_is_down(void **state)
     assert_reaches(0, 1);
 }
 
+/* Rank 0 answers rank 1's first dial, and replaces that link before the answer has arrived. */
+static void a_dial_that_is_given_up_is_no_exit(void **state)
+{
+    (void)state;
+    start_job(2);
+    weft_net_connect(ends[1].net, 0);
+    const struct weft_connector *first = &ends[1].net->peers[0]->attempt->connector;
+
+    while (!weft_connector_has_sent_handshake(first))
+        weft_net_poll(ends[1].net);
+    stop_answering(first->attempts[0].fd);
+    await_asleep(0, WEFT_NET_CONNECTED, 1, 1);
+    weft_peers_renew(ends[0].net, 1, true, "");
+    while (!weft_connector_has_sent_handshake(&ends[0].net->peers[1]->attempt->connector))
+        weft_net_poll(ends[0].net);
+    while (ends[1].net->phases[0] == WEFT_PEER_CONNECTING)
+        weft_net_poll(ends[1].net);
+    /* Rank 0 sees the end of the first connection before the answer on the second. */
+    while (ends[0].net->phases[1] == WEFT_PEER_CONNECTED)
+        ends[0].net->ops->poll(ends[0].net->carrier);
+    assert_int_equal(told(0, WEFT_NET_CLOSED, 1), 0);
+    assert_reaches(0, 1);
+}
+
 static void a_host_that_stays_out_of_reach_fails(void **state)
 {
     (void)state;
@@ -186,6 +210,7 @@ int main(void)
         cmocka_unit_test(lost_keepalives_are_no_stall_but_unanswered_data_is),
         TCP_TEST(a_dial_outlasts_an_interface_that_is_down),
         cmocka_unit_test(init_outlasts_an_interface_that_is_down),
+        TCP_TEST(a_dial_that_is_given_up_is_no_exit),
         TCP_TEST(a_host_that_stays_out_of_reach_fails),
         TCP_TEST(only_a_cut_cable_fails_a_peer),
     };

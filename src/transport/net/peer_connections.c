@@ -42,7 +42,7 @@ void weft_peer_stop_attempt(struct weft_net *net, struct weft_peer *peer)
     if (!peer->attempt)
         return;
     net->opening_count--;
-    weft_connector_stop(&peer->attempt->connector);
+    weft_connector_reset(&peer->attempt->connector);
     weft_descriptor_close(peer->attempt->deferred_socket);
     free(peer->attempt);
     peer->attempt = NULL;
@@ -55,6 +55,8 @@ static void forget(struct weft_net *net, int rank)
     net->phases[rank] = WEFT_PEER_ENDED;
     if (!peer)
         return;
+    if (peer->attempt)
+        weft_connector_stop(&peer->attempt->connector);
     weft_peer_stop_attempt(net, peer);
     weft_failover_close(net, peer);
     weft_put_queue_clear(&peer->journal.puts);
