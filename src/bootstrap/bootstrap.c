@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "bootstrap/comm_id_setting.h"
 #include "bootstrap/id.h"
+#include "io/interface_list.h"
 #include "io/stall_timeout.h"
 
 #include <errno.h>
@@ -239,6 +240,7 @@ static weft_status join_tree(struct weft_bootstrap *bootstrap)
     if (weft_id_is_static(&bootstrap->id))
         WEFT_TRY(weft_job_find(rank, &bootstrap->job));
     bootstrap->local = weft_root_address_is_local(root);
+    weft_interface_list_note();
     start_waiting(bootstrap);
     WEFT_TRY(weft_dial_root(&bootstrap->caller, &bootstrap->id, root, &bootstrap->up.conn.fd));
     bootstrap->up.id = bootstrap->id;

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/config.h"
 #include "base/name_filter.h"
+#include "io/interface_list.h"
 #include "weft/log.h"
 
 #include <arpa/inet.h>
@@ -184,7 +185,7 @@ weft_status weft_address_find(bool local_only, struct weft_endpoint *endpoint)
     char filter[WEFT_SETTING_TEXT_MAX];
     struct ifaddrs *interfaces;
 
-    if (getifaddrs(&interfaces) != 0)
+    if (!weft_interface_list(&interfaces))
         return weft_fail(WEFT_ERR_SYSTEM, WEFT_NO_RANK,
                          "cannot list the network interfaces: %m; check `ulimit -n`");
     weft_config_text(WEFT_SETTING_SOCKET_IFNAME, filter);
@@ -220,7 +221,7 @@ const struct ifaddrs *weft_address_owner(const struct ifaddrs *interfaces,
 char *weft_address_interface(const struct weft_address *address, char name[IF_NAMESIZE])
 {
     struct ifaddrs *interfaces;
-    bool listed = getifaddrs(&interfaces) == 0;
+    bool listed = weft_interface_list(&interfaces);
 
     weft_address_owner(listed ? interfaces : NULL, address, name);
     if (listed)

@@ -4,6 +4,7 @@ engine_sources += files(
   'connector.c',
   'event_loop.c',
   'framed_conn.c',
+  'interface_list.c',
   'known_addresses.c',
   'load_libssl.c',
   'socket_owner.c',

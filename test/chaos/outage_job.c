@@ -93,6 +93,50 @@ static void make_call(enum call call, uint64_t *random)
     }
 }
 
+/* Splits the last rank off, and takes it in again. */
+static ncclComm_t split_and_grow(void)
+{
+    int last = own.nranks - 1;
+    ncclComm_t smaller = NULL, grown = NULL;
+    ncclUniqueId id;
+
+    check(ncclCommSplit(own.comm, own.rank == last ? NCCL_SPLIT_NOCOLOR : 0, 0, &smaller, NULL));
+    if (own.rank == 0)
+        check(ncclCommGetUniqueId(smaller, &id));
+    check(ncclBroadcast(&id, &id, sizeof id, ncclUint8, 0, own.comm, NULL));
+    check(ncclCommGrow(smaller, own.nranks, own.rank == 0 || !smaller ? &id : NULL,
+                       smaller ? -1 : last, &grown, NULL));
+    if (smaller)
+        check(ncclCommDestroy(smaller));
+    return grown;
+}
+
+/* Makes another communicator of all ranks, and uses each of its links. */
+static void regroup(uint64_t *random)
+{
+    ncclComm_t first = own.comm, made = NULL;
+
+    if (outage_draw(random, 2))
+        made = split_and_grow();
+    else
+        check(ncclCommSplit(first, 0, 0, &made, NULL));
+    own.comm = made;
+    make_call(ALL_TO_ALL, random);
+    check(ncclCommDestroy(made));
+    own.comm = first;
+}
+
+/* An interface that is down when a process first looks is not used, so a held rank looks early. */
+static void await_release(void)
+{
+    ncclUniqueId unused;
+
+    check(ncclGetUniqueId(&unused));
+    own.job->waiting++;
+    while (own.job->holds_last_rank)
+        usleep(5000);
+}
+
 static void join(void)
 {
     struct outage_job *job = own.job;
@@ -104,6 +148,10 @@ static void join(void)
     }
     while (!job->has_id)
         usleep(5000);
+    if (own.rank == own.nranks - 1 && job->holds_last_rank)
+        await_release();
+    else
+        job->waiting++;
     check(ncclCommInitRank(&own.comm, own.nranks, job->id, own.rank));
     check(ncclMemAlloc((void **)&own.input, BUFFER_BYTES));
     check(ncclMemAlloc((void **)&own.output, BUFFER_BYTES));
@@ -118,17 +166,21 @@ static void join(void)
 void outage_play(struct outage_job *job, int rank)
 {
     uint64_t random = job->seed;
-    int ends = 0;
+    enum { ENDS, REGROUPS, WISHES };
+    int wishes[WISHES] = {0};
 
     own.job = job;
     own.rank = rank;
     own.nranks = job->nranks;
     join();
-    while (!ends) {
+    while (!wishes[ENDS]) {
         for (int ms = 0; ms < PAUSE_MS && !job->is_busy && !job->must_end; ms += 50)
             usleep(50000);
-        ends = job->must_end;
-        check(ncclAllReduce(&ends, &ends, 1, ncclInt32, ncclMax, own.comm, NULL));
+        wishes[ENDS] = job->must_end;
+        wishes[REGROUPS] = job->regroups;
+        check(ncclAllReduce(wishes, wishes, WISHES, ncclInt32, ncclMax, own.comm, NULL));
+        if (wishes[REGROUPS])
+            regroup(&random);
         make_call(ALL_TO_ALL, &random);
         make_call(outage_draw(&random, CALLS), &random);
         job->rounds += rank == 0;

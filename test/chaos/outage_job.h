@@ -2,7 +2,8 @@
 #ifndef TEST_OUTAGE_JOB_H
 #define TEST_OUTAGE_JOB_H
 
-#include <nccl.h>
+#include "nccl_api.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -15,8 +16,10 @@ struct outage_job {
     int nranks;
     ncclUniqueId id;
     atomic_bool has_id;
-    atomic_int initialised; /* ranks */
-    atomic_int rounds;      /* that rank 0 has finished */
+    atomic_bool holds_last_rank; /* it does not call init yet, so that the others wait there */
+    atomic_bool regroups;        /* each round also makes a communicator, by a split or a grow */
+    atomic_int waiting, initialised; /* ranks that have come to their first init, and passed it */
+    atomic_int rounds;               /* that rank 0 has finished */
     atomic_bool is_busy; /* if not, ranks pause between rounds, so that many runs fit a machine */
     atomic_bool must_end;
 };

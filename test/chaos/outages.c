@@ -47,7 +47,7 @@ static const char *carrier; /* or NULL for both */
 
 /* Over all runs that passed. */
 static struct {
-    atomic_int faults[2][FAULT_KINDS], failovers[2];
+    atomic_int faults[2][FAULT_KINDS], init_faults[2], failovers[2];
 } * totals;
 
 static struct {
@@ -59,7 +59,7 @@ static struct {
     pid_t ranks[OUTAGE_RANKS_MAX];
     int lost_link;    /* the interface that some host has lost for good, or -1 */
     char adapter[96]; /* the faulty device of the double, or "" */
-    int faults[FAULT_KINDS];
+    int faults[FAULT_KINDS], init_faults;
     bool has_failed;
 } run;
 
@@ -220,7 +220,10 @@ static int draw_outage_ms(void)
     return draw(1000 * longest_s >> 2 * draw(2));
 }
 
-/* Most faults come amid calls. The last may come just as the ranks finish and exit. */
+/*
+ * Most faults come amid calls, or amid splits and grows. The first may come while ranks wait in
+ * their first init, and the last just as they finish and exit.
+ */
 static void inject_fault(bool is_last)
 {
     enum fault fault = draw_fault();
@@ -232,13 +235,15 @@ static void inject_fault(bool is_last)
         count = 1;
     }
     run.job->is_busy = draw(4) > 0;
+    run.job->regroups = draw(2);
+    run.init_faults += run.job->holds_last_rank || (run.job->is_busy && run.job->regroups);
     usleep(50000 + (unsigned)draw(20000));
     run.job->must_end = is_last && draw(3) == 0;
     if (fault == RESET)
         reset_connections(host);
     for (int i = 0; fault != RESET && i < count; i++)
         set_link(host, link ^ i, way, false);
-    run.job->is_busy = false;
+    run.job->is_busy = run.job->holds_last_rank = false;
     run.faults[fault]++;
     if (fault == LOST_PORT) {
         run.lost_link = link;
@@ -271,11 +276,17 @@ static void play(void)
 {
     if (run.is_verbs)
         plan_adapter_fault();
+    int left = fault_count - (run.adapter[0] != '\0');
+
+    run.job->holds_last_rank = left > 0 && draw(2);
     start_ranks();
+    await(&run.job->waiting, run.job->nranks);
+    if (run.job->holds_last_rank)
+        inject_fault(left-- == 1);
     await(&run.job->initialised, run.job->nranks);
     run.job->is_busy = run.adapter[0];
     await(&run.job->rounds, run.adapter[0] ? 30 : 0);
-    for (int left = fault_count - (run.adapter[0] != '\0'); left > 0 && !run.has_failed; left--)
+    for (; left > 0 && !run.has_failed; left--)
         inject_fault(left == 1);
     run.job->must_end = true;
     await(&run.job->rounds, INT_MAX);
@@ -328,6 +339,7 @@ static crew_outcome run_one(int number)
                first_seed + number, fault_count, longest_s, run.is_verbs ? "verbs" : "tcp");
         return CREW_FAILED;
     }
+    totals->init_faults[run.is_verbs] += run.init_faults;
     totals->failovers[run.is_verbs] += failovers;
     for (int fault = 0; fault < FAULT_KINDS; fault++)
         totals->faults[run.is_verbs][fault] += run.faults[fault];
@@ -400,11 +412,12 @@ int main(int argc, char **argv)
     int status = pool_run(run_count, job_count, run_one, NULL);
 
     for (int verbs = 0; verbs < 2; verbs++)
-        printf("%s: passed %d resets, %d links down, %d hosts cut off and %d lost ports, with %d "
-               "failovers logged\n",
+        printf("%s: passed %d resets, %d links down, %d hosts cut off and %d lost ports, %d of "
+               "them amid inits, splits and grows, with %d failovers logged\n",
                verbs ? "verbs" : "tcp", totals->faults[verbs][RESET],
                totals->faults[verbs][LINK_DOWN], totals->faults[verbs][ALL_LINKS_DOWN],
-               totals->faults[verbs][LOST_PORT], totals->failovers[verbs]);
+               totals->faults[verbs][LOST_PORT], totals->init_faults[verbs],
+               totals->failovers[verbs]);
     /* So many faults cannot all have missed. */
     if (status == EXIT_SUCCESS && run_count >= 8 &&
         totals->failovers[0] + totals->failovers[1] == 0)

@@ -4,6 +4,7 @@
 #include "base/config.h"
 #include "base/descriptor.h"
 #include "base/name_filter.h"
+#include "io/interface_list.h"
 #include "weft/log.h"
 
 #include <linux/ethtool.h>
@@ -105,7 +106,7 @@ weft_status weft_interfaces_probe(int rank, const struct weft_endpoint *listenin
     char filter[WEFT_SETTING_TEXT_MAX];
     struct ifaddrs *list;
 
-    if (getifaddrs(&list) != 0)
+    if (!weft_interface_list(&list))
         return weft_fail(WEFT_ERR_SYSTEM, rank,
                          "cannot list the network interfaces: %m; check `ulimit -n`");
     weft_config_text(WEFT_SETTING_SOCKET_IFNAME, filter);
