@@ -3,7 +3,6 @@
 #include "base/derived_settings.h"
 #include "base/descriptor.h"
 #include "bootstrap/id.h"
-#include "bootstrap/key_mismatch.h"
 #include "bootstrap/wire.h"
 #include "io/tls_context.h"
 #include "weft/log.h"

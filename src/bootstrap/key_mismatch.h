@@ -11,10 +11,6 @@
 
 #include "bootstrap/node.h"
 
-#define WEFT_KEY_MISMATCH_MARK '?' /* replaces the handshake's first byte */
-#define WEFT_KEY_MISMATCH_ADVICE                                                                   \
-    "give every process the same key, by ncclSetEncryption or WEFT_KEY_FILE"
-
 /* Whether the handshake on this accepted socket shows a mismatch. Gives it without any mark. */
 bool weft_key_mismatch_find(const unsigned char *handshake, int socket, struct weft_id *unmarked);
 

@@ -51,6 +51,10 @@ enum weft_wire_fault {
     WEFT_WIRE_FAULT_TIMEOUT = 4,
 };
 
+#define WEFT_KEY_MISMATCH_MARK '?' /* replaces the handshake's first byte */
+#define WEFT_KEY_MISMATCH_ADVICE                                                                   \
+    "give every process the same key, by ncclSetEncryption or WEFT_KEY_FILE"
+
 /* The most children that a node has, apart from the ranks of its own process. */
 #define WEFT_WIRE_FAN_OUT 16
 
