@@ -18,7 +18,7 @@
 
 /* A rank's listening addresses, identity and handshake key, as they are sent to its peers. */
 struct weft_control_address {
-    unsigned char bytes[158];
+    unsigned char bytes[160];
 };
 
 struct weft_control_self {

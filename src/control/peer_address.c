@@ -5,7 +5,7 @@
 
 /* Byte offsets. The packed endpoint comes first. */
 enum { IDENTITY_AT = WEFT_ENDPOINT_BYTES, KEY_AT = IDENTITY_AT + WEFT_IDENTITY_BYTES };
-_Static_assert(KEY_AT + WEFT_KEY_BYTES == sizeof(struct weft_control_address), "the key ends it");
+_Static_assert(KEY_AT + WEFT_KEY_BYTES <= sizeof(struct weft_control_address), "the key fits");
 
 void weft_control_write_address(const struct weft_control *control, uint64_t process,
                                 struct weft_control_address *address)

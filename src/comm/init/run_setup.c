@@ -60,7 +60,7 @@ static weft_status connect_ranks(struct weft_setup *setup)
         comm->on_loopback = weft_bootstrap_is_local(setup->bootstrap);
     }
     WEFT_TRY(weft_peer_info_make(comm, &own));
-    WEFT_TRY(weft_setup_allgather(setup, &own, sizeof own, &setup->peers.of));
+    WEFT_TRY(WEFT_SETUP_ALLGATHER(setup, &own, &setup->peers.of));
     WEFT_TRY(weft_peer_infos_check(&setup->peers, comm->rank));
     comm->fingerprint = setup->peers.of[0].nonce;
     comm->log_subject = comm->first_log_subject;

@@ -21,9 +21,16 @@ struct weft_setup {
 };
 
 /*
- * All-gathers one record of 64-bit words from each rank, little-endian on the wire. `all` is the
- * address of a pointer, which is set to the array. The caller frees that, even on failure.
+ * All-gathers one record of 64-bit words from each rank, little-endian on the wire. `mine` points
+ * to our record, and `all` to a pointer, which is set to the array. The caller frees that, even on
+ * failure. A record of any other size does not compile.
  */
+#define WEFT_SETUP_ALLGATHER(setup, mine, all)                                                     \
+    ((void)sizeof(struct {                                                                         \
+         _Static_assert(sizeof *(mine) % 8 == 0, "a record consists of 64-bit words");             \
+         char unused;                                                                              \
+     }),                                                                                           \
+     weft_setup_allgather(setup, mine, sizeof *(mine), all))
 weft_status weft_setup_allgather(const struct weft_setup *setup, const void *mine, size_t bytes,
                                  void *all);
 

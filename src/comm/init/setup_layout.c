@@ -83,7 +83,7 @@ static struct layout_request make_request(const struct weft_setup *setup)
 static weft_status combine_requests(struct weft_setup *setup, struct weft_layout_params *params)
 {
     struct layout_request own = make_request(setup), *requests = NULL;
-    weft_status status = weft_setup_allgather(setup, &own, sizeof own, &requests);
+    weft_status status = WEFT_SETUP_ALLGATHER(setup, &own, &requests);
 
     params->blocks = (int)own.blocks;
     params->waiting_blocks = (int)own.waiting_blocks;

@@ -55,7 +55,7 @@ weft_status weft_setup_local(struct weft_setup *setup)
         params.in_gpu_memory |= !setup->detours[position];
     }
     WEFT_TRY(weft_inbox_create(&params, &setup->instance, &own, &connections->inbox));
-    WEFT_TRY(weft_setup_allgather(setup, &own, sizeof own, &setup->addresses));
+    WEFT_TRY(WEFT_SETUP_ALLGATHER(setup, &own, &setup->addresses));
     /* Each rank starts with the next, so that no rank is asked for its fd by all at once. */
     for (int step = 1; step < params.count; step++)
         WEFT_TRY(link_peer(setup, (params.position + step) % params.count));
@@ -84,7 +84,7 @@ static weft_status probe_links(struct weft_setup *setup, uint64_t attempt,
         result.unmapped[position / 64] |= (uint64_t)!inbox->peers[position].out << position % 64;
         result.missed |= !heard;
     }
-    return weft_setup_allgather(setup, &result, sizeof result, results);
+    return WEFT_SETUP_ALLGATHER(setup, &result, results);
 }
 
 /* Why the test write from one local rank to another failed, or WEFT_DETOUR_NONE if it arrived. */

@@ -111,7 +111,7 @@ weft_status weft_setup_monitor(struct weft_setup *setup)
     struct weft_watched_rank subject = subject_of(comm);
     if (comm->nranks > 1)
         WEFT_TRY(weft_monitor_create(&subject, &user, &comm->monitor));
-    weft_status status = weft_setup_allgather(setup, &own, sizeof own, &addresses);
+    weft_status status = WEFT_SETUP_ALLGATHER(setup, &own, &addresses);
     if (status != WEFT_OK) {
         free(addresses);
         weft_monitor_free(comm->monitor);

@@ -69,7 +69,7 @@ weft_status weft_setup_no_shm(struct weft_setup *setup)
     if (!any_forbids_shm(&setup->peers))
         return WEFT_OK;
     uint64_t own = weft_setup_must_leave_host(setup), *leaving = NULL;
-    weft_status status = weft_setup_allgather(setup, &own, sizeof own, &leaving);
+    weft_status status = WEFT_SETUP_ALLGATHER(setup, &own, &leaving);
 
     if (status == WEFT_OK)
         split_hosts(setup, leaving);

@@ -102,7 +102,7 @@ static weft_status open_proxy(struct weft_setup *setup, struct weft_proxy **prox
     struct weft_net_rail rail = weft_net_rail((*proxy)->net);
     own = (struct record){own.handle, rail.number, rail.adapter, rail.is_apart};
     (*proxy)->spins = weft_cores_suffice(&setup->peers, comm->rank, 2);
-    weft_status status = weft_setup_allgather(setup, &own, sizeof own, &records);
+    weft_status status = WEFT_SETUP_ALLGATHER(setup, &own, &records);
     if (status == WEFT_OK)
         status = choose_carrier(setup, records, *proxy);
     free(records);

@@ -29,7 +29,7 @@ static weft_status gather_sites(struct weft_setup *setup, struct weft_site **all
         atomic_store(&comm->device->numa_node, (int)own.pci.numa_node);
         atomic_store(&comm->device->has_numa_node, true);
     }
-    return weft_setup_allgather(setup, &own, sizeof own, all);
+    return WEFT_SETUP_ALLGATHER(setup, &own, all);
 }
 
 /* Keeps where our host's GPUs are. With a NULL `all`, every rank counts as on the same GPU. */
