@@ -17,6 +17,7 @@ tool_sources = files(
   'src/parse.c',
   'src/rendezvous.c',
   'src/run.c',
+  'src/status.c',
   'src/world.c',
   'src/rendezvous_address.c',
   'src/bench/bench.c',

@@ -2,10 +2,12 @@
 #include "weft/log.h"
 
 #include "base/config.h"
+#include "base/debug_subsys.h"
 #include "base/fork.h"
 #include "base/identity.h"
 #include "base/timestamp.h"
 #include "base/toolkit.h"
+#include "weft/nccl_version.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,8 +25,8 @@
 #define WHOLE_LINE_BYTES (LINE_BYTES + 512)
 
 /* Tools search the log, and the library's strings, for a line that starts with "NCCL version". */
-static const char version_line[] =
-    "NCCL version 2.32.3+cuda" WEFT_CUDA_RELEASE " (Weft " WEFT_VERSION ", a drop-in)";
+static const char version_line[] = "NCCL version " WEFT_NCCL_RELEASE "+cuda" WEFT_CUDA_RELEASE
+                                   " (Weft " WEFT_VERSION ", a drop-in)";
 
 struct line {
     char text[LINE_BYTES]; /* without the newline, for which there is always room */
@@ -258,7 +260,7 @@ void weft_log_info(int rank, const char *format, ...)
     struct line line;
     va_list arguments;
 
-    if (!enabled(WEFT_DEBUG_INFO))
+    if (!enabled(WEFT_DEBUG_INFO) || !weft_subsys_wants_info())
         return;
     va_start(arguments, format);
     print(&line, ROUTINE, rank, format, arguments);

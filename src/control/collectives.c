@@ -63,6 +63,16 @@ static const char *const topics[] = {[WEFT_TOPIC_SPLIT] = "split",
                                      [WEFT_TOPIC_SUSPEND] = "suspend or resume",
                                      [WEFT_TOPIC_WINDOW] = "window registration"};
 
+const char *weft_topic_name(weft_topic topic)
+{
+    return topics[topic];
+}
+
+struct weft_control_wait weft_control_current_wait(const struct weft_control *control)
+{
+    return control->wait;
+}
+
 struct collective {
     struct weft_control *control;
     weft_topic topic;
@@ -177,6 +187,7 @@ static struct weft_frame *await_frame(struct collective *collective, int peer)
         if (!weft_control_wait(deadline)) {
             weft_control_probe(control, peer);
             waited += POLL_NS;
+            control->wait = (struct weft_control_wait){collective->topic, peer, waited};
             check_timeout(collective, peer, waited);
             deadline = weft_now_ns() + POLL_NS;
         }
@@ -189,6 +200,7 @@ static void receive_step(struct collective *collective, int peer, void *records,
 {
     struct weft_frame *frame = await_frame(collective, peer);
 
+    collective->control->wait.waited_ns = 0;
     if (!frame)
         return;
     bool whole = frame->bytes >= RECORDS_AT;

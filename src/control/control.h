@@ -29,6 +29,9 @@ typedef enum {
     WEFT_TOPIC_COUNT
 } weft_topic;
 
+/* "split", for example. */
+const char *weft_topic_name(weft_topic topic);
+
 struct weft_control;
 
 /* Puts each rank's `bytes` bytes in `all`, in rank order. With 0 bytes it is a barrier. */

@@ -48,6 +48,8 @@ struct weft_control_user {
      * thread's last error.
      */
     weft_status (*failure)(void *context);
+
+    void (*look)(void *context); /* see weft_control_look_soon() */
 };
 
 typedef enum {
@@ -75,6 +77,7 @@ void weft_control_stop(struct weft_control *control);
 /* Stops the control first. Accepts NULL. */
 void weft_control_free(struct weft_control *control);
 
+struct weft_identity weft_control_address_identity(const struct weft_control_address *address);
 struct weft_identity weft_control_identity(const struct weft_control *control, int rank);
 
 /* Writes, for example, "rank 3 (host gpu7, pid 4242, GPU 3, job rank 11)". Returns `text`. */
@@ -87,8 +90,30 @@ bool weft_control_shares_process(const struct weft_control *control, int rank);
 void weft_control_lock(void);
 void weft_control_unlock(void);
 
+/* The event loop of all controls, on which a user may serve sockets until its control stops. */
+struct weft_loop *weft_control_loop(const struct weft_control *control);
+
+/* Call from `tick`, to have `look` called 2 ms later. */
+void weft_control_look_soon(struct weft_control *control);
+
+/* The wait of the collective that is running. `waited_ns` is 0 if none waits. */
+struct weft_control_wait {
+    weft_topic topic;
+    int peer;
+    int64_t waited_ns;
+};
+
+struct weft_control_wait weft_control_current_wait(const struct weft_control *control);
+
 /* Never waits. Notes to one peer arrive in order, for as long as its status stays UNKNOWN. */
 void weft_control_post(struct weft_control *control, int peer, const void *note, size_t bytes);
+
+/*
+ * For a note that the communicator can do without. If the peer cannot be reached, the note is
+ * dropped and the peer's status stays UNKNOWN, so that the communicator outlasts the outage.
+ */
+void weft_control_post_best_effort(struct weft_control *control, int peer, const void *note,
+                                   size_t bytes);
 
 /*
  * Whether a note to `peer` needs no new connection, or one that fits the process's share of

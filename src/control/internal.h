@@ -40,7 +40,9 @@ struct weft_control {
     struct weft_control_user user;
     int timeout_s; /* how long a peer's host may be silent */
     unsigned ticks;
+    bool wants_look;
     weft_topic topic; /* of the latest collective */
+    struct weft_control_wait wait;
     LIST_HEAD(, weft_tx_conn) tx_conns;
     LIST_HEAD(, weft_rx_conn) rx_conns;
     TAILQ_HEAD(, weft_frame) frames; /* received, and not yet taken by a collective */

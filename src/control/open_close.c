@@ -9,13 +9,16 @@
 
 #include <stdlib.h>
 
+/* Longer than a kernel that waits takes to flag that again. */
+#define LOOK_AFTER_NS (2 * WEFT_NS_PER_MS)
+
 static void forget_in_child(void);
 
 WEFT_FORK_SAFE_MUTEX(lock, WEFT_FORK_LEVEL_CONTROL, forget_in_child())
 static pthread_cond_t loop_has_run;
 static struct weft_loop *loop; /* NULL while `controls` is empty */
 static TAILQ_HEAD(, weft_control) controls = TAILQ_HEAD_INITIALIZER(controls);
-static int64_t next_tick;
+static int64_t next_tick, next_look = INT64_MAX;
 static _Atomic uint64_t own_process; /* for our identity; 0 until the first control opens */
 
 void weft_control_lock(void)
@@ -71,9 +74,32 @@ static void tick(void)
     }
 }
 
+void weft_control_look_soon(struct weft_control *control)
+{
+    control->wants_look = true;
+    next_look = weft_now_ns() + LOOK_AFTER_NS;
+}
+
+static void look(void)
+{
+    next_look = INT64_MAX;
+    for (struct weft_control *at = TAILQ_FIRST(&controls); at; at = TAILQ_NEXT(at, link)) {
+        if (at->wants_look && at->user.look)
+            at->user.look(at->user.context);
+        at->wants_look = false;
+    }
+}
+
+struct weft_loop *weft_control_loop(const struct weft_control *control)
+{
+    return control->loop;
+}
+
 static int64_t tend(void *unused)
 {
     (void)unused;
+    if (weft_now_ns() >= next_look)
+        look();
     if (weft_now_ns() >= next_tick) {
         tick();
         next_tick = weft_now_ns() + WEFT_CONTROL_TICK_NS;
@@ -81,7 +107,7 @@ static int64_t tend(void *unused)
     int64_t due = weft_tx_advance_all();
 
     pthread_cond_broadcast(&loop_has_run);
-    return due < next_tick ? due : next_tick;
+    return (int64_t)weft_min(weft_min(due, next_tick), next_look);
 }
 
 static weft_status attach(struct weft_control *control, const struct weft_endpoint *wanted)

@@ -32,9 +32,14 @@ void weft_control_endpoint(const struct weft_control *control, int rank,
         endpoint->count = 0;
 }
 
+struct weft_identity weft_control_address_identity(const struct weft_control_address *address)
+{
+    return weft_identity_unpack(address->bytes + IDENTITY_AT);
+}
+
 struct weft_identity weft_control_identity(const struct weft_control *control, int rank)
 {
-    return weft_identity_unpack(control->addresses[rank].bytes + IDENTITY_AT);
+    return weft_control_address_identity(&control->addresses[rank]);
 }
 
 char *weft_control_name(const struct weft_control *control, int rank,

@@ -37,6 +37,7 @@ struct weft_tx_conn {
     size_t unacked;        /* frames */
     struct weft_conn kept; /* has no socket; its output is a copy of those frames */
     unsigned idle_ticks;
+    bool is_needed; /* it has been used for more than best-effort notes */
 };
 
 /* For all controls of the process. */
@@ -70,7 +71,9 @@ static void close_tx(struct weft_tx_conn *tx, weft_peer_status status)
     weft_conn_close(&tx->conn, false);
     weft_conn_close(&tx->kept, false);
     peer->tx = NULL;
-    peer->status = (uint8_t)status;
+    peer->status = (uint8_t)(status == WEFT_PEER_STATUS_UNREACHABLE && !tx->is_needed
+                                 ? WEFT_PEER_STATUS_UNKNOWN
+                                 : status);
     LIST_REMOVE(tx, link);
     open_count--;
     free(tx);
@@ -253,6 +256,20 @@ static struct weft_tx_conn *use_tx(struct weft_control *control, int rank)
     return peer->tx;
 }
 
+/* As use_tx(). Silence from before the connection was needed does not count towards the timeout. */
+static struct weft_tx_conn *need_tx(struct weft_control *control, int rank)
+{
+    struct weft_tx_conn *tx = use_tx(control, rank);
+
+    if (!tx || tx->is_needed)
+        return tx;
+    tx->is_needed = true;
+    tx->watch.quiet_checks = 0;
+    for (unsigned i = 0; tx->connector && i < tx->connector->endpoint.count; i++)
+        tx->connector->attempts[i].watch.quiet_checks = 0;
+    return tx;
+}
+
 weft_peer_status weft_control_peer_status(const struct weft_control *control, int peer)
 {
     return (weft_peer_status)control->peers[peer].status;
@@ -260,28 +277,39 @@ weft_peer_status weft_control_peer_status(const struct weft_control *control, in
 
 weft_peer_status weft_control_probe(struct weft_control *control, int peer)
 {
-    struct weft_tx_conn *tx = use_tx(control, peer);
+    struct weft_tx_conn *tx = need_tx(control, peer);
 
     if (tx && tx->connector)
         advance(tx);
     return weft_control_peer_status(control, peer);
 }
 
-void weft_tx_send(struct weft_control *control, int peer, uint32_t kind, const void *head,
-                  size_t head_bytes, const void *rest, size_t rest_bytes)
+/* `tx` may be NULL. */
+static void send_frame(struct weft_tx_conn *tx, uint32_t kind, const void *head, size_t head_bytes,
+                       const void *rest, size_t rest_bytes)
 {
-    struct weft_tx_conn *tx = use_tx(control, peer);
-
     if (!tx)
         return;
     tx->unacked++;
-    control->peers[peer].sent++;
+    tx->control->peers[tx->peer].sent++;
     if (!weft_conn_queue(&tx->kept, kind, head, head_bytes, rest, rest_bytes) ||
         !weft_conn_queue(&tx->conn, kind, head, head_bytes, rest, rest_bytes) ||
         !weft_conn_flush(&tx->conn))
         handle_break(tx, errno);
     else if (tx->connector)
         advance(tx);
+}
+
+void weft_tx_send(struct weft_control *control, int peer, uint32_t kind, const void *head,
+                  size_t head_bytes, const void *rest, size_t rest_bytes)
+{
+    send_frame(need_tx(control, peer), kind, head, head_bytes, rest, rest_bytes);
+}
+
+void weft_control_post_best_effort(struct weft_control *control, int peer, const void *note,
+                                   size_t bytes)
+{
+    send_frame(use_tx(control, peer), WEFT_FRAME_NOTE, note, bytes, NULL, 0);
 }
 
 void weft_control_post(struct weft_control *control, int peer, const void *note, size_t bytes)

@@ -32,6 +32,8 @@ struct weft_connections {
     struct weft_launch_log *launch_log;
     /* Finished waits for co-located ranks' threads. The monitor counts a change as progress. */
     atomic_uint waits_ended;
+    /* For `weft status`: the sends and receives made, and the host executor's time in waits. */
+    _Atomic uint64_t p2p_op_count, waited_ns;
     /* A host copy of the tables at the start of the executor's private memory. */
     char *tables;
     size_t table_bytes;

@@ -189,11 +189,13 @@ static void add_numbered_call(struct weft_text *text, uint64_t number,
     weft_text_add_call(text, call);
 }
 
-static void add_blocked_call(struct weft_text *text, const struct weft_blocked_call *wait)
+void weft_text_add_blocked_call(struct weft_text *text, const struct weft_blocked_call *wait)
 {
     bool is_p2p_op = wait->call.collective == WEFT_SEND || wait->call.collective == WEFT_RECV;
 
-    if (wait->for_signal)
+    if (wait->in_topic)
+        weft_text_add(text, "a %s", weft_topic_name(wait->topic));
+    else if (wait->for_signal)
         weft_text_add(text, "WaitSignal");
     else if (!wait->known)
         weft_text_add(text, "a %s",
@@ -204,8 +206,7 @@ static void add_blocked_call(struct weft_text *text, const struct weft_blocked_c
         weft_text_add_call(text, &wait->call);
 }
 
-void weft_text_add_loss(struct weft_text *text, const struct weft_control *control,
-                        const struct weft_blocked_call *wait, weft_exit_reason exit_reason)
+const char *weft_exit_reason_text(weft_exit_reason exit_reason)
 {
     static const char *const phrases[] = {
         [WEFT_ABORTED] = "has aborted the communicator",
@@ -216,11 +217,19 @@ void weft_text_add_loss(struct weft_text *text, const struct weft_control *contr
         [WEFT_VANISHED] = "has gone without a word, as when a process is killed or crashes",
         [WEFT_UNREACHABLE] = "cannot be reached, as when its host or the network is down",
     };
+
+    return phrases[exit_reason];
+}
+
+void weft_text_add_loss(struct weft_text *text, const struct weft_control *control,
+                        const struct weft_blocked_call *wait, weft_exit_reason exit_reason)
+{
     char name[WEFT_CONTROL_NAME_BYTES];
 
     weft_text_add(text, "%s %s, but rank %d waits for it in ",
-                  weft_control_name(control, wait->peer, name), phrases[exit_reason], wait->rank);
-    add_blocked_call(text, wait);
+                  weft_control_name(control, wait->peer, name), weft_exit_reason_text(exit_reason),
+                  wait->rank);
+    weft_text_add_blocked_call(text, wait);
     weft_text_add(text, "; look for the cause there, and abort or shrink the communicator");
 }
 
@@ -268,7 +277,7 @@ void weft_text_add_stall(struct weft_text *text, const struct weft_control *cont
 
     weft_text_add(text, "rank %d has waited %" PRId64 " s for %s in ", wait->rank, seconds,
                   weft_control_name(control, wait->peer, name));
-    add_blocked_call(text, wait);
+    weft_text_add_blocked_call(text, wait);
     if (wait->number)
         add_who_made_call(text, table, wait->number);
     add_ranks(text, "; ", table, ROW(WEFT_ROW_SILENT), "does not answer, and may be stopped",

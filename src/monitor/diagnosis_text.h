@@ -18,6 +18,8 @@ struct weft_text {
 /* The call in which `rank` waits for `peer`. */
 struct weft_blocked_call {
     int rank, peer;
+    bool in_topic; /* the call is a split, or another that `topic` names */
+    weft_topic topic;
     bool for_signal; /* the call is ncclWaitSignal */
     bool known;      /* if false, only call.collective is valid */
     uint64_t number; /* 0 for a send or receive */
@@ -28,6 +30,12 @@ void weft_text_add(struct weft_text *text, const char *format, ...) WEFT_PRINTF(
 
 /* Appends a call in the form "Reduce(8 x float32, sum, root 0)". */
 void weft_text_add_call(struct weft_text *text, const struct weft_signature *call);
+
+/* Appends, for example, "call 12, AllReduce(4 x float32, sum)". */
+void weft_text_add_blocked_call(struct weft_text *text, const struct weft_blocked_call *wait);
+
+/* What a rank has done, such as "has exited". Not for WEFT_PRESENT. */
+const char *weft_exit_reason_text(weft_exit_reason exit_reason);
 
 /* Each of these appends a whole diagnosis. `control` gives the ranks' hosts and process IDs. */
 void weft_text_add_mismatch(struct weft_text *text, const struct weft_control *control,

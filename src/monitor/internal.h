@@ -5,13 +5,15 @@
  * A rank that keeps waiting asks the awaited peer for its call history (peer_waits.c). The reply
  * shows whether their calls differ, and a refused connection shows that the peer is lost. For a
  * mismatch or a stall, all ranks fill in a status table (status_gossip.c). The resulting diagnosis
- * then spreads to every rank (diagnosis_broadcast.c).
+ * then spreads to every rank (diagnosis_broadcast.c). The cause of a stall may lie in another
+ * communicator, so that is found by a survey of the whole job (stall_cause.c).
  */
 #ifndef WEFT_MONITOR_INTERNAL_H
 #define WEFT_MONITOR_INTERNAL_H
 
-#include "monitor/diagnosis_text.h"
-#include "monitor/watched_rank.h"
+#include "monitor/activity.h"
+
+#include <sys/queue.h>
 
 /* Gossip goes to the next 8 ranks in rank order, and then to those 16, 32, 64... further on. */
 #define WEFT_NEXT_RANKS 8
@@ -53,9 +55,23 @@ struct weft_diagnosis {
     char text[WEFT_TEXT_BYTES];
 };
 
+#define WEFT_CAUSE_BYTES 256
+#define WEFT_CAUSE_FRESH_TICKS 30
+
+/* What a survey has found to be the cause of the rank's present wait. */
+struct weft_stall_cause {
+    bool is_surveyed;     /* the rank's latest report had this wait, so a cause may come for it */
+    uint32_t fresh_until; /* the tick after which a report needs a new survey */
+    uint64_t blamed;      /* the culprit's process, if a report has named it; else 0 */
+    char text[WEFT_CAUSE_BYTES]; /* names the culprit; "" if the survey found none */
+};
+
 struct weft_monitor {
+    TAILQ_ENTRY(weft_monitor) link; /* among those of the process, if it `is_listed` */
+    bool is_listed, has_left;
+    uint64_t serial; /* rises with each monitor that the process makes */
     struct weft_watched_rank subject;
-    int rank, nranks;
+    int rank, nranks, worker;
     int64_t report_after_ns, fail_after_ns; /* WEFT_STALL_REPORT and WEFT_TIMEOUT; 0 for never */
     bool exits_on_error;
 
@@ -71,7 +87,12 @@ struct weft_monitor {
     int longest;                     /* the peer for which we have waited longest, or -1 */
     int next_to_ask;                 /* where the round-robin of history requests goes on */
     bool stall_reported;
+    bool has_refreshed_others; /* the other ranks' flight recorders, during the present wait */
+    bool report_is_due; /* the status table is complete, and the report waits for its cause */
+    int64_t sample_ns;  /* the time that the next look at a GPU's waits stands for */
 
+    struct weft_activity activity;
+    struct weft_stall_cause cause;
     struct weft_gossip gossip;
     struct weft_diagnosis diagnosis;
 };
@@ -105,6 +126,42 @@ static inline int64_t weft_waits_longest(const struct weft_monitor *monitor)
 {
     return monitor->longest < 0 ? 0 : monitor->peers[monitor->longest].waited_ns;
 }
+
+/* Whether the rank is halfway to a stall report, and so joins one that another rank starts. */
+static inline bool weft_waits_are_overdue(const struct weft_monitor *monitor)
+{
+    return monitor->report_after_ns && weft_waits_longest(monitor) >= monitor->report_after_ns / 2;
+}
+
+/* Whether the rank has waited for `limit_ns`, unless that is 0, and then for `more_ns`. */
+static inline bool weft_waits_exceed(const struct weft_monitor *monitor, int64_t limit_ns,
+                                     int64_t more_ns)
+{
+    return limit_ns && weft_waits_longest(monitor) >= limit_ns + more_ns;
+}
+
+static inline bool weft_waits_have_stalled(const struct weft_monitor *monitor)
+{
+    return weft_waits_exceed(monitor, monitor->report_after_ns, 0) ||
+           weft_waits_exceed(monitor, monitor->fail_after_ns, 0);
+}
+
+static inline bool weft_waits_need_report(const struct weft_monitor *monitor)
+{
+    return weft_waits_exceed(monitor, monitor->fail_after_ns, 0) ||
+           (!monitor->stall_reported && weft_waits_exceed(monitor, monitor->report_after_ns, 0));
+}
+
+static inline bool weft_waits_have_cause(const struct weft_monitor *monitor)
+{
+    return monitor->ticks < monitor->cause.fresh_until;
+}
+
+/* surveys.c. A monitor that has left never joins again. */
+void weft_surveys_join(struct weft_monitor *monitor);
+void weft_surveys_leave(struct weft_monitor *monitor);
+void weft_surveys_tick(struct weft_monitor *monitor);
+void weft_surveys_receive(struct weft_msg_reader *reader);
 
 /* status_gossip.c */
 void weft_gossip_report_mismatch(struct weft_monitor *monitor, uint64_t number, int peer,

@@ -183,7 +183,10 @@ static void on_message(void *context, int peer, const unsigned char *message, si
 
     weft_log_set_subject(&monitor->subject.log_subject);
     check_own_rank(monitor);
-    if (kind == WEFT_MSG_DIAGNOSIS)
+    weft_surveys_join(monitor);
+    if (kind == WEFT_MSG_SURVEY)
+        weft_surveys_receive(&reader);
+    else if (kind == WEFT_MSG_DIAGNOSIS)
         weft_diagnosis_receive(monitor, peer, &reader);
     else if (kind == WEFT_MSG_STATUS_TABLE)
         weft_gossip_receive(monitor, &reader);
@@ -227,12 +230,32 @@ static void on_tick(void *context)
         compare_with_neighbours(monitor);
     weft_gossip_tick(monitor);
     weft_diagnosis_tick(monitor);
+    weft_activity_tick(&monitor->activity, &monitor->subject, now);
+    weft_surveys_join(monitor);
+    weft_surveys_tick(monitor);
+    if (monitor->subject.on_gpu && weft_monitor_is_watching(monitor) && monitor->longest >= 0) {
+        monitor->sample_ns = elapsed_ns;
+        weft_control_look_soon(monitor->subject.control);
+    }
+}
+
+/*
+ * Kernels do not time their waits, but keep flagging one for as long as it lasts. The tick has just
+ * cleared those flags, so this samples whether the rank is waiting now.
+ */
+static void on_look(void *context)
+{
+    struct weft_monitor *monitor = context;
+
+    if (weft_recorder_is_waiting(&monitor->subject.recorder))
+        monitor->activity.sampled_wait_ns += (uint64_t)monitor->sample_ns;
 }
 
 static void on_process_exit(void *context)
 {
     check_own_rank(context);
     send_exit_reason(context, WEFT_EXITED);
+    weft_surveys_leave(context);
 }
 
 /*
@@ -272,10 +295,12 @@ weft_status weft_monitor_create(const struct weft_watched_rank *subject,
                                 struct weft_control_user *user, struct weft_monitor **monitor)
 {
     int rank = subject->recorder.rank, nranks = subject->recorder.nranks;
+    static _Atomic uint64_t last_serial;
     struct weft_monitor *made = malloc(sizeof *made);
 
     if (made)
         *made = (struct weft_monitor){
+            .serial = ++last_serial,
             .subject = *subject,
             .rank = rank,
             .nranks = nranks,
@@ -294,9 +319,23 @@ weft_status weft_monitor_create(const struct weft_watched_rank *subject,
         return weft_fail(WEFT_ERR_SYSTEM, rank, "out of memory");
     }
     *user = (struct weft_control_user){made,         on_message, on_tick, on_process_exit,
-                                       on_rank_lost, failure};
+                                       on_rank_lost, failure,    on_look};
     *monitor = made;
     return WEFT_OK;
+}
+
+int weft_monitor_set_worker(struct weft_monitor *monitor,
+                            const struct weft_control_address *addresses, int inherited)
+{
+    struct weft_identity own = weft_control_address_identity(&addresses[monitor->rank]);
+
+    monitor->worker = inherited >= 0 ? inherited : 0;
+    for (int rank = 0; rank < monitor->rank && inherited < 0; rank++) {
+        struct weft_identity other = weft_control_address_identity(&addresses[rank]);
+
+        monitor->worker += other.process == own.process && other.gpu == own.gpu;
+    }
+    return monitor->worker;
 }
 
 void weft_monitor_pause(struct weft_monitor *monitor, bool paused)
@@ -311,6 +350,7 @@ void weft_monitor_leave(struct weft_monitor *monitor)
     weft_control_lock();
     check_own_rank(monitor);
     send_exit_reason(monitor, WEFT_DESTROYED);
+    weft_surveys_leave(monitor);
     weft_control_unlock();
 }
 

@@ -14,6 +14,14 @@ struct weft_monitor;
 weft_status weft_monitor_create(const struct weft_watched_rank *subject,
                                 struct weft_control_user *user, struct weft_monitor **monitor);
 
+/*
+ * Numbers the rank among those that share its process and GPU, so that surveys can tell which ranks
+ * of different communicators one thread calls. A child passes its parent's number as `inherited`,
+ * and others -1. Returns the number. Call before weft_control_start().
+ */
+int weft_monitor_set_worker(struct weft_monitor *monitor,
+                            const struct weft_control_address *addresses, int inherited);
+
 /* A paused monitor looks for no faults. If its rank then aborts, peers are told of a revoke. */
 void weft_monitor_pause(struct weft_monitor *monitor, bool paused);
 

@@ -15,14 +15,9 @@
 /* How many times a table that has grown is passed on at once, and not at the next tick. */
 #define EAGER_SENDS 32
 
-/* Only this many of the overdue ranks, the lowest, print a stall report. */
-#define REPORTERS 8
-
-/* Whether the rank is halfway to a stall report, and so joins one that another rank starts. */
-static bool is_overdue(const struct weft_monitor *monitor)
-{
-    return monitor->report_after_ns && weft_waits_longest(monitor) >= monitor->report_after_ns / 2;
-}
+/* How long a stall report, and a timeout, wait for a survey to find the cause. */
+#define REPORT_DELAY_NS (10 * WEFT_NS_PER_S)
+#define TIMEOUT_DELAY_NS (3 * WEFT_NS_PER_S)
 
 /* Whether the longest wait was seen in this very tick. Call only if there is a wait. */
 static bool still_waits(const struct weft_monitor *monitor)
@@ -30,9 +25,11 @@ static bool still_waits(const struct weft_monitor *monitor)
     return monitor->peers[monitor->longest].misses == 0;
 }
 
-static bool has_timed_out(const struct weft_monitor *monitor)
+/* Whether the rank's wait is overdue, and has been in no stall report yet. */
+static bool owes_report(const struct weft_monitor *monitor)
 {
-    return monitor->fail_after_ns && weft_waits_longest(monitor) >= monitor->fail_after_ns;
+    return weft_monitor_is_watching(monitor) && weft_waits_are_overdue(monitor) &&
+           !monitor->stall_reported;
 }
 
 static weft_wait_kind own_wait_kind(const struct weft_monitor *monitor)
@@ -84,7 +81,7 @@ static void add_answers(struct weft_monitor *monitor)
     bool is_final = table->question.mismatch ? own.call_count : !monitor->gossip.refreshing;
 
     if (is_final || monitor->ticks - monitor->gossip.opened_at >= OWN_ANSWER_TICKS)
-        weft_status_table_add(table, monitor->rank, &own, is_overdue(monitor));
+        weft_status_table_add(table, monitor->rank, &own, owes_report(monitor));
     for (int rank = 0; rank < monitor->nranks; rank++) {
         if (weft_monitor_exit_reason(monitor, rank) == WEFT_PRESENT)
             continue;
@@ -117,6 +114,7 @@ static bool open_question(struct weft_monitor *monitor, struct weft_question que
 
     if (monitor->diagnosis.status == WEFT_OK && is_new(gossip, question)) {
         weft_status_table_restart(table, question);
+        monitor->report_is_due = false;
         gossip->open = true;
         gossip->opened_at = monitor->ticks;
         gossip->eager_sends = EAGER_SENDS;
@@ -151,34 +149,40 @@ static void send_table(struct weft_monitor *monitor, bool last)
     }
 }
 
+/* The lowest of the ranks that owe a stall report prints one for the communicator. */
 static bool is_reporter(const struct weft_monitor *monitor)
 {
-    const uint8_t *entries = monitor->gossip.table.entries;
-    int before = 0;
-
     for (int rank = 0; rank < monitor->rank; rank++)
-        before += (entries[rank] & WEFT_ROW_OVERDUE) != 0;
-    return before < REPORTERS;
+        if (monitor->gossip.table.entries[rank] & WEFT_ROW_OVERDUE)
+            return false;
+    return true;
 }
 
+/* Turns a complete status table into a stall report or a timeout, once the cause is known. */
 static void conclude_stall(struct weft_monitor *monitor)
 {
-    bool fails = has_timed_out(monitor);
+    bool fails = weft_waits_exceed(monitor, monitor->fail_after_ns, 0);
     struct weft_text text = {0};
 
-    if (!weft_monitor_is_watching(monitor) || !(fails || is_overdue(monitor)) ||
-        !still_waits(monitor))
+    monitor->report_is_due = owes_report(monitor) || (fails && weft_monitor_is_watching(monitor));
+    if (!monitor->report_is_due || !still_waits(monitor) ||
+        !(weft_waits_have_cause(monitor) ||
+          (fails ? weft_waits_exceed(monitor, monitor->fail_after_ns, TIMEOUT_DELAY_NS)
+                 : weft_waits_exceed(monitor, monitor->report_after_ns, REPORT_DELAY_NS))))
         return;
     struct weft_blocked_call wait = weft_waits_describe(monitor, monitor->longest);
     int64_t seconds = (weft_waits_longest(monitor) + WEFT_NS_PER_S / 2) / WEFT_NS_PER_S;
 
     weft_text_add(&text, fails ? "WEFT_TIMEOUT has run out: " : "stalled: ");
+    if (weft_waits_have_cause(monitor) && *monitor->cause.text)
+        weft_text_add(&text, "the cause is %s; ", monitor->cause.text);
     weft_text_add_stall(&text, monitor->subject.control, &wait, seconds, &monitor->gossip.table);
     if (fails)
         weft_diagnosis_set(monitor, WEFT_ERR_TIMEOUT, "%s", text.chars);
-    else if (!monitor->stall_reported && is_reporter(monitor))
+    else if (is_reporter(monitor))
         weft_log_warning(monitor->rank, "%s", text.chars);
     monitor->stall_reported = true;
+    monitor->report_is_due = false;
 }
 
 static void conclude(struct weft_monitor *monitor)
@@ -232,19 +236,17 @@ void weft_gossip_receive(struct weft_monitor *monitor, struct weft_msg_reader *r
         proceed(monitor);
 }
 
-static bool has_stalled(const struct weft_monitor *monitor)
-{
-    return has_timed_out(monitor) || (monitor->report_after_ns && !monitor->stall_reported &&
-                                      weft_waits_longest(monitor) >= monitor->report_after_ns);
-}
-
 void weft_gossip_tick(struct weft_monitor *monitor)
 {
     struct weft_gossip *gossip = &monitor->gossip;
 
-    monitor->stall_reported &= is_overdue(monitor);
-    if (!gossip->open && weft_monitor_is_watching(monitor) && has_stalled(monitor) &&
-        still_waits(monitor))
+    monitor->stall_reported &= weft_waits_are_overdue(monitor);
+    if (weft_waits_longest(monitor) == 0)
+        monitor->cause = (struct weft_stall_cause){0};
+    if (monitor->report_is_due)
+        conclude_stall(monitor);
+    if (!gossip->open && !monitor->report_is_due && weft_monitor_is_watching(monitor) &&
+        weft_waits_need_report(monitor) && still_waits(monitor))
         open_question(monitor, (struct weft_question){false, gossip->stalls + 1});
     if (!gossip->open)
         return;

@@ -15,7 +15,7 @@
 enum {
     WEFT_ROW_SILENT = 0,                   /* the rank has not answered */
     WEFT_ROW_OTHER = WEFT_STATUS_ROWS + 1, /* its answer was new, but all rows were taken */
-    WEFT_ROW_OVERDUE = 8, /* a flag beside the row: the rank is halfway or more to a stall report */
+    WEFT_ROW_OVERDUE = 8, /* a flag beside the row: the rank is halfway to a stall report it owes */
 };
 
 typedef enum {

@@ -156,9 +156,9 @@ uint32_t weft_recorder_progress_with(const struct weft_recorder_reader *reader, 
 
 /*
  * The weft_await bits for one doorbell's peer: why a stream waits for that doorbell, unless it has
- * rung, and the flags that waiting threads have set, which this clears.
+ * rung, and the flags that waiting threads have set, which this `clears` or leaves.
  */
-static uint8_t take_reasons(const struct weft_recorder_reader *reader, int doorbell)
+static uint8_t read_reasons(const struct weft_recorder_reader *reader, int doorbell, bool clears)
 {
     const struct weft_host_flags *host_flags = reader->host_flags;
     uint8_t reasons =
@@ -173,7 +173,8 @@ static uint8_t take_reasons(const struct weft_recorder_reader *reader, int doorb
 
         if (!__atomic_load_n(seen, __ATOMIC_RELAXED))
             continue;
-        __atomic_store_n(seen, 0, __ATOMIC_RELAXED);
+        if (clears)
+            __atomic_store_n(seen, 0, __ATOMIC_RELAXED);
         reasons |= reason;
     }
     return reasons;
@@ -221,17 +222,30 @@ bool weft_recorder_take_waits(struct weft_recorder_reader *reader, uint8_t *reas
 
     memset(reasons, 0, (size_t)nranks);
     for (int rank = 0; reader->has_remote_peers && rank < nranks; rank++)
-        any |= reasons[rank] = take_reasons(reader, WEFT_MAX_LINKS + rank);
+        any |= reasons[rank] = read_reasons(reader, WEFT_MAX_LINKS + rank, true);
     for (int link = 0; link < reader->neighbours->count; link++) {
         int rank = reader->neighbours->rank[link];
 
         if (rank != reader->rank)
-            any |= reasons[rank] |= take_reasons(reader, link);
+            any |= reasons[rank] |= read_reasons(reader, link, true);
     }
     uint64_t on_engines = take_engine_waits(reader, reasons);
 
     reader->waiting_call = on_engines ? on_engines : any ? take_waiting_call(reader->recorder) : 0;
     return any || on_engines;
+}
+
+bool weft_recorder_is_waiting(const struct weft_recorder_reader *reader)
+{
+    uint8_t on_engines[WEFT_ENGINE_RANKS] = {0};
+
+    for (int rank = 0; reader->has_remote_peers && rank < reader->nranks; rank++)
+        if (read_reasons(reader, WEFT_MAX_LINKS + rank, false))
+            return true;
+    for (int link = 0; link < reader->neighbours->count; link++)
+        if (reader->neighbours->rank[link] != reader->rank && read_reasons(reader, link, false))
+            return true;
+    return take_engine_waits(reader, on_engines) != 0;
 }
 
 void weft_recorder_fail(struct weft_host_flags *host_flags, weft_status status)

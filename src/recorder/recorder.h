@@ -76,6 +76,9 @@ size_t weft_recorder_sends(const struct weft_recorder_reader *reader, int peer,
  */
 bool weft_recorder_take_waits(struct weft_recorder_reader *reader, uint8_t *reasons);
 
+/* Whether weft_recorder_take_waits() would now return true. This clears nothing. */
+bool weft_recorder_is_waiting(const struct weft_recorder_reader *reader);
+
 /*
  * Fails the rank, unless it has failed already. Waits on the CPU then return `status`. Work on a
  * GPU keeps its stream blocked until the rank is aborted.

@@ -6,8 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#define REPORTERS 8
-
 static void open_with(struct driver *driver, struct victim *victim, const char *variable,
                       const char *seconds)
 {
@@ -31,15 +29,15 @@ static void stall_is_reported_and_ends(struct driver *driver)
     char report[BOARD_LINE];
 
     open_with(driver, &victim, "WEFT_STALL_REPORT", "1");
-    int reporters = victim.last < REPORTERS ? victim.last : REPORTERS;
-    snprintf(report, sizeof report,
-             "*stalled: * in call 2, AllReduce(6 x float32, sum); ranks 0-%d have made that call, "
-             "rank %d has not; rank %d is not waiting (last began call 1, AllReduce(5 x *",
-             victim.last - 1, victim.last, victim.last);
+    snprintf(
+        report, sizeof report,
+        "*: stalled: * in call 2, AllReduce(6 x float32, sum); ranks 0-%d have made that call, "
+        "rank %d has not; rank %d is not waiting (last began call 1, AllReduce(5 x *",
+        victim.last - 1, victim.last, victim.last);
     CUgraphExec replay = gpu.count ? victim_capture_sum(&victim, 6) : NULL;
     NCCL(victim_sum(&victim, 5));
     if (victim.rank == victim.last)
-        await_lines(&victim, reporters, report);
+        await_lines(&victim, 1, report);
     if (replay)
         CU(cuGraphLaunch(replay, victim.stream));
     else
@@ -47,7 +45,26 @@ static void stall_is_reported_and_ends(struct driver *driver)
     finish_in_health(&victim);
     if (replay)
         CU(cuGraphExecDestroy(replay));
-    EXPECT(count_lines(&victim, "*stalled: * in call 2,*") == reporters);
+    EXPECT(count_lines(&victim, "*the job is stalled: * which waits for nobody: * in call 2,*") ==
+           1);
+    EXPECT(count_lines(&victim, "*: stalled: * in call 2,*") == 1);
+}
+
+/* Rank 0 goes on waiting after its own report, and must not be counted on for the second. */
+static void later_stall_of_a_higher_rank_is_reported(struct driver *driver)
+{
+    struct victim victim;
+
+    open_with(driver, &victim, "WEFT_STALL_REPORT", "1");
+    if (victim.rank == 1)
+        await_lines(&victim, 1, "weft: rank 0: stalled: *");
+    if (victim.rank < 2)
+        NCCL(ncclRecv(victim.buffer, 1, ncclInt8, victim.last, victim.comm, victim.stream));
+    if (victim.rank == victim.last)
+        await_lines(&victim, 1, "weft: rank 1: stalled: *");
+    for (int peer = 0; peer < 2 && victim.rank == victim.last; peer++)
+        NCCL(ncclSend(victim.buffer, 1, ncclInt8, peer, victim.comm, victim.stream));
+    finish_in_health(&victim);
 }
 
 static void stall_times_out(struct driver *driver)
@@ -155,6 +172,7 @@ static void stopped_rank_raises_no_alarm(struct driver *driver)
 
 const struct test_case stall_cases[] = {
     CASE(stall_is_reported_and_ends, TROUBLE | SIBLING_TROUBLE | CROWD, NULL),
+    CASE(later_stall_of_a_higher_rank_is_reported, MORE_TROUBLE, NULL),
     CASE(stall_times_out, MORE_TROUBLE, NULL),
     CASE(stall_after_a_quiet_call_times_out_on_time, SIBLING_TROUBLE, world_on_gpu),
     CASE(trickle_of_receives_is_no_stall, TROUBLE | SIBLING_TROUBLE, world_on_gpu),

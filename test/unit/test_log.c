@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #define VERSION_LINE                                                                               \
-    "NCCL version 2.32.3+cuda" WEFT_CUDA_RELEASE " (Weft " WEFT_VERSION ", a drop-in)\n"
+    "NCCL version 2.32.7+cuda" WEFT_CUDA_RELEASE " (Weft " WEFT_VERSION ", a drop-in)\n"
 #define URGENT_LINES "weft: rank 3: error 1\nweft: warning 2\n"
 #define INFO_LINE "weft: rank 0: info 3\n"
 

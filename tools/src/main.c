@@ -3,6 +3,7 @@
 #include "doctor/doctor.h"
 #include "fail.h"
 #include "run.h"
+#include "status.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,6 +16,7 @@ static const struct command {
     {"run", "run a command on Weft in place of NVIDIA's NCCL", tool_run_main},
     {"path", "print the path of Weft's libnccl.so.2", tool_path_main},
     {"doctor", "check this machine, or whether a program will run on Weft", doctor_main},
+    {"status", "say what holds up a running job", tool_status_main},
     {"bench", "time and check collectives, alone or against another NCCL library", bench_main},
     {NULL, NULL, NULL},
 };

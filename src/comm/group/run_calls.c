@@ -16,13 +16,21 @@ static void note_stream(struct weft_rank_work *entry, void *stream)
 
 static weft_status plan_entry(struct weft_rank_work *entry)
 {
+    uint64_t p2p_ops = 0;
+
     WEFT_TRY(weft_comm_check_usable(entry->comm));
     entry->streams = malloc(entry->call_count * sizeof *entry->streams);
     entry->stream_count = 0;
     if (!entry->streams)
         return weft_fail(WEFT_ERR_SYSTEM, entry->comm->rank, "out of memory");
-    for (size_t i = 0; i < entry->call_count; i++)
-        note_stream(entry, entry->calls[i].stream);
+    for (const struct weft_call *call = entry->calls; call < entry->calls + entry->call_count;
+         call++) {
+        note_stream(entry, call->stream);
+        p2p_ops += call->collective == WEFT_SEND || call->collective == WEFT_RECV;
+    }
+    if (p2p_ops)
+        atomic_fetch_add_explicit(&entry->comm->connections->p2p_op_count, p2p_ops,
+                                  memory_order_relaxed);
     return weft_planning_make(entry->comm, entry->calls, entry->call_count, &entry->work);
 }
 

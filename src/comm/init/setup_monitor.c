@@ -58,6 +58,15 @@ static const char *link_failure(const void *context, int peer)
     return weft_net_failure(comm->connections->proxy->net, peer);
 }
 
+static struct weft_link_use take_link_use(const void *context)
+{
+    const struct weft_comm *comm = context;
+    struct weft_link_meter *meter = &comm->connections->proxy->meter;
+
+    return (struct weft_link_use){atomic_exchange(&meter->bytes, 0),
+                                  atomic_exchange(&meter->peak_bytes_per_s, 0)};
+}
+
 static bool bypasses_sockets(const void *context)
 {
     const struct weft_comm *comm = context;
@@ -80,6 +89,9 @@ static struct weft_watched_rank subject_of(const struct weft_comm *comm)
                      .recorder = connections->recorder,
                      .launch_log = connections->launch_log},
         .error = &comm->error,
+        .fingerprint = comm->fingerprint,
+        .p2p_ops = &connections->p2p_op_count,
+        .waited_ns = &connections->waited_ns,
         .on_gpu = comm->gpu,
         .waits_in_stream = comm->gpu && comm->gpu->limits.uses_stream_waits,
         .context = comm,
@@ -90,6 +102,7 @@ static struct weft_watched_rank subject_of(const struct weft_comm *comm)
         .is_link_closed = is_link_closed,
         .has_failed_link = has_failed_link,
         .link_failure = link_failure,
+        .take_link_use = take_link_use,
     };
 }
 
@@ -118,6 +131,8 @@ weft_status weft_setup_monitor(struct weft_setup *setup)
         comm->monitor = NULL;
         return status;
     }
+    if (comm->monitor)
+        comm->worker = weft_monitor_set_worker(comm->monitor, addresses, comm->worker);
     weft_control_start(comm->control, addresses, &user);
     if (connections->proxy)
         weft_net_keep_failures(connections->proxy->net);

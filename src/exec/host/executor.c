@@ -305,9 +305,21 @@ static weft_status abandon(const struct cursor *cursors, size_t count,
                      "the communicator was aborted during this call");
 }
 
-static weft_status run_cursors(struct cursor *cursors, size_t count)
+/* Adds to the time that the batches' ranks have waited for others, which `weft status` compares. */
+static void count_wait(const struct weft_host_batch *batches, size_t count, int64_t waited_ns)
 {
-    int64_t idle_since = 0;
+    for (size_t i = 0; i < count; i++)
+        atomic_fetch_add_explicit(&batches[i].host->connections->waited_ns, (uint64_t)waited_ns,
+                                  memory_order_relaxed);
+}
+
+/* A call counts as waiting from its first idle poll to its end, unless it never has to sleep or
+ * spin long. */
+static weft_status run_cursors(const struct weft_host_batch *batches, size_t batch_count,
+                               struct cursor *cursors, size_t count)
+{
+    int64_t idle_since = 0, counted_until = 0;
+    bool is_long = false;
 
     while (count) {
         const struct weft_host *stopped = find_stopped(cursors, count);
@@ -321,10 +333,21 @@ static weft_status run_cursors(struct cursor *cursors, size_t count)
         int64_t now = weft_now_ns();
         if (idle_since == 0)
             idle_since = now;
-        if ((!cursors[0].batch->host->spins || now - idle_since > SPIN_NS) &&
-            try_or_sleep(cursors, &count))
+        if (counted_until == 0)
+            counted_until = now;
+        if (now - counted_until > SPIN_NS) {
+            count_wait(batches, batch_count, now - counted_until);
+            counted_until = now;
+            is_long = true;
+        }
+        if (cursors[0].batch->host->spins && now - idle_since <= SPIN_NS)
+            continue;
+        is_long = true;
+        if (try_or_sleep(cursors, &count))
             idle_since = 0;
     }
+    if (is_long)
+        count_wait(batches, batch_count, weft_now_ns() - counted_until);
     return WEFT_OK;
 }
 
@@ -344,7 +367,7 @@ weft_status weft_host_run_plan(struct weft_host *host, const struct weft_plan *p
     struct cursor cursor = {
         .batch = &batch, .in_plans = true, .end = 1, .at = step, .in_rounds = ll};
 
-    return run_cursors(&cursor, 1);
+    return run_cursors(&batch, 1, &cursor, 1);
 }
 
 weft_status weft_host_run(const struct weft_host_batch *batches, size_t count)
@@ -360,7 +383,7 @@ weft_status weft_host_run(const struct weft_host_batch *batches, size_t count)
         return weft_fail(WEFT_ERR_SYSTEM, batches[0].host->dev_comm.rank, "out of memory");
     for (size_t i = 0; i < count; i++)
         used += add_cursors(&batches[i], cursors + used);
-    weft_status status = run_cursors(cursors, used);
+    weft_status status = run_cursors(batches, count, cursors, used);
     free(cursors);
     return status;
 }

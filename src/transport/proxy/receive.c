@@ -108,6 +108,15 @@ static bool accept_put(struct weft_proxy *proxy, const struct weft_remote_link *
                                             : tag.kind <= WEFT_PUT_CREDIT;
 }
 
+static void take_delivery(struct weft_proxy *proxy, int peer)
+{
+    struct weft_net_put put = weft_backlog_delivered(proxy->backlog, peer);
+
+    weft_meter_deliver(&proxy->meter, put.bytes, weft_backlog_is_empty(proxy->backlog));
+    if (put.source)
+        weft_proxy_end_access(proxy, peer, 1);
+}
+
 static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, struct weft_tag tag)
 {
     uint32_t number = proxy->remote.peers[peer].links[tag.protocol];
@@ -115,8 +124,8 @@ static void take_put(struct weft_proxy *proxy, weft_net_event event, int peer, s
     bool in_buffer = tag.protocol == WEFT_PROTOCOL_P2P && tag.lane >= WEFT_TAG_LANE_IN_BUFFER;
 
     tag.lane -= in_buffer ? WEFT_TAG_LANE_IN_BUFFER : 0;
-    if (event == WEFT_NET_DELIVERED && weft_backlog_delivered(proxy->backlog, peer))
-        weft_proxy_end_access(proxy, peer, 1);
+    if (event == WEFT_NET_DELIVERED)
+        take_delivery(proxy, peer);
     if (tag.kind == WEFT_PUT_ACK_REQUEST)
         return;
     if (number == 0 || tag.lane >= link->lanes) {

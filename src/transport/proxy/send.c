@@ -168,6 +168,7 @@ void weft_proxy_send_put(void *context, int peer, const struct weft_net_put *put
     struct weft_remote_peer *to = &proxy->remote.peers[peer];
     uint32_t *mark_sent = &to->mark_sent;
 
+    weft_meter_send(&proxy->meter, put->bytes);
     if (put->user_data && put->user_data != *mark_sent) {
         *mark_sent = put->user_data;
         weft_net_put(proxy->net, peer, &(struct weft_net_put){.tag = put->user_data});

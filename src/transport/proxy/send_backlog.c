@@ -242,18 +242,18 @@ int64_t weft_backlog_step(struct weft_backlog *backlog, int64_t now, int64_t rou
     return waits ? backlog->moved_at + WEFT_BACKLOG_STALL_NS : WEFT_BACKLOG_NEVER;
 }
 
-bool weft_backlog_delivered(struct weft_backlog *backlog, int rank)
+struct weft_net_put weft_backlog_delivered(struct weft_backlog *backlog, int rank)
 {
     struct peer *peer = &backlog->peers[rank];
 
     if (peer->sent.count == 0)
-        return false;
-    bool has_source = weft_put_queue_pop(&peer->sent).source;
+        return (struct weft_net_put){0};
+    struct weft_net_put put = weft_put_queue_pop(&peer->sent);
 
     backlog->undelivered--;
     if (peer->sent.count == 0)
         TAILQ_REMOVE(&backlog->unconfirmed, peer, unconfirmed_entry);
-    return has_source;
+    return put;
 }
 
 void weft_backlog_lose(struct weft_backlog *backlog, int rank)

@@ -56,9 +56,8 @@ bool weft_backlog_add(struct weft_backlog *backlog, int rank, enum weft_put_prio
  */
 int64_t weft_backlog_step(struct weft_backlog *backlog, int64_t now, int64_t round_trip);
 
-/* Call when the network reports DELIVERED, which is for the oldest unconfirmed put to `rank`.
- * Returns whether that put had a `source`. */
-bool weft_backlog_delivered(struct weft_backlog *backlog, int rank);
+/* Call when the network reports DELIVERED. Gives the oldest unconfirmed put to `rank`, or zeros. */
+struct weft_net_put weft_backlog_delivered(struct weft_backlog *backlog, int rank);
 
 /* Forgets the puts to a peer that has gone, and any later ones. */
 void weft_backlog_lose(struct weft_backlog *backlog, int rank);

@@ -2,6 +2,7 @@
 #ifndef WEFT_TRANSPORT_PROXY_STATE_H
 #define WEFT_TRANSPORT_PROXY_STATE_H
 
+#include "transport/proxy/link_meter.h"
 #include "transport/proxy/net_buffers.h"
 #include "transport/proxy/p2p_slot_pool.h"
 #include "transport/proxy/remote_link_buffers.h"
@@ -55,6 +56,7 @@ struct weft_proxy {
     struct weft_net *net;
     struct weft_pool *pool; /* leases large P2P slots; NULL if links have only their own */
     struct weft_backlog *backlog;
+    struct weft_link_meter meter;
     struct weft_host_flags *host_flags;
     struct weft_net_buffers buffers;
     struct weft_buffer_access access;
