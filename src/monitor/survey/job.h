@@ -33,7 +33,8 @@ struct weft_job_process {
     uint64_t id; /* first, as it is the key of a tree */
     struct weft_job_worker *workers;
     bool has_answered;
-    bool is_asked; /* the survey has asked it in some communicator, and has had its name */
+    bool is_asked;     /* the survey has asked it in some communicator, and has had its name */
+    bool is_answering; /* the survey has the first of its messages, but not the last */
     weft_exit_reason exit_reason; /* as a peer knows it, if the process has not answered */
     /* The rank at which the survey reached the process. NULL for the process that asks. */
     const struct weft_job_rank *reached_at;

@@ -146,12 +146,13 @@ static void stop_expecting(struct weft_survey *survey, struct weft_job_rank *ran
     rank->is_expected = false;
 }
 
-/* Whether it is worth waiting any longer for a rank that has been asked, and has not answered. */
+/* Whether it is worth waiting any longer for the answer of a rank that has been asked. */
 static bool may_yet_answer(const struct weft_survey *survey, const struct weft_job_rank *rank)
 {
     const struct weft_job_process *process = rank->worker ? rank->worker->process : NULL;
 
-    if (process && (process->has_answered || process->exit_reason != WEFT_PRESENT))
+    if (process && !process->is_answering &&
+        (process->has_answered || process->exit_reason != WEFT_PRESENT))
         return false;
     return survey->ticks - survey->answered_at < survey->patience_ticks ||
            survey->ticks - rank->asked_at < LEAST_TICKS_TO_ANSWER;
@@ -174,7 +175,7 @@ static void proceed(struct weft_survey *survey)
     for (const struct weft_job_comm *comm = survey->job.comms; comm; comm = comm->next)
         for (const struct weft_job_rank *rank = comm->ranks; rank < comm->ranks + comm->nranks;
              rank++)
-            if (rank->relay && !rank->member && may_yet_answer(survey, rank))
+            if (rank->relay && may_yet_answer(survey, rank))
                 return;
     weft_job_sort(&survey->job);
     survey->is_done = true;
@@ -248,6 +249,7 @@ static struct weft_job_process *take_reports(struct weft_survey *survey,
     /* The relay has answered before this process, so following relays always leads back to us. */
     if (!worker->process->has_answered) {
         worker->process->reached_at = rank;
+        worker->process->is_answering = true;
         survey->answered_at = survey->ticks;
     }
     while (reader->left > 0 && weft_rank_report_read(reader, &report))
@@ -273,6 +275,7 @@ void weft_survey_receive(struct weft_survey *survey, const struct weft_route *ro
 
     if (!process || route->kind != WEFT_SURVEY_LAST_REPORT)
         return;
+    process->is_answering = false;
     stop_expecting(survey, rank);
     rank->relay->comm->silent_rounds = 0;
     survey->is_proceeding = true;
