@@ -13,6 +13,10 @@
 
 /* A GPU's waits are sampled this often, so a difference must also exceed three standard errors. */
 #define SAMPLE_MS 100
+#define LEAST_VARIANCES 9
+
+/* In a larger job than this, some worker would exceed that by chance. */
+#define SMALL_JOB_WORKERS 64
 
 /* A worker's waits, or those of the peers that it is held against. */
 struct waits {
@@ -143,15 +147,26 @@ static void compare_in_roles(struct worker_waits **sorted, size_t count, int *sc
         }
 }
 
+/* How many variances a squared difference must exceed: one more for each doubling of the job. */
+static int variances_for(size_t workers)
+{
+    int variances = LEAST_VARIANCES;
+
+    for (; workers > SMALL_JOB_WORKERS; workers /= 2)
+        variances++;
+    return variances;
+}
+
 /* Whether sampling could well give `own` and `others` for workers that wait equally long. */
-static bool may_be_noise(double own, double others, double span)
+static bool may_be_noise(double own, double others, double span, int variances)
 {
     double variance = (own * (span - own) + others * (span - others)) * SAMPLE_MS / span;
 
-    return (others - own) * (others - own) < 9 * variance;
+    return (others - own) * (others - own) < variances * variance;
 }
 
-static int percent_slower(const struct worker_waits *waits, bool is_sampled)
+/* `variances` is 0 for a worker whose waits are timed, and not sampled. */
+static int percent_slower(const struct worker_waits *waits, int variances)
 {
     const struct waits *others = &waits->in_comm;
     int span = waits->periods * WEFT_PERIOD_MS, slow_periods = 0;
@@ -167,19 +182,19 @@ static int percent_slower(const struct worker_waits *waits, bool is_sampled)
 
     if (slow_periods < LEAST_PERIODS || percent < LEAST_PERCENT_SLOWER ||
         (theirs - own) * 100 < LEAST_PERCENT_AWAITED * span ||
-        (is_sampled && may_be_noise(own, theirs, span)))
+        may_be_noise(own, theirs, span, variances))
         return 0;
     return percent;
 }
 
-static struct weft_pace pace_of(const struct worker_waits *waits, bool is_sampled)
+static struct weft_pace pace_of(const struct worker_waits *waits, int variances)
 {
     int own = sum_of(&waits->own, waits->periods), others = sum_of(&waits->in_comm, waits->periods);
 
     return (struct weft_pace){.span_ms = (uint32_t)(waits->periods * WEFT_PERIOD_MS),
                               .waited_ms = (uint32_t)own,
                               .awaited_ms = others > own ? (uint32_t)(others - own) : 0,
-                              .percent_slower = percent_slower(waits, is_sampled)};
+                              .percent_slower = percent_slower(waits, variances)};
 }
 
 static void find_paces(const struct weft_job *job, struct worker_waits *all,
@@ -195,7 +210,7 @@ static void find_paces(const struct weft_job *job, struct worker_waits *all,
         group[i] = &all[i];
     compare_in_roles(group, count, scratch);
     for (size_t i = 0; i < count; i++)
-        paces[i] = pace_of(&all[i], job->workers[i]->identity.gpu >= 0);
+        paces[i] = pace_of(&all[i], job->workers[i]->identity.gpu >= 0 ? variances_for(count) : 0);
 }
 
 struct weft_pace *weft_stragglers_find(const struct weft_job *job)
