@@ -11,6 +11,14 @@ foreach name : ['acceptor', 'base', 'config', 'log', 'id', 'bootstrap', 'bootstr
   test(name, program, suite: name == 'bootstrap_tree' ? ['unit', 'large'] : 'unit', timeout: 120)
 endforeach
 
+unit_jobs = static_library('unit_jobs', 'jobs.c', dependencies: [engine, cmocka])
+foreach name : ['causes', 'call_order', 'findings', 'stragglers', 'slow_links', 'survey', 'route',
+                'status_commands']
+  program = executable('test_' + name, 'test_@0@.c'.format(name),
+                       link_with: [unit_jobs, unit_support], dependencies: [engine, cmocka])
+  test(name, program, suite: 'unit')
+endforeach
+
 test('backlog', executable('test_backlog', 'test_backlog.c', link_args: '-Wl,--wrap=malloc',
                            dependencies: [engine, cmocka]), suite: 'unit')
 
