@@ -9,7 +9,7 @@ endif
 
 fuzzers = []
 foreach name : ['cards', 'control', 'framer', 'id', 'join', 'monitor', 'node', 'settings',
-                'topo_file']
+                'survey', 'topo_file']
   fuzzer = executable('fuzz_' + name, name + '.c',
                       objects: libnccl.extract_objects('coll_config.c'),
                       link_whole: fuzz_support, link_args: fuzz_link_args, dependencies: engine)
