@@ -72,7 +72,7 @@ class Healthy(unittest.TestCase):
         self.assertCountEqual(
             groups,
             [
-                ('world "€\ufffd?', [0, 1, 2, 3]),
+                ('world "€\U0001f680\ufffd\ufffd?', [0, 1, 2, 3]),
                 ("tensor_parallel", [0, 1]),
                 ("tensor_parallel", [2, 3]),
                 ("data_parallel", [0, 2]),

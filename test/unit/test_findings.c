@@ -156,7 +156,7 @@ static void json_escapes_a_name_and_replaces_bytes_that_are_not_utf_8(void **sta
     weft_status_write_json(out, &findings);
     fclose(out);
     assert_contains(json, "\"findings\":[{\"kind\":\"stalled\",\"host\":\"n1\",\"pid\":101,");
-    assert_contains(json, "\"name\":\"a\\\"\\\\\xc3\xa9\\ufffd\",\"size\":2,");
+    assert_contains(json, "\"name\":\"a\\\"\\\\\\u00e9\\ufffd\",\"size\":2,");
     assert_contains(json, "\"wait\":{\"call\":\"a collective\",\"ms\":5000,\"for\":[1]}");
 }
 

@@ -124,6 +124,22 @@ static void a_worker_that_is_slower_than_its_stage_is_named(void **state)
     assert_straggler(7, 10);
 }
 
+/* Four replicas of six stages, of which the third has the most work. */
+static void stages_that_are_joined_in_pairs_are_told_apart(void **state)
+{
+    (void)state;
+    add_columns("data", 6, 24);
+    for (int worker = 0; worker < 24; worker++) {
+        set_waits("data", worker, waits_for(worker % 6 == 2 ? 130 : worker == 9 ? 120 : 100, 130));
+        if (worker % 6 < 5)
+            report_at(add_comm("pair", 2, worker, 1), 0)->has_p2p_ops = true;
+    }
+    add_comm("world", 24, 0, 1);
+    for (int worker = 0; worker < 24; worker++)
+        set_waits("world", worker, 0);
+    assert_straggler(9, 20);
+}
+
 static void a_worker_alone_in_its_stage_is_held_against_the_other_stages(void **state)
 {
     struct weft_job_comm *pipeline = add_comm("pipeline", 4, 0, 1);
@@ -230,6 +246,7 @@ int main(void)
         job_test(those_who_come_late_by_waiting_for_the_straggler_are_not_named),
         job_test(pipeline_stages_with_unequal_work_name_nobody),
         job_test(a_worker_that_is_slower_than_its_stage_is_named),
+        job_test(stages_that_are_joined_in_pairs_are_told_apart),
         job_test(a_worker_alone_in_its_stage_is_held_against_the_other_stages),
         job_test(a_pause_names_nobody_unless_it_shows_in_three_periods),
         job_test(a_job_that_is_new_or_idle_names_nobody),

@@ -257,16 +257,54 @@ static void thousands_of_ranks_are_asked_once_each_in_a_few_ticks(void **state)
         assert_int_equal(sim.processes[process].questions, process != sim.asker);
 }
 
-/* The survey's patience has run out before it gets past the stopped ranks to the last. */
+/* For some of these, the survey's patience runs out before it gets past the stopped ranks. */
 static void a_rank_that_is_asked_late_still_has_time_to_answer(void **state)
 {
+    for (int running = 1; running < 90; running++) {
+        clear_simulation(state);
+        add_comm("world", 90, 0, 1);
+        for (int process = 1; process < 90; process++)
+            sim.processes[process].is_stopped = process != running;
+        sim.processes[running].extra_ticks = 3;
+        survey_from(0);
+        check_survey();
+    }
+}
+
+static void a_block_of_stopped_processes_costs_no_time(void **state)
+{
     (void)state;
-    add_comm("world", 200, 0, 1);
-    for (int process = 1; process < 199; process++)
+    add_comm("world", MOST_WORKERS, 0, 1);
+    for (int process = 0; process < MOST_WORKERS / 2; process++)
         sim.processes[process].is_stopped = true;
-    sim.processes[199].extra_ticks = 3;
+    survey_from(MOST_WORKERS - 1);
+    check_survey();
+    assert_in_range(sim.survey.ticks, 1, WEFT_SURVEY_PATIENCE_TICKS + 1);
+}
+
+static void a_process_that_is_cut_off_asks_only_some_of_the_rest(void **state)
+{
+    (void)state;
+    add_comm("world", MOST_WORKERS, 0, 1);
+    for (int process = 1; process < MOST_WORKERS; process++)
+        sim.processes[process].is_stopped = true;
+    survey_from(0);
+    assert_int_equal(sim.survey.job.worker_count, 1 + 6 * 16);
+    assert_in_range(sim.survey.ticks, 1, 2 * WEFT_SURVEY_PATIENCE_TICKS);
+}
+
+static void duplicates_of_the_world_cost_no_further_questions(void **state)
+{
+    (void)state;
+    for (int copy = 0; copy < 100; copy++)
+        add_comm("world", 64, 0, 1);
+    sim.processes[40].is_stopped = true;
     survey_from(0);
     check_survey();
+    assert_in_range(sim.survey.ticks, 1, WEFT_SURVEY_PATIENCE_TICKS + 1);
+    /* The stopped one may be asked again before its name has come. */
+    for (int process = 1; process < 64; process++)
+        assert_in_range(sim.processes[process].questions, 1, 1 + (process == 40));
 }
 
 static void repeated_and_slow_answers_do_no_harm(void **state)
@@ -344,6 +382,9 @@ int main(void)
         survey_test(a_process_that_is_known_to_have_gone_is_not_waited_for),
         survey_test(thousands_of_ranks_are_asked_once_each_in_a_few_ticks),
         survey_test(a_rank_that_is_asked_late_still_has_time_to_answer),
+        survey_test(a_block_of_stopped_processes_costs_no_time),
+        survey_test(a_process_that_is_cut_off_asks_only_some_of_the_rest),
+        survey_test(duplicates_of_the_world_cost_no_further_questions),
         survey_test(repeated_and_slow_answers_do_no_harm),
         survey_test(an_answer_after_the_end_changes_nothing),
         survey_test(an_answer_that_was_not_asked_for_is_ignored),

@@ -8,7 +8,7 @@
 
 struct json {
     FILE *out;
-    iconv_t checker; /* from UTF-8 to UTF-8, which stops at a byte that is not */
+    iconv_t decoder; /* stops at a byte that is not UTF-8 */
     bool is_first;   /* nothing has been written since the last bracket opened */
 };
 
@@ -34,7 +34,21 @@ static void close_bracket(struct json *json, char bracket)
     json->is_first = false;
 }
 
-/* Writes a byte that is not UTF-8 as U+FFFD. Names have no control characters by now. */
+static void put_character(FILE *out, uint32_t code)
+{
+    if (code > 0x10ffff)
+        fputs("\\ufffd", out);
+    else if (code > 0xffff)
+        fprintf(out, "\\u%04x\\u%04x", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
+    else if (code < ' ' || code > '~')
+        fprintf(out, "\\u%04x", code);
+    else if (code == '"' || code == '\\')
+        fprintf(out, "\\%c", (int)code);
+    else
+        fputc((int)code, out);
+}
+
+/* Writes what is not UTF-8 as U+FFFD. */
 static void put_text(struct json *json, const char *key, const char *text)
 {
     char *in = (char *)text;
@@ -42,20 +56,18 @@ static void put_text(struct json *json, const char *key, const char *text)
     start(json, key);
     fputc('"', json->out);
     for (size_t left = strlen(text); left > 0;) {
-        char valid[256], *end = valid;
-        size_t room = sizeof valid;
+        wchar_t wide[64];
+        char *end = (char *)wide;
+        size_t room = sizeof wide;
 
-        iconv(json->checker, &in, &left, &end, &room);
-        if (end == valid) {
-            fputs("\\ufffd", json->out);
+        iconv(json->decoder, &in, &left, &end, &room);
+        if (room == sizeof wide) {
+            put_character(json->out, 0xfffd);
             in++;
             left--;
         }
-        for (const char *at = valid; at < end; at++) {
-            if (*at == '"' || *at == '\\')
-                fputc('\\', json->out);
-            fputc(*at, json->out);
-        }
+        for (size_t i = 0; i < (sizeof wide - room) / sizeof *wide; i++)
+            put_character(json->out, (uint32_t)wide[i]);
     }
     fputc('"', json->out);
 }
@@ -196,13 +208,13 @@ static void put_job(struct json *json, const struct weft_findings *findings)
 
 void weft_status_write_json(FILE *out, const struct weft_findings *findings)
 {
-    struct json json = {.out = out, .checker = iconv_open("UTF-8", "UTF-8"), .is_first = true};
+    struct json json = {.out = out, .decoder = iconv_open("WCHAR_T", "UTF-8"), .is_first = true};
 
-    if (json.checker == (iconv_t)-1) {
+    if (json.decoder == (iconv_t)-1) {
         fputs("ERROR: out of memory\n", out);
         return;
     }
     put_job(&json, findings);
     fputc('\n', out);
-    iconv_close(json.checker);
+    iconv_close(json.decoder);
 }

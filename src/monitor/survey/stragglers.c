@@ -18,6 +18,9 @@
 /* In a larger job than this, some worker would exceed that by chance. */
 #define SMALL_JOB_WORKERS 64
 
+/* Enough for a pipeline of 64 stages. */
+#define STAGE_ROUNDS 32
+
 /* A worker's waits, or those of the peers that it is held against. */
 struct waits {
     int ms[WEFT_PERIODS];
@@ -27,7 +30,7 @@ struct worker_waits {
     struct waits own, in_comm, in_role; /* the last two are medians of its peers' */
     int periods;
     /* Sums of hashes, equal for workers with the same work: by communicators, and also by stage. */
-    uint64_t role, stage;
+    uint64_t role, stage, neighbours;
     bool has_role_peers;
 };
 
@@ -89,6 +92,30 @@ static void add_waits(const struct weft_job_comm *comm, struct worker_waits *all
         for (size_t period = 0; period < WEFT_PERIODS; period++)
             waits->own.ms[period] = (int)weft_min(
                 waits->own.ms[period] + member->report.waited_ms[period], WEFT_PERIOD_MS);
+    }
+}
+
+/*
+ * PyTorch gives each two stages of a pipeline a communicator of their own, so all middle stages
+ * look alike. Each round adds a worker's neighbours' stages to its own, which tells one more stage
+ * from each end apart.
+ */
+static void tell_stages_apart(const struct weft_job *job, struct worker_waits *all)
+{
+    for (int round = 0; round < STAGE_ROUNDS; round++) {
+        for (const struct weft_job_comm *comm = job->comms; comm; comm = comm->next) {
+            const struct weft_job_member *low = comm->nranks == 2 ? comm->ranks[0].member : NULL;
+            const struct weft_job_member *high = low ? comm->ranks[1].member : NULL;
+
+            if (!high || !(low->report.has_p2p_ops || high->report.has_p2p_ops))
+                continue;
+            all[low->worker->index].neighbours += hash_of(all[high->worker->index].stage);
+            all[high->worker->index].neighbours += hash_of(~all[low->worker->index].stage);
+        }
+        for (struct worker_waits *at = all; at < all + job->worker_count; at++) {
+            at->stage += at->neighbours;
+            at->neighbours = 0;
+        }
     }
 }
 
@@ -204,6 +231,7 @@ static void find_paces(const struct weft_job *job, struct worker_waits *all,
 
     for (const struct weft_job_comm *comm = job->comms; comm; comm = comm->next)
         add_waits(comm, all);
+    tell_stages_apart(job, all);
     for (const struct weft_job_comm *comm = job->comms; comm; comm = comm->next)
         compare_in_comm(comm, all, group, count, scratch);
     for (size_t i = 0; i < count; i++)
