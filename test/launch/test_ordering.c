@@ -140,6 +140,28 @@ JOB_TEST(a_program_that_orders_its_graphs_gets_only_kernels, .processes = 2, .sh
     assert_int_equal(mock_op_count() - start, 1);
 }
 
+/* A replay may be blocked by the failure, and a revoke would let its stream run on bad data. */
+JOB_TEST(a_grow_does_not_revoke_replays_that_it_cannot_see, .processes = 2, .share_a_gpu = true,
+         .setting = "NCCL_GRAPH_MIXING_SUPPORT=0")
+{
+    ncclResult_t error = ncclSuccess;
+    ncclComm_t child = NULL;
+
+    capture_a_large_call(rank);
+    barrier();
+    begin_capture();
+    if (rank->rank == 0) {
+        assert_int_equal(ncclCommSplit(rank->comm, 0, 0, &child, NULL), ncclRemoteError);
+        EVENTUALLY(ncclCommGetAsyncError(rank->comm, &error) || error == ncclRemoteError);
+        assert_int_equal(ncclCommGrow(rank->comm, 3, NULL, -1, &child, NULL), ncclRemoteError);
+        OK(ncclCommGetAsyncError(rank->comm, &error));
+        assert_int_equal(error, ncclRemoteError);
+    }
+    OK(ncclCommAbort(rank->comm));
+    end_capture();
+    rank->comm = NULL;
+}
+
 JOB_TEST(a_group_cannot_be_half_captured, .processes = 2)
 {
     struct rank other = *rank;
@@ -219,6 +241,7 @@ int main(void)
         TEST(a_graph_waits_for_the_ranks_event_once_and_records_it_last),
         TEST(a_time_sliced_rank_captures_its_waits_and_is_not_paced),
         TEST(a_program_that_orders_its_graphs_gets_only_kernels),
+        TEST(a_grow_does_not_revoke_replays_that_it_cannot_see),
         TEST(a_group_cannot_be_half_captured),
         TEST(communicators_that_cannot_both_be_resident_take_turns_and_then_share),
         TEST(calls_that_share_a_buffer_get_a_launch_each_and_need_one_stream),

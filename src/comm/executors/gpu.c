@@ -83,8 +83,7 @@ static weft_status count_unread(struct weft_comm *comm, uint32_t *surplus)
     size_t bytes = weft_connections_state_bytes(gpu->connections);
 
     WEFT_TRY(weft_gpu_drain(gpu));
-    /* Without graph ordering, a replay records no event that the drain could wait for. */
-    if (gpu->order.captured && !gpu->limits.orders_graphs)
+    if (weft_gpu_hides_replays(gpu))
         WEFT_TRY(weft_cuda_check(rank, "CtxSynchronize", weft_cuda.CtxSynchronize()));
     char *copy = malloc(bytes);
     if (!copy)

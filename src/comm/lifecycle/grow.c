@@ -115,11 +115,13 @@ static weft_status start_growth(struct weft_comm *parent, const struct weft_comm
 /*
  * When a rank revokes while another waits for it, that error reaches idle ranks too. In NCCL it
  * does not, so PyTorch revokes only ranks with work in flight before it grows. If a rank has really
- * gone, the grow fails all the same.
+ * gone, the grow fails all the same. A revoke would let a stream run on past a failed call, so the
+ * rank must be known to be idle.
  */
 static void revoke_if_failed_elsewhere(struct weft_comm *parent)
 {
-    if (weft_comm_error(parent) == WEFT_ERR_REMOTE && !parent->executor->is_busy(parent))
+    if (weft_comm_error(parent) == WEFT_ERR_REMOTE && !parent->executor->is_busy(parent) &&
+        !(parent->gpu && weft_gpu_hides_replays(parent->gpu)))
         weft_revoke_calls(parent);
 }
 

@@ -129,6 +129,12 @@ struct weft_gpu_batch {
 /* Whether any work that the rank has launched has yet to end. */
 bool weft_gpu_is_busy(const struct weft_gpu *gpu);
 
+/* Whether a graph's replay may be running unknown to that, since it records no event of ours. */
+static inline bool weft_gpu_hides_replays(const struct weft_gpu *gpu)
+{
+    return gpu->order.captured && !gpu->limits.orders_graphs;
+}
+
 /* Waits for all work launched so far. If the rank fails meanwhile, returns its error at once. */
 weft_status weft_gpu_drain(struct weft_gpu *gpu);
 
