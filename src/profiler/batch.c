@@ -29,18 +29,15 @@ static bool is_being_captured(const struct weft_device *device, CUstream stream)
     return result == CUDA_SUCCESS && status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static void join_group_api(struct weft_batch_profile *profile,
-                           const struct weft_batch_profile *other, int depth)
+static void start_group_api(struct weft_batch_profile *profile, int depth)
 {
     const struct weft_profiler_plugin *plugin = &profile->profiler->plugin;
     struct weft_event event = {.type = WEFT_EVENT_GROUP_API,
                                .group_api = {profile->is_captured, depth}};
 
     profile->has_group_api = true;
-    profile->owns_group_api = !other;
-    profile->group_api = other ? other->group_api : weft_event_start(plugin, event, NULL);
-    if (!other)
-        weft_event_note(plugin, profile->group_api, WEFT_STATE_GROUP_START_RETURNED, 0);
+    profile->group_api = weft_event_start(plugin, event, NULL);
+    weft_event_note(plugin, profile->group_api, WEFT_STATE_GROUP_START_RETURNED, 0);
 }
 
 static struct weft_event api_event(const struct weft_batch_profile *profile,
@@ -75,7 +72,7 @@ static bool make_room(struct weft_batch_profile *profile)
 }
 
 bool weft_batch_profile_add(struct weft_batch_profile *profile, const struct weft_call *call,
-                            const struct weft_batch_profile *other, int depth)
+                            int depth)
 {
     const struct weft_profiler *profiler = profile->profiler;
 
@@ -87,7 +84,7 @@ bool weft_batch_profile_add(struct weft_batch_profile *profile, const struct wef
         return true;
     profile->is_captured = is_being_captured(profiler->of.device, call->stream);
     if (events->types & WEFT_EVENT_GROUP_API && !profile->has_group_api)
-        join_group_api(profile, other, depth);
+        start_group_api(profile, depth);
     struct weft_event event = api_event(profile, call);
     if (events->types & (int)event.type)
         events->api = weft_event_start(&profiler->plugin, event, NULL);
@@ -182,7 +179,7 @@ void weft_batch_profile_begin(struct weft_batch_profile *profile, const struct w
 
     for (size_t i = 0; i < profile->count; i++)
         types |= profile->events[i].types;
-    if (profile->owns_group_api)
+    if (profile->has_group_api)
         weft_event_note(&profiler->plugin, profile->group_api, WEFT_STATE_GROUP_END_CALLED, 0);
     if (types & WEFT_EVENT_LAUNCH && profiler->of.device)
         profile->launch = weft_event_start(&profiler->plugin, launch, NULL);
@@ -210,7 +207,7 @@ void weft_batch_profile_end(struct weft_batch_profile *profile)
 
 void weft_batch_profile_free(struct weft_batch_profile *profile)
 {
-    if (profile->owns_group_api)
+    if (profile->has_group_api)
         weft_event_stop(&profile->profiler->plugin, profile->group_api);
     free(profile->events);
     free(profile);

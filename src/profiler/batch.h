@@ -2,7 +2,7 @@
  * Reports a batch: one rank's calls of one group. A plugin gets events in NCCL's order and
  * hierarchy, in which each line here is a child of the one that it is indented under:
  *
- *   group API                from the thread's first call in the group, until the group has ended
+ *   group API                from the batch's first call, until the group has ended
  *     collective or P2P API  as the program makes the call
  *       collective or P2P    around the executor. These also name the batch's group event
  *         kernel channel     when the call runs, which on a GPU is later
@@ -15,9 +15,9 @@
 
 struct weft_batch_profile {
     struct weft_profiler *profiler;
-    /* All the batches of a group share one event, which the first of them starts and stops. */
+    /* NCCL shares this among a group's ranks, but here one may be destroyed while another runs. */
     void *group_api;
-    bool has_group_api, owns_group_api;
+    bool has_group_api;
     void *launch, *group;
     struct weft_channels *channels; /* for the executor; NULL unless the calls are being timed */
     bool is_captured;
@@ -31,12 +31,9 @@ struct weft_batch_profile {
 /* NULL if there is no memory. */
 struct weft_batch_profile *weft_batch_profile_create(struct weft_profiler *profiler);
 
-/*
- * Reports that the program has made the batch's next call, in a group nested `depth` deep. `other`
- * is a batch of the same group that `has_group_api`, or NULL. False if there is no memory.
- */
+/* Reports the batch's next call, in a group nested `depth` deep. False if there is no memory. */
 bool weft_batch_profile_add(struct weft_batch_profile *profile, const struct weft_call *call,
-                            const struct weft_batch_profile *other, int depth);
+                            int depth);
 
 /* Call these around the executor, once all the calls have been added and planned. */
 void weft_batch_profile_begin(struct weft_batch_profile *profile, const struct weft_call *calls,

@@ -201,11 +201,13 @@ static void a_group_of_several_ranks_has_one_api_event(void **state)
         assert_int_equal(count_events(1, COLL_API), 2 * round);
         assert_int_equal(count_events(1, COLL), round);
         OK(ncclGroupEnd());
-        const struct seen_event *group = event_of(0, GROUP_API, round);
+        /* Destroying one rank must free no parent of another's events. */
+        for (int rank = 0; rank < RANKS; rank++) {
+            const struct seen_event *group = event_of(rank, GROUP_API, round);
 
-        assert_int_equal(count_events(1, GROUP_API), 0);
-        assert_ptr_equal(event_of(1, COLL, round)->parent->parent, group);
-        assert_true(group->is_stopped && group->states[0] == 23 && group->states[1] == 24);
+            assert_ptr_equal(event_of(rank, COLL, round)->parent->parent, group);
+            assert_true(group->is_stopped && group->states[0] == 23 && group->states[1] == 24);
+        }
     }
     assert_int_equal(event_of(0, GROUP_API, 1)->depth, 3);
     assert_true(data[0][0] == 6 && data[1][0] == 6);

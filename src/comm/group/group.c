@@ -149,7 +149,7 @@ weft_status weft_submit(weft_handle handle, const struct weft_call *call)
     if (status == WEFT_OK)
         status = weft_rank_work_add_call(entry, call);
     if (status == WEFT_OK && comm->profiler)
-        status = weft_profiling_add_calls(open_group.entries, entry, open_group.depth);
+        status = weft_profiling_add_calls(entry, open_group.depth);
     return weft_group_end_call(status);
 }
 

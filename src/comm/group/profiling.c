@@ -3,15 +3,7 @@
 #include "profiler/batch.h"
 #include "profiler/call_log.h"
 
-static const struct weft_batch_profile *find_group_api(const struct weft_rank_work *entries)
-{
-    while (entries && !(entries->profile && entries->profile->has_group_api))
-        entries = entries->next;
-    return entries ? entries->profile : NULL;
-}
-
-weft_status weft_profiling_add_calls(const struct weft_rank_work *entries,
-                                     struct weft_rank_work *entry, int depth)
+weft_status weft_profiling_add_calls(struct weft_rank_work *entry, int depth)
 {
     if (entry->call_count == 0)
         return WEFT_OK;
@@ -21,8 +13,7 @@ weft_status weft_profiling_add_calls(const struct weft_rank_work *entries,
     bool has_memory = profile;
 
     while (has_memory && profile->count < entry->call_count)
-        has_memory = weft_batch_profile_add(profile, &entry->calls[profile->count],
-                                            find_group_api(entries), depth);
+        has_memory = weft_batch_profile_add(profile, &entry->calls[profile->count], depth);
     return has_memory ? WEFT_OK : weft_fail(WEFT_ERR_SYSTEM, entry->comm->rank, "out of memory");
 }
 
@@ -31,7 +22,7 @@ weft_status weft_profiling_begin(struct weft_rank_work *entries)
     /* A rank whose init is in this group had no profiler yet when its calls were made. */
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next)
         if (entry->init && entry->comm->profiler)
-            WEFT_TRY(weft_profiling_add_calls(entries, entry, 1));
+            WEFT_TRY(weft_profiling_add_calls(entry, 1));
     for (struct weft_rank_work *entry = entries; entry; entry = entry->next) {
         for (size_t i = 0; i < entry->one_sided_count; i++)
             if (entry->comm->profiler && entry->comm->profiler->logs_calls)

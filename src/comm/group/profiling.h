@@ -4,12 +4,10 @@
 
 #include "comm/group/rank_work.h"
 
-/* Reports the calls that `entry`, one of `entries`, has gained in a group nested `depth` deep. */
-weft_status weft_profiling_add_calls(const struct weft_rank_work *entries,
-                                     struct weft_rank_work *entry, int depth);
+/* Reports the calls that `entry` has gained in a group nested `depth` deep. */
+weft_status weft_profiling_add_calls(struct weft_rank_work *entry, int depth);
 
-/* Call these around the executors, once the entries are planned. If the first fails, none may run.
- */
+/* Call these around the executors, once entries are planned. If the first fails, none may run. */
 weft_status weft_profiling_begin(struct weft_rank_work *entries);
 void weft_profiling_end(struct weft_rank_work *entries);
 
