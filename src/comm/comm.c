@@ -148,6 +148,9 @@ void weft_comm_release(struct weft_comm *comm)
 {
     if (atomic_fetch_sub(&comm->references, 1) != 1)
         return;
+    /* Waits for any thread that is still in weft_comm_release_busy(). */
+    pthread_mutex_lock(&lock);
+    pthread_mutex_unlock(&lock);
     stop_control(comm);
     weft_profiler_end(comm->profiler, atomic_load(&comm->aborted) || atomic_load(&comm->stopped));
     if (comm->registry)
@@ -163,6 +166,20 @@ void weft_comm_release(struct weft_comm *comm)
     weft_retire_id(&comm->failed_child);
     weft_tls_unpin_key();
     free(comm);
+}
+
+void weft_comm_release_busy(struct weft_comm *comm)
+{
+    pthread_mutex_lock(&lock);
+    int references = atomic_load(&comm->references);
+
+    while (references > 1 &&
+           !atomic_compare_exchange_weak(&comm->references, &references, references - 1))
+        continue;
+    atomic_fetch_sub(&comm->busy, 1);
+    pthread_mutex_unlock(&lock);
+    if (references == 1)
+        weft_comm_release(comm);
 }
 
 void weft_comm_close(struct weft_comm *comm)

@@ -71,6 +71,12 @@ bool weft_comm_is_inherited(weft_handle handle);
 weft_status weft_comm_find(weft_handle handle, struct weft_comm **comm);
 void weft_comm_release(struct weft_comm *comm);
 
+/*
+ * Drops a reference, and only then lowers `busy`. A thread that has waited for that, to destroy or
+ * abort the rank, then holds the last reference, and so has freed the rank before it returns.
+ */
+void weft_comm_release_busy(struct weft_comm *comm);
+
 /* Declares `comm` as a reference that is released at the end of its scope, or returns the error. */
 #define WEFT_FIND_COMM(comm, handle)                                                               \
     struct weft_comm *(comm) __attribute__((cleanup(weft_comm_release_at))) = NULL;                \

@@ -123,8 +123,9 @@ static void *run_detached(void *argument)
         prepare(entry);
     /* Lower `busy` last: a thread that polls must then see `outcome` and any new child's handle. */
     atomic_store(&comm->outcome, conclude(entry, entry->status));
-    atomic_fetch_sub(&comm->busy, 1);
+    atomic_fetch_add(&comm->references, 1);
     weft_rank_work_free(entry);
+    weft_comm_release_busy(comm);
     return NULL;
 }
 
