@@ -19,6 +19,8 @@ static void drop_socket(struct weft_conn *conn)
 static bool connect_again(struct weft_beacon_probe *probe, struct weft_conn *conn)
 {
     drop_socket(conn);
+    if (probe->is_behind_nat)
+        return true;
     conn->fd = weft_tcp_connect(&probe->address, probe->port);
     if (conn->fd < 0)
         return errno != ECONNREFUSED;

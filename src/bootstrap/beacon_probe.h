@@ -10,6 +10,7 @@
 struct weft_beacon_probe {
     struct weft_address address;
     uint16_t port;        /* 0 if the child has no beacon */
+    bool is_behind_nat;   /* so `address` is not its own, and it just gets the whole timeout */
     unsigned quiet_ticks; /* since the child's host was last heard */
     struct weft_loop *loop;
     struct weft_tcp_watch silence; /* of the current socket */

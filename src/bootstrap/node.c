@@ -169,6 +169,8 @@ static bool take_join(struct weft_node_conn *child, const struct weft_frame *fra
 
     memcpy(child->token, join->resume.token, sizeof child->token);
     child->probe.port = weft_get16(join->resume.beacon_port);
+    child->probe.is_behind_nat =
+        memcmp(&join->resume.source, &child->probe.address, sizeof child->probe.address) != 0;
     child->serial = weft_get32(join->resume.frames_before);
     if (earlier) {
         resume(child, earlier, weft_get32(join->resume.results));

@@ -52,6 +52,7 @@ bool weft_uplink_join(struct weft_uplink *link)
     struct weft_wire_resume *resume = &link->join.resume;
 
     weft_wire_start_watch(link->conn.fd, &link->silence);
+    weft_tcp_ends(link->conn.fd, &resume->source, &(struct weft_address){0});
     weft_put16(resume->beacon_port, find_beacon(link));
     weft_put32(resume->results, link->results);
     weft_put32(resume->frames_before, link->frames_sent - link->frames_kept);

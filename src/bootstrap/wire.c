@@ -1,6 +1,7 @@
 #include "bootstrap/wire.h"
 
 #include "base/clock.h"
+#include "base/derived_settings.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -62,7 +63,7 @@ bool weft_wire_queue_failure(struct weft_conn *conn, const struct weft_wire_fail
 
 void weft_wire_start_watch(int fd, struct weft_tcp_watch *silence)
 {
-    weft_tcp_keep_probing(fd, 1);
+    weft_tcp_keep_probing(fd, 1, weft_settings_net_timeout_s());
     *silence = (struct weft_tcp_watch){0};
 }
 

@@ -64,7 +64,8 @@ enum weft_wire_fault {
 struct weft_wire_resume {
     unsigned char
         token[WEFT_WIRE_TOKEN_BYTES]; /* random, and the same on all the child's connections */
-    unsigned char beacon_port[2];     /* at the connection's source address, or 0 */
+    struct weft_address source;       /* of the connection, before any translation on its way */
+    unsigned char beacon_port[2];     /* at `source`, or 0 */
     unsigned char results[4];         /* how many RESULTs the child has read, with its placement */
     unsigned char frames_before[4];   /* how many of its frames, but for JOINs, precede the next */
 };

@@ -65,8 +65,17 @@ void weft_tcp_keep_alive(int fd, int seconds)
     set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, seconds / repeat + 1);
 }
 
-void weft_tcp_keep_probing(int fd, int seconds)
+void weft_tcp_keep_probing(int fd, int seconds, int timeout_s)
 {
+    struct tcp_info info = {0};
+
+    /* If the kernel does not count segments, the owner is blind, and the kernel has to give up. */
+    if (weft_tcp_is_connected(fd) &&
+        (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0 ||
+         info.tcpi_segs_in == 0)) {
+        weft_tcp_keep_alive(fd, timeout_s);
+        return;
+    }
     weft_tcp_keep_alive(fd, seconds);
     set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVES_MAX);
 }

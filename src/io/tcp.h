@@ -76,8 +76,9 @@ void weft_tcp_keep_alive(int fd, int seconds);
 /*
  * The same probes, for an owner that looks for silence itself. The kernel waits as long as it can,
  * since it counts only answers, and would end a connection on which the peer's probes still arrive.
+ * Where the owner cannot see silence, this is weft_tcp_keep_alive() for `timeout_s` instead.
  */
-void weft_tcp_keep_probing(int fd, int seconds);
+void weft_tcp_keep_probing(int fd, int seconds, int timeout_s);
 
 #define WEFT_TCP_CONGESTION_MAX 16 /* the bytes of an algorithm's name, with its zero */
 

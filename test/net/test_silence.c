@@ -6,6 +6,7 @@
 #include "mock.h"
 
 #include "base/clock.h"
+#include "control/endpoint.h"
 #include "io/tcp.h"
 #include "transport/net/peer.h"
 
@@ -168,6 +169,46 @@ static void init_outlasts_an_interface_that_is_down(void **state)
         assert_rank(&ranks[i], WEFT_OK, "");
 }
 
+/* Returns the status of rank 1 once the note has been acked, or given up. */
+static weft_peer_status post_and_wait(struct weft_control *control, bool is_needed)
+{
+    weft_control_lock();
+    (is_needed ? weft_control_post : weft_control_post_best_effort)(control, 1, "", 0);
+    while (weft_control_is_behind(control, 1)) {
+        weft_control_unlock();
+        pause_ms(10);
+        weft_control_lock();
+    }
+    weft_peer_status status = weft_control_peer_status(control, 1);
+
+    weft_control_unlock();
+    return status;
+}
+
+/* Or `weft status` during an outage would end an idle communicator that could have outlasted it. */
+static void a_best_effort_note_gives_up_on_no_peer(void **state)
+{
+    struct weft_control_address addresses[2];
+    struct weft_control *controls[2];
+
+    (void)state;
+    setenv("WEFT_NET_TIMEOUT", "2", 1);
+    for (int rank = 0; rank < 2; rank++)
+        assert_int_equal(weft_control_open(&(struct weft_control_self){.rank = rank, .nranks = 2},
+                                           &addresses[rank], &controls[rank]),
+                         WEFT_OK);
+    for (int rank = 0; rank < 2; rank++)
+        weft_control_start(controls[rank],
+                           memcpy(malloc(sizeof addresses), addresses, sizeof addresses),
+                           &(struct weft_control_user){0});
+    assert_true(set_cable(false));
+    assert_int_equal(post_and_wait(controls[0], false), WEFT_PEER_STATUS_UNKNOWN);
+    assert_int_equal(post_and_wait(controls[0], true), WEFT_PEER_STATUS_UNREACHABLE);
+    assert_true(set_cable(true));
+    for (int rank = 0; rank < 2; rank++)
+        weft_control_free(controls[rank]);
+}
+
 /* Looks as often as the longest stall takes. Ticks are counted, so they need not be spaced. */
 static bool is_stalled(int fd)
 {
@@ -190,7 +231,7 @@ static void lost_keepalives_are_no_stall_but_unanswered_data_is(void **state)
     assert_int_equal(listen(listener, 1), 0);
     assert_int_equal(getsockname(listener, (struct sockaddr *)&address, &length), 0);
     assert_int_equal(connect(fd, (struct sockaddr *)&address, length), 0);
-    weft_tcp_keep_probing(fd, 1);
+    weft_tcp_keep_probing(fd, 1, TIMEOUT_S);
     int peer = accept(listener, NULL, NULL);
 
     stop_answering(peer);
@@ -212,6 +253,7 @@ int main(void)
         cmocka_unit_test(init_outlasts_an_interface_that_is_down),
         TCP_TEST(a_dial_that_is_given_up_is_no_exit),
         TCP_TEST(a_host_that_stays_out_of_reach_fails),
+        TCP_TEST(a_best_effort_note_gives_up_on_no_peer),
         TCP_TEST(only_a_cut_cable_fails_a_peer),
     };
 

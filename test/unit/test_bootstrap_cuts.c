@@ -3,6 +3,7 @@
 
 #include "bootstrap/wire.h"
 
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 
 static atomic_uint sends, resets;
 static unsigned reset_every;        /* sends; 0 for never */
+static _Atomic pid_t sees_nat;      /* the process that does, or 0 */
 static _Thread_local int last_sent; /* the socket on which this thread last sent */
 
 /* ThreadSanitizer would take connect() for making the socket. */
@@ -39,6 +41,16 @@ ssize_t send(int fd, const void *buf, size_t n, int flags)
     sendto(fd, buf, n * (number / reset_every % 3) / 2, flags, NULL, 0);
     reset(fd);
     return (ssize_t)n;
+}
+
+/* Stands in for the C library's. Behind NAT, an accepted connection comes from another address. */
+int getpeername(int fd, __SOCKADDR_ARG addr, socklen_t *len)
+{
+    int result = (int)syscall(SYS_getpeername, fd, addr.__sockaddr__, len);
+
+    if (result == 0 && getpid() == sees_nat && addr.__sockaddr__->sa_family == AF_INET)
+        addr.__sockaddr_in__->sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1);
+    return result;
 }
 
 /* A root that exits can no longer repeat its last result. */
@@ -135,6 +147,14 @@ static void a_stopped_rank_keeps_its_place(void **state)
     assert_rank_zero_ends(reset_and_stop, SIGCONT, WEFT_OK, "");
 }
 
+static void so_does_one_behind_nat(void **state)
+{
+    (void)state;
+    sees_nat = getpid();
+    assert_rank_zero_ends(reset_and_stop, SIGCONT, WEFT_OK, "");
+    sees_nat = 0;
+}
+
 static void a_death_is_named_without_a_timeout(void **state)
 {
     (void)state;
@@ -145,9 +165,8 @@ static void a_death_is_named_without_a_timeout(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        tidy_test(ranks_meet_whichever_frames_are_lost),
-        tidy_test(ranks_of_a_static_id_meet_too),
-        tidy_test(a_stopped_rank_keeps_its_place),
+        tidy_test(ranks_meet_whichever_frames_are_lost), tidy_test(ranks_of_a_static_id_meet_too),
+        tidy_test(a_stopped_rank_keeps_its_place),       tidy_test(so_does_one_behind_nat),
         tidy_test(a_death_is_named_without_a_timeout),
     };
 

@@ -67,7 +67,7 @@ void weft_carrier_tune(const struct weft_carrier_env *env, int peer, int socket)
     struct weft_net_info info;
 
     weft_net_handle_read(&env->handles[peer], &info);
-    weft_tcp_keep_probing(socket, (int)weft_min(env->timeout_s, info.timeout_s));
+    weft_tcp_keep_probing(socket, (int)weft_min(env->timeout_s, info.timeout_s), env->timeout_s);
     if (env->congestion[0])
         weft_tcp_set_congestion(socket, env->congestion);
 }
