@@ -32,7 +32,13 @@ void *sim_grow(void *items, size_t count, size_t size)
     /* Room for twice the count is made at each power of two, so no capacity need be kept. */
     if (count & (count - 1))
         return items;
-    return or_abort(realloc(items, (count ? 2 * count : 1) * size));
+    /* Under Meson's MALLOC_PERTURB_, each realloc() would fill the whole free chunk after it. */
+    void *grown = or_abort(malloc((count ? 2 * count : 1) * size));
+
+    if (count > 0)
+        memcpy(grown, items, count * size);
+    free(items);
+    return grown;
 }
 
 /* The high bits of a linear congruential generator, whose low bits repeat too soon. */
