@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "io/detour.h"
+#include "io/interface_list.h"
 #include "io/known_addresses.h"
 #include "io/socket_owner.h"
 #include "io/tcp.h"
@@ -32,12 +34,12 @@ struct weft_acceptor_pending {
 /* An epoll event has a listening socket's index, or a pointer to a pending connection. */
 static bool is_listener(const struct epoll_event *event)
 {
-    return event->data.u64 < WEFT_ADDRESSES_MAX;
+    return event->data.u64 < 2 * (uint64_t)WEFT_ADDRESSES_MAX;
 }
 
 static bool watch_listener(struct weft_acceptor *acceptor, int operation)
 {
-    for (unsigned i = 0; i < acceptor->bound.count; i++) {
+    for (unsigned i = 0; i < acceptor->bound.count + acceptor->detour_count; i++) {
         struct epoll_event event = {acceptor->paused || acceptor->stalled ? 0 : EPOLLIN,
                                     {.u64 = i}};
 
@@ -49,9 +51,10 @@ static bool watch_listener(struct weft_acceptor *acceptor, int operation)
 
 static void close_listeners(struct weft_acceptor *acceptor)
 {
-    for (unsigned i = 0; i < acceptor->bound.count; i++)
+    for (unsigned i = 0; i < acceptor->bound.count + acceptor->detour_count; i++)
         weft_descriptor_close(acceptor->fds[i]);
     acceptor->bound = (struct weft_endpoint){0};
+    acceptor->detour_count = 0;
 }
 
 /* Skips an address that cannot be bound, such as a tentative IPv6 one. Sets errno on failure. */
@@ -72,6 +75,23 @@ static bool bind_all(struct weft_acceptor *acceptor)
         }
     }
     return bound->count > 0;
+}
+
+/* A socket that cannot be opened is left out, since it is needed only once a cable has died. */
+static void listen_for_detours(struct weft_acceptor *acceptor)
+{
+    const struct weft_endpoint *bound = &acceptor->bound;
+    struct ifaddrs *list;
+
+    if (weft_address_is_loopback(&bound->addresses[0]) || !weft_interface_list(&list))
+        return;
+    for (unsigned i = 0; i < bound->count; i++) {
+        int fd = weft_detour_listen(list, acceptor->fds[i], &bound->addresses[i], bound->port);
+
+        if (fd >= 0)
+            acceptor->fds[bound->count + acceptor->detour_count++] = fd;
+    }
+    freeifaddrs(list);
 }
 
 weft_status weft_acceptor_addresses(bool local_only, struct weft_endpoint *wanted)
@@ -99,6 +119,7 @@ bool weft_acceptor_listen(struct weft_acceptor *acceptor, const struct weft_endp
     for (int tries = 1; !bind_all(acceptor); tries++)
         if (errno != EADDRINUSE || wanted->port || tries == PORT_TRIES)
             return false;
+    listen_for_detours(acceptor);
     return watch_listener(acceptor, EPOLL_CTL_ADD);
 }
 

@@ -12,10 +12,11 @@
 #include <sys/queue.h>
 
 struct weft_acceptor {
-    struct weft_endpoint wanted; /* one port, on several addresses */
-    struct weft_endpoint bound;  /* those of the wanted addresses that could be bound */
-    int fds[WEFT_ADDRESSES_MAX]; /* their listening sockets */
-    int epoll;                   /* readable when weft_acceptor_serve() has work */
+    struct weft_endpoint wanted;     /* one port, on several addresses */
+    struct weft_endpoint bound;      /* those of the wanted addresses that could be bound */
+    int fds[2 * WEFT_ADDRESSES_MAX]; /* their listening sockets, and then those for detours */
+    unsigned detour_count;
+    int epoll;                                   /* readable when weft_acceptor_serve() has work */
     TAILQ_HEAD(, weft_acceptor_pending) pending; /* the oldest first */
     int pending_count;
     int expected;            /* how many ranks may connect at once; raises the limit on `pending` */

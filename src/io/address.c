@@ -42,6 +42,15 @@ bool weft_address_is_loopback(const struct weft_address *address)
                : memcmp(address->bytes, &in6addr_loopback, WEFT_IPV6_BYTES) == 0;
 }
 
+int weft_address_equal_bits(const struct weft_address *a, const struct weft_address *b)
+{
+    int bits = 0;
+
+    while (bits < 8 * a->length && !((a->bytes[bits / 8] ^ b->bytes[bits / 8]) & 0x80 >> bits % 8))
+        bits++;
+    return bits;
+}
+
 bool weft_address_is_link_local(const struct weft_address *address)
 {
     return address->length == WEFT_IPV6_BYTES && address->bytes[0] == 0xfe &&

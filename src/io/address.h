@@ -56,6 +56,9 @@ struct weft_address weft_address_of(const struct sockaddr *any);
 /* Whether the address is in 127.0.0.0/8, or ::1. The loopback interface may have others too. */
 bool weft_address_is_loopback(const struct weft_address *address);
 
+/* The length of the prefix that two addresses of one family have in common. */
+int weft_address_equal_bits(const struct weft_address *a, const struct weft_address *b);
+
 bool weft_address_is_link_local(const struct weft_address *address);
 
 /*

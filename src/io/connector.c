@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/sizes.h"
+#include "io/detour.h"
+#include "io/interface_list.h"
 #include "io/known_addresses.h"
 #include "io/socket_owner.h"
 #include "io/tls.h"
@@ -110,13 +112,15 @@ static bool may_reach_other_user(const struct weft_endpoint *endpoint, unsigned 
 static int connect_to(const struct weft_connector *connector, unsigned i)
 {
     const struct weft_address *to = &connector->endpoint.addresses[i];
+    const struct weft_tcp_source *from =
+        connector->detours[i].device[0] ? &connector->detours[i] : connector->from;
 
     if (may_reach_other_user(&connector->endpoint, i)) {
         errno = ECONNREFUSED;
         return -1;
     }
-    return connector->from ? weft_tcp_connect_from(connector->from, to, connector->endpoint.port)
-                           : weft_tcp_connect(to, connector->endpoint.port);
+    return from ? weft_tcp_connect_from(from, to, connector->endpoint.port)
+                : weft_tcp_connect(to, connector->endpoint.port);
 }
 
 static void start_attempt(struct weft_connector *connector, unsigned i)
@@ -195,11 +199,61 @@ static int take_winner(struct weft_connector *connector, unsigned i)
     return take_socket(connector, &connector->attempts[i]);
 }
 
+static bool is_pending(const struct weft_connector_attempt *attempt)
+{
+    return attempt->fd >= 0 || attempt->retry_at;
+}
+
+/* Appends each address that may yet answer to the endpoint again, once for each detour to it. */
+static void add_detours(struct weft_connector *connector)
+{
+    struct weft_endpoint *endpoint = &connector->endpoint;
+    struct ifaddrs *list;
+
+    if (!weft_interface_list(&list))
+        return;
+    for (unsigned i = 0; i < connector->started; i++) {
+        if (!is_pending(&connector->attempts[i]))
+            continue;
+        for (unsigned count = weft_detour_sources(list, &endpoint->addresses[i],
+                                                  connector->detours + endpoint->count,
+                                                  WEFT_ADDRESSES_MAX - endpoint->count);
+             count > 0; count--) {
+            connector->attempts[endpoint->count].watch.quiet_checks =
+                connector->attempts[i].watch.quiet_checks;
+            endpoint->addresses[endpoint->count++] = endpoint->addresses[i];
+        }
+    }
+    freeifaddrs(list);
+}
+
+/*
+ * Adds the detours once every address has had its head start. If an attempt has connected, its
+ * process is probably just slow, so they wait a while longer. Returns whether it added any.
+ */
+static bool consider_detours(struct weft_connector *connector, int64_t now)
+{
+    bool any_pending = false;
+
+    if (connector->has_all_paths || connector->from || now < connector->next_start)
+        return false;
+    for (unsigned i = 0; i < connector->started; i++)
+        any_pending |= is_pending(&connector->attempts[i]);
+    if (!connector->detours_at)
+        connector->detours_at = now + RESTART_NS;
+    if (weft_connector_is_connected(connector) && now < connector->detours_at)
+        return false;
+    connector->has_all_paths = true;
+    if (any_pending && connector->refused_at == WEFT_CONNECTOR_OURS)
+        add_detours(connector);
+    return connector->endpoint.count > connector->started;
+}
+
 int weft_connector_advance(struct weft_connector *connector, int64_t now)
 {
     bool open = false;
 
-    for (unsigned i = 0; i < connector->endpoint.count; i++) {
+    for (unsigned i = 0; i < connector->endpoint.count || consider_detours(connector, now); i++) {
         if (i == connector->started) {
             if (now < connector->next_start)
                 break;
@@ -220,6 +274,8 @@ int64_t weft_connector_due(const struct weft_connector *connector)
     int64_t due =
         connector->started < connector->endpoint.count ? connector->next_start : INT64_MAX;
 
+    if (due == INT64_MAX && !connector->has_all_paths && !connector->from)
+        due = connector->detours_at ? connector->detours_at : connector->next_start;
     for (unsigned i = 0; i < connector->started; i++) {
         if (connector->attempts[i].retry_at)
             due = weft_min(due, connector->attempts[i].retry_at);
@@ -231,7 +287,7 @@ void weft_connector_check(struct weft_connector *connector)
 {
     for (unsigned i = 0; i < connector->started; i++) {
         struct weft_connector_attempt *attempt = &connector->attempts[i];
-        bool unconnected = !attempt->is_connected && (attempt->fd >= 0 || attempt->retry_at);
+        bool unconnected = !attempt->is_connected && is_pending(attempt);
 
         if (unconnected ? attempt->watch.quiet_checks++ >= WEFT_TCP_CHECKS
                         : attempt->fd >= 0 && weft_tcp_is_silent(attempt->fd, &attempt->watch))
@@ -297,10 +353,12 @@ char *weft_connector_report(const struct weft_connector *connector,
     for (unsigned i = 0; i < connector->started && used < WEFT_CONNECTOR_REPORT_BYTES; i++) {
         int error = connector->attempts[i].error;
         const char *outcome = error ? strerror_r(error, buffer, sizeof buffer) : "no answer";
+        const char *device = connector->detours[i].device;
+
         weft_address_text(&endpoint->addresses[i], endpoint->port, address);
-        used += (size_t)snprintf(report + used, WEFT_CONNECTOR_REPORT_BYTES - used, "%s%s (%s%s)",
-                                 i ? ", " : "", address, outcome,
-                                 error == EMFILE ? ": raise `ulimit -n`" : "");
+        used += (size_t)snprintf(report + used, WEFT_CONNECTOR_REPORT_BYTES - used,
+                                 "%s%s%s%s (%s%s)", i ? ", " : "", address, device[0] ? " by " : "",
+                                 device, outcome, error == EMFILE ? ": raise `ulimit -n`" : "");
     }
     return report;
 }

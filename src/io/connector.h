@@ -2,6 +2,7 @@
  * Connects to an endpoint without blocking, as "happy eyeballs" does. Any of its addresses may drop
  * packets or lead to some other program. So each gets a head start, after which the next is tried
  * as well. Every connection is sent the handshake, and the first to bring the right answer wins.
+ * If none answers, the addresses are tried again by any detours that this host has (io/detour.h).
  * While the process has a key, all of that goes through TLS.
  */
 #ifndef WEFT_IO_CONNECTOR_H
@@ -40,6 +41,7 @@ struct weft_connector {
     const unsigned char *handshake, *answer;
     size_t handshake_bytes, answer_bytes;
     bool in_clear_text; /* even if the process has a key */
+    bool has_all_paths; /* no detours are to be added to `endpoint`; the connector sets it too */
     int timeout_s;
     int epoll;       /* gets an event when weft_connector_advance() has work */
     uint64_t cookie; /* that event's data.u64 */
@@ -48,6 +50,8 @@ struct weft_connector {
     int64_t next_start;
     enum weft_connector_trust refused_at; /* the most trusted address that has refused */
     struct weft_connector_attempt attempts[WEFT_ADDRESSES_MAX];
+    int64_t detours_at; /* when to add detours although an attempt has connected, or 0 */
+    struct weft_tcp_source detours[WEFT_ADDRESSES_MAX]; /* by attempt; zeros for any other */
 };
 
 /* Returns the winning socket, which the caller then owns, or WEFT_CONNECTOR_WAITING or _FAILED. */

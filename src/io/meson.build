@@ -2,6 +2,7 @@ engine_sources += files(
   'acceptor.c',
   'address.c',
   'connector.c',
+  'detour.c',
   'event_loop.c',
   'framed_conn.c',
   'interface_list.c',

@@ -228,9 +228,32 @@ int weft_tcp_accept(int listener)
     return fd;
 }
 
-void weft_tcp_bind_device(int fd, const char *device)
+bool weft_tcp_bind_device(int fd, const char *device)
 {
-    setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device));
+    return setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, (socklen_t)strlen(device)) == 0;
+}
+
+/* SO_REUSEPORT is on only for a moment. With it, the kernel would not prefer the bound socket. */
+int weft_tcp_listen_beside(int listener, const struct weft_tcp_source *at, uint16_t port)
+{
+    union socket_address local;
+    socklen_t length = convert(&at->address, port, &local);
+    int fd = weft_descriptor_socket(local.any.sa_family, SOCK_STREAM);
+
+    if (fd < 0)
+        return -1;
+    set_option(listener, SOL_SOCKET, SO_REUSEPORT, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    bool listens = weft_tcp_bind_device(fd, at->device) && bind(fd, &local.any, length) == 0 &&
+                   listen(fd, SOMAXCONN) == 0;
+
+    set_option(listener, SOL_SOCKET, SO_REUSEPORT, 0);
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, 0);
+    if (listens)
+        return fd;
+    weft_descriptor_close(fd);
+    return -1;
 }
 
 /* Connecting a datagram socket picks a route, but sends nothing. */

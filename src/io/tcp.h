@@ -27,7 +27,10 @@ int weft_tcp_connect_from(const struct weft_tcp_source *from, const struct weft_
                           uint16_t port);
 
 /* Has the socket use that interface alone. Before Linux 5.7 this works only for root. */
-void weft_tcp_bind_device(int fd, const char *device);
+bool weft_tcp_bind_device(int fd, const char *device);
+
+/* Returns a second socket at the address and port of `listener`, which is bound to a device. */
+int weft_tcp_listen_beside(int listener, const struct weft_tcp_source *at, uint16_t port);
 
 /* Gives the source address that the routing table picks for `to`. False if there is no route. */
 bool weft_tcp_route(const struct weft_address *to, struct weft_address *source);

@@ -1,7 +1,8 @@
 /*
  * Runs jobs on networks that fail, and checks that each ends well. A run has a network namespace of
  * its own. Over TCP that holds two switches, and each host is a further namespace with a cable to
- * each. The double of libibverbs works only within one namespace, so its hosts share loopback.
+ * each; or one switch and one subnet, so that a host's routes all lead through its first cable.
+ * The double of libibverbs works only within one namespace, so its hosts share loopback.
  */
 #include "outage_job.h"
 #include "pool.h"
@@ -53,7 +54,7 @@ static struct {
 static struct {
     struct outage_job *job;
     uint64_t random;
-    bool is_verbs;
+    bool is_verbs, has_one_subnet;
     int hosts, switches; /* the latter is the descriptor of the run's own namespace */
     int namespaces[HOSTS_MAX];
     pid_t ranks[OUTAGE_RANKS_MAX];
@@ -85,6 +86,11 @@ __attribute__((format(printf, 2, 3))) static bool in(int namespace, const char *
     return worked;
 }
 
+static int switch_of(int link)
+{
+    return run.has_one_subnet ? 0 : link;
+}
+
 static int make_namespace(void)
 {
     return unshare(CLONE_NEWNET) == 0 ? open("/proc/thread-self/ns/net", O_RDONLY) : -1;
@@ -103,12 +109,14 @@ static bool make_network(void)
             in(run.switches,
                "ip link add port%d-%d up master switch%d type veth peer name e%d "
                "netns /proc/self/fd/%d",
-               host, link, link, link, run.namespaces[host]);
+               host, link, switch_of(link), link, run.namespaces[host]);
             in(run.namespaces[host],
                "printf 'link set lo up\\nlink set e%d up\\naddress add "
                "10.%d.0.%d/24 dev e%d\\n' | ip -batch -",
-               link, link + 1, host + 1, link);
+               link, switch_of(link) + 1, host + 1 + 100 * (link - switch_of(link)), link);
         }
+        if (run.has_one_subnet)
+            in(run.namespaces[host], "echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter >/dev/null");
     }
     return !run.has_failed;
 }
@@ -181,17 +189,20 @@ static void await(const atomic_int *counter, int least)
     }
 }
 
-/* A link fails in one of three ways: at the host, at the switch, or in silence. */
+/*
+ * A link fails in one of three ways: at the host, at the switch, or in silence. On one subnet the
+ * first would reorder the routes, which listeners do not follow.
+ */
 static void set_link(int host, int link, int way, bool is_up)
 {
     if (run.is_verbs)
         in(run.switches, "ip link set lo %s", is_up ? "up" : "down");
-    else if (way == 0)
+    else if (way == 0 && !run.has_one_subnet)
         in(run.namespaces[host], "ip link set e%d %s # host %d", link, is_up ? "up" : "down", host);
     else if (way == 1)
         in(run.switches, "ip link set port%d-%d %s", host, link, is_up ? "up" : "down");
     else if (is_up)
-        in(run.switches, "ip link set port%d-%d master switch%d", host, link, link);
+        in(run.switches, "ip link set port%d-%d master switch%d", host, link, switch_of(link));
     else
         in(run.switches, "ip link set port%d-%d nomaster", host, link);
 }
@@ -326,6 +337,7 @@ static crew_outcome run_one(int number)
     run.job->seed = (uint64_t)first_seed + (uint64_t)number;
     run.random = run.job->seed * 0x9e3779b97f4a7c15;
     run.is_verbs = carrier ? strcmp(carrier, "verbs") == 0 : run.job->seed % 2;
+    run.has_one_subnet = !run.is_verbs && draw(3) == 0;
     run.hosts = 2 + draw(HOSTS_MAX - 1);
     run.job->nranks = run.hosts + draw(2);
     run.lost_link = -1;

@@ -300,6 +300,49 @@ static void the_main_connection_leaves_a_cut_cable_and_returns(void **state)
     exchange_until_logged("was renewed: its first interface is back; it now uses e0 to 10.1.0.2:");
 }
 
+/*
+ * Both interfaces of each host are on one subnet and one switch, so all routes lead through e0.
+ * That of rank `cut` then loses every packet, and keeps its carrier.
+ */
+static void assert_survives_a_routed_cable(int cut)
+{
+    int switch_namespace =
+        unshare(CLONE_NEWNET) == 0 ? open("/proc/thread-self/ns/net", O_RDONLY) : -1;
+    char commands[512];
+
+    on(0, "ip link delete e0; ip link delete e1");
+    snprintf(
+        commands, sizeof commands,
+        "switch=/proc/self/fd/%d; [ $n = 2 ] || nsenter --net=$switch ip link add s up type "
+        "bridge; for i in 0 1; do ip link add e$i up type veth peer name p$n$i netns $switch; "
+        "nsenter --net=$switch ip link set p$n$i up master s; ip address add 10.1.0.$((10*i+n))/24 "
+        "dev e$i; done; cd /proc/sys/net/ipv4/conf; for e in all e0 e1; do echo 0 "
+        ">$e/rp_filter; done",
+        switch_namespace);
+    on_both(commands);
+    start_job(2);
+    exchange();
+    snprintf(commands, sizeof commands,
+             "nsenter --net=/proc/self/fd/%d ip link set p${n}0 nomaster", switch_namespace);
+    on(cut, commands);
+    begin_capture();
+    exchange();
+    assert_contains(end_capture(), cut == 0 ? "it now uses e1 to" : "to 10.1.0.12:");
+    close(switch_namespace);
+}
+
+static void a_dial_goes_around_our_own_dead_cable(void **state)
+{
+    (void)state;
+    assert_survives_a_routed_cable(0);
+}
+
+static void a_listener_answers_around_its_dead_cable(void **state)
+{
+    (void)state;
+    assert_survives_a_routed_cable(1);
+}
+
 /* Silence may only mean that a long queue has grown, and a new link would add to the load. */
 static void a_link_with_long_round_trips_is_given_more_time(void **state)
 {
@@ -360,6 +403,8 @@ int main(void)
         HOSTS_TEST(aliases_and_container_bridges_are_no_paths),
         HOSTS_TEST(a_stripe_leaves_a_cut_cable_and_returns),
         HOSTS_TEST(the_main_connection_leaves_a_cut_cable_and_returns),
+        HOSTS_TEST(a_dial_goes_around_our_own_dead_cable),
+        HOSTS_TEST(a_listener_answers_around_its_dead_cable),
         HOSTS_TEST(a_link_with_long_round_trips_is_given_more_time),
     };
 

@@ -113,6 +113,7 @@ static void dial(struct weft_net *net, int rank)
     if (!weft_peer_start_attempt(net, rank, flags_for(peer->failover.generation))) {
         weft_peer_fail_for_memory(net, rank);
     } else if (peer->failover.need == WEFT_NEED_HOME) {
+        peer->attempt->connector.has_all_paths = true;
         peer->attempt->connector.endpoint.count = 1;
         peer->attempt->connector.endpoint.addresses[0] = peer->failover.home;
     }
@@ -423,15 +424,18 @@ void weft_failover_on_connected(struct weft_net *net, int rank)
 {
     struct weft_peer *peer = net->peers[rank];
     struct weft_failover *failover = &peer->failover;
-    struct weft_address ours, theirs;
+    struct weft_address ours, theirs, routed;
     struct weft_net_info info;
 
     weft_tcp_ends(peer->socket, &ours, &theirs);
     weft_net_handle_read(&net->env.handles[rank], &info);
     if (!peer->has_connected)
         failover->home = theirs;
+    bool is_detour = peer->has_connected && weft_tcp_route(&theirs, &routed) &&
+                     memcmp(&ours, &routed, sizeof ours) != 0;
+
     failover->is_away = !net->ops->is_rdma && weft_endpoint_has(&info.endpoint, &failover->home) &&
-                        memcmp(&theirs, &failover->home, sizeof theirs) != 0;
+                        (is_detour || memcmp(&theirs, &failover->home, sizeof theirs) != 0);
     if (failover->need != WEFT_NEED_NONE)
         return;
     if (failover->reason[0])

@@ -24,15 +24,6 @@ static bool are_equal(const struct weft_address *a, const struct weft_address *b
     return memcmp(a, b, sizeof *a) == 0;
 }
 
-static int equal_bits(const struct weft_address *a, const struct weft_address *b)
-{
-    int bits = 0;
-
-    while (bits < 8 * a->length && !((a->bytes[bits / 8] ^ b->bytes[bits / 8]) & 0x80 >> bits % 8))
-        bits++;
-    return bits;
-}
-
 /* Scores our address `i` with the peer's address `k`. Higher is better, and 0 is unusable. */
 static int score(const struct pairing *pairing, unsigned i, unsigned k)
 {
@@ -44,7 +35,7 @@ static int score(const struct pairing *pairing, unsigned i, unsigned k)
     if (!from->number || !number || from->address.length != to->length || (own_uses && peer_uses) ||
         weft_interfaces_find(pairing->own, to))
         return 0;
-    int bits = equal_bits(&from->address, to), uses = (int)(own_uses + peer_uses);
+    int bits = weft_address_equal_bits(&from->address, to), uses = (int)(own_uses + peer_uses);
     if (uses > 0)
         return bits >= from->subnet_bits ? WEFT_PATHS_MAX + 1 - uses : 0;
     if (are_equal(&from->address, &pairing->main_from) && are_equal(to, &pairing->main_to))

@@ -44,7 +44,7 @@ struct weft_failover {
     LIST_HEAD(, weft_resume_socket) sockets;
     struct weft_resume_socket *chosen; /* the one that will be the main connection, or NULL */
     struct weft_address home;          /* the peer's address on the first main connection */
-    bool is_away;                      /* the current main connection is not at `home` */
+    bool is_away; /* the current main connection is a detour, or not at `home` */
 };
 
 struct weft_connect_attempt {

@@ -4,6 +4,7 @@
 #include "base/config.h"
 #include "base/descriptor.h"
 #include "base/name_filter.h"
+#include "io/detour.h"
 #include "io/interface_list.h"
 #include "weft/log.h"
 
@@ -56,32 +57,6 @@ static bool keeps_its_packets(const struct weft_interface *interface)
            is_switched_on(interface->device, "arp_filter");
 }
 
-static bool is_shadowed(const struct ifaddrs *list, const struct weft_interface *interface)
-{
-    struct weft_address neighbour = interface->address, source;
-    char device[IF_NAMESIZE];
-
-    /* Tries the routes to two neighbouring addresses, since one may be this host's own. */
-    for (unsigned flip = 1; flip <= 2; flip++) {
-        neighbour.bytes[neighbour.length - 1] ^= flip;
-        if (interface->subnet_bits + flip <= 8U * neighbour.length &&
-            !weft_address_owner(list, &neighbour, device) && weft_tcp_route(&neighbour, &source) &&
-            weft_address_owner(list, &source, device))
-            return strcmp(device, interface->device) != 0;
-    }
-    return false;
-}
-
-static uint8_t bits_of_mask(const struct sockaddr *mask)
-{
-    struct weft_address bits = weft_address_of(mask);
-    int count = 0;
-
-    for (unsigned i = 0; i < bits.length; i++)
-        count += __builtin_popcount(bits.bytes[i]);
-    return (uint8_t)count;
-}
-
 /* Fills in all of `interface` but its number, and returns whether large puts may use it. */
 static bool examine(const struct ifaddrs *list, const char *filter,
                     struct weft_interface *interface)
@@ -90,8 +65,8 @@ static bool examine(const struct ifaddrs *list, const char *filter,
 
     if (!owner || (owner->ifa_flags & IFF_LOOPBACK))
         return false;
-    interface->subnet_bits = bits_of_mask(owner->ifa_netmask);
-    interface->is_shadowed = is_shadowed(list, interface);
+    interface->subnet_bits = weft_detour_subnet_bits(owner);
+    interface->is_shadowed = weft_detour_is_shadowed(list, &interface->address);
     interface->megabits = megabits_of(interface->device);
     if (weft_name_filter_index(filter, owner->ifa_name, 0) >= 0)
         return true;
