@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define RANKS WEFT_MAX_JOB_RANKS
 #define RANKS_ON_A_HOST 8
@@ -136,6 +137,7 @@ static void test_both_halves_of_a_table_agree_once_merged(void **state)
 {
     struct weft_status_table halves[] = {start_table(0, RANKS, true, 1841),
                                          start_table(1, RANKS, true, 1841)};
+    char wanted[WEFT_TEXT_BYTES];
 
     (void)state;
     weft_status_table_add(&halves[0], 20, &(struct weft_answer){0}, false);
@@ -144,14 +146,16 @@ static void test_both_halves_of_a_table_agree_once_merged(void **state)
         enter_sum(&halves[rank % 2], rank, 409600);
     pass_on(&halves[0], &halves[1]);
     pass_on(&halves[1], &halves[0]);
+    snprintf(
+        wanted, sizeof wanted,
+        "call 1841 differs across ranks: rank 9 called AllReduce(409598 x float32, sum), ranks "
+        "0-8,10-19,21-16381 called AllReduce(409600 x float32, sum), rank 20 has not made it "
+        "yet, ranks 16382-16383 do not answer; rank 9 is on host n1, ranks 0-8,10-19,21-16381 "
+        "are on hosts n0,n1,n2 and more; look first at rank 9 (host n1, pid %d); every rank "
+        "must make the same collectives in the same order",
+        (int)getpid());
     for (int i = 0; i < 2; i++)
-        assert_string_equal(
-            mismatch_text(&halves[i]),
-            "call 1841 differs across ranks: rank 9 called AllReduce(409598 x float32, sum), ranks "
-            "0-8,10-19,21-16381 called AllReduce(409600 x float32, sum), rank 20 has not made it "
-            "yet, ranks 16382-16383 do not answer; rank 9 is on host n1, ranks 0-8,10-19,21-16381 "
-            "are on hosts n0,n1,n2 and more; every rank must make the same collectives in the same "
-            "order");
+        assert_string_equal(mismatch_text(&halves[i]), wanted);
 }
 
 static void test_a_message_stays_whole_when_all_ranks_differ(void **state)

@@ -44,6 +44,6 @@ if ((RXE_VM_ID == 1)); then
 fi
 wait "$bench" || fail "the job failed"
 if ((RXE_VM_ID == 1)); then
-    grep 'has failed over: .*rxe1:1.*; it now uses rxe0:1$' "$log" || fail "no failover was logged"
-    grep 'a port is back; it now uses rxe0:1+rxe1:1$' "$log" || fail "no renewal was logged"
+    grep 'has failed over: .*rxe1:1.*; it now uses rxe0:1 \[' "$log" || fail "no failover was logged"
+    grep 'a port is back; it now uses rxe0:1+rxe1:1 \[' "$log" || fail "no renewal was logged"
 fi
