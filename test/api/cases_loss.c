@@ -14,6 +14,8 @@
 /* Longer than any rank takes to decide that another is lost. */
 #define LINGER_MICROSECONDS 1500000
 
+#define MOST_FDS 1024
+
 static ncclResult_t revoke_only(ncclComm_t comm)
 {
     return ncclCommRevoke(comm, 0);
@@ -156,34 +158,52 @@ static void reset(int fd)
                    sizeof(struct sockaddr)) == 0);
 }
 
-/* After one call, the last rank resets its connections, or hangs up as it would if it exited. */
-static void open_and_cut(struct driver *driver, struct victim *victim, bool resets)
+/* Makes one call. Then lists the last rank's connections, and returns how many there are. */
+static int open_and_list(struct driver *driver, struct victim *victim, int fds[MOST_FDS])
 {
-    bool older[1024], newer[1024];
+    bool older[MOST_FDS];
+    int count = 0;
 
-    for (int fd = 0; fd < (int)LENGTH(older); fd++)
+    for (int fd = 0; fd < MOST_FDS; fd++)
         older[fd] = is_tcp_connection(fd);
     victim_open(driver, victim);
     NCCL(victim_sum(victim, 1));
     rank_wait(driver->ranks, victim->stream);
     board_meet();
-    usleep(resets ? 20000 : 0); /* for the last credits */
-    for (int fd = 0; fd < (int)LENGTH(older); fd++)
-        newer[fd] = victim->rank == victim->last && !older[fd] && is_tcp_connection(fd);
-    for (int fd = 0; fd < (int)LENGTH(older); fd++) {
-        if (newer[fd] && resets)
-            reset(fd);
-        else if (newer[fd])
-            shutdown(fd, SHUT_WR);
+    usleep(20000); /* for the last credits */
+    for (int fd = 0; fd < MOST_FDS && victim->rank == victim->last; fd++)
+        if (!older[fd] && is_tcp_connection(fd))
+            fds[count++] = fd;
+    return count;
+}
+
+/* A child hangs up once we have stopped, since a proxy that still ran would make new links. */
+static void stop_and_hang_up(int *fds, int count)
+{
+    pid_t parent = getpid();
+
+    /* The library closes its own descriptors in a child. */
+    for (int i = 0; i < count; i++)
+        fds[i] = dup(fds[i]);
+    if (fork() != 0) {
+        raise(SIGSTOP);
+        return;
     }
-    board_meet();
+    while (!is_stopped(parent))
+        usleep(1000);
+    for (int i = 0; i < count; i++)
+        shutdown(fds[i], SHUT_WR);
+    _exit(0);
 }
 
 static void reset_connection_fails_over(struct driver *driver)
 {
     struct victim victim;
+    int fds[MOST_FDS];
 
-    open_and_cut(driver, &victim, true);
+    for (int left = open_and_list(driver, &victim, fds); left > 0; left--)
+        reset(fds[left - 1]);
+    board_meet();
     exercise(driver, &victim.team);
     EXPECT(state_of(victim.comm) == ncclSuccess);
     await_lines(&victim, 1, "*has failed over: the connection was reset; it now uses*");
@@ -195,11 +215,11 @@ static void reset_connection_fails_over(struct driver *driver)
 static void loss_by_hang_up_and_silence(struct driver *driver)
 {
     struct victim victim;
-
-    open_and_cut(driver, &victim, false);
+    int fds[MOST_FDS], count = open_and_list(driver, &victim, fds);
     pid_t silent = pid_of(&victim, victim.last);
+
     if (victim.rank == victim.last)
-        raise(SIGSTOP);
+        stop_and_hang_up(fds, count);
     ncclResult_t result = victim_sum(&victim, 7);
     expect_failure(&victim, result, ncclRemoteError, "*: rank %d (host *) has gone*", victim.last);
     if (victim.rank == 0)

@@ -1,5 +1,5 @@
 /* Registering buffers, and the checks on memory. What calls do with them is in cases_direct.c. */
-#include "cases.h"
+#include "trouble.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -206,18 +206,6 @@ static void register_many_small_buffers(struct driver *driver)
         NCCL(ncclMemFree(buffers[i]));
     }
     await_mappings(0);
-}
-
-static bool is_stopped(pid_t process)
-{
-    char path[64], text[BOARD_LINE] = "";
-
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
-    FILE *file = fopen(path, "r");
-    if (!file || !fgets(text, sizeof text, file))
-        report_fatal("cannot read %s", path);
-    fclose(file);
-    return strstr(text, ") T ");
 }
 
 /* The stopped peer maps the buffer when it goes on, and must then hear that we gave up. */

@@ -136,6 +136,18 @@ void expect_health(const struct victim *victim)
            count_lines(victim, "weft: rank %d: stalled: *", victim->rank));
 }
 
+bool is_stopped(pid_t process)
+{
+    char path[64], text[BOARD_LINE] = "";
+
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    FILE *file = fopen(path, "r");
+    if (!file || !fgets(text, sizeof text, file))
+        report_fatal("cannot read %s", path);
+    fclose(file);
+    return strstr(text, ") T ");
+}
+
 pid_t pid_of(const struct victim *victim, int rank)
 {
     pid_t pid = getpid();

@@ -44,6 +44,8 @@ int count_lines(const struct victim *victim, const char *pattern, ...)
 /* Waits for that many. */
 void await_lines(const struct victim *victim, int count, const char *pattern);
 
+bool is_stopped(pid_t process);
+
 /* Every driver calls it, and gets the process ID of that rank. */
 pid_t pid_of(const struct victim *victim, int rank);
 
