@@ -157,12 +157,16 @@ static void refresh_other_recorders(struct weft_monitor *monitor)
  */
 static unsigned ticks_before_survey(void)
 {
-    const struct weft_monitor *largest = weft_process_first();
+    int rank = 0, nranks = 0;
     unsigned ticks = 0;
 
-    for (const struct weft_monitor *at = largest; at; at = TAILQ_NEXT(at, link))
-        largest = at->nranks > largest->nranks ? at : largest;
-    for (int rank = largest->rank; rank > 0; rank /= 4)
+    for (const struct weft_monitor *at = weft_process_first(); at; at = TAILQ_NEXT(at, link)) {
+        if (at->nranks > nranks) {
+            rank = at->rank;
+            nranks = at->nranks;
+        }
+    }
+    for (; rank > 0; rank /= 4)
         ticks++;
     return ticks;
 }

@@ -56,9 +56,9 @@ static struct {
 } server;
 
 #define FOR_EACH_LISTENER(at)                                                                      \
-    for (struct listener *at = server.listeners; (at) < server.listeners + 2; (at)++)
+    for (struct listener * (at) = server.listeners; (at) < server.listeners + 2; (at)++)
 #define FOR_EACH_CLIENT(at, listener)                                                              \
-    for (struct client *at = (listener)->clients;                                                  \
+    for (struct client * (at) = (listener)->clients;                                               \
          (at) < (listener)->clients + CLIENTS_PER_LISTENER; (at)++)
 
 static void close_socket(int fd)

@@ -81,6 +81,8 @@ static void connect_groups(int rank, int tensors, int replicas)
     int model = tensors * stages;
     ncclUniqueId id;
 
+    if (tensors < 1 || stages < 1)
+        _exit(2);
     config.commName = "world \"\xe2\x82\xac\xf0\x9f\x9a\x80\xf4\x90\x80\x80\xff\n";
     check(ncclGetUniqueId(&id));
     check(ncclCommInitRankConfig(&world, model * replicas, id, rank, (ncclConfig_t *)&config));

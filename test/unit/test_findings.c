@@ -72,7 +72,7 @@ static void the_wrong_order_and_a_stuck_transfer_have_their_own_words(void **sta
     world = add_comm("world", 2, 0, 1);
     wait_in_collective(world, 0, 1);
     wait_in_collective(world, 1, 0);
-    assert_contains(findings_text(), "are all in the call, but whose data does not arrive");
+    assert_contains(findings_text(), "are all in the call, but get no data");
 }
 
 static void a_wait_under_three_seconds_is_told_only_if_it_has_stalled(void **state)

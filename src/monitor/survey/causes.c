@@ -3,7 +3,6 @@
 #include "base/sizes.h"
 #include "monitor/survey/call_order.h"
 
-#include <limits.h>
 #include <stdlib.h>
 
 /* Judging a worker's order of calls reads the whole job, so only this many are judged. */
@@ -110,7 +109,6 @@ struct suspect {
     const struct weft_job_worker *worker;
     long support;
     bool is_tied;
-    size_t judged;
 };
 
 static void judge(const struct weft_job *job, const struct weft_job_member *waiter,
@@ -124,22 +122,19 @@ static void judge(const struct weft_job *job, const struct weft_job_member *wait
             continue;
         long support = weft_call_order_support(job, blocked, awaited, waiter);
 
-        suspect->judged++;
-        if (support == suspect->support && worker != suspect->worker)
+        if (!suspect->worker || support < suspect->support) {
+            *suspect = (struct suspect){.worker = worker, .support = support};
+        } else if (support == suspect->support && worker != suspect->worker) {
             suspect->is_tied = true;
-        if (support < suspect->support)
-            suspect->is_tied = false;
-        if (support < suspect->support ||
-            (support == suspect->support && worker->index < suspect->worker->index))
-            suspect->worker = worker;
-        suspect->support = support < suspect->support ? support : suspect->support;
+            suspect->worker = worker->index < suspect->worker->index ? worker : suspect->worker;
+        }
     }
 }
 
 /* Judges the absent ranks that the queue's workers wait for, each once. */
 static struct suspect find_suspect(struct search *search)
 {
-    struct suspect suspect = {.support = LONG_MAX};
+    struct suspect suspect = {0};
     const struct weft_job_member *judged[MOST_SUSPECTS];
     size_t count = 0;
 

@@ -56,8 +56,7 @@ void weft_text_add_culprit(struct weft_text *text, const struct weft_cause *caus
         [WEFT_CAUSE_LATE] = "waits for nobody",
         [WEFT_CAUSE_ORDER] = "is in a deadlock, and made its calls in another order than the rest",
         [WEFT_CAUSE_DEADLOCK] = "is one of several in a deadlock, by the order of their calls",
-        [WEFT_CAUSE_TRANSFER] = "is one of several that are all in the call, but whose data does "
-                                "not arrive",
+        [WEFT_CAUSE_TRANSFER] = "is one of several that are all in the call, but get no data",
     };
 
     add_worker(text, cause->culprit);
