@@ -115,8 +115,10 @@ static bool make_network(void)
                "10.%d.0.%d/24 dev e%d\\n' | ip -batch -",
                link, switch_of(link) + 1, host + 1 + 100 * (link - switch_of(link)), link);
         }
+        /* If both interfaces answered ARP for an address, peers could keep the dead one's MAC. */
         if (run.has_one_subnet)
-            in(run.namespaces[host], "echo 0 | tee /proc/sys/net/ipv4/conf/*/rp_filter >/dev/null");
+            in(run.namespaces[host], "cd /proc/sys/net/ipv4/conf; echo 1 >all/arp_ignore; echo 2 "
+                                     ">all/arp_announce; echo 0 | tee */rp_filter >/dev/null");
     }
     return !run.has_failed;
 }

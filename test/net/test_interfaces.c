@@ -316,8 +316,8 @@ static void assert_survives_a_routed_cable(int cut)
         "switch=/proc/self/fd/%d; [ $n = 2 ] || nsenter --net=$switch ip link add s up type "
         "bridge; for i in 0 1; do ip link add e$i up type veth peer name p$n$i netns $switch; "
         "nsenter --net=$switch ip link set p$n$i up master s; ip address add 10.1.0.$((10*i+n))/24 "
-        "dev e$i; done; cd /proc/sys/net/ipv4/conf; for e in all e0 e1; do echo 0 "
-        ">$e/rp_filter; done",
+        "dev e$i; done; cd /proc/sys/net/ipv4/conf; echo 1 >all/arp_ignore; echo 2 "
+        ">all/arp_announce; echo 0 | tee */rp_filter >/dev/null",
         switch_namespace);
     on_both(commands);
     start_job(2);
