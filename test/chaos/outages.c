@@ -309,7 +309,7 @@ static void play(void)
     }
 }
 
-/* Counts the failovers in the log. Weft may say nothing else, but that a path is back. */
+/* Counts the log's failovers. Weft may also say that a path is back, or that an init is slow. */
 static int read_log(FILE *log)
 {
     char line[2048];
@@ -319,7 +319,7 @@ static int read_log(FILE *log)
     while (fgets(line, sizeof line, log)) {
         failovers += strstr(line, "has failed over") != NULL;
         run.has_failed |= strncmp(line, "weft:", 5) == 0 && !strstr(line, "; it now uses ") &&
-                          !strstr(line, "is back");
+                          !strstr(line, "is back") && !strstr(line, "still waiting for a process");
     }
     rewind(log);
     while ((run.has_failed || is_verbose) && fgets(line, sizeof line, log))
