@@ -86,7 +86,7 @@ static void listen_for_detours(struct weft_acceptor *acceptor)
     if (weft_address_is_loopback(&bound->addresses[0]) || !weft_interface_list(&list))
         return;
     for (unsigned i = 0; i < bound->count; i++) {
-        int fd = weft_detour_listen(list, acceptor->fds[i], &bound->addresses[i], bound->port);
+        int fd = weft_detour_listen(list, acceptor->fds[i], bound, i);
 
         if (fd >= 0)
             acceptor->fds[bound->count + acceptor->detour_count++] = fd;

@@ -2,6 +2,7 @@
 
 #include "base/config.h"
 
+#include <stdio.h>
 #include <string.h>
 
 uint8_t weft_detour_subnet_bits(const struct ifaddrs *entry)
@@ -14,9 +15,31 @@ uint8_t weft_detour_subnet_bits(const struct ifaddrs *entry)
     return (uint8_t)count;
 }
 
-bool weft_detour_is_shadowed(const struct ifaddrs *list, const struct weft_address *address)
+static bool is_switched_on(const char *device, const char *setting)
 {
-    struct weft_address neighbour = *address, source;
+    char path[96];
+
+    snprintf(path, sizeof path, "/proc/sys/net/ipv4/conf/%s/%s", device, setting);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    int digit = fgetc(file);
+    fclose(file);
+    return digit == '1' || digit == '2';
+}
+
+bool weft_detour_keeps_packets(const char *device, const struct weft_address *address)
+{
+    return address->length == WEFT_IPV6_BYTES || is_switched_on("all", "arp_ignore") ||
+           is_switched_on(device, "arp_ignore") || is_switched_on("all", "arp_filter") ||
+           is_switched_on(device, "arp_filter");
+}
+
+/* If `address` is shadowed, gives our address on the interface that has the route. */
+static bool find_shadowing(const struct ifaddrs *list, const struct weft_address *address,
+                           struct weft_address *source)
+{
+    struct weft_address neighbour = *address;
     char own[IF_NAMESIZE], device[IF_NAMESIZE];
     const struct ifaddrs *owner = weft_address_owner(list, address, own);
 
@@ -24,11 +47,16 @@ bool weft_detour_is_shadowed(const struct ifaddrs *list, const struct weft_addre
     for (unsigned flip = 1; owner && !(owner->ifa_flags & IFF_LOOPBACK) && flip <= 2; flip++) {
         neighbour.bytes[neighbour.length - 1] ^= flip;
         if (weft_detour_subnet_bits(owner) + flip <= 8U * neighbour.length &&
-            !weft_address_owner(list, &neighbour, device) && weft_tcp_route(&neighbour, &source) &&
-            weft_address_owner(list, &source, device))
+            !weft_address_owner(list, &neighbour, device) && weft_tcp_route(&neighbour, source) &&
+            weft_address_owner(list, source, device))
             return strcmp(device, own) != 0;
     }
     return false;
+}
+
+bool weft_detour_is_shadowed(const struct ifaddrs *list, const struct weft_address *address)
+{
+    return find_shadowing(list, address, &(struct weft_address){0});
 }
 
 unsigned weft_detour_sources(const struct ifaddrs *list, const struct weft_address *to,
@@ -56,13 +84,15 @@ unsigned weft_detour_sources(const struct ifaddrs *list, const struct weft_addre
     return count;
 }
 
-int weft_detour_listen(const struct ifaddrs *list, int listener, const struct weft_address *address,
-                       uint16_t port)
+int weft_detour_listen(const struct ifaddrs *list, int listener, const struct weft_endpoint *bound,
+                       unsigned index)
 {
-    struct weft_tcp_source at = {.address = *address};
+    struct weft_tcp_source at = {.address = bound->addresses[index]};
+    struct weft_address routed;
 
-    if (!weft_detour_is_shadowed(list, address))
+    if (!find_shadowing(list, &at.address, &routed) || !weft_endpoint_has(bound, &routed) ||
+        !weft_address_owner(list, &at.address, at.device) ||
+        !weft_detour_keeps_packets(at.device, &at.address))
         return -1;
-    weft_address_owner(list, address, at.device);
-    return weft_tcp_listen_beside(listener, &at, port);
+    return weft_tcp_listen_beside(listener, &at, bound->port);
 }

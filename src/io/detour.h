@@ -22,11 +22,19 @@ unsigned weft_detour_sources(const struct ifaddrs *list, const struct weft_addre
                              struct weft_tcp_source *sources, unsigned room);
 
 /*
- * Returns a socket beside `listener`, at the same address and port, or -1 unless `address` is
- * shadowed. It takes the connections that come in by that address's own interface, and answers by
- * it.
+ * Whether packets for the interface's address keep arriving on that interface. By default every
+ * interface on a subnet answers ARP for all the host's addresses, so packets may move to another at
+ * any time, and a socket that is bound to this one would miss them.
  */
-int weft_detour_listen(const struct ifaddrs *list, int listener, const struct weft_address *address,
-                       uint16_t port);
+bool weft_detour_keeps_packets(const char *device, const struct weft_address *address);
+
+/*
+ * Returns a socket beside `listener`, which has address `index` of `bound`. It takes the
+ * connections that come in by that address's own interface, and answers by it. That cannot reach a
+ * peer behind the other's gateway, so this gives -1 unless `bound` also has the interface that
+ * shadows this one.
+ */
+int weft_detour_listen(const struct ifaddrs *list, int listener, const struct weft_endpoint *bound,
+                       unsigned index);
 
 #endif

@@ -5,6 +5,7 @@
 #include "mock.h"
 
 #include "base/clock.h"
+#include "io/acceptor.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -331,6 +332,34 @@ static void assert_survives_a_routed_cable(int cut)
     close(switch_namespace);
 }
 
+static unsigned detour_listeners(const char *names, int arp_ignore)
+{
+    struct weft_acceptor acceptor = {0};
+    struct weft_endpoint wanted;
+    char command[96];
+
+    snprintf(command, sizeof command,
+             "echo %d | tee /proc/sys/net/ipv4/conf/*/arp_ignore >/dev/null", arp_ignore);
+    on(0, command);
+    setenv("NCCL_SOCKET_IFNAME", names, 1);
+    assert_int_equal(weft_acceptor_addresses(false, &wanted), WEFT_OK);
+    assert_true(weft_acceptor_listen(&acceptor, &wanted));
+    unsigned count = acceptor.detour_count;
+
+    weft_acceptor_close(&acceptor);
+    return count;
+}
+
+/* A bound listener misses packets that ARP has moved, and cannot answer by the other's gateway. */
+static void a_listener_is_bound_only_where_that_cannot_harm(void **state)
+{
+    (void)state;
+    on(0, "ip address add 10.1.0.11/24 dev e1");
+    assert_int_equal(detour_listeners("e0,e1", 1), 1);
+    assert_int_equal(detour_listeners("e0,e1", 0), 0);
+    assert_int_equal(detour_listeners("e1", 1), 0);
+}
+
 static void a_dial_goes_around_our_own_dead_cable(void **state)
 {
     (void)state;
@@ -403,6 +432,7 @@ int main(void)
         HOSTS_TEST(aliases_and_container_bridges_are_no_paths),
         HOSTS_TEST(a_stripe_leaves_a_cut_cable_and_returns),
         HOSTS_TEST(the_main_connection_leaves_a_cut_cable_and_returns),
+        HOSTS_TEST(a_listener_is_bound_only_where_that_cannot_harm),
         HOSTS_TEST(a_dial_goes_around_our_own_dead_cable),
         HOSTS_TEST(a_listener_answers_around_its_dead_cable),
         HOSTS_TEST(a_link_with_long_round_trips_is_given_more_time),

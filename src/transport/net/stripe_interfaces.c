@@ -32,31 +32,6 @@ static uint32_t megabits_of(const char device[IF_NAMESIZE])
     return answered && megabits != (uint32_t)SPEED_UNKNOWN ? megabits : 0;
 }
 
-static bool is_switched_on(const char *device, const char *setting)
-{
-    char path[96];
-
-    snprintf(path, sizeof path, "/proc/sys/net/ipv4/conf/%s/%s", device, setting);
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    int digit = fgetc(file);
-    fclose(file);
-    return digit == '1' || digit == '2';
-}
-
-/*
- * Whether packets for the interface's address keep arriving on that interface. By default every
- * interface on a subnet answers ARP for all the host's addresses, so packets may move to another at
- * any time, and a socket that is bound to this one would miss them.
- */
-static bool keeps_its_packets(const struct weft_interface *interface)
-{
-    return interface->address.length == WEFT_IPV6_BYTES || is_switched_on("all", "arp_ignore") ||
-           is_switched_on(interface->device, "arp_ignore") || is_switched_on("all", "arp_filter") ||
-           is_switched_on(interface->device, "arp_filter");
-}
-
 /* Fills in all of `interface` but its number, and returns whether large puts may use it. */
 static bool examine(const struct ifaddrs *list, const char *filter,
                     struct weft_interface *interface)
@@ -72,7 +47,8 @@ static bool examine(const struct ifaddrs *list, const char *filter,
         return true;
     return !(owner->ifa_flags & (IFF_POINTOPOINT | IFF_NOARP)) &&
            weft_name_filter_index(OVERLAYS, interface->device, 0) < 0 &&
-           (!interface->is_shadowed || keeps_its_packets(interface));
+           (!interface->is_shadowed ||
+            weft_detour_keeps_packets(interface->device, &interface->address));
 }
 
 weft_status weft_interfaces_probe(int rank, const struct weft_endpoint *listening,
