@@ -93,8 +93,12 @@ static weft_peer_status status_of_connector(const struct weft_connector *connect
 {
     weft_peer_status status = WEFT_PEER_STATUS_UNREACHABLE;
 
-    for (unsigned i = 0; i < connector->started; i++)
-        status = (weft_peer_status)weft_min(status, status_for(connector->attempts[i].error));
+    for (unsigned i = 0; i < connector->started; i++) {
+        weft_peer_status shown = status_for(connector->attempts[i].error);
+
+        if (shown != WEFT_PEER_STATUS_GONE || !weft_connector_leads_back(connector, i))
+            status = (weft_peer_status)weft_min(status, shown);
+    }
     return status;
 }
 

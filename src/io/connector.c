@@ -27,6 +27,8 @@
 /* TCP's own retries come ever further apart, and could miss a link that returns in time. */
 #define RESTART_NS (2 * WEFT_NS_PER_S)
 
+static _Atomic unsigned recent_head_starts;
+
 /* Closing alone would leave the socket in the epoll set while a child about to exec shares it. */
 static int take_socket(struct weft_connector *connector, struct weft_connector_attempt *attempt)
 {
@@ -93,17 +95,15 @@ static void end_attempt(struct weft_connector *connector, unsigned i, int error)
         connector->next_start = 0;
 }
 
-/*
- * Loopback and a container bridge's address are in other hosts' endpoints too, but lead to our own
- * host. Another user who has the port here could pass our handshake on to the real listener.
- */
-static bool may_reach_other_user(const struct weft_endpoint *endpoint, unsigned i)
+bool weft_connector_leads_back(const struct weft_connector *connector, unsigned i)
 {
+    const struct weft_endpoint *endpoint = &connector->endpoint;
+
     if (endpoint->count == 1 || trust_in(&endpoint->addresses[i]) != WEFT_CONNECTOR_OURS)
         return false;
     for (unsigned other = 0; other < endpoint->count; other++) {
         if (trust_in(&endpoint->addresses[other]) != WEFT_CONNECTOR_OURS)
-            return !weft_socket_owner_is_port_ours(endpoint->port);
+            return true;
     }
     return false;
 }
@@ -115,7 +115,9 @@ static int connect_to(const struct weft_connector *connector, unsigned i)
     const struct weft_tcp_source *from =
         connector->detours[i].device[0] ? &connector->detours[i] : connector->from;
 
-    if (may_reach_other_user(&connector->endpoint, i)) {
+    /* Another user who has the port here could pass our handshake on to the real listener. */
+    if (weft_connector_leads_back(connector, i) &&
+        !weft_socket_owner_is_port_ours(connector->endpoint.port)) {
         errno = ECONNREFUSED;
         return -1;
     }
@@ -190,12 +192,20 @@ static bool advance_attempt(struct weft_connector *connector, unsigned i, int64_
     return attempt->received == connector->answer_bytes;
 }
 
+int64_t weft_connector_recent_delay_ns(void)
+{
+    return recent_head_starts * HEAD_START_NS;
+}
+
 static int take_winner(struct weft_connector *connector, unsigned i)
 {
     struct weft_address remote;
 
-    if (weft_tcp_is_remote(connector->attempts[i].fd, &remote))
+    if (weft_tcp_is_remote(connector->attempts[i].fd, &remote)) {
         weft_known_address_add(&remote);
+        if (connector->endpoint.count > 1)
+            recent_head_starts = i;
+    }
     return take_socket(connector, &connector->attempts[i]);
 }
 

@@ -80,6 +80,15 @@ bool weft_connector_has_sent_handshake(const struct weft_connector *connector);
  */
 bool weft_connector_is_refused(const struct weft_connector *connector, int64_t now);
 
+/*
+ * Whether address `i` leads to our own host, although the peer has others that do not. Loopback and
+ * a container bridge's address are in every host's endpoint. A refusal there proves nothing.
+ */
+bool weft_connector_leads_back(const struct weft_connector *connector, unsigned i);
+
+/* The head starts that the process's latest connection to another host may have waited for. */
+int64_t weft_connector_recent_delay_ns(void);
+
 /* Whether a listener has said that its encryption key, or its lack of one, differs from ours. */
 bool weft_connector_is_key_rejected(const struct weft_connector *connector);
 

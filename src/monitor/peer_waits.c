@@ -83,6 +83,9 @@ static void request_histories(struct weft_monitor *monitor)
                       monitor->ticks - peer->asked_at >= ASK_EVERY_TICKS &&
                       !weft_control_is_behind(monitor->subject.control, rank);
 
+        /* If only a survey's note is pending, the connection would not show an unreachable peer. */
+        if (is_blocked_on(peer) && weft_control_is_behind(monitor->subject.control, rank))
+            weft_control_probe(monitor->subject.control, rank);
         if (is_due && !weft_control_has_room(monitor->subject.control, rank, true))
             return;
         monitor->next_to_ask = (rank + 1) % monitor->nranks;

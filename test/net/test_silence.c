@@ -197,14 +197,15 @@ static void a_best_effort_note_gives_up_on_no_peer(void **state)
         assert_int_equal(weft_control_open(&(struct weft_control_self){.rank = rank, .nranks = 2},
                                            &addresses[rank], &controls[rank]),
                          WEFT_OK);
+    /* No route leads to the first address. The second refuses, as a container bridge's would. */
+    weft_endpoint_pack(&(struct weft_endpoint){9, 2, {{4, {10, 1, 0, 2}}, {4, {127, 0, 0, 1}}}},
+                       addresses[1].bytes);
     for (int rank = 0; rank < 2; rank++)
         weft_control_start(controls[rank],
                            memcpy(malloc(sizeof addresses), addresses, sizeof addresses),
                            &(struct weft_control_user){0});
-    assert_true(set_cable(false));
     assert_int_equal(post_and_wait(controls[0], false), WEFT_PEER_STATUS_UNKNOWN);
     assert_int_equal(post_and_wait(controls[0], true), WEFT_PEER_STATUS_UNREACHABLE);
-    assert_true(set_cable(true));
     for (int rank = 0; rank < 2; rank++)
         weft_control_free(controls[rank]);
 }
