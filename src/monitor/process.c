@@ -1,5 +1,6 @@
 #include "monitor/process.h"
 
+#include "io/connector.h"
 #include "monitor/own_report.h"
 
 static TAILQ_HEAD(, weft_monitor) monitors = TAILQ_HEAD_INITIALIZER(monitors);
@@ -132,6 +133,8 @@ void weft_process_start_survey(struct weft_survey *survey, uint32_t patience_tic
     struct weft_identity identity = own_identity();
     struct weft_rank_report report;
 
+    /* A question and its answer may each need a new connection. */
+    patience_ticks += (uint32_t)(2 * weft_connector_recent_delay_ns() / WEFT_CONTROL_TICK_NS);
     *survey = (struct weft_survey){.id = survey->id,
                                    .patience_ticks = patience_ticks,
                                    .send = send_for_survey,

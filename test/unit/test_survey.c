@@ -27,6 +27,7 @@ static struct simulation {
     struct {
         bool is_stopped;
         weft_exit_reason exit_reason;
+        uint64_t has_left; /* the fingerprint of a communicator that it has destroyed, or 0 */
         uint32_t extra_ticks;
         int questions;
     } processes[MOST_WORKERS];
@@ -58,6 +59,12 @@ static int walk(const struct weft_route *route)
     return process;
 }
 
+static bool has_left(const struct answer *answer)
+{
+    return answer->route.hops[answer->route.hop_count - 1].fingerprint ==
+           sim.processes[answer->process].has_left;
+}
+
 /* Delivers the answer's next message. Returns whether that was its last. */
 static bool deliver(struct answer *answer)
 {
@@ -67,9 +74,12 @@ static bool deliver(struct answer *answer)
     body.length = 0;
     weft_identity_write(&identity, &body);
     if (answer->route.kind == WEFT_SURVEY_NAME) {
-        weft_msg_put(&body, sim.processes[answer->process].exit_reason, 1);
+        weft_msg_put(&body,
+                     has_left(answer) ? WEFT_DESTROYED : sim.processes[answer->process].exit_reason,
+                     1);
     } else {
-        weft_rank_report_write(&answer->next->report, &body);
+        if (answer->next->report.fingerprint != sim.processes[answer->process].has_left)
+            weft_rank_report_write(&answer->next->report, &body);
         answer->next = answer->next->next;
         answer->route.kind = answer->next ? WEFT_SURVEY_REPORT : WEFT_SURVEY_LAST_REPORT;
     }
@@ -101,7 +111,7 @@ static void take_question(void *context, const struct weft_route *route)
     answer.route.kind = is_who ? WEFT_SURVEY_NAME : WEFT_SURVEY_REPORT;
     answer.next = worker_at(answer.process)->members;
     sim.processes[answer.process].questions += !is_who;
-    if (!is_who && sim.processes[answer.process].is_stopped)
+    if (!is_who && (sim.processes[answer.process].is_stopped || has_left(&answer)))
         return;
     if (weft_route_has_arrived(route))
         deliver(&answer);
@@ -307,6 +317,26 @@ static void duplicates_of_the_world_cost_no_further_questions(void **state)
         assert_in_range(sim.processes[process].questions, 1, 1 + (process == 40));
 }
 
+static void a_process_that_has_left_one_communicator_is_asked_in_another(void **state)
+{
+    (void)state;
+    sim.processes[2].has_left = add_comm("world", 4, 0, 1)->fingerprint;
+    add_rows("pair", 2, 4);
+    survey_from(0);
+    assert_true(sim.survey.job.workers[2]->process->has_answered);
+    assert_int_equal(sim.survey.job.workers[2]->process->exit_reason, WEFT_PRESENT);
+}
+
+static void a_large_job_whose_first_answers_are_slow_is_found_whole(void **state)
+{
+    (void)state;
+    add_comm("world", 300, 0, 1);
+    for (int process = 0; process < 300; process++)
+        sim.processes[process].extra_ticks = 7;
+    survey_from(0);
+    check_survey();
+}
+
 static void repeated_and_slow_answers_do_no_harm(void **state)
 {
     (void)state;
@@ -385,6 +415,8 @@ int main(void)
         survey_test(a_block_of_stopped_processes_costs_no_time),
         survey_test(a_process_that_is_cut_off_asks_only_some_of_the_rest),
         survey_test(duplicates_of_the_world_cost_no_further_questions),
+        survey_test(a_process_that_has_left_one_communicator_is_asked_in_another),
+        survey_test(a_large_job_whose_first_answers_are_slow_is_found_whole),
         survey_test(repeated_and_slow_answers_do_no_harm),
         survey_test(an_answer_after_the_end_changes_nothing),
         survey_test(an_answer_that_was_not_asked_for_is_ignored),

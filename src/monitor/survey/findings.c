@@ -42,18 +42,23 @@ static const char *silence_of(const struct weft_job_process *process)
                                                 : weft_exit_reason_text(process->exit_reason);
 }
 
-static bool has_failed(const struct weft_job_worker *worker)
+/* For a worker at which a chain of waits ends, although it answers. */
+static const char *lateness_of(const struct weft_job_worker *worker)
 {
-    for (const struct weft_job_member *member = worker->members; member; member = member->next)
-        if (member->report.error != WEFT_OK)
-            return true;
-    return false;
+    bool has_failed = false;
+
+    for (const struct weft_job_member *member = worker->members; member; member = member->next) {
+        if (member->report.awaited_count > 0)
+            return "waits for ranks that could not be asked";
+        has_failed |= member->report.error != WEFT_OK;
+    }
+    return has_failed ? "waits for nobody but has a failed communicator, so see its output"
+                      : "waits for nobody";
 }
 
 void weft_text_add_culprit(struct weft_text *text, const struct weft_cause *cause)
 {
     static const char *const phrases[] = {
-        [WEFT_CAUSE_LATE] = "waits for nobody",
         [WEFT_CAUSE_ORDER] = "is in a deadlock, and made its calls in another order than the rest",
         [WEFT_CAUSE_DEADLOCK] = "is one of several in a deadlock, by the order of their calls",
         [WEFT_CAUSE_TRANSFER] = "is one of several that are all in the call, but get no data",
@@ -61,10 +66,9 @@ void weft_text_add_culprit(struct weft_text *text, const struct weft_cause *caus
 
     add_worker(text, cause->culprit);
     weft_text_add(text, ", which %s",
-                  cause->kind == WEFT_CAUSE_SILENT ? silence_of(cause->culprit->process)
-                                                   : phrases[cause->kind]);
-    if (cause->kind == WEFT_CAUSE_LATE && has_failed(cause->culprit))
-        weft_text_add(text, " but has a failed communicator, so see its output");
+                  cause->kind == WEFT_CAUSE_LATE     ? lateness_of(cause->culprit)
+                  : cause->kind == WEFT_CAUSE_SILENT ? silence_of(cause->culprit->process)
+                                                     : phrases[cause->kind]);
 }
 
 static void add_wait(struct weft_text *text, const struct weft_wait_link *link,

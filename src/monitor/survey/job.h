@@ -33,8 +33,8 @@ struct weft_job_process {
     uint64_t id; /* first, as it is the key of a tree */
     struct weft_job_worker *workers;
     bool has_answered;
-    bool is_asked;     /* the survey has asked it in some communicator, and has had its name */
-    bool is_answering; /* the survey has the first of its messages, but not the last */
+    bool is_asked;                /* the survey has asked it in a communicator where it listens */
+    bool is_answering;            /* the survey has the first of its messages, but not the last */
     weft_exit_reason exit_reason; /* as a peer knows it, if the process has not answered */
     /* The rank at which the survey reached the process. NULL for the process that asks. */
     const struct weft_job_rank *reached_at;
@@ -45,9 +45,10 @@ struct weft_job_rank {
     struct weft_job_member *member; /* NULL unless its process has reported it */
     /* The survey asks the rank through this member of its communicator. NULL until then. */
     const struct weft_job_member *relay;
-    uint32_t asked_at; /* the survey's tick */
-    bool is_expected;  /* the survey holds back smaller communicators for its answer */
-    bool needs_name;   /* the survey asks it only once it knows that its process is a new one */
+    uint32_t asked_at;   /* the survey's tick */
+    bool is_expected;    /* the survey holds back smaller communicators for its answer */
+    bool is_unreachable; /* its relay says so, or that it has left this communicator */
+    bool needs_name;     /* the survey asks it only once it knows that its process is a new one */
 };
 
 struct weft_job_comm {

@@ -8,14 +8,14 @@
 /* After this many ticks without any answer, the survey stops expecting those that it lacks. */
 #define EXPECT_TICKS 2
 
-/* After this many rounds with no answer in a communicator, its other ranks stay unknown. */
+/* After this many rounds in a communicator, no more of it is asked until a rank has answered. */
 #define MOST_SILENT_ROUNDS 6
 
 /* A prime above any number of ranks. */
 #define STRIDE 2654435761U
 
-/* A rank that is asked late in a survey still gets this long to answer. */
-#define LEAST_TICKS_TO_ANSWER 4
+/* A rank that is asked late in a survey still gets all the patience but for this. */
+#define LATE_RANK_TICKS 5
 
 size_t weft_survey_depth_of(const struct weft_job_process *process)
 {
@@ -108,6 +108,11 @@ static const struct weft_job_member *nearest_member(const struct weft_job_comm *
     return nearest;
 }
 
+static bool needs_round(const struct weft_survey *survey, struct weft_job_comm *comm)
+{
+    return comm->silent_rounds < MOST_SILENT_ROUNDS && has_unasked(survey, comm);
+}
+
 /*
  * Starts a round in the largest communicators that have unasked ranks, but in only one for each
  * relay. The answers usually cover all the smaller ones, and any duplicates, so that most processes
@@ -119,14 +124,14 @@ static bool ask_in_largest(struct weft_survey *survey)
 
     survey->round++;
     for (struct weft_job_comm *comm = survey->job.comms; comm; comm = comm->next)
-        if (has_unasked(survey, comm))
+        if (needs_round(survey, comm))
             largest = (int)weft_max(largest, comm->nranks);
     for (struct weft_job_comm *comm = survey->job.comms; comm; comm = comm->next) {
-        if (comm->nranks != largest || !has_unasked(survey, comm))
+        if (comm->nranks != largest || !needs_round(survey, comm))
             continue;
         const struct weft_job_member *relay = nearest_member(comm);
 
-        if (!relay || comm->silent_rounds == MOST_SILENT_ROUNDS) {
+        if (!relay) {
             comm->next_to_ask = comm->nranks;
         } else if (relay->worker->round != survey->round) {
             size_t expected = survey->expected;
@@ -151,11 +156,10 @@ static bool may_yet_answer(const struct weft_survey *survey, const struct weft_j
 {
     const struct weft_job_process *process = rank->worker ? rank->worker->process : NULL;
 
-    if (process && !process->is_answering &&
-        (process->has_answered || process->exit_reason != WEFT_PRESENT))
+    if (process && !process->is_answering && (process->has_answered || rank->is_unreachable))
         return false;
     return survey->ticks - survey->answered_at < survey->patience_ticks ||
-           survey->ticks - rank->asked_at < LEAST_TICKS_TO_ANSWER;
+           survey->ticks - rank->asked_at + LATE_RANK_TICKS < survey->patience_ticks;
 }
 
 /*
@@ -219,12 +223,15 @@ static void take_name(struct weft_survey *survey, struct weft_job_rank *rank,
 
     if (!process)
         return;
-    if (!rank->member && exit_reason != WEFT_PRESENT)
-        process->exit_reason = exit_reason;
-    bool is_new =
-        !process->is_asked && !process->has_answered && process->exit_reason == WEFT_PRESENT;
+    /* A process that has left this communicator may well answer in another. */
+    rank->is_unreachable =
+        exit_reason != WEFT_PRESENT && exit_reason != WEFT_REVOKED && exit_reason != WEFT_FAILED;
+    if (!rank->needs_name || !process->is_asked)
+        process->exit_reason =
+            rank->is_unreachable && !process->has_answered ? exit_reason : WEFT_PRESENT;
+    bool is_new = !rank->is_unreachable && !process->is_asked && !process->has_answered;
 
-    process->is_asked = true;
+    process->is_asked |= !rank->is_unreachable;
     if (!rank->needs_name)
         return;
     rank->needs_name = false;
@@ -249,6 +256,7 @@ static struct weft_job_process *take_reports(struct weft_survey *survey,
     /* The relay has answered before this process, so following relays always leads back to us. */
     if (!worker->process->has_answered) {
         worker->process->reached_at = rank;
+        worker->process->exit_reason = WEFT_PRESENT;
         worker->process->is_answering = true;
         survey->answered_at = survey->ticks;
     }
