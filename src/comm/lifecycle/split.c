@@ -87,12 +87,14 @@ static void publish_child(struct weft_comm *parent, struct weft_async_job *job, 
     (void)parent;
     if (!request->child)
         return;
-    /* The program polls its handle from another thread, so publish it with a release store. */
-    if (status == WEFT_OK)
-        __atomic_store_n(request->handle, request->child->handle, __ATOMIC_RELEASE);
-    else
+    weft_handle handle = request->child->handle;
+
+    if (status != WEFT_OK)
         weft_comm_close(request->child);
     weft_comm_release(request->child);
+    /* The program polls its handle from another thread, and may destroy the child at once. */
+    if (status == WEFT_OK)
+        __atomic_store_n(request->handle, handle, __ATOMIC_RELEASE);
 }
 
 static weft_status make_child_job(const struct weft_comm *parent,
