@@ -24,7 +24,7 @@ static bool connect_again(struct weft_beacon_probe *probe, struct weft_conn *con
     conn->fd = weft_tcp_connect(&probe->address, probe->port);
     if (conn->fd < 0)
         return errno != ECONNREFUSED;
-    weft_wire_start_watch(conn->fd, &probe->silence);
+    probe->is_watched = false;
     if (!weft_conn_watch(conn, probe->loop))
         drop_socket(conn);
     return true;
@@ -58,6 +58,10 @@ bool weft_beacon_probe_serve(struct weft_beacon_probe *probe, struct weft_conn *
 bool weft_beacon_probe_tick(struct weft_beacon_probe *probe, struct weft_conn *conn)
 {
     bool is_connected = weft_tcp_is_connected(conn->fd);
+
+    if (is_connected && !probe->is_watched)
+        weft_wire_start_watch(conn->fd, &probe->silence);
+    probe->is_watched = is_connected;
     unsigned silent_ticks = is_connected ? weft_wire_count_silence(conn->fd, &probe->silence) : 0;
 
     probe->quiet_ticks = is_connected && silent_ticks == 0 ? 0 : probe->quiet_ticks + 1;

@@ -13,7 +13,8 @@ struct weft_beacon_probe {
     bool is_behind_nat;   /* so `address` is not its own, and it just gets the whole timeout */
     unsigned quiet_ticks; /* since the child's host was last heard */
     struct weft_loop *loop;
-    struct weft_tcp_watch silence; /* of the current socket */
+    struct weft_tcp_watch silence; /* of the current socket, once that `is_watched` */
+    bool is_watched;
 };
 
 /*
