@@ -2,7 +2,6 @@
 #include "job.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -253,17 +252,6 @@ static void a_failed_driver_call_leaks_nothing(void **state)
     for (failing_call = 1; run_job((struct job){MPS_CLIENTS}, capture_with_a_failure);)
         failing_call++;
     assert_true(failing_call > 10);
-}
-
-static bool is_stopped(pid_t process)
-{
-    char path[64], text[256] = "";
-
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
-    FILE *file = fopen(path, "r");
-    assert_true(file && fgets(text, sizeof text, file));
-    fclose(file);
-    return strstr(text, ") T ");
 }
 
 /* The peer maps the first buffer when it goes on, and must then hear that we gave up. */

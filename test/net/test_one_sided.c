@@ -1,103 +1,11 @@
-/*
- * One-sided calls through the proxy, between two processes that count as two hosts. The carrier is
- * TCP, or the one that NCCL_NET names. For GPU windows the test plays the kernels' end of the
- * rings.
- */
-#include "../unit/support.h"
-#include "comm/comm.h"
-#include "rma/proxy_puts.h"
-#include "weft/lifecycle.h"
+/* Puts between windows in host memory, through the proxy. */
+#include "window_pair.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-#define WINDOW_BYTES (4 * WEFT_MIB)
-#define BIG (3 * WEFT_MIB + 1001)
-#define WATCHDOG_S 90
-
-#define OK(call) assert_int_equal(call, WEFT_OK)
-
-static struct shared {
-    pthread_barrier_t barrier;
-    struct weft_id id;
-    atomic_bool stop;
-    atomic_int puts;
-    pid_t stopped;
-} * shared;
-
-/* Of this process. */
-static int rank, peer;
-static weft_handle comm, window;
-static struct weft_windows *windows;
-static char *memory;
-
-static void meet(void)
-{
-    pthread_barrier_wait(&shared->barrier);
-}
-
-static void open_window(size_t bytes)
-{
-    void *allocated = NULL;
-
-    OK(weft_memory_alloc(bytes + 3, &allocated));
-    /* Misaligned on purpose. */
-    memory = (char *)allocated + 3;
-    OK(weft_window_register(comm, memory, bytes, &window));
-}
-
-static int run_rank(void *argument)
-{
-    void (**scenario)(void) = argument;
-    struct weft_comm *found = NULL;
-
-    alarm(WATCHDOG_S);
-    setenv("CMOCKA_TEST_ABORT", "1", 1);
-    setenv("NCCL_HOSTID", rank ? "b" : "a", 1);
-    peer = !rank;
-    if (rank == 0)
-        OK(weft_make_id(&shared->id));
-    meet();
-    OK(weft_comm_init(&shared->id, rank, 2,
-                      &(struct weft_comm_options){.device = WEFT_CURRENT_DEVICE}, &comm));
-    OK(weft_comm_find(comm, &found));
-    windows = found->windows;
-    weft_comm_release(found);
-    open_window(WINDOW_BYTES);
-    (*scenario)();
-    meet();
-    if (comm)
-        OK(weft_comm_abort(comm));
-    return 0;
-}
-
-static void run_scenario(void **state)
-{
-    pthread_barrierattr_t attributes;
-    pid_t children[2];
-    siginfo_t ended = {0};
-
-    shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    pthread_barrierattr_init(&attributes);
-    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_barrier_init(&shared->barrier, &attributes, 2);
-    for (rank = 0; rank < 2; rank++)
-        children[rank] = start_child(run_rank, *state);
-    /* A rank that fails would leave the other at the barrier. */
-    waitid(P_ALL, 0, &ended, WEXITED | WNOWAIT);
-    if (ended.si_status != 0)
-        kill(children[ended.si_pid == children[0]], SIGKILL);
-    int first = finish_child(children[0]), second = finish_child(children[1]);
-
-    munmap(shared, sizeof *shared);
-    assert_int_equal(first, 0);
-    assert_int_equal(second, 0);
-}
 
 static weft_status put(const char *from, size_t at, size_t bytes)
 {
@@ -120,28 +28,6 @@ static void exchange_signals(void)
 {
     OK(put(NULL, 0, 0));
     wait_for(1);
-}
-
-static void all_reduce(void)
-{
-    int32_t value = 1 + rank;
-
-    OK(weft_submit(comm, &(struct weft_call){.collective = WEFT_ALL_REDUCE,
-                                             .datatype = WEFT_INT32,
-                                             .count = 1,
-                                             .input = &value,
-                                             .output = &value}));
-    assert_int_equal(value, 3);
-}
-
-static bool is_all(const char *bytes, size_t count, char value)
-{
-    return count == 0 || (bytes[0] == value && memcmp(bytes, bytes + 1, count - 1) == 0);
-}
-
-static bool is_blank(const struct weft_region *region)
-{
-    return is_all(region->base, region->bytes, 0);
 }
 
 /* These are all the buffers through which the CPU could pass a put. */
@@ -316,15 +202,6 @@ static void a_late_put_is_dropped_and_harms_no_link(void)
     all_reduce();
 }
 
-static void await_stop(pid_t process)
-{
-    char path[32];
-
-    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
-    while (!strstr(read_file(path), ") T "))
-        pause_ms(1);
-}
-
 /* Rank 0 has put into the window before it stops, and puts again as soon as it is continued. */
 static void deregistering_waits_for_no_stopped_peer(void)
 {
@@ -337,7 +214,8 @@ static void deregistering_waits_for_no_stopped_peer(void)
         raise(SIGSTOP);
         OK(put(memory, 0, BIG));
     } else {
-        await_stop(shared->stopped);
+        while (!is_stopped(shared->stopped))
+            pause_ms(1);
         int64_t start = weft_now_ns();
 
         deregister();
@@ -379,26 +257,6 @@ static void a_put_to_a_rank_that_has_gone_ends_and_a_wait_fails(void)
     assert_int_equal(status, WEFT_ERR_REMOTE);
 }
 
-static void block_proxy(void *unused)
-{
-    (void)unused;
-    meet();
-    meet();
-}
-
-static void hang_up(void *unused)
-{
-    (void)unused;
-    weft_net_disconnect(windows->rma->proxy->net, peer);
-}
-
-static void *revoke_soon(void *unused)
-{
-    pause_ms(100);
-    OK(weft_comm_revoke(comm));
-    return unused;
-}
-
 /* Rank 1's proxy reads nothing until rank 0's put has failed and its source has been reused. */
 static void a_put_that_fails_stops_reading_its_source(void)
 {
@@ -417,44 +275,6 @@ static void a_put_that_fails_stops_reading_its_source(void)
     meet();
     assert_int_equal(pthread_create(&thread, NULL, revoke_soon, NULL), 0);
     assert_int_not_equal(put(memory, 0, BIG), WEFT_OK);
-    memset(memory, 'x', BIG);
-    meet();
-    pthread_join(thread, NULL);
-}
-
-static weft_status broadcast(void)
-{
-    return weft_submit(comm, &(struct weft_call){.collective = WEFT_BROADCAST,
-                                                 .datatype = WEFT_INT8,
-                                                 .count = BIG,
-                                                 .input = memory,
-                                                 .output = memory});
-}
-
-static void a_broadcast_from_a_window_leaves_the_outbox_alone(void)
-{
-    memset(memory, rank ? 0 : 'b', BIG);
-    OK(broadcast());
-    assert_true(is_all(memory, BIG, 'b'));
-    assert_true(is_blank(windows->rma->proxy->remote.outbox.region));
-}
-
-/* Rank 1's proxy reads nothing until rank 0's call has failed and its input has been reused. */
-static void a_collective_that_fails_stops_reading_its_input(void)
-{
-    const struct weft_region *inbox = windows->rma->proxy->remote.inbox.region;
-    pthread_t thread;
-
-    if (rank == 1) {
-        weft_proxy_call(windows->rma->proxy, block_proxy, NULL);
-        pause_ms(200);
-        weft_proxy_call(windows->rma->proxy, hang_up, NULL);
-        assert_null(memchr(inbox->base, 'x', inbox->bytes));
-        return;
-    }
-    meet();
-    assert_int_equal(pthread_create(&thread, NULL, revoke_soon, NULL), 0);
-    assert_int_not_equal(broadcast(), WEFT_OK);
     memset(memory, 'x', BIG);
     meet();
     pthread_join(thread, NULL);
@@ -481,123 +301,6 @@ static void a_host_target_that_never_waits_does_not_grow(void)
     assert_true(resident_bytes() < before + 32 * WEFT_MIB);
 }
 
-/* A GPU with no references, so that the proxy does not try to launch weft_deliver. */
-static void set_gpu(void *gpu)
-{
-    static struct weft_region inbound;
-    static char ring[WEFT_RING_PIECES * WEFT_LARGEST_PIECE];
-
-    inbound.base = ring;
-    windows->params.gpu = gpu;
-    windows->inbound.region = gpu ? &inbound : NULL;
-    windows->rma->proxy->serves_gpu = gpu;
-}
-
-static uint32_t load(const uint32_t *counter)
-{
-    return __atomic_load_n(counter, __ATOMIC_ACQUIRE);
-}
-
-static void await_counter(const uint32_t *counter, uint32_t goal)
-{
-    while (!weft_count_reached(load(counter), goal))
-        usleep(50);
-}
-
-/* As the kernel weft_put. Each piece has a target of its own, and starts with its number. */
-static void kernel_put(uint32_t pieces, bool with_collectives)
-{
-    struct weft_signal_table *table = windows->signal_table;
-
-    for (uint32_t i = 0; i < pieces; i++) {
-        await_counter(&table->taken, table->posted + 1 - WEFT_RING_PIECES);
-        memcpy(weft_ring_slot(windows->outbound.address, windows->piece_bytes, table->posted), &i,
-               sizeof i);
-        table->outbound_pieces[table->posted % WEFT_RING_PIECES] =
-            (struct weft_piece){.window = windows->last_serial,
-                                .at = 5 + (uint64_t)i * windows->piece_bytes,
-                                .bytes = windows->piece_bytes,
-                                .peer = (uint32_t)peer,
-                                .signal = i + 1 == pieces ? 0 : WEFT_NO_SIGNAL};
-        __atomic_store_n(&table->posted, table->posted + 1, __ATOMIC_RELEASE);
-        if (with_collectives)
-            all_reduce();
-    }
-    await_counter(&table->accepted, table->posted);
-}
-
-/* As the kernels weft_wait and weft_deliver. Returns the most pieces that were ever waiting. */
-static uint32_t kernel_drain(uint32_t pieces, unsigned pause_us)
-{
-    struct weft_signal_table *table = windows->signal_table;
-    uint32_t most = 0;
-
-    for (uint32_t i = 0; i < pieces; i++) {
-        await_counter(&table->pushed, table->drained + 1);
-        const struct weft_piece *piece = &table->inbound_pieces[table->drained % WEFT_RING_PIECES];
-
-        assert_int_equal(piece->at, (uintptr_t)memory + 5 + (uint64_t)i * windows->piece_bytes);
-        assert_int_equal(piece->bytes, windows->piece_bytes);
-        assert_memory_equal(
-            weft_ring_slot(windows->inbound.region->base, windows->piece_bytes, table->drained), &i,
-            sizeof i);
-        await_counter(&table->received_pieces, table->drained + 1);
-        most = (uint32_t)weft_max(most, load(&table->received_pieces) - table->drained);
-        __atomic_store_n(&table->drained, table->drained + 1, __ATOMIC_RELEASE);
-        /* Once the senders have had to wait for a while, there is no more to learn from pausing. */
-        usleep(i < pieces / 4 ? pause_us : 0);
-    }
-    return most;
-}
-
-static uint32_t pieces_at_limit(void)
-{
-    return WEFT_OVERFLOW_LIMIT_BYTES / windows->piece_bytes;
-}
-
-static void a_gpu_target_that_never_waits_holds_its_sender_back(void)
-{
-    static struct weft_gpu gpu;
-    uint32_t pieces = 2 * pieces_at_limit();
-
-    open_window(5 + (size_t)pieces * windows->piece_bytes);
-    weft_proxy_call(windows->rma->proxy, set_gpu, &gpu);
-    meet();
-    if (rank == 0)
-        kernel_put(pieces, false);
-    else
-        assert_in_range(kernel_drain(pieces, 8000), 1,
-                        pieces_at_limit() + WEFT_RING_PIECES + WEFT_RMA_DEPTH);
-    meet();
-    weft_proxy_call(windows->rma->proxy, set_gpu, NULL);
-}
-
-/* Neither rank drains anything until its own put has ended. Collectives go on meanwhile. */
-static void gpus_that_put_to_each_other_first_do_not_deadlock(void)
-{
-    static struct weft_gpu gpu;
-    uint32_t pieces = pieces_at_limit() + 4 * WEFT_RING_PIECES;
-    const struct weft_counter *counter =
-        weft_signal_table_counter(windows->signal_table, windows->signals, peer, 0);
-
-    open_window(5 + (size_t)pieces * windows->piece_bytes);
-    weft_proxy_call(windows->rma->proxy, set_gpu, &gpu);
-    meet();
-    kernel_put(pieces, true);
-    await_counter(&counter->raised, counter->awaited + 1);
-    assert_int_equal(kernel_drain(pieces, 0), pieces);
-    meet();
-    weft_proxy_call(windows->rma->proxy, set_gpu, NULL);
-}
-
-#define SCENARIO(function)                                                                         \
-    {                                                                                              \
-        .name = #function, .test_func = run_scenario, .initial_state = &(void (*)(void))           \
-        {                                                                                          \
-            function                                                                               \
-        }                                                                                          \
-    }
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -613,17 +316,8 @@ int main(void)
         SCENARIO(nothing_is_written_after_an_abort),
         SCENARIO(a_put_to_a_rank_that_has_gone_ends_and_a_wait_fails),
         SCENARIO(a_put_that_fails_stops_reading_its_source),
-        SCENARIO(a_broadcast_from_a_window_leaves_the_outbox_alone),
-        SCENARIO(a_collective_that_fails_stops_reading_its_input),
         SCENARIO(a_host_target_that_never_waits_does_not_grow),
-        SCENARIO(a_gpu_target_that_never_waits_holds_its_sender_back),
-        SCENARIO(gpus_that_put_to_each_other_first_do_not_deadlock),
     };
 
-    unsetenv("NCCL_DEBUG");
-    setenv("WEFT_DEVICE", "host", 1);
-    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-    setenv("NCCL_NET", "Socket", 0);
-    setenv("NCCL_IB_QPS_PER_CONNECTION", "4", 1);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, set_up_pair, NULL);
 }

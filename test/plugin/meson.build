@@ -19,9 +19,10 @@ test('plugin_contract_8', net_programs['contract'],
 test('plugin_contract_12', net_programs['contract'],
      env: on_plugin + {'NCCL_NET_PLUGIN': 'double12', 'WEFT_TEST_DOUBLE': 'max=20000'},
      depends: plugin_doubles, suite: 'net', timeout: 120)
-test('plugin_one_sided', net_programs['one_sided'],
-     env: on_plugin + {'NCCL_NET_PLUGIN': 'double11'},
-     depends: plugin_doubles, suite: 'net', timeout: 120)
+foreach name, program : window_programs
+  test('plugin_' + name, program, env: on_plugin + {'NCCL_NET_PLUGIN': 'double11'},
+       depends: plugin_doubles, suite: 'net', timeout: 120)
+endforeach
 test('plugin',
      executable('test_plugin', 'test_plugin.c', link_with: [net_support, unit_support],
                 dependencies: [engine, cmocka]),

@@ -150,6 +150,14 @@ bool hangs_up_in_silence(int fd)
     return poll(&line, 1, PATIENCE_MS) == 1 && read(fd, &byte, 1) <= 0;
 }
 
+bool is_stopped(pid_t process)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)process);
+    return strstr(read_file(path), ") T ");
+}
+
 void pause_ms(int milliseconds)
 {
     poll(NULL, 0, milliseconds);

@@ -53,4 +53,6 @@ bool hangs_up_in_silence(int fd);
 
 void pause_ms(int milliseconds);
 
+bool is_stopped(pid_t process);
+
 #endif

@@ -14,9 +14,11 @@ endforeach
 
 test('verbs_contract', net_programs['contract'], env: on_double + {'NCCL_NET': 'IB'},
      depends: verbs_double, suite: 'verbs', timeout: 120)
-test('verbs_one_sided', net_programs['one_sided'],
-     env: on_double + {'NCCL_NET': 'IB', 'WEFT_VERBS_DOUBLE': 'double0 memlock=60000000'},
-     depends: verbs_double, suite: 'verbs', timeout: 120)
+foreach name, program : window_programs
+  test('verbs_' + name, program,
+       env: on_double + {'NCCL_NET': 'IB', 'WEFT_VERBS_DOUBLE': 'double0 memlock=60000000'},
+       depends: verbs_double, suite: 'verbs', timeout: 120)
+endforeach
 
 test('launch_gpudirect',
      executable('test_gpudirect', '../launch/test_gpudirect.c',
