@@ -26,7 +26,7 @@ static weft_status plan_entry(struct weft_rank_work *entry)
     for (const struct weft_call *call = entry->calls; call < entry->calls + entry->call_count;
          call++) {
         note_stream(entry, call->stream);
-        p2p_ops += call->collective == WEFT_SEND || call->collective == WEFT_RECV;
+        p2p_ops += weft_call_is_p2p_op(call);
     }
     if (p2p_ops)
         atomic_fetch_add_explicit(&entry->comm->connections->p2p_op_count, p2p_ops,

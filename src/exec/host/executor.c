@@ -313,8 +313,7 @@ static void count_wait(const struct weft_host_batch *batches, size_t count, int6
                                   memory_order_relaxed);
 }
 
-/* A call counts as waiting from its first idle poll to its end, unless it never has to sleep or
- * spin long. */
+/* A call that sleeps or spins long counts as waiting from its first idle poll to its end. */
 static weft_status run_cursors(const struct weft_host_batch *batches, size_t batch_count,
                                struct cursor *cursors, size_t count)
 {
