@@ -1,6 +1,7 @@
 #include "base/config_sources.h"
 
 #include "base/conf_file.h"
+#include "base/environment.h"
 #include "base/sizes.h"
 #include "weft/log.h"
 #include "weft/settings.h"
@@ -107,7 +108,7 @@ static void note_unused(const char *name, const char *value)
 
 static void check_environment(void)
 {
-    for (char **variable = environ; variable && *variable; variable++) {
+    for (char **variable = weft_environment(); variable && *variable; variable++) {
         const char *equals = strchrnul(*variable, '=');
         char name[NAME_BYTES];
 
@@ -144,7 +145,7 @@ static void take_entry(const struct weft_conf_entry *entry)
 
     if (setting >= 0)
         keep(&from_files[setting], entry);
-    else if (has_weft_prefix(name) && !getenv(name))
+    else if (has_weft_prefix(name) && !weft_getenv(name))
         warn_misspelt(name, entry->path);
     else
         note_unused(name, entry->value);
@@ -153,8 +154,8 @@ static void take_entry(const struct weft_conf_entry *entry)
 static void load(void)
 {
     static char user_path[PATH_MAX];
-    const char *named = getenv(weft_config_name(WEFT_SETTING_CONF_FILE));
-    const char *home = getenv("HOME");
+    const char *named = weft_getenv(weft_config_name(WEFT_SETTING_CONF_FILE));
+    const char *home = weft_getenv("HOME");
     bool is_named = named && *named;
     int saved = errno;
 
@@ -175,7 +176,7 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 struct weft_config_source weft_config_source_find(weft_setting setting)
 {
-    const char *value = getenv(weft_config_name(setting));
+    const char *value = weft_getenv(weft_config_name(setting));
 
     if (!loading)
         pthread_once(&once, load);

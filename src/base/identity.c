@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/config.h"
+#include "base/environment.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,7 @@ static int32_t job_rank(void)
                                             "SLURM_PROCID"};
 
     for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
-        const char *text = getenv(variables[i]);
+        const char *text = weft_getenv(variables[i]);
         char *end = NULL;
         long rank = text ? strtol(text, &end, 10) : -1;
 

@@ -6,6 +6,7 @@ engine_sources += files(
   'debug_subsys.c',
   'derived_settings.c',
   'descriptor.c',
+  'environment.c',
   'identity.c',
   'log.c',
   'name_filter.c',

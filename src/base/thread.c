@@ -1,11 +1,48 @@
 #include "base/thread.h"
 
 #include "base/config.h"
+#include "base/environment.h"
 #include "weft/log.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+struct start {
+    void *(*run)(void *);
+    void *argument;
+    char **environment;
+};
+
+static void *run_thread(void *argument)
+{
+    struct start start = *(struct start *)argument;
+
+    free(argument);
+    weft_environment_adopt(start.environment);
+    void *result = start.run(start.argument);
+
+    weft_environment_adopt(NULL);
+    return result;
+}
+
+/* Returns 0 or an errno value. */
+static int create(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    char **environment = weft_environment_copy();
+    struct start *start = environment ? malloc(sizeof *start) : NULL;
+
+    if (start)
+        *start = (struct start){run, argument, environment};
+    int error = start ? pthread_create(thread, NULL, run_thread, start) : ENOMEM;
+
+    if (error != 0) {
+        free(start);
+        free(environment);
+    }
+    return error;
+}
 
 weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                               void *argument)
@@ -17,7 +54,7 @@ weft_status weft_thread_start(pthread_t *thread, const char *name, void *(*run)(
     /* A new thread inherits the mask, so no signal can reach it before it first runs. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&started, NULL, run, argument);
+    int error = create(&started, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (error != 0) {
         errno = error;

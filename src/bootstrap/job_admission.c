@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "base/config.h"
+#include "base/environment.h"
 #include "weft/log.h"
 
 #include <ctype.h>
@@ -11,7 +12,7 @@
 
 static const char *variable(const char *name)
 {
-    const char *value = getenv(name);
+    const char *value = weft_getenv(name);
 
     return value ? value : "";
 }

@@ -3,12 +3,15 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "base/environment.h"
 #include "base/random.h"
 #include "base/thread.h"
 
 #include <fcntl.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 struct probe {
@@ -23,6 +26,33 @@ static void *read_mask(void *argument)
     sem_wait(&probe->go);
     pthread_sigmask(SIG_SETMASK, NULL, &probe->mask);
     return NULL;
+}
+
+static void *read_variable(void *go)
+{
+    sem_wait(go);
+    bool is_as_at_start = strcmp(weft_getenv("SOME_NAME"), "old") == 0 && !weft_getenv("SOME");
+
+    weft_environment_refresh();
+    return is_as_at_start && strcmp(weft_getenv("SOME_NAME"), "new") == 0 ? go : NULL;
+}
+
+/* Reading the real one would crash if the program called setenv() at that moment. */
+static void a_thread_reads_its_own_copy_of_the_environment(void **state)
+{
+    static sem_t go;
+    pthread_t thread;
+    void *result = NULL;
+
+    (void)state;
+    sem_init(&go, 0, 0);
+    setenv("SOME_NAME", "old", 1);
+    assert_int_equal(weft_thread_start(&thread, "test", read_variable, &go), WEFT_OK);
+    setenv("SOME_NAME", "new", 1);
+    sem_post(&go);
+    pthread_join(thread, &result);
+    assert_ptr_equal(result, &go);
+    assert_string_equal(weft_getenv("SOME_NAME"), "new");
 }
 
 static void a_thread_has_a_name_and_no_signals(void **state)
@@ -100,6 +130,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_thread_has_a_name_and_no_signals),
+        cmocka_unit_test(a_thread_reads_its_own_copy_of_the_environment),
         cmocka_unit_test(the_clock_counts_nanoseconds),
         cmocka_unit_test(random_bytes_fill_the_buffer),
         cmocka_unit_test(fields_are_little_endian),

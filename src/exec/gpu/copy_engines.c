@@ -1,5 +1,6 @@
 #include "exec/gpu/copy_engines.h"
 
+#include "base/environment.h"
 #include "format/rma.h"
 #include "plan/schedule.h"
 #include "recorder/launch_log.h"
@@ -24,7 +25,7 @@ _Static_assert(sizeof(struct weft_block_range) + WEFT_LAUNCH_MAX_PLANS * sizeof(
 
 static bool limits_queues(const char *variable)
 {
-    const char *text = getenv(variable);
+    const char *text = weft_getenv(variable);
     long queues = text ? strtol(text, NULL, 10) : 0;
 
     return queues > 0 && queues < USUAL_QUEUES;

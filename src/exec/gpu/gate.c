@@ -1,6 +1,7 @@
 #include "exec/gpu/gate.h"
 
 #include "base/clock.h"
+#include "base/environment.h"
 #include "plan/gate.h"
 #include "plan/p2p_queues.h"
 
@@ -49,7 +50,7 @@ static bool ring_all(const struct weft_gpu *gpu)
 
 void weft_gate_prepare(struct weft_gpu *gpu)
 {
-    const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    const char *queues = weft_getenv("CUDA_DEVICE_MAX_CONNECTIONS");
 
     if (gpu->connections->layout.exec_mode != WEFT_EXEC_CONCURRENT)
         return;

@@ -1,5 +1,6 @@
 #include "transport/plugin/load.h"
 
+#include "base/environment.h"
 #include "base/fork.h"
 #include "base/pci.h"
 #include "base/sizes.h"
@@ -244,6 +245,8 @@ static bool try_library(struct library *library, bool is_default, const struct w
     }
     if (!library->problem[0] && library->devices == 0)
         start(library);
+    /* A plugin may set NCCL's variables as it starts. */
+    weft_environment_refresh();
     if (!library->problem[0] && take_device(library, self, choice, offer))
         return true;
     if (!library->problem[0])
